@@ -1,0 +1,19 @@
+"""The errors that nasion raises on purpose. Their words serve Python, the CLI and HTTP alike."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A recording or an option was refused. The message names the cause and the way out."""
+
+
+class ModelError(InputError):
+    """The model that was asked for cannot be had or cannot run here."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean 'X'?" for the nearest known name, or nothing if none is near."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.4)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""

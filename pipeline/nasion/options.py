@@ -1,0 +1,160 @@
+"""Every option of a job, defined once for Python, the CLI, the REST form and the web page."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from nasion.errors import InputError, suggest
+
+Kind = Literal["reconstruct", "preprocess", "embed"]
+Precision = Literal["auto", "float32", "bfloat16", "int8"]
+
+_SECONDS = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*"
+_SPAN = re.compile(rf"{_SECONDS}[-–]{_SECONDS}(?::(.+))?")
+
+
+class Span(NamedTuple):
+    """Seconds from the file's first sample, on one channel or, without one, on all."""
+
+    start: float
+    stop: float
+    channel: str | None = None
+
+
+def _items(value: Any) -> Any:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return [] if value is None else value
+
+
+def _span(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value.tolist() if hasattr(value, "tolist") else value
+    if match := _SPAN.fullmatch(value):
+        return match.groups()
+    raise ValueError(f"{value!r} is not a span: write seconds as 10-12.5, or 10-12.5:Fp1")
+
+
+def _delays(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return value
+    pairs = [str(item).rpartition(":") for item in _items(value)]
+    if not all(name for name, _, _ in pairs):
+        raise ValueError("write each delay as channel:samples, such as Cz:3,Pz:-2")
+    return {name.strip(): lag for name, _, lag in pairs}
+
+
+def _path_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_items)]
+Spans = Annotated[list[Annotated[Span, BeforeValidator(_span)]], BeforeValidator(_items)]
+NameOrPath = Annotated[str, BeforeValidator(_path_text)]
+
+
+class Options(BaseModel):
+    """What every kind of job takes: the model, and how to read and mark the recording."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    model: NameOrPath = Field("zuna1.1", description="zuna1.1, zuna1 or a ZUNA checkpoint.")
+    bad_channels: Names = Field(
+        [], description="Channels to rebuild, besides the file's own bads.", examples=["Cz,Pz"]
+    )
+    bad_spans: Spans = Field(
+        [],
+        description="Stretches to rebuild, in seconds from the first sample.",
+        examples=["10-12.5:Fp1,40-41"],
+    )
+    exclude: Names = Field(
+        [], description="Channels that are neither rebuilt nor used.", examples=["M1,M2"]
+    )
+    add_channels: Names = Field(
+        [],
+        description="Electrodes that were not recorded, by standard name, or a montage's name.",
+        examples=["Oz,POz"],
+    )
+    montage: NameOrPath | None = Field(
+        None,
+        description="Positions: one of MNE's built-in montages, or a positions file.",
+        examples=["biosemi64"],
+    )
+    mask: NameOrPath | None = Field(None, description="A mask file (.npz) of upstream ZUNA.")
+    sfreq: float | None = Field(None, gt=0, description="Sampling rate of a CSV file, in Hz.")
+    unit: Literal["V", "mV", "uV"] | None = Field(None, description="Unit of a CSV file.")
+    channel_delays: Annotated[dict[str, int], BeforeValidator(_delays)] = Field(
+        {}, description="Samples by which channels lag the others.", examples=["C3:4,C4:4"]
+    )
+    detect: bool = Field(False, description="Also mark the channels and bursts that look broken.")
+
+    @field_validator("bad_spans")
+    @classmethod
+    def _run_forwards(cls, spans: list[Span]) -> list[Span]:
+        for start, stop, _ in spans:
+            if not 0 <= start < stop:
+                raise ValueError(
+                    f"{start:g}-{stop:g} must start at 0 or later, and before it stops"
+                )
+        return spans
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Build options from Python values or their text forms, or raise an InputError."""
+        for name in values:
+            if name not in cls.model_fields:
+                raise InputError(f"Unknown option {name!r}.{suggest(name, cls.model_fields)}")
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            reason = fault["msg"].removeprefix("Value error, ")
+            given = "" if fault["type"] == "value_error" else f", not {fault['input']!r:.80}"
+            raise InputError(f"Option {fault['loc'][0]}: {reason}{given}.") from None
+
+
+class RepairOptions(Options):
+    """Options of a `reconstruct` job."""
+
+    model: NameOrPath = Field(
+        "kriging", description="kriging, spline, best, zuna1.1, zuna1 or a ZUNA checkpoint."
+    )
+    mode: Literal["repair", "denoise"] = Field(
+        "repair", description="Replace the marked cells, or all EEG with ZUNA's reconstruction."
+    )
+    check: bool = Field(True, description="Measure the repair on good cells hidden for the test.")
+    max_error: float = Field(
+        0.8, ge=0, description="A channel whose expected NMSE is higher is filled but stays bad."
+    )
+    steps: int = Field(50, ge=1, description="Steps of ZUNA's sampler.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seed of ZUNA's noise.")
+
+
+class WindowOptions(Options):
+    """Options of a `preprocess` job."""
+
+    stride: float = Field(
+        5.0, ge=0.125, le=3600, description="Seconds from one 5 s window's start to the next."
+    )
+    tail: Literal["recipe", "pad", "drop"] = Field(
+        "recipe", description="A short last window: as the model's recipe does, padded, or dropped."
+    )
+
+
+class EmbedOptions(WindowOptions):
+    """Options of an `embed` job."""
+
+    pool: Literal["token", "channel", "window"] = Field(
+        "token", description="One latent per token, or their mean per channel or per window."
+    )
+    latents: Literal["float32", "int8"] = Field("float32", description="How latents are stored.")
+
+
+OPTIONS: dict[Kind, type[Options]] = {
+    "reconstruct": RepairOptions,
+    "preprocess": WindowOptions,
+    "embed": EmbedOptions,
+}

@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import mne
+import pytest
+from hypothesis import HealthCheck, settings
+
+from nasion.simulation import simulate
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+mne.set_log_level("ERROR")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=15,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("needs the reference data in ../shared")
+    return SHARED
+
+
+@pytest.fixture
+def raw():
+    """30 s of 19 simulated channels at 256 Hz, with positions."""
+    return simulate(30)

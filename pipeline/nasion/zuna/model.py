@@ -1,0 +1,176 @@
+"""A loaded checkpoint: strict weights in, checked arrays in, latents and samples out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from nasion.errors import InputError, ModelError
+from nasion.zuna.checkpoint import CONFIG, Checkpoint
+from nasion.zuna.kernels import Kernels
+from nasion.zuna.network import Layout, Network
+from nasion.zuna.sampler import SAMPLERS
+
+Array = Tensor | np.ndarray
+Lengths = Sequence[int] | Array
+
+
+class Zuna:
+    """ZUNA on one device. Windows stand end to end, and each attends to itself alone."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, kernels: Kernels, weights: np.ndarray | None = None
+    ) -> None:
+        self.version, self.config = checkpoint.version, checkpoint.config
+        self.device, self.precision = kernels.device, kernels.precision
+        self._network = _load(checkpoint, weights, self.device)
+        self._network.pack(kernels)
+
+    @torch.no_grad()
+    def encode(self, tokens: Array, tok_idx: Array, lengths: Lengths) -> Tensor:
+        """Turn tokens into latents.
+
+        Parameters
+        ----------
+        tokens : array, shape (S, 32)
+            Normalised signal. A token that is to be rebuilt is all zeros.
+        tok_idx : array of int, shape (S, 4)
+            Each token's x, y and z bin and its time slot.
+        lengths : sequence of int
+            Tokens per window. They add up to S.
+
+        Returns
+        -------
+        latent : Tensor of float32, shape (S, latent_dim), on the network's device
+        """
+        return self._network.encoder(*self._checked(tokens, tok_idx, lengths))
+
+    @torch.no_grad()
+    def sample(
+        self,
+        tokens: Array,
+        tok_idx: Array,
+        lengths: Lengths,
+        *,
+        noise: Array,
+        steps: int = 50,
+        cfg: float = 1.0,
+        sampler: str = "euler",
+        interrupt: Callable[[], object] | None = None,
+    ) -> Tensor:
+        """Generate every token anew, the zeroed ones too.
+
+        Parameters
+        ----------
+        tokens, tok_idx, lengths
+            As for `encode`.
+        noise : array, shape (S, 32)
+            The starting point: standard normal times ``config.stft_global_sigma`` (0.1).
+        steps : int
+            Passes through the decoder.
+        cfg : float
+            Guidance. Any value but 1 nearly doubles the cost.
+        sampler : str
+            ``"euler"`` is upstream's.
+        interrupt : callable, optional
+            Called before each step. It cancels by raising.
+
+        Returns
+        -------
+        sample : Tensor of float32, shape (S, 32), on the network's device
+        """
+        if not isinstance(steps, Integral) or steps < 1:
+            raise InputError(f"steps must be a whole number of 1 or more, not {steps!r}.")
+        if sampler not in SAMPLERS:
+            raise InputError(f"Unknown sampler {sampler!r}: use {' or '.join(SAMPLERS)}.")
+        tokens, tok_idx, lengths = self._checked(tokens, tok_idx, lengths)
+        noise = self._signal("noise", noise, len(tokens))
+
+        decoder = self._network.decoder
+        latent = self._network.encoder(tokens, tok_idx, lengths)
+        context, blank = decoder.context(latent), decoder.context(torch.zeros_like(latent[:1]))
+        layout = Layout.of(tok_idx, lengths, self.config)
+
+        def velocity(z: Tensor, t: float) -> Tensor:
+            if interrupt:
+                interrupt()
+            guided = decoder(z, t, context, layout)
+            return guided if cfg == 1 else decoder(z, t, blank, layout).lerp(guided, cfg)
+
+        return SAMPLERS[sampler](velocity, noise, int(steps))
+
+    def _checked(
+        self, tokens: Array, tok_idx: Array, lengths: Lengths
+    ) -> tuple[Tensor, Tensor, list[int]]:
+        counts, tok_idx = _tensor(lengths), _tensor(tok_idx)
+        if counts.ndim != 1 or counts.is_floating_point() or not len(counts) or counts.min() < 1:
+            raise InputError("lengths must list the number of tokens, 1 or more, of each window.")
+        if counts.max() > self.config.max_tokens:
+            raise InputError(
+                f"A window of {counts.max()} tokens is over the model's limit of "
+                f"{self.config.max_tokens}: use fewer channels or a shorter window."
+            )
+        total = int(counts.sum())
+        tokens = self._signal("tokens", tokens, total)
+        if tok_idx.shape != (total, 4) or tok_idx.is_floating_point():
+            raise InputError(
+                f"tok_idx must be integers of shape ({total}, 4), "
+                f"not {tok_idx.dtype} of shape {tuple(tok_idx.shape)}."
+            )
+        tok_idx = tok_idx.long()
+        if tok_idx.min() < 0 or tok_idx.max() >= self.config.max_seqlen:
+            raise InputError(
+                f"tok_idx runs from {tok_idx.min()} to {tok_idx.max()}, and this model takes "
+                f"0 to {self.config.max_seqlen - 1}: use its own bins, or a shorter window."
+            )
+        return tokens, tok_idx.to(self.device), counts.tolist()
+
+    def _signal(self, name: str, values: Array, total: int) -> Tensor:
+        signal, shape = _tensor(values).float(), (total, self.config.input_dim)
+        if signal.shape != shape:
+            raise InputError(
+                f"{name} must have shape {shape} to fit lengths, not {tuple(signal.shape)}."
+            )
+        if not signal.isfinite().all():
+            raise InputError(f"NaN or infinity in {name} would spoil a whole window: assign 0.")
+        return signal.to(self.device)
+
+
+def _tensor(values: Lengths) -> Tensor:
+    # A copy, since torch takes neither read-only arrays nor reversed views.
+    return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+
+
+def _load(checkpoint: Checkpoint, weights: np.ndarray | None, device: torch.device) -> Network:
+    if weights is None:
+        stored = safetensors.torch.load_file(checkpoint.weights)
+    else:
+        stored = safetensors.torch.load(weights.tobytes())
+    stored = {name.removeprefix("model."): tensor for name, tensor in stored.items()}
+    with torch.device("meta"):
+        network = Network(checkpoint.config, checkpoint.version)
+    if faults := _mismatches(stored, network.state_dict()):
+        more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
+        raise ModelError(
+            f"{checkpoint.weights} does not fit its {CONFIG}: {'; '.join(faults[:3])}{more}. "
+            "Take both files from the same ZUNA1 or ZUNA1.1 checkpoint."
+        )
+    # Copied, so that nothing stays mapped to a file that may be replaced.
+    state = {name: stored.pop(name).to(device, torch.float32, copy=True) for name in list(stored)}
+    network.load_state_dict(state, assign=True)
+    return network.requires_grad_(False)
+
+
+def _mismatches(stored: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> list[str]:
+    return [
+        *(f"{name} is missing" for name in wanted if name not in stored),
+        *(f"{name} is extra" for name in stored if name not in wanted),
+        *(
+            f"{name} has shape {list(stored[name].shape)}, not {list(tensor.shape)}"
+            for name, tensor in wanted.items()
+            if name in stored and stored[name].shape != tensor.shape
+        ),
+    ]

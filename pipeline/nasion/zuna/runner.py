@@ -1,0 +1,138 @@
+"""Own a device, and run windows of any sizes on it in batches that fit."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from nasion.errors import ModelError
+from nasion.zuna.checkpoint import Checkpoint
+from nasion.zuna.config import Config
+from nasion.zuna.kernels import choose_kernels
+from nasion.zuna.model import Zuna
+
+logger = logging.getLogger(__name__)
+
+CPU_BUDGET = 2048  # larger batches make the products no faster, and fall out of the cache
+GPU_BUDGET = 65536
+
+
+class Window(NamedTuple):
+    tokens: np.ndarray  # float32 [S, 32]
+    tok_idx: np.ndarray  # int32 [S, 4]
+    noise: np.ndarray | None = None  # standard normal [S, 32]; None asks for the latents
+
+
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def resolve_precision(precision: str) -> str:
+    """What `precision` means on this machine. Only "auto" changes."""
+    return choose_kernels(best_device(), precision).precision
+
+
+def gpu_budget(config: Config, free_bytes: int) -> int:
+    """Tokens whose activations fill half of the free memory."""
+    # The peak is the encoder's feed-forward: two rows a token, of float32 at worst.
+    per_token = 2 * 4 * (4 * config.hidden_dim + 4 * config.dim)
+    return max(1, min(GPU_BUDGET, free_bytes // 2 // per_token))
+
+
+class Runner:
+    """`weights`, if given, holds the bytes of the checkpoint's file, which is then not opened."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, precision: str = "auto", weights: np.ndarray | None = None
+    ) -> None:
+        self.device = best_device()
+        self.model = Zuna(checkpoint, choose_kernels(self.device, precision), weights)
+        self.precision = self.model.precision
+        self.token_budget = CPU_BUDGET
+        if self.device == "cuda":
+            torch.cuda.empty_cache()
+            self.token_budget = gpu_budget(checkpoint.config, torch.cuda.mem_get_info()[0])
+
+    def warm(self) -> None:
+        """Prepare the kernels, so that the first job does not wait for them."""
+        signals = [np.zeros((n, self.model.config.input_dim), np.float32) for n in (40, 80)]
+        self.run([Window(x, np.zeros((len(x), 4), np.int32), x) for x in signals], steps=1)
+
+    def run(
+        self,
+        windows: Sequence[Window],
+        steps: int = 50,
+        sampler: str = "euler",
+        interrupt: Callable[[], object] | None = None,
+    ) -> list[np.ndarray]:
+        """Each window's sample [S, 32] or, if none has noise, its latents [S, E].
+
+        `interrupt` is called before each batch and each step, and cancels by raising.
+        """
+        if len({window.noise is None for window in windows}) > 1:
+            raise ValueError("Give noise for all windows of a call, or for none.")
+        results: list[np.ndarray] = []
+        while len(results) < len(windows):
+            if interrupt:
+                interrupt()
+            batch = self._next_batch(windows, len(results))
+            try:
+                results += self._run_batch(batch, steps, sampler, interrupt)
+            except (MemoryError, RuntimeError) as error:
+                if not _out_of_memory(error):
+                    raise
+                self._shrink(batch)
+        return results
+
+    def _next_batch(self, windows: Sequence[Window], start: int) -> Sequence[Window]:
+        """As many as fit the budget, and at least one."""
+        stop, size = start + 1, len(windows[start].tokens)
+        while (
+            stop < len(windows) and (size := size + len(windows[stop].tokens)) <= self.token_budget
+        ):
+            stop += 1
+        return windows[start:stop]
+
+    def _run_batch(
+        self,
+        batch: Sequence[Window],
+        steps: int,
+        sampler: str,
+        interrupt: Callable[[], object] | None,
+    ) -> list[np.ndarray]:
+        lengths = [len(window.tokens) for window in batch]
+        tokens = np.concatenate([window.tokens for window in batch])
+        tok_idx = np.concatenate([window.tok_idx for window in batch])
+        if noises := [window.noise for window in batch if window.noise is not None]:
+            noise = self.model.config.stft_global_sigma * np.concatenate(noises)
+            result = self.model.sample(
+                tokens,
+                tok_idx,
+                lengths,
+                noise=noise,
+                steps=steps,
+                sampler=sampler,
+                interrupt=interrupt,
+            )
+        else:
+            result = self.model.encode(tokens, tok_idx, lengths)
+        return [part.numpy() for part in result.cpu().split(lengths)]
+
+    def _shrink(self, batch: Sequence[Window]) -> None:
+        size = sum(len(window.tokens) for window in batch)
+        if len(batch) == 1:
+            raise ModelError(
+                f"A window of {size} tokens does not fit in the memory of the {self.device} "
+                "device: free some memory, exclude channels, or use kriging."
+            ) from None
+        self.token_budget = size // 2
+        logger.warning("Out of memory at %d tokens: going on with %d.", size, self.token_budget)
+
+
+def _out_of_memory(error: Exception) -> bool:
+    # The CPU's allocator raises a plain RuntimeError.
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        "DefaultCPUAllocator" in str(error)
+    )

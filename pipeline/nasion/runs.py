@@ -1,0 +1,61 @@
+"""Sets of cells as runs: int64 rows of (channel, start, stop), with stop excluded."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+# Lays the channels end to end on one line, far enough apart that no run reaches the next.
+_ROW = 1 << 44
+
+
+def as_runs(runs: Iterable | np.ndarray = ()) -> np.ndarray:
+    listed = runs if isinstance(runs, np.ndarray) else list(runs)
+    return np.array(listed, np.int64).reshape(-1, 3)
+
+
+def merge(*groups: np.ndarray) -> np.ndarray:
+    """Return the union, sorted, with touching runs joined."""
+    return subtract(np.concatenate([as_runs(), *groups]), as_runs())
+
+
+def subtract(runs: np.ndarray, removed: np.ndarray) -> np.ndarray:
+    """Return the cells of `runs` that are not in `removed`, sorted and joined."""
+    lines = [group[:, :1] * _ROW + group[:, 1:] + _ROW // 2 for group in (runs, removed)]
+    edges = np.unique(np.concatenate(lines))
+
+    def covered(line: np.ndarray) -> np.ndarray:
+        opened, closed = (np.searchsorted(np.sort(side), edges, "right") for side in line.T)
+        return opened > closed
+
+    inside = covered(lines[0]) & ~covered(lines[1])
+    bounds = edges[np.diff(inside, prepend=False)].reshape(-1, 2)
+    return np.column_stack([bounds[:, 0] // _ROW, bounds % _ROW - _ROW // 2])
+
+
+def clip(runs: np.ndarray, start: int, stop: int) -> np.ndarray:
+    clipped = np.column_stack([runs[:, 0], runs[:, 1:].clip(start, stop)])
+    return clipped[clipped[:, 1] < clipped[:, 2]]
+
+
+def shift(runs: np.ndarray, samples: int | np.ndarray) -> np.ndarray:
+    """Move runs later, all by one number of samples or each by its channel's."""
+    by = samples[runs[:, :1]] if isinstance(samples, np.ndarray) else samples
+    return np.column_stack([runs[:, 0], runs[:, 1:] + by])
+
+
+def on_rows(rows: Iterable[int], stretches: Iterable) -> np.ndarray:
+    """Return every (start, stop) of `stretches` on each of `rows`."""
+    pairs = list(stretches)
+    return as_runs((row, start, stop) for row in rows for start, stop in pairs)
+
+
+def to_mask(runs: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    mask = np.zeros(shape, bool)
+    for row, start, stop in clip(runs, 0, shape[1]):
+        mask[row, start:stop] = True
+    return mask
+
+
+def from_mask(mask: np.ndarray) -> np.ndarray:
+    rows, edges = np.nonzero(np.diff(mask, prepend=False, append=False))
+    return np.column_stack([rows[::2], edges[::2], edges[1::2]])

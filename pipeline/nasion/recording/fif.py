@@ -1,0 +1,133 @@
+"""FIF files: check them before MNE trusts them, and write them without losing a bit."""
+
+import gzip
+import struct
+from datetime import UTC, datetime
+from io import BufferedIOBase
+from pathlib import Path
+
+import mne
+import numpy as np
+from mne._fiff.open import _get_next_fname, fiff_open
+from mne._fiff.tree import dir_tree_find
+from mne.io.constants import FIFF
+
+from nasion.errors import InputError
+from nasion.recording.lazy import RawRepaired
+from nasion.recording.samples import BLOCK_CELLS
+from nasion.recording.timeline import Inst, Timeline
+
+_TAG = struct.Struct(">iIii")  # kind, type, size, next
+_FIRST_TAG = struct.pack(">iIi", FIFF.FIFF_FILE_ID, FIFF.FIFFT_ID_STRUCT, 20)
+_DATES = datetime.fromtimestamp(1 - 2**31, UTC), datetime.fromtimestamp(2**31 - 1, UTC)
+
+
+def is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def _open(path: Path) -> BufferedIOBase:
+    return gzip.open(path) if is_gzipped(path) else path.open("rb")
+
+
+def is_fif(path: Path) -> bool:
+    with _open(path) as file:
+        return file.read(len(_FIRST_TAG)) == _FIRST_TAG
+
+
+def inspect(path: Path) -> tuple[str, Path | None]:
+    """Whether the file holds "raw", "epochs", "evoked" or "other" data, and its next part."""
+    with _open(path) as file:
+        _require_whole(file, path.name)
+        _, tree, _ = fiff_open(file)
+        blocks = {
+            "epochs": [FIFF.FIFFB_MNE_EPOCHS],
+            "raw": [FIFF.FIFFB_RAW_DATA, FIFF.FIFFB_CONTINUOUS_DATA, FIFF.FIFFB_IAS_RAW_DATA],
+            "evoked": [FIFF.FIFFB_EVOKED],
+        }
+        found = (kind for kind in blocks for block in blocks[kind] if dir_tree_find(tree, block))
+        return next(found, "other"), _get_next_fname(file, path, tree)
+
+
+def _require_whole(file: BufferedIOBase, name: str) -> None:
+    """MNE reads a cut file as a shorter recording, and follows a loop of tags for ever."""
+    position, depth, seen = 0, 0, set()
+    while position not in seen and len(header := file.read(_TAG.size)) == _TAG.size:
+        seen.add(position)
+        kind, _, size, following = _TAG.unpack(header)
+        depth += (kind == FIFF.FIFF_BLOCK_START) - (kind == FIFF.FIFF_BLOCK_END)
+        if size < 0:
+            break
+        if size:
+            file.seek(size - 1, 1)
+            if not file.read(1):
+                break
+        position = following or position + _TAG.size + size
+        if following < 0 or (not following and not file.peek(1)):  # type: ignore[attr-defined]
+            if depth == 0:
+                return
+            break
+        file.seek(position)
+    raise InputError(f"{name} is truncated or damaged: it ends before its data do. Copy it again.")
+
+
+def holds_date(info: mne.Info) -> bool:
+    return info["meas_date"] is None or _DATES[0] <= info["meas_date"] <= _DATES[1]
+
+
+def is_single(inst: Inst) -> bool:
+    """Whether FIF's float32 times each channel's float32 `cal` gives every sample exactly."""
+    cals = np.array([channel["cal"] for channel in inst.info["chs"]])
+    if not np.array_equal(cals, cals.astype(np.float32)):
+        return False
+    if not inst.preload:
+        return (
+            type(inst) is mne.io.Raw
+            and inst.orig_format in ("single", "short")
+            and inst._projector is None
+            and inst._comp is None
+            and np.array_equal(inst._cals, cals)
+        )
+    channels = np.moveaxis(inst._data, -2, 0)
+    return all(
+        np.array_equal((data / cal).astype(np.float32).astype(float) * cal, data, equal_nan=True)
+        for data, cal in zip(channels, cals, strict=True)
+    )
+
+
+class _Stream(RawRepaired):
+    @property
+    def times(self) -> np.ndarray:
+        # MNE's writer wants the length and the first value, and would build the whole axis.
+        return np.broadcast_to(0.0, self.n_times)
+
+
+def write(inst: Inst, path: Path) -> None:
+    """Write in float32 where `apply_changes` found that it loses nothing, else in float64."""
+    single = getattr(inst, "orig_format", None) == "single"
+    epochs = isinstance(inst, mne.BaseEpochs)
+    out = inst.copy() if epochs else _Stream(inst, inst.info.copy())
+    if not single:
+        for channel in out.info["chs"]:
+            channel["cal"] = channel["range"] = 1.0
+    fmt = "single" if single else "double"
+    if epochs:
+        out.save(path, fmt=fmt)
+    else:
+        out.save(path, fmt=fmt, buffer_size_sec=(_buffer_size(inst) - 0.5) / inst.info["sfreq"])
+
+
+def _buffer_size(raw: mne.io.BaseRaw) -> int:
+    """MNE leaves out skips that fill whole buffers, which changes samples or the length."""
+    size = max(2, min(BLOCK_CELLS // len(raw.ch_names), round(10 * raw.info["sfreq"])))
+    edges = [
+        edge
+        for one in Timeline(raw).annotated()
+        if one.description.casefold().startswith("bad_acq_skip")
+        for edge in (one.start, one.stop)
+        if 0 < edge < raw.n_times
+    ]
+    while edges and edges[0] % size == 0:
+        size += 1
+    return size

@@ -1,0 +1,181 @@
+"""Open a recording: its working channels, their positions and the marks on them."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import mne
+import numpy as np
+
+from nasion.errors import InputError
+from nasion.options import Options
+from nasion.recording import fif, marks, runs
+from nasion.recording.masks import read_mask
+from nasion.recording.names import Index, listing
+from nasion.recording.positions import MIN_GOOD, add_electrodes, find_layout
+from nasion.recording.quiet import refusing
+from nasion.recording.reading import is_cheap_to_reread, read_source
+from nasion.recording.samples import Samples, Spooled
+from nasion.recording.timeline import Inst, Timeline
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """A row is one working channel: scalp EEG with a position, then the added electrodes."""
+
+    inst: Inst  # as read
+    info: mne.Info  # its header, with the positions in use and the added electrodes
+    names: list[str]
+    positions: np.ndarray  # [rows, 3], metres, head frame
+    origin: np.ndarray  # the head's centre
+    sfreq: float
+    n_times: int
+    n_added: int
+    pieces: list[tuple[int, int]]
+    bad_rows: list[int]
+    spans: np.ndarray  # runs
+    rejected: np.ndarray  # [n, 2]
+    annotations: list[tuple[float, float, str]]
+    passed: dict[str, str]  # a reason reads on from the name: "X1" "has no position"
+    warnings: list[str]
+    notes: list[str]
+    _rows: marks.Rows
+    _samples: Samples
+
+    def row(self, name: str, option: str = "Channel") -> int:
+        return self._rows.find(name, option)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Volts as recorded, in a new float64 [rows, stop - start] array. Added rows are NaN."""
+        return self._samples.read(start, stop)
+
+    def reader(self, folder: Path) -> Samples | Spooled:
+        """A small object with the same `read`, for another process."""
+        return self._samples if is_cheap_to_reread(self.inst) else self._samples.spool(folder)
+
+
+def open_recording(
+    source: str | os.PathLike[str] | Inst,
+    options: Options,
+    confine: Path | None = None,
+    *,
+    require_good: bool = True,
+) -> Recording:
+    """Read a header and check the options against it. No file outside `confine` is opened."""
+    inst, notes = read_source(source, options, confine)
+    with refusing("The recording's header makes no sense", "Export the recording again."):
+        recording = _describe(inst, options, confine, notes)
+        if require_good:
+            _require_good_channels(recording)
+        recording.warnings.extend(_shared_artefacts(recording))
+    return recording
+
+
+def _describe(inst: Inst, options: Options, confine: Path | None, notes: list[str]) -> Recording:
+    layout = find_layout(inst.info, options.montage, _option_file(options.montage, confine))
+    added = add_electrodes(layout, options.add_channels)
+    index = Index(layout.info.ch_names)
+    excluded = [index.find(name, "exclude") for name in options.exclude]
+    reasons = layout.passed | dict.fromkeys(excluded, "is excluded")
+    if both := set(added) & set(excluded):
+        raise InputError(f"{listing(sorted(both))} is in add_channels and in exclude. Choose one.")
+    passed = {name: reasons[name] for name in inst.ch_names if name in reasons}
+    names = [name for name in layout.placed if name not in passed]
+    rows = marks.Rows({name: row for row, name in enumerate(names)}, passed, index)
+
+    timeline = Timeline(inst)
+    sfreq, n_times, warnings = timeline.sfreq, timeline.n_times, layout.warnings
+    annotated = list(timeline.annotated())
+    pieces = timeline.pieces(annotated)
+    if not pieces:
+        raise InputError("The recording holds no samples. Export it again.")
+    bad_rows = {rows.number[name] for name in [*inst.info["bads"], *added] if name in rows.number}
+    bad_rows |= {rows.find(name, "bad_channels") for name in options.bad_channels}
+    spans = [
+        marks.from_annotations(annotated, rows),
+        marks.from_spans(options.bad_spans, rows, sfreq, n_times, warnings.append),
+    ]
+    if options.mask:
+        if (path := _option_file(options.mask, confine)) is None:
+            raise InputError(f"mask: there is no file {options.mask!r:.200} with the recording.")
+        masked = read_mask(path, rows, sfreq, n_times, warnings.append)
+        throughout = masked[:, 2] - masked[:, 1] == n_times
+        bad_rows |= set(masked[throughout, 0].tolist())
+        spans.append(masked[~throughout])
+    marked = np.concatenate(spans)
+    recorded = runs.on_rows(np.unique(marked[:, 0]), pieces)
+
+    warnings += rows.cannot_rebuild(inst.info["bads"], "the file's bads")
+    by_annotation = [name for one in annotated if one.is_bad for name in one.channels]
+    warnings += rows.cannot_rebuild(by_annotation, "an annotation")
+    if not fif.holds_date(inst.info):
+        warnings.append(
+            "FIF cannot hold this measurement date (it takes 1902 to 2037), so the output has "
+            "none. Its description keeps the date."
+        )
+    column = {name: k for k, name in enumerate(inst.ch_names)}
+    picks = np.array([column[name] for name in names if name in column], int)
+    return Recording(
+        inst=inst,
+        info=layout.info,
+        names=names,
+        positions=np.array([layout.placed[name] for name in names], float),
+        origin=layout.origin,
+        sfreq=sfreq,
+        n_times=n_times,
+        n_added=len(added),
+        pieces=pieces,
+        bad_rows=sorted(bad_rows),
+        spans=runs.intersect(marked, recorded),
+        rejected=marks.rejected(annotated),
+        annotations=timeline.events(),
+        passed=passed,
+        warnings=warnings,
+        notes=notes + layout.notes,
+        _rows=rows,
+        _samples=Samples(inst, picks, len(added), n_times),
+    )
+
+
+def _option_file(value: str | None, confine: Path | None) -> Path | None:
+    """The file that an option names. In an upload, only a bare name can name one."""
+    if not value or "\0" in value:
+        return None
+    if confine is None:
+        path = Path(value).expanduser()
+        return path if os.path.isfile(path) else None  # noqa: PTH113 (a name may be too long)
+    files = {path.name: path for path in confine.iterdir() if not path.is_symlink()}
+    return files[value] if value in files and files[value].is_file() else None
+
+
+def _require_good_channels(recording: Recording) -> None:
+    good = [name for row, name in enumerate(recording.names) if row not in recording.bad_rows]
+    if len(good) < MIN_GOOD:
+        left = f"Only {listing(good)} would be left" if good else "There is nothing"
+        raise InputError(
+            f"{left} to repair from: at least {MIN_GOOD} good EEG channels with positions are "
+            "needed. Mark or exclude fewer."
+        )
+
+
+def _shared_artefacts(recording: Recording) -> list[str]:
+    """An average reference that took in a marked channel has spread its artefact to the rest."""
+    inst = recording.inst
+    marked = {recording.names[row] for row in {*recording.bad_rows, *recording.spans[:, 0]}}
+    if not marked & set(inst.ch_names):
+        return []
+    picks = mne.pick_types(inst.info, eeg=True, exclude=())
+    start, stop = max(recording.pieces, key=lambda piece: piece[1] - piece[0])
+    data = Samples(inst, picks, 0, recording.n_times).read(start, min(start + 256, stop))
+    eeg = dict(zip((inst.ch_names[pick] for pick in picks), data, strict=True))
+    for group in (set(eeg), set(eeg) - set(inst.info["bads"]), set(eeg) & set(recording.names)):
+        if (spread := [name for name in eeg if name in marked & group]) and len(group) > 1:
+            block = np.array([eeg[name] for name in group])
+            # Loose enough for 16-bit files; without such a reference the ratio is 0.1 or more.
+            if np.abs(block.sum(axis=0)).mean() < 0.02 * np.median(block.std(axis=1)):
+                return [
+                    f"The data have an average reference that includes {listing(spread)}, so the "
+                    "other channels hold a share of the marked artefact, which a repair cannot "
+                    "take out. Re-reference the result, or repair before re-referencing."
+                ]
+    return []

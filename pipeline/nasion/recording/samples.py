@@ -1,0 +1,81 @@
+"""Read stretches of the working channels, in this process or in another."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import mne
+import numpy as np
+
+from nasion.recording.quiet import refusing
+from nasion.recording.timeline import Inst
+
+BLOCK_CELLS = 2**18
+
+
+def read_into(out: np.ndarray, inst: Inst, picks: np.ndarray, start: int, stop: int) -> None:
+    """`get_data` without its copies, and without building the whole recording's time axis."""
+    if start == stop or not len(picks):
+        return
+    if isinstance(inst, mne.BaseEpochs):
+        length = len(inst.times)
+        epochs = inst._data[start // length : -(-stop // length), picks]
+        out[:] = np.hstack(list(epochs))[:, start % length :][:, : stop - start]
+    elif inst.preload:
+        for row, pick in zip(out, picks, strict=True):
+            row[:] = inst._data[pick, start:stop]
+    else:
+        out[:] = 0  # MNE leaves acquisition skips unwritten
+        with refusing("The recording's samples cannot be read", "Copy or export it again."):
+            inst._read_segment(start, stop, picks, data_buffer=out)
+
+
+@dataclass(frozen=True)
+class Samples:
+    inst: Inst
+    picks: np.ndarray
+    n_added: int
+    n_times: int
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Volts, as a new float64 [rows, stop - start] array whose added rows are NaN."""
+        out = _empty(len(self.picks), self.n_added, start, stop, self.n_times)
+        read_into(out[: len(self.picks)], self.inst, self.picks, start, stop)
+        return out
+
+    def spool(self, folder: Path) -> "Spooled":
+        folder.mkdir(parents=True, exist_ok=True)
+        rows = len(self.picks)
+        step = BLOCK_CELLS // rows + 1
+        with NamedTemporaryFile(dir=folder, prefix="samples-", delete=False) as file:
+            for start in range(0, self.n_times, step):
+                file.write(self.read(start, min(start + step, self.n_times))[:rows].T.tobytes())
+            file.flush()
+            os.fsync(file.fileno())
+        path = Path(file.name).replace(folder / "samples.f64")
+        return Spooled(path.resolve(), rows, self.n_added, self.n_times)
+
+
+@dataclass(frozen=True)
+class Spooled:
+    """Samples in a file of float64 [n_times, rows]."""
+
+    path: Path
+    rows: int
+    n_added: int
+    n_times: int
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        out = _empty(self.rows, self.n_added, start, stop, self.n_times)
+        stored = np.memmap(self.path, np.float64, "r", shape=(self.n_times, self.rows))
+        out[: self.rows] = stored[start:stop].T
+        return out
+
+
+def _empty(rows: int, n_added: int, start: int, stop: int, n_times: int) -> np.ndarray:
+    if not 0 <= start <= stop <= n_times:
+        raise IndexError(f"Samples {start} to {stop} lie outside a recording of {n_times}.")
+    out = np.empty((rows + n_added, stop - start))
+    out[rows:] = np.nan
+    return out

@@ -1,0 +1,98 @@
+"""Save a result: whole or not at all, and never over an input."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from nasion.errors import InputError
+from nasion.recording import fif
+from nasion.recording.quiet import quiet
+from nasion.recording.timeline import Inst
+
+FORMATS = {"fif": ".fif", "edf": ".edf", "brainvision": ".vhdr", "eeglab": ".set"}
+
+
+def extension(path: Path) -> str | None:
+    """The ending by which a path names an output format, in lower case."""
+    endings = (".fif.gz", *FORMATS.values())
+    return next((ending for ending in endings if path.name.lower().endswith(ending)), None)
+
+
+def check_target(path: str | os.PathLike[str], source_files: Iterable[Path] = ()) -> None:
+    """Refuse, before any work, an output that could not be written or would replace an input."""
+    path = Path(path)
+    ending = extension(path)
+    if ending is None and path.suffix:
+        raise InputError(
+            f"{path.name}: nasion does not write {path.suffix} files. End the name in "
+            f"{', '.join(FORMATS.values())}."
+        )
+    if path.is_dir():
+        raise InputError(f"{path.name} is a folder. Give the output file another name.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"{path.name} cannot be written in {folder.name}. Choose another folder.")
+    companions = [path.with_suffix(s) for s in (".eeg", ".vmrk") if ending == ".vhdr"]
+    _refuse_inputs([path, *companions], source_files)
+
+
+def save(inst: Inst, path: str | os.PathLike[str], source_files: Iterable[Path] = ()) -> list[Path]:
+    """Write in the format of the path's extension. Returns every file, the main one first."""
+    path = Path(path)
+    sources = list(source_files)
+    if not inst.preload:
+        sources += [name for name in getattr(inst, "filenames", ()) if name]
+    check_target(path, sources)
+    ending = extension(path) or ""
+    stem = path.name[: len(path.name) - len(ending)]
+    with staging(path.parent) as folder, quiet():
+        # The writers insist on lower case.
+        main = folder / (stem + (ending or ".fif"))
+        fif.write(inst, main)
+        main = main.rename(folder / path.name)
+        others = sorted(set(folder.iterdir()) - {main})
+        targets = [path.parent / file.name for file in [main, *others]]
+        _refuse_inputs(targets, sources)
+        publish([*others, main], path.parent)
+    return targets
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A hidden folder on the same disk, gone afterwards."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder, prefix=".nasion-") as name:
+        yield Path(name)
+
+
+def publish(files: list[Path], folder: Path) -> None:
+    """Move files into a folder, in order, so that the last one is there only if all are."""
+    for file in files:
+        _sync(file)
+    if len(files) > 1:
+        (folder / files[-1].name).unlink(missing_ok=True)
+    for file in files:
+        file.replace(folder / file.name)
+    if os.name == "posix":
+        _sync(folder)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _refuse_inputs(targets: list[Path], sources: Iterable[Path]) -> None:
+    existing = [target for target in targets if target.exists()]
+    for source in sources if existing else ():
+        for target in existing:
+            if Path(source).exists() and target.samefile(source):
+                raise InputError(
+                    f"The output would overwrite the input {target.name}. Choose another name or "
+                    "folder."
+                )

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import mne
@@ -8,6 +9,8 @@ from nasion.simulation import simulate
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
+if not os.environ.get("NASION_TEST_DOWNLOAD"):
+    os.environ["HF_HUB_OFFLINE"] = "1"
 mne.set_log_level("ERROR")
 settings.register_profile(
     "seeded",
@@ -31,3 +34,12 @@ def shared():
 def raw():
     """30 s of 19 simulated channels at 256 Hz, with positions."""
     return simulate(30)
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    """Folders of tiny random checkpoints, by version. Their output is not EEG."""
+    from benchmarks.random_weights import write_checkpoint
+
+    folder = tmp_path_factory.mktemp("checkpoints")
+    return {name: write_checkpoint(folder / name, name) for name in ("zuna1.1", "zuna1")}

@@ -1,0 +1,1 @@
+"""The stages of a job: plain functions that know nothing of Ray or HTTP."""

@@ -1,0 +1,145 @@
+"""The plan stage: all that a job works out once, before any segment is touched."""
+
+import uuid
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from nasion import spatial
+from nasion.errors import InputError, ModelError
+from nasion.models import Model
+from nasion.options import Options, WindowOptions
+from nasion.recording import Recording
+from nasion.stages import segments
+from nasion.stages.sample import Block, choose_blocks, read_blocks
+from nasion.stages.segments import Segment
+from nasion.stages.signal import Piece, Reader, Signal
+from nasion.zuna.filters import SFREQ
+from nasion.zuna.recipes import TOKEN, WINDOW, WINDOW_SECONDS
+
+FEWEST_GOOD = 3
+LONGEST_DELAY = 10  # seconds
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    options: Options
+    signal: Signal
+    sensors: spatial.Sensors
+    n_recorded: int  # rows from here on are added electrodes
+    pieces: list[Piece]
+    rejected: np.ndarray
+    annotations: list[tuple[float, float, str]]
+    info: dict[str, Any]
+    blocks: list[Block]
+    kriging: spatial.Kriging
+    suspects: list[spatial.Suspect]
+    passed: dict[str, str]
+    warnings: list[str]
+    notes: list[str]
+    model: Model = field(default_factory=lambda: Model("kriging"))
+    segments: list[Segment] = field(default_factory=list)
+    deviation: float = 0.0  # of the whole recording, for ZUNA1
+    key: str = field(init=False, default_factory=lambda: uuid.uuid4().hex)  # for workers' caches
+
+    @property
+    def filler(self) -> spatial.Kriging | spatial.Spline:
+        return spatial.Spline(self.sensors) if self.model.name == "spline" else self.kriging
+
+
+def describe(recording: Recording) -> dict[str, Any]:
+    """Return zuna-rs's FifInfo."""
+    whole_windows = [
+        segments.at_256(piece, recording.sfreq) // WINDOW for piece in recording.pieces
+    ]
+    return {
+        "ch_names": list(recording.names),
+        "ch_pos_mm": (recording.positions * 1000).tolist(),
+        "sfreq": float(recording.sfreq),
+        "n_times_raw": int(recording.n_times),
+        "duration_s": float(recording.n_times / recording.sfreq),
+        "n_epochs": sum(whole_windows),
+        "target_sfreq": float(SFREQ),
+        "epoch_dur_s": float(WINDOW_SECONDS),
+    }
+
+
+def read_delays(recording: Recording, options: Options) -> np.ndarray:
+    delays = np.zeros(len(recording.names), np.int64)
+    for name, delay in options.channel_delays.items():
+        if abs(delay) > LONGEST_DELAY * recording.sfreq:
+            raise InputError(
+                f"The delay of {name!r}, {delay} samples, is past the limit of {LONGEST_DELAY} s."
+            )
+        delays[recording.row(name)] = delay
+    return delays
+
+
+def make_plan(recording: Recording, reader: Reader, options: Options) -> Plan:
+    """Merge the marks, look for suspects and fit kriging. `with_model` completes the plan."""
+    names, sfreq = recording.names, recording.sfreq
+    delays = read_delays(recording, options)
+    signal = Signal(reader, tuple(recording.bad_rows), recording.spans, delays)
+    sensors = spatial.Sensors(names, recording.positions, recording.origin, sfreq)
+    blocks = choose_blocks(recording.pieces, recording.rejected, sfreq, len(names))
+    sample = read_blocks(signal, blocks, recording.rejected)
+    kriging, suspects = spatial.survey(sample, sensors)
+    if options.detect:
+        signal = signal.marking([suspect.row for suspect in suspects])
+    _require_good_channels(signal, blocks, names)
+    return Plan(
+        options=options,
+        signal=signal,
+        sensors=sensors,
+        n_recorded=len(names) - recording.n_added,
+        pieces=recording.pieces,
+        rejected=recording.rejected,
+        annotations=recording.annotations,
+        info=describe(recording),
+        blocks=blocks,
+        kriging=kriging,
+        suspects=suspects,
+        passed=recording.passed,
+        warnings=recording.warnings,
+        notes=recording.notes,
+    )
+
+
+def with_model(plan: Plan, model: Model) -> Plan:
+    """Cut the recording into segments for `model`, or raise a ModelError if it cannot run."""
+    sfreq, n_channels, recipe = plan.sensors.sfreq, len(plan.sensors.names), model.recipe
+    size = segments.windows_per_segment(n_channels, sfreq)
+    longest = max(segments.at_256(piece, sfreq) for piece in plan.pieces)
+    if model.checkpoint and n_channels * WINDOW // TOKEN > model.checkpoint.config.max_tokens:
+        raise ModelError(f"{n_channels} channels are too many for {model.name}: exclude some.")
+    if recipe and isinstance(plan.options, WindowOptions):
+        cut = segments.window_segments(plan.pieces, sfreq, size, recipe, plan.options)
+        if not cut:
+            raise InputError(
+                f"The recording's longest stretch, {longest / SFREQ:.3g} s, gives no window of "
+                f"{WINDOW_SECONDS} s: use tail=pad."
+            )
+        info = plan.info | {"n_epochs": sum(len(segment.windows) for segment in cut)}
+        return replace(plan, model=model, segments=cut, info=info)
+    if recipe and not recipe.any_length and longest < WINDOW:
+        raise ModelError(
+            f"{model.name} needs {WINDOW_SECONDS} s at a stretch, and the longest here is "
+            f"{longest / SFREQ:.3g} s: use zuna1.1 or kriging."
+        )
+    size = min(size, segments.ZUNA_WINDOWS) if recipe else size
+    cut = segments.repair_segments(plan.signal, plan.pieces, sfreq, size)
+    return replace(plan, model=model, segments=cut)
+
+
+def _require_good_channels(signal: Signal, blocks: list[Block], names: list[str]) -> None:
+    """The header cannot show channels that hold only NaN, nor those that detection marks."""
+    good = np.zeros(len(names), bool)
+    for block in blocks:
+        good |= np.isfinite(signal.read(*block)).any(axis=1)
+        if good.sum() >= FEWEST_GOOD:
+            return
+    raise InputError(
+        f"Only {good.sum()} of {len(names)} channels hold good samples, and a repair needs "
+        f"{FEWEST_GOOD}: the others are marked, broken or not finite. Mark fewer, or check the file."
+    )

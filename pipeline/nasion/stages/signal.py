@@ -1,0 +1,52 @@
+"""The recording as the models see it: channels aligned in time, and marked cells NaN."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from nasion import runs
+
+Piece = tuple[int, int]
+
+
+class Reader(Protocol):
+    def read(self, start: int, stop: int) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Signal:
+    """Aligned sample `t` of a channel is its own sample `t + delay`."""
+
+    reader: Reader
+    bad_rows: tuple[int, ...]
+    spans: np.ndarray  # runs, each on its channel's own clock
+    delays: np.ndarray
+
+    def marking(self, rows: list[int], spans: np.ndarray | None = None) -> "Signal":
+        """Return this signal with more whole rows and aligned runs marked."""
+        added = runs.as_runs() if spans is None else runs.shift(spans, self.delays)
+        bad_rows = tuple(sorted({*self.bad_rows, *rows}))
+        return replace(self, bad_rows=bad_rows, spans=runs.merge(self.spans, added))
+
+    def extent(self, piece: Piece) -> Piece:
+        """Return the aligned samples that cover every channel's own samples of `piece`."""
+        return piece[0] - max(0, int(self.delays.max())), piece[1] - min(0, int(self.delays.min()))
+
+    def own_range(self, piece: Piece, start: int, stop: int) -> Piece:
+        """Return the bounds of the own samples that the aligned start:stop can touch."""
+        first = np.clip(start + self.delays.min(), piece[0], piece[1] - 1)
+        return int(first), int(np.clip(stop + self.delays.max(), first + 1, piece[1]))
+
+    def read(self, piece: Piece, start: int, stop: int) -> np.ndarray:
+        """Return aligned volts. No later stage can read a marked cell: its value ends here."""
+        first, last = self.own_range(piece, start, stop)
+        data = self.reader.read(first, last)
+        data[list(self.bad_rows)] = np.nan
+        for row, begin, end in runs.shift(runs.clip(self.spans, first, last), -first):
+            data[row, begin:end] = np.nan
+        np.copyto(data, np.nan, where=np.isinf(data))
+        if not self.delays.any():
+            return data
+        own = (np.arange(start, stop) + self.delays[:, None]).clip(first, last - 1)
+        return np.take_along_axis(data, own - first, axis=1)

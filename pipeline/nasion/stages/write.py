@@ -1,0 +1,65 @@
+"""The write stage: stream the stored segments, and for a repair the original, into the result."""
+
+import json
+from pathlib import Path
+
+import mne
+import numpy as np
+import pyarrow as pa
+
+from nasion import runs
+from nasion.files import replacing
+from nasion.recording import Changes, Recording, apply_changes
+from nasion.stages.plan import Plan
+from nasion.stages.summarise import Found
+from nasion.summary import Summary
+from nasion.workspace import RESULT, StoredCells, Workspace
+
+Instance = mne.io.BaseRaw | mne.BaseEpochs
+
+
+def repaired(
+    plan: Plan, recording: Recording, workspace: Workspace, found: Found, summary: Summary
+) -> tuple[Instance, Summary]:
+    """Return the recording with its rebuilt cells, lazy if it was, and the completed summary."""
+    bounds = [plan.signal.own_range(s.piece, s.start, s.stop) for s in plan.segments]
+    names = plan.sensors.names
+    changes = Changes(
+        rebuilt=found["rebuilt"],
+        left=found["left"],
+        still_bad=[names.index(cells.channel) for cells in summary.rebuilt if cells.still_bad],
+        provenance=_provenance(plan, summary),
+        cells=StoredCells(workspace, np.array(bounds)),
+    )
+    result = apply_changes(recording, changes)
+    said = {"warnings": summary.warnings + result.warnings, "notes": summary.notes + result.notes}
+    return result.inst, summary.model_copy(update=said)
+
+
+def stored_windows(plan: Plan, workspace: Workspace, summary: Summary) -> pa.RecordBatchReader:
+    """Read the result of a `preprocess` or `embed` job from its segments."""
+    schema = with_summary(workspace.load(RESULT, 0).schema, summary)
+    batches = (workspace.load(RESULT, index) for index in range(len(plan.segments)))
+    return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def with_summary(schema: pa.Schema, summary: Summary) -> pa.Schema:
+    return schema.with_metadata(schema.metadata | {b"summary": summary.model_dump_json()})
+
+
+def write_windows(windows: pa.RecordBatchReader, path: Path) -> None:
+    with replacing(path) as draft, pa.ipc.new_file(str(draft), windows.schema) as writer:
+        for batch in windows:
+            writer.write_batch(batch)
+
+
+def _provenance(plan: Plan, summary: Summary) -> str:
+    names, sfreq = plan.sensors.names, plan.sensors.sfreq
+    spans = runs.merge(plan.signal.spans).tolist()
+    facts = summary.model_dump(include={"version", "model", "weights_sha256", "precision"})
+    facts["options"] = plan.options.model_dump(mode="json")
+    facts["marks"] = {
+        "channels": [names[row] for row in plan.signal.bad_rows if row < plan.n_recorded],
+        "spans": [[start / sfreq, stop / sfreq, names[row]] for row, start, stop in spans],
+    }
+    return f"nasion: {json.dumps(facts)}"

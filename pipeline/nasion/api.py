@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, TypeAlias, get_args
 
 import mne
 import pyarrow as pa
@@ -22,7 +22,7 @@ from nasion.stages.write import Instance, repaired, with_summary
 from nasion.workers import LocalWorkers
 from nasion.workspace import Scratch
 
-Source = str | os.PathLike[str] | mne.io.BaseRaw | mne.BaseEpochs
+Source: TypeAlias = str | os.PathLike[str] | mne.io.BaseRaw | mne.BaseEpochs
 
 
 @dataclass(frozen=True)

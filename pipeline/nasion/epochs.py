@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -61,4 +62,4 @@ def matrices(batch: pa.RecordBatch, column: str) -> list[np.ndarray]:
     lists = batch[column]
     joined = lists.values.flatten().to_numpy().reshape(-1, lists.type.value_type.list_size)
     bounds = lists.offsets.to_numpy()
-    return [joined[start:stop] for start, stop in zip(bounds[:-1], bounds[1:], strict=True)]
+    return [joined[start:stop] for start, stop in pairwise(bounds)]

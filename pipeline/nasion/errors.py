@@ -12,6 +12,10 @@ class ModelError(InputError):
     """The model that was asked for cannot be had or cannot run here."""
 
 
+class TooLargeError(InputError):
+    """An input is past the limit on its size."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean 'X'?" for the nearest known name, or nothing if none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

@@ -1,7 +1,8 @@
 """The order of a job's stages, the same in this process and on a cluster."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -84,7 +85,7 @@ def _self_check(
     marks: np.ndarray,
     work: np.ndarray | None,
 ) -> Check | None:
-    """Score `models` beside the spatial ones. ZUNA is checked on no more windows than its `work`."""
+    """Score `models` beside the spatial ones. ZUNA's check is no longer than its `work`."""
     networks = [model for model in models if model.recipe]
     windows = check.ZUNA_WINDOWS if networks else check.WINDOWS
     if networks and work is not None:
@@ -123,12 +124,16 @@ def _run_tasks(workers: Workers, tasks: list[tuple[Plan, Task]]) -> Iterator[int
 
 
 def _in_flight(workers: Workers, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Start on `items` in order, a bounded number at once. One failure stops all the others."""
-    with ThreadPoolExecutor(workers.depth, thread_name_prefix="nasion-segment") as pool:
+    """Start on `items` in order, `workers.depth` at once. One failure stops all the others."""
+    waiting = deque(items)
+    running: set[Future[R]] = set()
+    with ThreadPoolExecutor(len(waiting) or 1, thread_name_prefix="nasion-segment") as pool:
         try:
-            for future in as_completed([pool.submit(function, item) for item in items]):
-                yield future.result()
+            while waiting or running:
+                while waiting and len(running) < workers.depth:  # it grows as GPUs join
+                    running.add(pool.submit(function, waiting.popleft()))
+                done, running = wait(running, timeout=1, return_when=FIRST_COMPLETED)
+                yield from (future.result() for future in done)
         except BaseException:
             workers.cancel()
-            pool.shutdown(cancel_futures=True)
             raise

@@ -38,7 +38,8 @@ class Task(NamedTuple):
 class Workers(Protocol):
     """One job's access to computing. Each call blocks, and `depth` segments may be in flight."""
 
-    depth: int
+    @property
+    def depth(self) -> int: ...
 
     def load(self, model: Model, precision: Precision) -> Model:
         """Make sure that the model can run, and return it with its precision settled."""

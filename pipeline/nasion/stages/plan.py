@@ -141,5 +141,5 @@ def _require_good_channels(signal: Signal, blocks: list[Block], names: list[str]
             return
     raise InputError(
         f"Only {good.sum()} of {len(names)} channels hold good samples, and a repair needs "
-        f"{FEWEST_GOOD}: the others are marked, broken or not finite. Mark fewer, or check the file."
+        f"{FEWEST_GOOD}: the others are marked, broken or not finite. Mark fewer."
     )

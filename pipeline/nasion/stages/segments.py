@@ -50,9 +50,9 @@ def windows_per_segment(n_channels: int, sfreq: float) -> int:
 def repair_segments(signal: Signal, pieces: list[Piece], sfreq: float, size: int) -> list[Segment]:
     """Cover every sample with segments of `size` slots."""
     return [
-        Segment(piece, extent, *(slot_start(extent, at, sfreq) for at in (slot, slot + size)))
+        Segment(piece, extent, slot_start(extent, at, sfreq), slot_start(extent, at + size, sfreq))
         for piece, extent in zip(pieces, map(signal.extent, pieces), strict=True)
-        for slot in range(0, slots(extent, sfreq), size)
+        for at in range(0, slots(extent, sfreq), size)
     ]
 
 

@@ -51,7 +51,7 @@ class View:
         mode: Any = "constant" if isinstance(plan.options, WindowOptions) else "reflect"
         padding = ((0, 0), (0, window.length - real))
         centred = np.pad(volts - mean[:, None], padding, mode)
-        dropped = np.pad(marked, padding, mode).reshape(len(volts), -1, TOKEN).any(axis=2)
+        dropped = np.pad(marked, padding, mode).reshape(len(volts), -1, TOKEN).max(axis=2)
         onset = self.origin / plan.sensors.sfreq + window.onset / SFREQ
         row = {
             "eeg_tokens": self.recipe.tokens(centred, scale, dropped),

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import TypeAlias
 
 import mne
 import numpy as np
@@ -15,7 +16,7 @@ from nasion.stages.summarise import Found
 from nasion.summary import Summary
 from nasion.workspace import RESULT, StoredCells, Workspace
 
-Instance = mne.io.BaseRaw | mne.BaseEpochs
+Instance: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 
 
 def repaired(

@@ -10,7 +10,8 @@ import mne
 import numpy as np
 from mne.io.constants import FIFF
 
-from nasion.recording import fif, runs
+from nasion import runs
+from nasion.recording import fif
 from nasion.recording.lazy import Cells, RawRepaired
 from nasion.recording.names import listing
 from nasion.recording.opening import Recording
@@ -126,7 +127,7 @@ def _annotations(
     recording: Recording, changes: Changes, bad_rows: set[int]
 ) -> mne.Annotations | None:
     timeline, original = Timeline(recording.inst), recording.inst.annotations
-    rebuilt = runs.merge(changes.rebuilt)
+    rebuilt = runs.merge(runs.as_runs(changes.rebuilt))
     row_of = {name: row for row, name in enumerate(recording.names)}
     bad = [one for one in timeline.annotated() if one.is_bad and one.channels]
     new: dict[tuple[int, int, str], list[str]] = defaultdict(list)
@@ -150,7 +151,7 @@ def _annotations(
             mark(rest, one.description)
             if others := [name for name in one.channels if name not in row_of]:
                 new[one.start, one.stop, one.description] += others
-    left = runs.subtract(changes.left, np.concatenate([runs.as_runs([]), *extents]))
+    left = runs.subtract(runs.as_runs(changes.left), runs.merge(*extents))
     untouched = bad_rows - set(rebuilt[:, 0].tolist())  # `bads` says it all for these
     mark(left[~np.isin(left[:, 0], list(untouched))], UNREPAIRED)
     mark(rebuilt, RECONSTRUCTED)

@@ -12,8 +12,8 @@ from mne._fiff.open import _get_next_fname, fiff_open
 from mne._fiff.tree import dir_tree_find
 from mne.io.constants import FIFF
 
-from nasion.errors import InputError
 from nasion.recording.lazy import RawRepaired
+from nasion.recording.links import truncated
 from nasion.recording.samples import BLOCK_CELLS
 from nasion.recording.timeline import Inst, Timeline
 
@@ -27,19 +27,19 @@ def is_gzipped(path: Path) -> bool:
         return file.read(2) == b"\x1f\x8b"
 
 
-def _open(path: Path) -> BufferedIOBase:
+def open_plain(path: Path) -> BufferedIOBase:
     return gzip.open(path) if is_gzipped(path) else path.open("rb")
 
 
 def is_fif(path: Path) -> bool:
-    with _open(path) as file:
+    with open_plain(path) as file:
         return file.read(len(_FIRST_TAG)) == _FIRST_TAG
 
 
 def inspect(path: Path) -> tuple[str, Path | None]:
     """Whether the file holds "raw", "epochs", "evoked" or "other" data, and its next part."""
-    with _open(path) as file:
-        _require_whole(file, path.name)
+    with open_plain(path) as file:
+        _require_whole(file, path)
         _, tree, _ = fiff_open(file)
         blocks = {
             "epochs": [FIFF.FIFFB_MNE_EPOCHS],
@@ -50,7 +50,7 @@ def inspect(path: Path) -> tuple[str, Path | None]:
         return next(found, "other"), _get_next_fname(file, path, tree)
 
 
-def _require_whole(file: BufferedIOBase, name: str) -> None:
+def _require_whole(file: BufferedIOBase, path: Path) -> None:
     """MNE reads a cut file as a shorter recording, and follows a loop of tags for ever."""
     position, depth, seen = 0, 0, set()
     while position not in seen and len(header := file.read(_TAG.size)) == _TAG.size:
@@ -69,7 +69,7 @@ def _require_whole(file: BufferedIOBase, name: str) -> None:
                 return
             break
         file.seek(position)
-    raise InputError(f"{name} is truncated or damaged: it ends before its data do. Copy it again.")
+    raise truncated(path)
 
 
 def holds_date(info: mne.Info) -> bool:
@@ -120,7 +120,7 @@ def write(inst: Inst, path: Path) -> None:
 
 def _buffer_size(raw: mne.io.BaseRaw) -> int:
     """MNE leaves out skips that fill whole buffers, which changes samples or the length."""
-    size = max(2, min(BLOCK_CELLS // len(raw.ch_names), round(10 * raw.info["sfreq"])))
+    size = max(4, min(BLOCK_CELLS // len(raw.ch_names), round(10 * raw.info["sfreq"])))
     edges = [
         edge
         for one in Timeline(raw).annotated()
@@ -128,6 +128,7 @@ def _buffer_size(raw: mne.io.BaseRaw) -> int:
         for edge in (one.start, one.stop)
         if 0 < edge < raw.n_times
     ]
-    while edges and edges[0] % size == 0:
+    # One edge off the grid is enough. MNE may round it a sample either way.
+    while edges and any(edge and edge % size == 0 for edge in range(edges[0] - 1, edges[0] + 2)):
         size += 1
     return size

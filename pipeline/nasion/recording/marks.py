@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nasion import runs
 from nasion.errors import InputError
 from nasion.options import Span
-from nasion.recording import runs
 from nasion.recording.names import Index, listing
 from nasion.recording.timeline import Annotated
 
@@ -57,7 +57,7 @@ def from_annotations(annotated: list[Annotated], rows: Rows) -> np.ndarray:
 
 def rejected(annotated: list[Annotated]) -> np.ndarray:
     stretches = [(0, one.start, one.stop) for one in annotated if one.is_bad and not one.channels]
-    return runs.merge(stretches)[:, 1:]
+    return runs.merge(runs.as_runs(stretches))[:, 1:]
 
 
 def from_spans(
@@ -81,5 +81,5 @@ def from_spans(
             named.append((rows.find(channel, "bad_spans"), first, last))
     if overlong:
         warn(f"bad_spans: {listing(overlong)} cut at the recording's end, {duration:g} s.")
-    on_all = runs.on_rows(rows.number.values(), runs.merge(everywhere)[:, 1:])
+    on_all = runs.on_rows(rows.number.values(), runs.merge(runs.as_runs(everywhere))[:, 1:])
     return np.concatenate([runs.as_runs(named), on_all])

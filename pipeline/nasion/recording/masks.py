@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from nasion import runs
 from nasion.errors import InputError
-from nasion.recording import runs
 from nasion.recording.marks import Rows
 from nasion.recording.quiet import refusing
 
@@ -34,7 +34,9 @@ def read_mask(
             if channel in rows.number:
                 edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
                 bounds = np.where(edges == len(flags), n_times, np.round(edges * step))
-                found.append(runs.on_rows([rows.number[channel]], bounds.clip(0, n_times)))
+                found.append(
+                    runs.on_rows([rows.number[channel]], bounds.clip(0, n_times).reshape(-1, 2))
+                )
     for warning in rows.cannot_rebuild(marked, path.name):
         warn(warning)
     return np.concatenate(found)

@@ -1,5 +1,6 @@
 """Named electrode positions in the head frame: MNE's built-in caps, or a user's file."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -8,8 +9,8 @@ import mne
 import numpy as np
 
 from nasion.errors import InputError, suggest
-from nasion.recording import tables
-from nasion.recording.names import Index, fold, site
+from nasion.recording import fif, tables
+from nasion.recording.names import Index, fold, listing, site
 from nasion.recording.quiet import quiet, refusing
 
 TEMPLATE = "colin27_1005"
@@ -110,7 +111,10 @@ def _read(path: Path) -> Cap:
     if suffix in (".csv", ".tsv") or (suffix == ".txt" and not _holds_angles(path)):
         return _from_points(_read_table(path))
     if suffix == ".fif":
+        fif.inspect(path)
         return Cap.from_montage(mne.channels.read_dig_fif(path))
+    if suffix in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path.name} is a workbook. Save its sheet as 'CSV UTF-8'.")
     if suffix == ".bvct":
         return Cap.from_montage(mne.channels.read_dig_captrak(path))
     measured = suffix in (".sfp", ".elc")
@@ -128,6 +132,12 @@ def _from_points(points: dict[str, np.ndarray]) -> Cap:
     points = {name: xyz for name, xyz in points.items() if is_position(xyz)}
     factor, unit = to_metres(np.array(list(points.values())))
     points = {name: xyz * factor for name, xyz in points.items()}
+    centre = np.median(list(points.values()), axis=0)
+    if far := [name for name, xyz in points.items() if np.linalg.norm(xyz - centre) > 0.3]:
+        raise InputError(
+            f"montage: {listing(far)} would lie far off the head. Check the unit and the decimal "
+            "mark of those positions."
+        )
     landmarks = {
         landmark: points.pop(name)
         for landmark, spellings in _LANDMARKS.items()
@@ -143,7 +153,7 @@ def _read_table(path: Path) -> dict[str, np.ndarray]:
     lines = list(tables.rows(path))
     columns, width = [0, 1, 2, 3], 4
     for at, (_, cells) in enumerate(lines):
-        heads = [fold(cell).partition("(")[0].partition("[")[0].partition("_")[0] for cell in cells]
+        heads = [re.split(r"[(\[_]", fold(cell))[0] for cell in cells]
         if {"x", "y", "z"} <= set(heads):
             axes = [heads.index(axis) for axis in "xyz"]
             others = [k for k in range(len(heads)) if k not in axes]
@@ -151,17 +161,17 @@ def _read_table(path: Path) -> dict[str, np.ndarray]:
             columns, width, lines = [(named or others)[0], *axes], len(heads), lines[at + 1 :]
             break
     points: dict[str, np.ndarray] = {}
+    numbers = tables.Numbers(path.name)
     for line, cells in lines:
-        name, *texts = ([*cells, *[""] * width][column] for column in columns)
-        xyz = [tables.number(text) for text in texts]
-        if len(cells) > width or None in xyz:
+        if len(cells) <= max(columns) or any(cells[width:]):
             raise InputError(
                 f"Line {line} of {path.name} is not a name and three numbers. Give columns headed "
                 "name, x, y, z; with decimal commas, separate them by semicolons."
             )
+        name, *texts = (cells[column] for column in columns)
         if name in points and is_position(points[name]):
             raise InputError(f"{path.name} places {name!r} twice. Keep one of the two lines.")
-        points[name] = np.array(xyz)
+        points[name] = np.array(numbers.parse(line, texts))
     if not any(map(is_position, points.values())):
         raise InputError(f"{path.name} holds no positions. Give columns headed name, x, y, z.")
     return points

@@ -7,9 +7,11 @@ from pathlib import Path
 import mne
 import numpy as np
 
+from nasion import runs
 from nasion.errors import InputError
 from nasion.options import Options
-from nasion.recording import fif, marks, runs
+from nasion.recording import fif, marks
+from nasion.recording.doubts import doubts
 from nasion.recording.masks import read_mask
 from nasion.recording.names import Index, listing
 from nasion.recording.positions import MIN_GOOD, add_electrodes, find_layout
@@ -67,7 +69,7 @@ def open_recording(
         recording = _describe(inst, options, confine, notes)
         if require_good:
             _require_good_channels(recording)
-        recording.warnings.extend(_shared_artefacts(recording))
+        recording.warnings.extend(doubts(recording))
     return recording
 
 
@@ -103,7 +105,7 @@ def _describe(inst: Inst, options: Options, confine: Path | None, notes: list[st
         bad_rows |= set(masked[throughout, 0].tolist())
         spans.append(masked[~throughout])
     marked = np.concatenate(spans)
-    recorded = runs.on_rows(np.unique(marked[:, 0]), pieces)
+    skips = runs.subtract(runs.as_runs([(0, 0, n_times)]), runs.on_rows([0], pieces))[:, 1:]
 
     warnings += rows.cannot_rebuild(inst.info["bads"], "the file's bads")
     by_annotation = [name for one in annotated if one.is_bad for name in one.channels]
@@ -126,7 +128,7 @@ def _describe(inst: Inst, options: Options, confine: Path | None, notes: list[st
         n_added=len(added),
         pieces=pieces,
         bad_rows=sorted(bad_rows),
-        spans=runs.intersect(marked, recorded),
+        spans=runs.subtract(marked, runs.on_rows(np.unique(marked[:, 0]), skips)),
         rejected=marks.rejected(annotated),
         annotations=timeline.events(),
         passed=passed,
@@ -156,26 +158,3 @@ def _require_good_channels(recording: Recording) -> None:
             f"{left} to repair from: at least {MIN_GOOD} good EEG channels with positions are "
             "needed. Mark or exclude fewer."
         )
-
-
-def _shared_artefacts(recording: Recording) -> list[str]:
-    """An average reference that took in a marked channel has spread its artefact to the rest."""
-    inst = recording.inst
-    marked = {recording.names[row] for row in {*recording.bad_rows, *recording.spans[:, 0]}}
-    if not marked & set(inst.ch_names):
-        return []
-    picks = mne.pick_types(inst.info, eeg=True, exclude=())
-    start, stop = max(recording.pieces, key=lambda piece: piece[1] - piece[0])
-    data = Samples(inst, picks, 0, recording.n_times).read(start, min(start + 256, stop))
-    eeg = dict(zip((inst.ch_names[pick] for pick in picks), data, strict=True))
-    for group in (set(eeg), set(eeg) - set(inst.info["bads"]), set(eeg) & set(recording.names)):
-        if (spread := [name for name in eeg if name in marked & group]) and len(group) > 1:
-            block = np.array([eeg[name] for name in group])
-            # Loose enough for 16-bit files; without such a reference the ratio is 0.1 or more.
-            if np.abs(block.sum(axis=0)).mean() < 0.02 * np.median(block.std(axis=1)):
-                return [
-                    f"The data have an average reference that includes {listing(spread)}, so the "
-                    "other channels hold a share of the marked artefact, which a repair cannot "
-                    "take out. Re-reference the result, or repair before re-referencing."
-                ]
-    return []

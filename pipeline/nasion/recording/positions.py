@@ -36,6 +36,9 @@ class Layout:
 
 def find_layout(info: mne.Info, montage: str | None, montage_file: Path | None) -> Layout:
     layout = Layout(info.copy())
+    if points := layout.info["dig"]:
+        # EEGLAB's unplaced channels arrive as NaN points, which would break the head's fit.
+        points[:] = [point for point in points if np.isfinite(point["r"]).all()]
     eeg, bipolar = _scalp_channels(layout)
     own = {ch["ch_name"]: ch["loc"][:3] for ch in layout.info["chs"] if ch["ch_name"] in eeg}
     own = {name: xyz for name, xyz in own.items() if is_position(xyz)}
@@ -53,6 +56,11 @@ def find_layout(info: mne.Info, montage: str | None, montage_file: Path | None) 
     layout.placed = {name: layout.placed[name] for name in eeg if name in layout.placed}
     layout.passed |= {name: "has no position" for name in eeg if name not in layout.placed}
     layout.origin = _fit_origin(layout)
+    if not _agree_with_names(layout.placed):
+        layout.warnings.append(
+            "The positions do not lie where their names say. Check that x points to the right "
+            "ear, y to the nose and z up, or set montage."
+        )
     if len(set(names.references(layout.placed, standard_sites()).values())) > 1:
         layout.warnings.append(
             "The channels' names show more than one reference, which blurs a repair. "
@@ -117,6 +125,15 @@ def _is_numbered_cap(eeg: list[str]) -> bool:
     sites = [site(name) for name in eeg]
     numbers = sum(bool(_NUMBERED.fullmatch(s)) and s not in standard_sites() for s in sites)
     return numbers > sum(not _NUMBERED.fullmatch(s) and s in standard_sites() for s in sites)
+
+
+def _agree_with_names(placed: dict[str, np.ndarray]) -> bool:
+    expected = montages.built_in(TEMPLATE).place(list(placed))
+    if len(expected) <= MIN_GOOD or _is_numbered_cap(list(placed)):
+        return True
+    both = np.array([list(expected.values()), [placed[name] for name in expected]])
+    ours, theirs = (both - both.mean(axis=1, keepdims=True)).reshape(2, -1)
+    return bool(ours @ theirs > 0.8 * np.linalg.norm(ours) * np.linalg.norm(theirs))
 
 
 def _use_cap(layout: Layout, cap: Cap, eeg: list[str]) -> None:
@@ -251,5 +268,5 @@ def _why_unplaced(layout: Layout, eeg: list[str], bipolar: list[str], montage: s
         else f"The file has no positions for {unplaced}, and their names do not tell the cap."
     )
     fitting = montages.candidates(eeg)
-    caps = f"the cap that was worn ({', '.join(fitting)} fit the names) or to " if fitting else ""
+    caps = f"the cap that was worn (by the names: {', '.join(fitting)}) or to " if fitting else ""
     return f"{problem} Set montage to {caps}a positions file with columns name, x, y, z."

@@ -39,6 +39,11 @@ def quiet() -> Iterator[None]:
         _hushed.reset(token)
 
 
+def hushed_print(*values: object) -> None:
+    if not _hushed.get():
+        print(*values)
+
+
 @contextmanager
 def refusing(problem: str, way_out: str) -> Iterator[None]:
     """Turn whatever a library raises on a damaged file into one line that shows no folder."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import mne
 import numpy as np
 
-from nasion.recording import runs
+from nasion import runs
 
 Inst = mne.io.BaseRaw | mne.BaseEpochs
 _SKIP = "bad_acq_skip"
@@ -69,14 +69,14 @@ class Timeline:
         cuts = set(range(0, self.n_times + 1, self._length))
         skips = []
         for _, start, stop, description, _ in annotated:
-            kind = description.casefold()
+            kind = description.casefold().removeprefix("comment/")
             if kind.startswith(_SKIP):
                 skips.append((0, start, stop))
                 cuts |= {start, stop}
-            elif kind.startswith(_JOINS) or kind.rpartition("/")[2] == "boundary":
+            elif kind.startswith(_JOINS) or kind == "boundary":
                 cuts.add(start)
         edges = np.array(sorted(cuts))
-        _, first, last = runs.merge(skips).T
+        _, first, last = runs.merge(runs.as_runs(skips)).T
         skipped = np.searchsorted(first, edges, "right") > np.searchsorted(last, edges, "right")
         return [(int(edges[k]), int(edges[k + 1])) for k in np.flatnonzero(~skipped[:-1])]
 

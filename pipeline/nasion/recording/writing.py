@@ -7,11 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from nasion.errors import InputError
-from nasion.recording import fif
-from nasion.recording.quiet import quiet
+from nasion.files import sync
+from nasion.recording import exporting, fif
+from nasion.recording.quiet import refusing
 from nasion.recording.timeline import Inst
 
 FORMATS = {"fif": ".fif", "edf": ".edf", "brainvision": ".vhdr", "eeglab": ".set"}
+_LOSSY = (".edf", ".vhdr", ".set")
 
 
 def extension(path: Path) -> str | None:
@@ -20,7 +22,9 @@ def extension(path: Path) -> str | None:
     return next((ending for ending in endings if path.name.lower().endswith(ending)), None)
 
 
-def check_target(path: str | os.PathLike[str], source_files: Iterable[Path] = ()) -> None:
+def check_target(
+    path: str | os.PathLike[str], source_files: Iterable[Path] = (), inst: Inst | None = None
+) -> None:
     """Refuse, before any work, an output that could not be written or would replace an input."""
     path = Path(path)
     ending = extension(path)
@@ -34,6 +38,8 @@ def check_target(path: str | os.PathLike[str], source_files: Iterable[Path] = ()
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(f"{path.name} cannot be written in {folder.name}. Choose another folder.")
+    if inst is not None and ending in _LOSSY:
+        exporting.check(inst, ending)
     companions = [path.with_suffix(s) for s in (".eeg", ".vmrk") if ending == ".vhdr"]
     _refuse_inputs([path, *companions], source_files)
 
@@ -44,13 +50,18 @@ def save(inst: Inst, path: str | os.PathLike[str], source_files: Iterable[Path] 
     sources = list(source_files)
     if not inst.preload:
         sources += [name for name in getattr(inst, "filenames", ()) if name]
-    check_target(path, sources)
+    check_target(path, sources, inst)
     ending = extension(path) or ""
     stem = path.name[: len(path.name) - len(ending)]
-    with staging(path.parent) as folder, quiet():
+    way_out = "Write .fif instead." if ending in _LOSSY else "Check its header with MNE."
+    with staging(path.parent) as folder, refusing(f"{path.name} cannot be written", way_out):
         # The writers insist on lower case.
         main = folder / (stem + (ending or ".fif"))
-        fif.write(inst, main)
+        if ending in _LOSSY:
+            exporting.export(inst, main)
+            exporting.write_channels(inst, folder / f"{stem}_channels.tsv")
+        else:
+            fif.write(inst, main)
         main = main.rename(folder / path.name)
         others = sorted(set(folder.iterdir()) - {main})
         targets = [path.parent / file.name for file in [main, *others]]
@@ -70,21 +81,12 @@ def staging(folder: Path) -> Iterator[Path]:
 def publish(files: list[Path], folder: Path) -> None:
     """Move files into a folder, in order, so that the last one is there only if all are."""
     for file in files:
-        _sync(file)
+        sync(file)
     if len(files) > 1:
         (folder / files[-1].name).unlink(missing_ok=True)
     for file in files:
         file.replace(folder / file.name)
-    if os.name == "posix":
-        _sync(folder)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync(folder)
 
 
 def _refuse_inputs(targets: list[Path], sources: Iterable[Path]) -> None:

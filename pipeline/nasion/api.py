@@ -12,12 +12,11 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from nasion.errors import InputError, suggest
-from nasion.job import Job
+from nasion.job import Job, inspect
 from nasion.options import OPTIONS, Kind, Precision
-from nasion.run import Outcome, Progress, plan_job, run
+from nasion.run import Outcome, Progress, plan_job, run, windows_summary
 from nasion.stages.finish import finish
 from nasion.stages.prepare import prepare
-from nasion.stages.summarise import summarise_windows
 from nasion.stages.write import Instance, repaired, with_summary
 from nasion.workers import LocalWorkers
 from nasion.workspace import Scratch
@@ -83,7 +82,7 @@ def preprocess(recording: Source, **options: Any) -> pa.RecordBatchReader:
     Returns
     -------
     epochs : pyarrow.RecordBatchReader
-        Batches are computed as they are read.
+        Batches are computed as they are read, so leave the recording alone until then.
     """
     return _windows(make_job("preprocess", recording, "auto", options))
 
@@ -96,7 +95,7 @@ def embed(
     Parameters
     ----------
     recording : path, mne.io.Raw or mne.Epochs
-        Not modified.
+        Not modified. A path that ends in ``.safetensors`` is a batch of zuna-rs.
     precision : {"auto", "float32", "bfloat16", "int8"}
         Arithmetic of ZUNA's large products.
     **options
@@ -105,7 +104,7 @@ def embed(
     Returns
     -------
     latents : pyarrow.RecordBatchReader
-        Batches are computed as they are read.
+        Batches are computed as they are read, so leave the recording alone until then.
     """
     return _windows(make_job("embed", recording, precision, options))
 
@@ -115,8 +114,7 @@ def make_job(kind: Kind, source: Source, precision: Precision, options: dict[str
         hint = suggest(str(precision), known)
         raise InputError(f"Unknown precision {precision!r}.{hint} Choose from {', '.join(known)}.")
     job = Job(kind, source, OPTIONS[kind].parse(options), Scratch(), precision)
-    job.catalog.check(kind, job.options)
-    _ = job.recording  # a bad recording is refused before any weights are fetched
+    inspect(job)  # a bad recording is refused before any weights are fetched
     return job
 
 
@@ -149,5 +147,5 @@ def _windows(job: Job) -> pa.RecordBatchReader:
             yield finish(plan, segment, epochs, None, outputs)
 
     first = next(rest := batches())
-    schema = with_summary(first.schema, summarise_windows(plan))
+    schema = with_summary(first.schema, plan, windows_summary(plan))
     return pa.RecordBatchReader.from_batches(schema, itertools.chain([first], rest))

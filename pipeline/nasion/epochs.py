@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nasion.zuna.recipes import TOKEN
+from nasion.zuna.filters import SFREQ
+from nasion.zuna.recipes import RECIPES, TOKEN, WINDOW_SECONDS, Recipe
 
 FORMAT = b"nasion.format"
 EPOCHS_FORMAT = b"epochs/1"
@@ -37,8 +38,47 @@ EPOCHS = pa.schema(
 )
 
 
-def epoch_schema(info: Mapping[str, Any]) -> pa.Schema:
-    return EPOCHS.with_metadata({FORMAT: EPOCHS_FORMAT, b"info": json.dumps(info)})
+def epoch_schema(info: Mapping[str, Any], recipe: Recipe | None) -> pa.Schema:
+    facts = {b"info": json.dumps(info), b"recipe": json.dumps(recipe_name(recipe))}
+    return EPOCHS.with_metadata({FORMAT: EPOCHS_FORMAT} | facts)
+
+
+def recipe_name(recipe: Recipe | None) -> str | None:
+    return next((name for name, known in RECIPES.items() if known == recipe), None)
+
+
+def fif_info(
+    names: Sequence[str], positions: np.ndarray, sfreq: float, n_times: int, n_epochs: int
+) -> dict[str, Any]:
+    """Return zuna-rs's FifInfo."""
+    return {
+        "ch_names": list(names),
+        "ch_pos_mm": (positions * 1000).tolist(),
+        "sfreq": float(sfreq),
+        "n_times_raw": int(n_times),
+        "duration_s": float(n_times / sfreq),
+        "n_epochs": n_epochs,
+        "target_sfreq": float(SFREQ),
+        "epoch_dur_s": float(WINDOW_SECONDS),
+    }
+
+
+def epoch_row(
+    recipe: Recipe, tokens: np.ndarray, dropped: np.ndarray, positions: np.ndarray, real: int
+) -> dict[str, Any]:
+    """Return the columns that follow from a window's tokens. Its first `real` samples are data."""
+    steps = len(tokens) // len(positions)
+    return {
+        "eeg_tokens": tokens,
+        "tok_idx": recipe.tok_idx(positions, steps),
+        "chan_pos": positions.astype(np.float32),
+        "s": len(tokens),
+        "tf": TOKEN,
+        "n_channels": len(positions),
+        "tc": steps,
+        "dropped": dropped.ravel(),
+        "valid": np.arange(steps * TOKEN) < real,
+    }
 
 
 def to_batch(rows: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.RecordBatch:

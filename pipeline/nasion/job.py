@@ -4,18 +4,24 @@ import hashlib
 import json
 import pickle
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from nasion.errors import ModelError
+from nasion import zuna_rs
+from nasion.errors import InputError, ModelError
 from nasion.files import replacing
-from nasion.models import Catalog, Model
+from nasion.models import SPATIAL, Catalog, Model
 from nasion.options import Kind, Options, Precision
 from nasion.recording import Recording, open_recording
-from nasion.stages.plan import Plan, make_plan
+from nasion.recording.files import reading
+from nasion.recording.links import require_inside
+from nasion.stages.batch import BatchPlan, plan_batch, with_recipe
+from nasion.stages.plan import describe, make_plan, read_delays, require_fit
+from nasion.stages.prepare import AnyPlan
 from nasion.workers import Workers
 from nasion.workspace import Workspace
 
@@ -23,7 +29,7 @@ from nasion.workspace import Workspace
 @dataclass(eq=False)
 class Job:
     kind: Kind
-    source: Any  # a path, a Raw or an Epochs
+    source: Any  # a path, a Raw or an Epochs; for embed, also the path of a zuna-rs batch
     options: Options
     workspace: Workspace
     precision: Precision = "auto"
@@ -32,7 +38,45 @@ class Job:
 
     @cached_property
     def recording(self) -> Recording:
+        if zuna_rs.is_named(self.source):
+            raise InputError(
+                f"{Path(self.source).name} is not a recording. A zuna-rs batch holds normalised "
+                "windows, which only embed takes: embed it, or give the recording itself."
+            )
         return open_recording(self.source, self.options, self.confine)
+
+    @cached_property
+    def batch(self) -> BatchPlan | None:
+        """The plan of a job whose source is a zuna-rs batch: its header is all that it needs."""
+        if self.kind != "embed" or not zuna_rs.is_named(self.source):
+            return None
+        with reading(path := Path(self.source)):
+            require_inside(path, self.confine)
+            return plan_batch(zuna_rs.open_batch(path), self.options)
+
+
+class Header(NamedTuple):
+    info: dict[str, Any]  # zuna-rs's FifInfo
+    warnings: list[str]
+    n_channels: int
+    n_spans: int
+
+
+def inspect(job: Job) -> Header:
+    """Open the job's source and refuse all that its header can show. Fetches no weights."""
+    job.catalog.check(job.kind, job.options)
+    model = Model(job.options.model)
+    if model.name not in (*SPATIAL, "best"):
+        with suppress(ModelError):  # a model that is not here yet is judged when the job runs
+            model = job.catalog.find(model.name, weights=False, download=False)
+    if job.batch:
+        plan = with_recipe(job.batch, model) if model.recipe else job.batch
+        return Header(plan.info, plan.warnings, plan.batch.n_channels, 0)
+    recording = job.recording
+    n_channels = len(recording.names)
+    read_delays(recording, job.options)
+    require_fit(model, job.options, n_channels, recording.pieces, recording.sfreq)
+    return Header(describe(recording), list(recording.warnings), n_channels, len(recording.spans))
 
 
 def settle_models(job: Job, workers: Workers) -> tuple[list[Model], dict[str, str]]:
@@ -59,15 +103,15 @@ def _same_model(
     return workers.load(model, precision) if model.checkpoint else model
 
 
-def settle_plan(job: Job) -> Plan:
+def settle_plan(job: Job) -> AnyPlan:
     """Return the stored plan, or make one. Other code's half-done work is dropped, not mixed in."""
     if not job.workspace.durable:
-        return make_plan(job.recording, job.recording, job.options)
+        return job.batch or make_plan(job.recording, job.recording, job.options)
     folder = job.workspace.folder
     where = hashlib.sha256(bytes(folder)).hexdigest()[:8]  # a plan holds the paths of its files
     path = folder / f"plan-{_code_fingerprint()}-{where}.pickle"
     if path.exists():
-        plan: Plan = pickle.loads(path.read_bytes())
+        plan: AnyPlan = pickle.loads(path.read_bytes())
         return plan
     for stale in folder.iterdir():
         if stale.is_dir():
@@ -75,7 +119,9 @@ def settle_plan(job: Job) -> Plan:
         elif stale.suffix == ".pickle":
             stale.unlink()
     (folder / "spool").mkdir()
-    plan = make_plan(job.recording, job.recording.reader(folder / "spool"), job.options)
+    plan = job.batch or make_plan(
+        job.recording, job.recording.reader(folder / "spool"), job.options
+    )
     with replacing(path) as draft:
         draft.write_bytes(pickle.dumps(plan))
     return plan

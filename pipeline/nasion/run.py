@@ -1,7 +1,7 @@
 """The order of a job's stages, the same in this process and on a cluster."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -14,8 +14,9 @@ from nasion.job import Job, settle_models, settle_plan
 from nasion.models import SPATIAL, Model
 from nasion.options import RepairOptions
 from nasion.stages import check, segments
+from nasion.stages.batch import BatchPlan, summarise_batch, with_recipe
 from nasion.stages.plan import Plan, with_model
-from nasion.stages.prepare import measure
+from nasion.stages.prepare import AnyPlan, measure
 from nasion.stages.summarise import Found, summarise_repair, summarise_windows, tally
 from nasion.summary import Check, Summary
 from nasion.workers import Task, Workers
@@ -30,7 +31,7 @@ Progress = Callable[[str, int, int], None]  # the stage, and segments done of th
 class Outcome(NamedTuple):
     """A job that lacks only its write stage."""
 
-    plan: Plan
+    plan: AnyPlan
     found: Found
     summary: Summary
 
@@ -43,8 +44,8 @@ def run(job: Job, workers: Workers, progress: Progress = lambda *_: None) -> Out
     tasks = [Task(job.workspace, RESULT, number) for number in range(total)]
     for waiting in _run_tasks(workers, [(plan, task) for task in tasks]):
         progress("segments", total - waiting, total)
-    if not isinstance(job.options, RepairOptions):
-        return Outcome(plan, {}, summarise_windows(plan))
+    if isinstance(plan, BatchPlan) or not isinstance(job.options, RepairOptions):
+        return Outcome(plan, {}, windows_summary(plan))
     found = workers.call("tally", tally, plan, job.workspace)
     if job.options.check and scores is None and len(found["rebuilt"]):
         progress("check", total, total)
@@ -52,10 +53,16 @@ def run(job: Job, workers: Workers, progress: Progress = lambda *_: None) -> Out
     return Outcome(plan, found, workers.call("summarise", summarise_repair, plan, found, scores))
 
 
-def plan_job(job: Job, workers: Workers, progress: Progress) -> tuple[Plan, Check | None]:
+def windows_summary(plan: AnyPlan) -> Summary:
+    return summarise_batch(plan) if isinstance(plan, BatchPlan) else summarise_windows(plan)
+
+
+def plan_job(job: Job, workers: Workers, progress: Progress) -> tuple[AnyPlan, Check | None]:
     """Return the complete plan and, for model=best, the scores that chose its model."""
     models, skipped = settle_models(job, workers)
     plan = workers.call("plan", settle_plan, job)
+    if isinstance(plan, BatchPlan):
+        return with_recipe(plan, models[0]), None
     usable = []
     for model in models:
         try:
@@ -114,7 +121,7 @@ def _deviation(workers: Workers, plan: Plan) -> float:
     return float(np.sqrt(squares / max(cells, 1)))
 
 
-def _run_tasks(workers: Workers, tasks: list[tuple[Plan, Task]]) -> Iterator[int]:
+def _run_tasks(workers: Workers, tasks: Sequence[tuple[AnyPlan, Task]]) -> Iterator[int]:
     """Run the tasks that are not stored yet, yielding how many of them remain."""
     waiting = [(p, t) for p, t in tasks if not t.workspace.path(t.series, t.number).exists()]
     yield len(waiting)

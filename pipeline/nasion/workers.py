@@ -13,8 +13,7 @@ from nasion.models import Model
 from nasion.options import Options, Precision, RepairOptions
 from nasion.stages.finish import finish
 from nasion.stages.infer import Sampling, infer
-from nasion.stages.plan import Plan
-from nasion.stages.prepare import Draft, prepare
+from nasion.stages.prepare import AnyPlan, Draft, prepare
 from nasion.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -46,13 +45,13 @@ class Workers(Protocol):
 
     def call(self, stage: str, function: Callable[..., T], *args: Any) -> T: ...
 
-    def run_segment(self, plan: Plan, task: Task) -> None: ...
+    def run_segment(self, plan: AnyPlan, task: Task) -> None: ...
 
     def cancel(self) -> None:
         """Make the calls in flight, and all later ones, raise Canceled soon."""
 
 
-def begin(plan: Plan, task: Task) -> tuple[int, pa.RecordBatch | None, Draft | None]:
+def begin(plan: AnyPlan, task: Task) -> tuple[int, pa.RecordBatch | None, Draft | None]:
     """Prepare a segment. Return its number of tokens for the model: with none, it is stored."""
     epochs, draft = prepare(plan, plan.segments[task.number])
     if plan.model.checkpoint and len(epochs):
@@ -62,7 +61,11 @@ def begin(plan: Plan, task: Task) -> tuple[int, pa.RecordBatch | None, Draft | N
 
 
 def end(
-    plan: Plan, task: Task, epochs: pa.RecordBatch, draft: Draft | None, outputs: list[np.ndarray]
+    plan: AnyPlan,
+    task: Task,
+    epochs: pa.RecordBatch,
+    draft: Draft | None,
+    outputs: list[np.ndarray],
 ) -> None:
     batch = finish(plan, plan.segments[task.number], epochs, draft, outputs)
     task.workspace.store(task.series, task.number, batch)
@@ -96,12 +99,12 @@ class LocalWorkers:
         self._stop_if_canceled()
         return function(*args)
 
-    def run_segment(self, plan: Plan, task: Task) -> None:
+    def run_segment(self, plan: AnyPlan, task: Task) -> None:
         tokens, epochs, draft = self.call("prepare", begin, plan, task)
         if tokens:
             end(plan, task, epochs, draft, self.infer(plan, epochs))
 
-    def infer(self, plan: Plan, epochs: pa.RecordBatch) -> list[np.ndarray]:
+    def infer(self, plan: AnyPlan, epochs: pa.RecordBatch) -> list[np.ndarray]:
         seed, sampling = sampling_of(plan.options)
         with self._model_lock:
             return infer(

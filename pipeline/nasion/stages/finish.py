@@ -9,13 +9,13 @@ from nasion.errors import ModelError
 from nasion.latents import latent_batch
 from nasion.options import EmbedOptions
 from nasion.stages.plan import Plan
-from nasion.stages.prepare import Draft
+from nasion.stages.prepare import AnyPlan, Draft
 from nasion.stages.segments import Segment
 from nasion.zuna import filters, recipes
 
 
 def finish(
-    plan: Plan,
+    plan: AnyPlan,
     segment: Segment,
     epochs: pa.RecordBatch,
     draft: Draft | None,
@@ -26,7 +26,7 @@ def finish(
         raise ModelError(f"{plan.model.name} gave values that are not finite: check its weights.")
     if isinstance(plan.options, EmbedOptions):
         return latent_batch(epochs, outputs, outputs[0].shape[1], plan.options)
-    if draft is None:
+    if draft is None or not isinstance(plan, Plan):
         return epochs
     data = draft.data + _change(plan, segment, draft, outputs) if outputs else draft.data
     delays, names = plan.signal.delays, plan.sensors.names

@@ -2,11 +2,13 @@
 
 import uuid
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from nasion import spatial
+from nasion.epochs import fif_info
 from nasion.errors import InputError, ModelError
 from nasion.models import Model
 from nasion.options import Options, WindowOptions
@@ -47,33 +49,29 @@ class Plan:
     def filler(self) -> spatial.Kriging | spatial.Spline:
         return spatial.Spline(self.sensors) if self.model.name == "spline" else self.kriging
 
+    @cached_property
+    def annotation_bounds(self) -> np.ndarray:
+        return np.array([annotation[:2] for annotation in self.annotations]).reshape(-1, 2)
+
 
 def describe(recording: Recording) -> dict[str, Any]:
     """Return zuna-rs's FifInfo."""
-    whole_windows = [
-        segments.at_256(piece, recording.sfreq) // WINDOW for piece in recording.pieces
-    ]
-    return {
-        "ch_names": list(recording.names),
-        "ch_pos_mm": (recording.positions * 1000).tolist(),
-        "sfreq": float(recording.sfreq),
-        "n_times_raw": int(recording.n_times),
-        "duration_s": float(recording.n_times / recording.sfreq),
-        "n_epochs": sum(whole_windows),
-        "target_sfreq": float(SFREQ),
-        "epoch_dur_s": float(WINDOW_SECONDS),
-    }
+    sfreq = recording.sfreq
+    whole_windows = sum(segments.at_256(piece, sfreq) // WINDOW for piece in recording.pieces)
+    return fif_info(recording.names, recording.positions, sfreq, recording.n_times, whole_windows)
 
 
 def read_delays(recording: Recording, options: Options) -> np.ndarray:
-    delays = np.zeros(len(recording.names), np.int64)
+    delays: dict[int, int] = {}
     for name, delay in options.channel_delays.items():
         if abs(delay) > LONGEST_DELAY * recording.sfreq:
             raise InputError(
-                f"The delay of {name!r}, {delay} samples, is past the limit of {LONGEST_DELAY} s."
+                f"channel_delays: {delay} samples for {name!r} is past the limit of "
+                f"{LONGEST_DELAY} s. Align the channels before the job."
             )
-        delays[recording.row(name)] = delay
-    return delays
+        if delays.setdefault(recording.row(name, "channel_delays"), delay) != delay:
+            raise InputError(f"channel_delays: {name!r} has two delays. Give it one.")
+    return np.array([delays.get(row, 0) for row in range(len(recording.names))], np.int64)
 
 
 def make_plan(recording: Recording, reader: Reader, options: Options) -> Plan:
@@ -110,26 +108,40 @@ def with_model(plan: Plan, model: Model) -> Plan:
     """Cut the recording into segments for `model`, or raise a ModelError if it cannot run."""
     sfreq, n_channels, recipe = plan.sensors.sfreq, len(plan.sensors.names), model.recipe
     size = segments.windows_per_segment(n_channels, sfreq)
-    longest = max(segments.at_256(piece, sfreq) for piece in plan.pieces)
-    if model.checkpoint and n_channels * WINDOW // TOKEN > model.checkpoint.config.max_tokens:
-        raise ModelError(f"{n_channels} channels are too many for {model.name}: exclude some.")
+    require_fit(model, plan.options, n_channels, plan.pieces, sfreq)
     if recipe and isinstance(plan.options, WindowOptions):
         cut = segments.window_segments(plan.pieces, sfreq, size, recipe, plan.options)
-        if not cut:
-            raise InputError(
-                f"The recording's longest stretch, {longest / SFREQ:.3g} s, gives no window of "
-                f"{WINDOW_SECONDS} s: use tail=pad."
-            )
         info = plan.info | {"n_epochs": sum(len(segment.windows) for segment in cut)}
         return replace(plan, model=model, segments=cut, info=info)
-    if recipe and not recipe.any_length and longest < WINDOW:
-        raise ModelError(
-            f"{model.name} needs {WINDOW_SECONDS} s at a stretch, and the longest here is "
-            f"{longest / SFREQ:.3g} s: use zuna1.1 or kriging."
-        )
     size = min(size, segments.ZUNA_WINDOWS) if recipe else size
     cut = segments.repair_segments(plan.signal, plan.pieces, sfreq, size)
     return replace(plan, model=model, segments=cut)
+
+
+def require_fit(
+    model: Model, options: Options, n_channels: int, pieces: list[Piece], sfreq: float
+) -> None:
+    """Refuse a recording that is too wide or too short for `model`."""
+    require_room(model, n_channels)
+    longest = max(segments.at_256(piece, sfreq) for piece in pieces)
+    if not model.recipe or longest >= WINDOW:
+        return
+    if isinstance(options, WindowOptions):
+        if not segments.place_windows(longest, model.recipe, options):
+            raise InputError(
+                f"The recording's longest stretch, {longest / SFREQ:.4g} s, gives no window of "
+                f"{WINDOW_SECONDS} s: use tail=pad."
+            )
+    elif not model.recipe.any_length:
+        raise ModelError(
+            f"{model.name} needs {WINDOW_SECONDS} s at a stretch, and the longest here is "
+            f"{longest / SFREQ:.4g} s: use zuna1.1 or kriging."
+        )
+
+
+def require_room(model: Model, n_channels: int) -> None:
+    if model.checkpoint and n_channels * WINDOW // TOKEN > model.checkpoint.config.max_tokens:
+        raise ModelError(f"{n_channels} channels are too many for {model.name}: exclude some.")
 
 
 def _require_good_channels(signal: Signal, blocks: list[Block], names: list[str]) -> None:

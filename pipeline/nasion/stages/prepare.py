@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +10,15 @@ from scipy.ndimage import uniform_filter1d
 
 from nasion import runs, spatial
 from nasion.epochs import epoch_schema, to_batch
-from nasion.options import RepairOptions
+from nasion.options import RepairOptions, WindowOptions
 from nasion.stages import tokens
+from nasion.stages.batch import BatchPlan, prepare_batch
 from nasion.stages.plan import Plan
 from nasion.stages.segments import Segment, Window
 from nasion.zuna import filters
 from nasion.zuna.recipes import WINDOW_SECONDS
 
+AnyPlan: TypeAlias = Plan | BatchPlan
 TAPER_SECONDS = 0.03  # ZUNA's change fades out at a span's ends, where the fill already fits
 
 
@@ -51,10 +53,12 @@ class Draft:
     parts: list[Part] = field(default_factory=list)
 
 
-def prepare(plan: Plan, segment: Segment) -> tuple[pa.RecordBatch, Draft | None]:
+def prepare(plan: AnyPlan, segment: Segment) -> tuple[pa.RecordBatch, Draft | None]:
     """Return the windows that the model must see and, for a repair, the draft to correct."""
+    if isinstance(plan, BatchPlan):
+        return prepare_batch(plan, segment), None
     stretch = fill(plan, segment)
-    schema = epoch_schema(plan.info)
+    schema = epoch_schema(plan.info, plan.model.recipe)
     if not isinstance(plan.options, RepairOptions):
         view = tokens.View(plan, segment, stretch.first, stretch.data, stretch.marked)
         return to_batch([view.epoch(window).row for window in segment.windows], schema), None
@@ -107,6 +111,8 @@ def fill(plan: Plan, segment: Segment) -> Stretch:
         after += math.ceil((filters.reach(sfreq) + tokens.CONTEXT_SECONDS + 1) * sfreq)
     first, last = max(low, segment.start - before), min(high, segment.stop + after)
     data = plan.signal.read(segment.piece, first, last)
+    if isinstance(plan.options, WindowOptions) and plan.signal.delays.any():
+        data[plan.signal.unrecorded(segment.piece, first, last)] = np.nan  # dropped, not made up
     filled = spatial.fill(filler, data, first - low, plan.kriging, plan.options.detect)
     found = runs.merge(filled.rebuilt, filled.bridged), filled.bridged, filled.bursts
     return Stretch(first, filled.data, *(runs.shift(cells, first) for cells in found))

@@ -63,7 +63,7 @@ def window_segments(
     size = max(1, round(size * min(1, WINDOW_SECONDS / options.stride)))
     segments, count = [], 0
     for piece in pieces:
-        placed = _place_windows(at_256(piece, sfreq), recipe, options)
+        placed = place_windows(at_256(piece, sfreq), recipe, options)
         windows = [Window(count + number, *window) for number, window in enumerate(placed)]
         count += len(windows)
         for first in range(0, len(windows), size):
@@ -74,7 +74,7 @@ def window_segments(
     return segments
 
 
-def _place_windows(total: int, recipe: Recipe, options: WindowOptions) -> list[tuple[int, int]]:
+def place_windows(total: int, recipe: Recipe, options: WindowOptions) -> list[tuple[int, int]]:
     windows: list[tuple[int, int]] = []
     while (onset := round(len(windows) * options.stride * SFREQ)) + WINDOW <= total:
         windows.append((onset, WINDOW))

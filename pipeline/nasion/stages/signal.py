@@ -33,6 +33,11 @@ class Signal:
         """Return the aligned samples that cover every channel's own samples of `piece`."""
         return piece[0] - max(0, int(self.delays.max())), piece[1] - min(0, int(self.delays.min()))
 
+    def unrecorded(self, piece: Piece, start: int, stop: int) -> np.ndarray:
+        """Return a mask of the aligned cells that a delay puts beyond the piece's ends."""
+        samples, delays = np.arange(start, stop), self.delays[:, None]
+        return (samples < piece[0] - delays) | (samples >= piece[1] - delays)
+
     def own_range(self, piece: Piece, start: int, stop: int) -> Piece:
         """Return the bounds of the own samples that the aligned start:stop can touch."""
         first = np.clip(start + self.delays.min(), piece[0], piece[1] - 1)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nasion import runs
+from nasion.epochs import epoch_row
 from nasion.options import WindowOptions
 from nasion.stages import segments
 from nasion.stages.plan import Plan
@@ -53,22 +54,14 @@ class View:
         centred = np.pad(volts - mean[:, None], padding, mode)
         dropped = np.pad(marked, padding, mode).reshape(len(volts), -1, TOKEN).max(axis=2)
         onset = self.origin / plan.sensors.sfreq + window.onset / SFREQ
-        row = {
-            "eeg_tokens": self.recipe.tokens(centred, scale, dropped),
-            "tok_idx": self.recipe.tok_idx(plan.sensors.positions, dropped.shape[1]),
-            "chan_pos": plan.sensors.positions.astype(np.float32),
-            "s": dropped.size,
-            "tf": TOKEN,
-            "n_channels": len(volts),
-            "tc": dropped.shape[1],
+        tokens = self.recipe.tokens(centred, scale, dropped)
+        row = epoch_row(self.recipe, tokens, dropped, plan.sensors.positions, real) | {
             "window": window.number,
             "onset": onset,
             "channels": plan.sensors.names,
-            "dropped": dropped.ravel(),
-            "valid": np.arange(window.length) < real,
             "mean": mean.astype(np.float32),
             "scale": scale.astype(np.float32),
-            "annotations": _overlapping(plan.annotations, onset, onset + real / SFREQ),
+            "annotations": _overlapping(plan, onset, onset + real / SFREQ),
         }
         return Epoch(row, centred, scale)
 
@@ -117,11 +110,10 @@ def _at_256(cells: np.ndarray, origin: int, step: float) -> np.ndarray:
     return np.column_stack([cells[:, 0], np.floor(start), np.ceil(stop)]).astype(np.int64)
 
 
-def _overlapping(
-    annotations: list[tuple[float, float, str]], start: float, stop: float
-) -> list[dict[str, Any]]:
+def _overlapping(plan: Plan, start: float, stop: float) -> list[dict[str, Any]]:
+    onsets, ends = plan.annotation_bounds.T
+    inside = (onsets < stop - 1e-9) & ((ends > start + 1e-9) | (onsets >= start - 1e-9))
     return [
         {"onset": onset, "duration": end - onset, "description": description}
-        for onset, end, description in annotations
-        if onset < stop - 1e-9 and (end > start + 1e-9 or onset >= start - 1e-9)
+        for onset, end, description in (plan.annotations[k] for k in np.flatnonzero(inside))
     ]

@@ -12,17 +12,20 @@ from nasion import runs
 from nasion.files import replacing
 from nasion.recording import Changes, Recording, apply_changes
 from nasion.stages.plan import Plan
+from nasion.stages.prepare import AnyPlan
 from nasion.stages.summarise import Found
 from nasion.summary import Summary
 from nasion.workspace import RESULT, StoredCells, Workspace
 
 Instance: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
+MOST_LISTED = 1000  # a file opens quickly only while its metadata are small
 
 
 def repaired(
-    plan: Plan, recording: Recording, workspace: Workspace, found: Found, summary: Summary
+    plan: AnyPlan, recording: Recording, workspace: Workspace, found: Found, summary: Summary
 ) -> tuple[Instance, Summary]:
     """Return the recording with its rebuilt cells, lazy if it was, and the completed summary."""
+    assert isinstance(plan, Plan)
     bounds = [plan.signal.own_range(s.piece, s.start, s.stop) for s in plan.segments]
     names = plan.sensors.names
     changes = Changes(
@@ -37,15 +40,23 @@ def repaired(
     return result.inst, summary.model_copy(update=said)
 
 
-def stored_windows(plan: Plan, workspace: Workspace, summary: Summary) -> pa.RecordBatchReader:
+def stored_windows(plan: AnyPlan, workspace: Workspace, summary: Summary) -> pa.RecordBatchReader:
     """Read the result of a `preprocess` or `embed` job from its segments."""
-    schema = with_summary(workspace.load(RESULT, 0).schema, summary)
+    schema = with_summary(workspace.load(RESULT, 0).schema, plan, summary)
     batches = (workspace.load(RESULT, index) for index in range(len(plan.segments)))
     return pa.RecordBatchReader.from_batches(schema, batches)
 
 
-def with_summary(schema: pa.Schema, summary: Summary) -> pa.Schema:
-    return schema.with_metadata(schema.metadata | {b"summary": summary.model_dump_json()})
+def with_summary(schema: pa.Schema, plan: AnyPlan, summary: Summary) -> pa.Schema:
+    """Add what the whole job knows to the schema of one of its segments."""
+    annotations = plan.annotations if isinstance(plan, Plan) else []
+    descriptions = sorted({description for _, _, description in annotations})
+    facts = {
+        b"summary": summary.model_dump_json(),
+        b"options": plan.options.model_dump_json(),
+        b"descriptions": json.dumps(descriptions if len(descriptions) <= MOST_LISTED else None),
+    }
+    return schema.with_metadata(schema.metadata | facts)
 
 
 def write_windows(windows: pa.RecordBatchReader, path: Path) -> None:

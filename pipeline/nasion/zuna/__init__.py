@@ -34,8 +34,6 @@ def load(
         Offers ``encode`` and ``sample``.
     """
     from nasion.zuna.checkpoint import locate
-    from nasion.zuna.kernels import choose_kernels
     from nasion.zuna.model import Zuna
 
-    kernels = choose_kernels(device, precision)
-    return Zuna(locate(folder_or_hub_name), kernels)
+    return Zuna(locate(folder_or_hub_name), device, precision)

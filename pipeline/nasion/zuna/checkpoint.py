@@ -38,7 +38,7 @@ def locate(name_or_folder: str | os.PathLike[str], download: bool = True) -> Che
     try:
         if name_or_folder in PUBLISHED:
             folder = _from_hub(PUBLISHED[name], download)
-        elif not folder.is_dir():
+        elif not (name and folder.is_dir()):
             # "models/typo" beside a folder "models" is a slip, and no business of the hub's.
             if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or folder.parent.is_dir():
                 hint = suggest(name, PUBLISHED)

@@ -48,9 +48,9 @@ class Config:
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> Self:
         """Take the "model" member of config.json, or raise a ValueError that names the key."""
-        values = {}
+        values: dict[str, Any] = {}
         for field in fields(cls):
-            value = settings.get(field.name)
+            value: Any = settings.get(field.name)
             if value is None and field.default is MISSING:
                 raise ValueError(f"{field.name} is missing")
             value = field.default if value is None else value
@@ -84,6 +84,21 @@ class Config:
     @property
     def hidden_dim(self) -> int:
         return self.multiple_of * math.ceil(8 * self.dim // 3 / self.multiple_of)
+
+    @property
+    def is_toy(self) -> bool:
+        """So narrow that tuning its kernels would take longer than running it."""
+        return self.dim < 256
+
+    def encoder_flops(self, n: int) -> int:
+        """Operations of a plain encoder on a window of n tokens. A multiply-add counts as 2."""
+        matrices = self.dim * (4 * self.attention_dim + 3 * self.hidden_dim)
+        return self.n_layers * (4 * n * matrices + 16 * n * n * self.attention_dim)
+
+    def decoder_flops(self, n: int) -> int:
+        """The same for one pass through the decoder."""
+        matrices = self.dim * (8 * self.attention_dim + 3 * self.hidden_dim)
+        return self.n_layers * (2 * n * matrices + 8 * n * n * self.attention_dim)
 
     @property
     def max_tokens(self) -> int:

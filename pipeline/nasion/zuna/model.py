@@ -1,7 +1,8 @@
 """A loaded checkpoint: strict weights in, checked arrays in, latents and samples out."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 import safetensors.torch
@@ -10,7 +11,8 @@ from torch import Tensor
 
 from nasion.errors import InputError, ModelError
 from nasion.zuna.checkpoint import CONFIG, Checkpoint
-from nasion.zuna.kernels import Kernels
+from nasion.zuna.compiler import Compiler
+from nasion.zuna.kernels import choose_kernels, settle_precision, usable_device
 from nasion.zuna.network import Layout, Network
 from nasion.zuna.sampler import SAMPLERS
 
@@ -22,12 +24,25 @@ class Zuna:
     """ZUNA on one device. Windows stand end to end, and each attends to itself alone."""
 
     def __init__(
-        self, checkpoint: Checkpoint, kernels: Kernels, weights: np.ndarray | None = None
+        self,
+        checkpoint: Checkpoint,
+        device: str | torch.device,
+        precision: str,
+        weights: np.ndarray | None = None,
     ) -> None:
         self.version, self.config = checkpoint.version, checkpoint.config
-        self.device, self.precision = kernels.device, kernels.precision
+        self.device = usable_device(device)
+        self.precision = settle_precision(precision, self.device)
+        self._kernels = choose_kernels(self.precision, self.device, race=not self.config.is_toy)
         self._network = _load(checkpoint, weights, self.device)
-        self._network.pack(kernels)
+        self._network.pack(self._kernels)
+        self._encoder_compiler = Compiler(self._network.encoder.layers, self.config)
+        self._decoder_compiler = Compiler(self._network.decoder.layers, self.config)
+
+    def compile(self) -> None:
+        """Compile the layers at their next use, without waiting for enough work to repay it."""
+        self._encoder_compiler.start()
+        self._decoder_compiler.start()
 
     @torch.no_grad()
     def encode(self, tokens: Array, tok_idx: Array, lengths: Lengths) -> Tensor:
@@ -46,7 +61,7 @@ class Zuna:
         -------
         latent : Tensor of float32, shape (S, latent_dim), on the network's device
         """
-        return self._network.encoder(*self._checked(tokens, tok_idx, lengths))
+        return self._encode(*self._checked(tokens, tok_idx, lengths))
 
     @torch.no_grad()
     def sample(
@@ -73,8 +88,8 @@ class Zuna:
             Passes through the decoder.
         cfg : float
             Guidance. Any value but 1 nearly doubles the cost.
-        sampler : str
-            ``"euler"`` is upstream's.
+        sampler : {"euler", "adams"}
+            Upstream's, or a second-order one that needs fewer steps.
         interrupt : callable, optional
             Called before each step. It cancels by raising.
 
@@ -84,13 +99,16 @@ class Zuna:
         """
         if not isinstance(steps, Integral) or steps < 1:
             raise InputError(f"steps must be a whole number of 1 or more, not {steps!r}.")
+        if not isinstance(cfg, Real) or not math.isfinite(cfg):
+            raise InputError(f"cfg must be a finite number, not {cfg!r}: 1 means no guidance.")
         if sampler not in SAMPLERS:
             raise InputError(f"Unknown sampler {sampler!r}: use {' or '.join(SAMPLERS)}.")
         tokens, tok_idx, lengths = self._checked(tokens, tok_idx, lengths)
         noise = self._signal("noise", noise, len(tokens))
 
         decoder = self._network.decoder
-        latent = self._network.encoder(tokens, tok_idx, lengths)
+        self._decoder_compiler.expect(steps * sum(map(self.config.decoder_flops, lengths)))
+        latent = self._encode(tokens, tok_idx, lengths)
         context, blank = decoder.context(latent), decoder.context(torch.zeros_like(latent[:1]))
         layout = Layout.of(tok_idx, lengths, self.config)
 
@@ -102,13 +120,17 @@ class Zuna:
 
         return SAMPLERS[sampler](velocity, noise, int(steps))
 
+    def _encode(self, tokens: Tensor, tok_idx: Tensor, lengths: list[int]) -> Tensor:
+        self._encoder_compiler.expect(sum(map(self.config.encoder_flops, lengths)))
+        return self._network.encoder(tokens, tok_idx, lengths)
+
     def _checked(
         self, tokens: Array, tok_idx: Array, lengths: Lengths
     ) -> tuple[Tensor, Tensor, list[int]]:
-        counts, tok_idx = _tensor(lengths), _tensor(tok_idx)
+        counts, tok_idx = _tensor("lengths", lengths), _tensor("tok_idx", tok_idx)
         if counts.ndim != 1 or counts.is_floating_point() or not len(counts) or counts.min() < 1:
             raise InputError("lengths must list the number of tokens, 1 or more, of each window.")
-        if counts.max() > self.config.max_tokens:
+        if int(counts.max()) > self.config.max_tokens:
             raise InputError(
                 f"A window of {counts.max()} tokens is over the model's limit of "
                 f"{self.config.max_tokens}: use fewer channels or a shorter window."
@@ -129,7 +151,7 @@ class Zuna:
         return tokens, tok_idx.to(self.device), counts.tolist()
 
     def _signal(self, name: str, values: Array, total: int) -> Tensor:
-        signal, shape = _tensor(values).float(), (total, self.config.input_dim)
+        signal, shape = _tensor(name, values).float(), (total, self.config.input_dim)
         if signal.shape != shape:
             raise InputError(
                 f"{name} must have shape {shape} to fit lengths, not {tuple(signal.shape)}."
@@ -139,9 +161,12 @@ class Zuna:
         return signal.to(self.device)
 
 
-def _tensor(values: Lengths) -> Tensor:
-    # A copy, since torch takes neither read-only arrays nor reversed views.
-    return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+def _tensor(name: str, values: Lengths) -> Tensor:
+    try:
+        # A copy, since torch takes neither read-only arrays nor reversed views.
+        return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of numbers, with rows of one size.") from None
 
 
 def _load(checkpoint: Checkpoint, weights: np.ndarray | None, device: torch.device) -> Network:
@@ -160,6 +185,9 @@ def _load(checkpoint: Checkpoint, weights: np.ndarray | None, device: torch.devi
         )
     # Copied, so that nothing stays mapped to a file that may be replaced.
     state = {name: stored.pop(name).to(device, torch.float32, copy=True) for name in list(stored)}
+    for name, tensor in state.items():
+        if not tensor.sum().isfinite():
+            raise ModelError(f"{name} holds NaN or infinity in {checkpoint.weights}: replace it.")
     network.load_state_dict(state, assign=True)
     return network.requires_grad_(False)
 

@@ -48,8 +48,8 @@ class Context(NamedTuple):
 
 
 def unit(x: Tensor, eps: float) -> Tensor:
-    x = x.float()
-    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps)
+    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+    return x * torch.rsqrt(length.square() / x.shape[-1] + eps)
 
 
 def rotate(x: Tensor, layout: Layout) -> Tensor:
@@ -67,7 +67,7 @@ class Norm(nn.Module):
         self.eps = eps
 
     def forward(self, x: Tensor) -> Tensor:
-        return unit(x, self.eps) * self.weight
+        return unit(x, self.eps).mul_(self.weight)
 
 
 class TimedNorm(nn.Module):
@@ -79,7 +79,7 @@ class TimedNorm(nn.Module):
         self.eps = config.norm_eps
 
     def forward(self, x: Tensor, time: Tensor) -> Tensor:
-        return unit(x, self.eps) * self.weight(time)
+        return unit(x, self.eps).mul_(self.weight(time))
 
 
 def norm(dim: int, eps: float, version: Version) -> nn.Module:
@@ -110,6 +110,7 @@ class Attention(nn.Module):
     def attend(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
         q, k, v = (x.unflatten(-1, self.heads) for x in (q, k, v))
         q, k = rotate(self.q_norm(q), layout), rotate(self.k_norm(k), layout)
+        q, k, v = (x.to(self.kernels.attention_dtype) for x in (q, k, v))
         return self.out(self.kernels.attend(q, k, v, layout.bounds, layout.longest).flatten(1))
 
     def pack(self, kernels: Kernels) -> None:
@@ -136,7 +137,7 @@ class CrossAttention(Attention):
 
     def forward(self, x: Tensor, context: Context, gain: Tensor, layout: Layout) -> Tensor:
         k, v = F.linear(context.rows, self.kv @ (gain[:, None] * context.basis)).chunk(2, -1)
-        if len(v) == 1:  # any weighted mean of equal values is that value
+        if v.shape[0] == 1:  # any weighted mean of equal values is that value
             return self.out(v)
         return self.attend(self.q(x), k, v, layout)
 
@@ -155,7 +156,7 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         gate, value = self.up(x).chunk(2, -1)
-        return self.down(F.silu(gate) * value)
+        return self.down(F.silu(gate).mul_(value))
 
 
 class EncoderLayer(nn.Module):

@@ -10,7 +10,7 @@ import torch
 from nasion.errors import ModelError
 from nasion.zuna.checkpoint import Checkpoint
 from nasion.zuna.config import Config
-from nasion.zuna.kernels import choose_kernels
+from nasion.zuna.kernels import settle_precision
 from nasion.zuna.model import Zuna
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def best_device() -> str:
 
 def resolve_precision(precision: str) -> str:
     """What `precision` means on this machine. Only "auto" changes."""
-    return choose_kernels(best_device(), precision).precision
+    return settle_precision(precision, torch.device(best_device()))
 
 
 def gpu_budget(config: Config, free_bytes: int) -> int:
@@ -48,7 +48,7 @@ class Runner:
         self, checkpoint: Checkpoint, precision: str = "auto", weights: np.ndarray | None = None
     ) -> None:
         self.device = best_device()
-        self.model = Zuna(checkpoint, choose_kernels(self.device, precision), weights)
+        self.model = Zuna(checkpoint, self.device, precision, weights)
         self.precision = self.model.precision
         self.token_budget = CPU_BUDGET
         if self.device == "cuda":
@@ -57,6 +57,8 @@ class Runner:
 
     def warm(self) -> None:
         """Prepare the kernels, so that the first job does not wait for them."""
+        if self.device == "cuda":  # a CPU gains less, and waits until a job is long enough
+            self.model.compile()
         signals = [np.zeros((n, self.model.config.input_dim), np.float32) for n in (40, 80)]
         self.run([Window(x, np.zeros((len(x), 4), np.int32), x) for x in signals], steps=1)
 

@@ -14,4 +14,14 @@ def euler(velocity: Velocity, z: Tensor, steps: int) -> Tensor:
     return z
 
 
-SAMPLERS = {"euler": euler}
+def adams(velocity: Velocity, z: Tensor, steps: int) -> Tensor:
+    """Adams-Bashforth: second order at Euler's cost, by extrapolating from the last velocity."""
+    last = None
+    for step in range(steps, 0, -1):
+        now = velocity(z, step / steps)
+        z = z - (now if last is None else 1.5 * now - 0.5 * last) / steps
+        last = now
+    return z
+
+
+SAMPLERS = {"euler": euler, "adams": adams}

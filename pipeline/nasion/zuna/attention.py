@@ -1,0 +1,54 @@
+"""Ways to attend within each window of a packed sequence. None needs a mask.
+
+Each takes q, k and v [S, H, d], the windows' bounds and the longest window's length, and returns
+[S, H, d]. torch.compile does not look into them, so a new mix of lengths needs no new code.
+"""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from nasion.zuna.compiler import opaque
+from nasion.zuna.products import onednn_float32
+
+QUERY_BLOCK = 512  # keeps the scores in the cache, and memory linear in the window's size
+
+attention = opaque(lambda q, *_: q.new_empty(q.shape))
+
+
+@attention
+def fused(q: Tensor, k: Tensor, v: Tensor, bounds: Tensor, longest: int) -> Tensor:
+    """torch's fused kernel, a window at a time."""
+    out = q.new_empty(q.shape)
+    for start, stop in pairwise(bounds.tolist()):
+        queries, keys, values = (x[None, start:stop].transpose(1, 2) for x in (q, k, v))
+        out[start:stop] = F.scaled_dot_product_attention(queries, keys, values)[0].transpose(0, 1)
+    return out
+
+
+@attention
+def by_head(q: Tensor, k: Tensor, v: Tensor, bounds: Tensor, longest: int) -> Tensor:
+    """Plain products through oneDNN, for CPUs whose fused kernel runs on a slower library."""
+    linear = onednn_float32 if q.dtype == torch.float32 else F.linear  # oneDNN too
+    out = q.new_empty(q.shape)
+    for start, stop in pairwise(bounds.tolist()):
+        for head in range(q.shape[1]):
+            keys = k[start:stop, head].contiguous()
+            values = v[start:stop, head].T.contiguous()
+            for first in range(start, stop, QUERY_BLOCK):
+                rows = slice(first, min(first + QUERY_BLOCK, stop))
+                scores = linear(q[rows, head] * q.shape[2] ** -0.5, keys)
+                out[rows, head] = linear(scores.softmax(-1), values)
+    return out
+
+
+@attention
+def flash(q: Tensor, k: Tensor, v: Tensor, bounds: Tensor, longest: int) -> Tensor:
+    """One launch of CUDA's variable-length flash attention for the whole batch."""
+    from torch.nn.attention.varlen import varlen_attn  # slow to import
+
+    out = varlen_attn(q, k, v, bounds, bounds, longest, longest)
+    assert isinstance(out, Tensor)
+    return out.contiguous()

@@ -1,0 +1,230 @@
+"""Every product and attention runs here, whichever this machine would choose."""
+
+import logging
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from nasion import InputError, ModelError, zuna
+from nasion.zuna import attention, kernels, model, products
+from nasion.zuna.kernels import Kernels, choose_kernels, settle_precision
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+FLOAT32, BFLOAT16 = torch.float32, torch.bfloat16
+needs_onednn = pytest.mark.skipif(
+    not torch.cpu.get_capabilities().get("avx2"), reason="needs oneDNN on x86"
+)
+
+
+def on_x86(*values):
+    return pytest.param(*values, marks=needs_onednn)
+
+
+def error(result, expected):
+    return float((result - expected).norm() / expected.norm())
+
+
+def sample(network, windows, steps=3, cfg=1.0):
+    tokens, tok_idx, noise = (np.concatenate(part) for part in zip(*windows, strict=True))
+    lengths = [len(window.tokens) for window in windows]
+    return network.sample(tokens, tok_idx, lengths, noise=0.1 * noise, steps=steps, cfg=cfg)
+
+
+@pytest.fixture
+def load_with(tiny, monkeypatch):
+    def load(*chosen):
+        with monkeypatch.context() as patch:
+            patch.setattr(model, "choose_kernels", lambda *_, race: Kernels(*chosen))
+            return zuna.load(tiny)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("linear", "attend", "dtype", "tolerance"),
+    [
+        on_x86(products.Float32OneDnn, attention.by_head, FLOAT32, 1e-5),
+        (products.Bfloat16, attention.fused, BFLOAT16, 0.01),
+        (products.Bfloat16, attention.by_head, BFLOAT16, 0.01),
+        (products.Int8, attention.by_head, BFLOAT16, 0.04),
+        on_x86(products.Int8WithoutVnni, attention.fused, FLOAT32, 0.06),
+    ],
+)
+def test_every_path_agrees_with_plain_float32(
+    tiny, load_with, make_windows, linear, attend, dtype, tolerance
+):
+    windows = make_windows([24, 1, 40])
+
+    result = sample(load_with(linear, attend, dtype), windows, cfg=1.5)
+
+    assert error(result, sample(zuna.load(tiny), windows, cfg=1.5)) < tolerance
+
+
+@pytest.mark.parametrize("attend", [attention.fused, on_x86(attention.by_head)])
+def test_attention_stays_within_each_window(attend):
+    bounds = [0, 3, attention.QUERY_BLOCK + 40, attention.QUERY_BLOCK + 41]
+    q, k, v = torch.randn(3, bounds[-1], 2, 16, generator=torch.Generator().manual_seed(0))
+    inside = torch.block_diag(*(torch.ones(b - a, b - a) for a, b in pairwise(bounds)))
+    weights = (torch.einsum("qhd,khd->hqk", q, k) / 4 + inside.log()).softmax(-1)
+
+    result = attend(q, k, v, torch.tensor(bounds), 549)
+
+    assert_close(result, torch.einsum("hqk,khd->qhd", weights, v))
+
+
+@pytest.mark.parametrize("kind", [products.Int8, on_x86(products.Int8WithoutVnni)])
+@given(seed=st.integers(0, 99), rows=st.integers(1, 40), loud=st.sampled_from([0, 1e-6, 1, 1e6]))
+def test_an_int8_row_does_not_depend_on_its_batch_mates(kind, seed, rows, loud):
+    generator = torch.Generator().manual_seed(seed)
+    weight, x = torch.randn(24, 64, generator=generator), torch.randn(3, 64, generator=generator)
+    mates = loud * torch.randn(rows, 64, generator=generator)
+    linear = kind(weight)
+
+    together = linear(torch.cat([x, mates]))
+
+    assert_close(together[:3], linear(x))
+    assert error(together[:3], x @ weight.T) < 0.02
+    assert together.isfinite().all()
+
+
+@pytest.mark.parametrize("kind", [products.Int8, on_x86(products.Int8WithoutVnni)])
+def test_int8_does_not_saturate_at_the_ends_of_its_range(kind):
+    weight = torch.tensor([1.0, -1.0, 0.0]).repeat(8)[:, None].expand(-1, 256)
+    x = torch.ones(4, 256).index_fill(1, torch.tensor([0]), -1)
+
+    assert_close(kind(weight)(x), x @ weight.T, rtol=1e-4, atol=1e-4)
+
+
+@needs_onednn
+@pytest.mark.parametrize(
+    ("flags", "auto", "int8", "dtype"),
+    [
+        ("avx2", "float32", products.Int8WithoutVnni, FLOAT32),
+        ("avx2 avx512_f", "float32", products.Int8WithoutVnni, FLOAT32),
+        ("avx2 avx512_f avx512_vnni", "float32", products.Int8, FLOAT32),
+        ("avx2 avx512_f avx512_vnni avx512_bf16", "bfloat16", products.Int8, BFLOAT16),
+        ("neon", "float32", products.Int8, FLOAT32),
+    ],
+)
+def test_each_kind_of_cpu_gets_what_it_has_instructions_for(monkeypatch, flags, auto, int8, dtype):
+    monkeypatch.setattr(kernels, "_cpu_has", flags.split().__contains__)
+
+    assert settle_precision("auto", CPU) == auto
+    assert choose_kernels("int8", CPU, race=False) == (int8, attention.fused, dtype)
+
+
+@needs_onednn
+@pytest.mark.parametrize(
+    ("winner", "linear", "attend"),
+    [(0, products.Float32, attention.fused), (1, products.Float32OneDnn, attention.by_head)],
+)
+def test_a_full_size_network_gets_the_winners_of_the_race(monkeypatch, winner, linear, attend):
+    def rigged(trials):
+        assert_close(*(trial() for trial in trials.values()))  # both do the same work
+        return list(trials)[winner]
+
+    monkeypatch.setattr(kernels, "fastest", rigged)
+    for race in ("_fastest_float32", "_fastest_attention"):
+        monkeypatch.setattr(kernels, race, getattr(kernels, race).__wrapped__)
+
+    assert choose_kernels("float32", CPU, race=True) == (linear, attend, FLOAT32)
+
+
+@pytest.mark.parametrize(("cost", "winner"), [(0.5, "other"), (0.98, "usual"), (2, "usual")])
+def test_only_a_clear_lead_wins_a_race(monkeypatch, cost, winner):
+    spent = []
+    monkeypatch.setattr(kernels.time, "perf_counter", lambda: sum(spent))
+
+    trials = {"usual": lambda: spent.append(1), "other": lambda: spent.append(cost)}
+
+    assert kernels.fastest(trials) == winner
+
+
+@pytest.mark.parametrize(
+    ("capability", "expected"),
+    [
+        ((7, 5), (products.Float32, attention.fused, FLOAT32)),
+        ((9, 0), (products.Bfloat16, attention.flash, BFLOAT16)),
+    ],
+)
+def test_only_a_gpu_with_bfloat16_gets_flash_attention(monkeypatch, capability, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+
+    assert choose_kernels(settle_precision("auto", CUDA), CUDA, race=True) == expected
+
+
+def test_flash_attention_is_given_what_its_cuda_kernel_requires(tiny, load_with, make_windows):
+    def kernel(q, k, v, q_bounds, k_bounds, longest_q, longest_k, dropout, causal, *_, **options):
+        assert q.dtype == k.dtype == v.dtype == BFLOAT16
+        assert q.stride(-1) == k.stride(-1) == v.stride(-1) == 1
+        assert q_bounds.dtype == torch.int32 and q_bounds.equal(k_bounds)
+        assert q_bounds[-1] == len(q) and longest_q == longest_k == q_bounds.diff().max()
+        assert not (dropout or causal or options.get("scale"))
+        calls.append(longest_q)
+        return attention.fused(q, k, v, q_bounds, longest_q), *[torch.empty(0)] * 4
+
+    calls, windows = [], make_windows([24, 40, 8])
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_flash_attention_forward", kernel, "CPU")
+        result = sample(load_with(products.Bfloat16, attention.flash, BFLOAT16), windows)
+
+    assert set(calls) == {80, 40}
+    assert error(result, sample(zuna.load(tiny), windows)) < 0.01
+
+
+@pytest.fixture
+def compile_with(monkeypatch):
+    """Put a backend in place of Inductor, which needs a minute. The benchmark checks Inductor."""
+    real = torch.compile
+
+    def use(backend):
+        monkeypatch.setattr(torch, "compile", lambda f, options, **k: real(f, backend=backend, **k))
+
+    torch.compiler.reset()
+    yield use
+    torch.compiler.reset()
+
+
+@needs_onednn
+def test_layers_compile_once_for_all_layers_and_lengths(load_with, make_windows, compile_with):
+    chosen = products.Int8WithoutVnni, attention.by_head, BFLOAT16
+    graphs = []
+    compile_with(lambda graph, _: graphs.append(graph) or graph.forward)
+    plain, compiled = load_with(*chosen), load_with(*chosen)
+    compiled.compile()
+
+    for lengths in ([40], [24, 40, 8], [7], [48, 16]):
+        windows = make_windows(lengths)
+        assert_close(sample(compiled, windows), sample(plain, windows))
+
+    assert len(graphs) == 2  # the encoder's layer and the decoder's
+
+
+def test_a_long_job_compiles_and_goes_on_where_it_cannot(tiny, make_windows, compile_with, caplog):
+    def no_compiler(*_):
+        raise OSError("no C++ compiler")
+
+    compile_with(no_compiler)
+    network, windows = zuna.load(tiny), make_windows([40])
+    network._encoder_compiler.flops_to_go = 5 * network.config.encoder_flops(40)
+    caplog.set_level(logging.WARNING, "nasion")
+    expected = network.encode(*windows[0][:2], [40])
+    assert not caplog.text
+
+    for _ in range(6):
+        assert_close(network.encode(*windows[0][:2], [40]), expected)
+
+    assert caplog.text.count("runs uncompiled") == 1
+
+
+def test_an_unknown_precision_or_device_is_refused(tiny):
+    with pytest.raises(InputError, match=r"'float16'.*bfloat16, int8"):
+        zuna.load(tiny, precision="float16")
+    for device in ("gpu", "cuda:99"):
+        with pytest.raises(ModelError, match=f"device '{device}'.*try 'cpu'"):
+            zuna.load(tiny, device=device)

@@ -43,3 +43,18 @@ def checkpoints(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("checkpoints")
     return {name: write_checkpoint(folder / name, name) for name in ("zuna1.1", "zuna1")}
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, checkpoints):
+    """One real server on embedded Ray, with no token. It offers the tiny random checkpoints."""
+    from nasion_service.launch import ServerProcess
+
+    folder = tmp_path_factory.mktemp("server")
+    models = {f"{name}-random": path for name, path in checkpoints.items()}
+    if SHARED.is_dir():
+        models["zuna1.1-tiny"] = SHARED / "zuna/zuna1.1-tiny"
+    flags = [f"--model={name}={path}" for name, path in models.items()]
+    flags += ["--precision=float32", "--no-dashboard"]
+    with ServerProcess(folder / "data", folder / "log", *flags) as running:
+        yield running

@@ -158,3 +158,19 @@ OPTIONS: dict[Kind, type[Options]] = {
     "preprocess": WindowOptions,
     "embed": EmbedOptions,
 }
+
+
+def as_text(options: Options) -> dict[str, str]:
+    """Return the options that were given, as a form or a command line spells them."""
+
+    def text(value: Any) -> str:
+        match value:
+            case Span(start, stop, channel):
+                return f"{start!r}-{stop!r}" + (f":{channel}" if channel else "")
+            case list():
+                return ",".join(map(text, value))
+            case dict():
+                return ",".join(f"{name}:{delay}" for name, delay in value.items())
+        return "" if value is None else str(value)
+
+    return {name: text(getattr(options, name)) for name in sorted(options.model_fields_set)}

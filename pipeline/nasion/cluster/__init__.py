@@ -1,0 +1,59 @@
+"""Actors and their scheduling. Nothing else imports Ray, and this module only on `connect`."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+# Nodes that see the data folder declare this Ray resource.
+DATA_RESOURCE = "nasion_data"
+NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
+# Without this, Ray finds its own address by a route to a public DNS server, and listens on it.
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@contextmanager
+def connect(address: str | None, token_file: Path, dashboard: bool = True) -> Iterator[str | None]:
+    """Join a cluster, or start one on loopback with a token in `token_file`. Give its dashboard."""
+    os.environ.update(NO_REPORTS)
+    if address is None or address.startswith(("127.", "localhost:")):
+        os.environ.update(LOOPBACK)
+    if address is None and "RAY_AUTH_TOKEN" not in os.environ:
+        os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(_with_token(token_file)))
+    import ray
+
+    quietly: dict[str, Any] = {"logging_level": "error", "log_to_driver": False}
+    with tempfile.TemporaryDirectory(prefix="nasion-ray-") as home:
+        if address is None:
+            with private_home(Path(home)):
+                context = ray.init(
+                    "local", include_dashboard=dashboard, dashboard_host="127.0.0.1", **quietly
+                )
+        else:
+            context = ray.init(address, **quietly)
+        try:
+            yield f"http://{context.dashboard_url}" if context.dashboard_url else None
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+@contextmanager
+def private_home(folder: Path) -> Iterator[None]:
+    """Ray asks cloud metadata servers where it runs, unless its home folder holds this file."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    real = os.environ.get("HOME", str(Path.home()))
+    os.environ["HOME"] = str(folder)
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = real
+
+
+def _with_token(path: Path) -> Path:
+    if not path.exists() or not path.stat().st_size:
+        path.touch(mode=0o600)
+        path.write_text(secrets.token_hex(32))
+    return path

@@ -1,0 +1,32 @@
+"""The FastAPI application."""
+
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+
+from nasion import __version__
+from nasion_service import problems
+from nasion_service.guard import Guard
+from nasion_service.routes import jobs, outputs, system, uploads
+from nasion_service.service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    token = service.settings.token
+    # The OpenAPI page is served from here: FastAPI's own would fetch its scripts from outside.
+    app = FastAPIOffline(
+        title="nasion",
+        summary="Repair EEG: rebuild bad channels and spans, and measure how far to trust them.",
+        version=__version__,
+        redoc_url=None,
+        static_url="/docs/assets",
+        responses=problems.documented(401 if token else 403, 422),
+        # The guard does the checking. This gives the OpenAPI page its Authorize button.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
+    )
+    app.state.service = service
+    for module in (jobs, outputs, uploads, system):
+        app.include_router(module.router)
+    problems.install(app)
+    app.add_middleware(Guard, token=token.get_secret_value() if token else None)
+    return app

@@ -1,0 +1,168 @@
+"""`nasion reconstruct`, `preprocess` and `embed`: one recording or many, here or on a server."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from nasion import zuna_rs
+from nasion.api import Source, make_job, run_here
+from nasion.errors import InputError
+from nasion.options import Kind, Precision
+from nasion.recording import Item, check_target, find_items
+from nasion.stages.write import repaired, stored_windows, write_windows
+from nasion_service import console
+from nasion_service.client import Client, Job
+from nasion_service.console import Row
+from nasion_service.ledger import Ledger, fingerprint
+from nasion_service.results import read_fif
+
+UPLOADS = 4
+WATCHED = 8
+WINDOW_SUFFIXES = {"arrow": ".arrow", "zuna-rs": zuna_rs.SUFFIX}
+Summary = dict[str, Any]
+
+
+@dataclass
+class Batch:
+    kind: Kind
+    options: dict[str, Any]
+    inputs: list[Path]
+    output: Path
+    format: str
+    server: str | None = None
+    precision: Precision | None = None
+    overwrite: bool = False
+
+    def run(self) -> int:
+        """Carry on past failures, say how each recording went, and return the exit code."""
+        if self.server and self.precision:
+            raise InputError("A server has its own --precision: set it on `nasion serve`.")
+        items = self._items()
+        with tqdm(
+            total=len(items), unit="file", disable=len(items) < 2 or None, leave=False
+        ) as bar:
+            rows = self._on_server(items, bar) if self.server else self._here(items, bar)
+        console.show(rows)
+        return int(any(row.status == "failed" for row in rows))
+
+    def _items(self) -> list[Item]:
+        if self.kind == "reconstruct":
+            return find_items(self.inputs, self.output, self.format)
+        # Windows are not recordings, so only the items' names and their layout are wanted.
+        elsewhere = self.output.parent / f".{self.output.name}-windows"
+        items = find_items(self.inputs, elsewhere)
+        if self.output.suffix in WINDOW_SUFFIXES.values() and len(items) == 1:
+            targets = [self.output]
+        else:
+            suffix = (
+                f"_{'latents' if self.kind == 'embed' else 'epochs'}{WINDOW_SUFFIXES[self.format]}"
+            )
+            within = [item.target.relative_to(elsewhere) for item in items]
+            targets = [self.output / path.with_name(path.stem + suffix) for path in within]
+        if clash := {path.resolve() for path in self.inputs} & {t.resolve() for t in targets}:
+            raise InputError(f"The output would overwrite the input {clash.pop().name}.")
+        return [replace(item, target=path) for item, path in zip(items, targets, strict=True)]
+
+    def _here(self, items: list[Item], bar: tqdm) -> list[Row]:
+        rows = []
+        for item in items:
+            rows.append(self._finish(item, partial(self._start, item, self._start_here)))
+            bar.update()
+        return rows
+
+    def _on_server(self, items: list[Item], bar: tqdm) -> list[Row]:
+        """Uploads run ahead of the results, so the server has all the work as soon as it can."""
+        assert self.server
+        uploading, watching = ThreadPoolExecutor(UPLOADS), ThreadPoolExecutor(WATCHED)
+        with Client(self.server) as client:
+            client.models()  # a wrong address or token fails once and now, not for each file
+            rows: list[Future[Row]] = []
+            try:
+                for item in items:
+                    started = uploading.submit(self._start, item, partial(self._submit, client))
+                    rows.append(watching.submit(self._finish, item, started.result))
+                    rows[-1].add_done_callback(lambda _: bar.update())
+                return [row.result() for row in rows]
+            except KeyboardInterrupt:
+                print("\nnasion: the server goes on. Run this again to collect.", file=sys.stderr)
+                os._exit(130)  # threads that wait on the network cannot be told to stop
+
+    def _start(
+        self, item: Item, start: Callable[[Item, Source, str], Callable[[], Summary]]
+    ) -> Callable[[], Row]:
+        """Begin on an item unless it is done, and return what completes it."""
+        source, ledger = item.open(), Ledger(self.output)
+        asked = {"kind": self.kind, "precision": self.precision, "target": item.target.name}
+        request = fingerprint(source, self.options | asked)
+        remembered = item.target != self.output
+        if remembered and not self.overwrite and (summary := ledger.recall(item.target, request)):
+            return partial(Row, item.name, item.target, "skipped", summary)
+        complete = start(item, source, request)
+
+        def finish() -> Row:
+            summary = complete()
+            if remembered:
+                ledger.record(item.target, request, summary)
+            return Row(item.name, item.target, "done", summary)
+
+        return finish
+
+    def _finish(self, item: Item, started: Callable[[], Callable[[], Row]]) -> Row:
+        try:
+            return started()()
+        except (InputError, OSError) as error:
+            return Row(item.name, item.target, "failed", error=str(error))
+        except Exception as error:  # one recording must not cost the others their results
+            said = f"nasion failed unexpectedly ({type(error).__name__}: {error})."
+            return Row(item.name, item.target, "failed", error=said)
+
+    def _start_here(self, item: Item, source: Source, request: str) -> Callable[[], Summary]:
+        return partial(self._run_here, item, source)
+
+    def _run_here(self, item: Item, source: Source) -> Summary:
+        job = make_job(self.kind, source, self.precision or "auto", self.options)
+        if self.kind == "reconstruct":
+            check_target(item.target, inst=job.recording.inst)
+        plan, found, summary = run_here(job)
+        if self.kind == "reconstruct":
+            inst, summary = repaired(plan, job.recording, job.workspace, found, summary)
+            item.write(inst, summary.model_dump(mode="json"))
+        else:
+            item.target.parent.mkdir(parents=True, exist_ok=True)
+            write = zuna_rs.write if item.target.suffix == zuna_rs.SUFFIX else write_windows
+            write(stored_windows(plan, job.workspace, summary), item.target)
+        return summary.model_dump(mode="json")
+
+    def _submit(
+        self, client: Client, item: Item, source: Source, request: str
+    ) -> Callable[[], Summary]:
+        # With the same key, a run that was interrupted finds its jobs again.
+        key = request if isinstance(source, Path) and not self.overwrite else None
+        job = client.submit(source, kind=self.kind, idempotency_key=key, **self.options)
+        if key and job["status"] in ("failed", "canceled"):
+            job = client.submit(source, kind=self.kind, **self.options)
+        return partial(self._collect, client, item, job)
+
+    def _collect(self, client: Client, item: Item, job: Job) -> Summary:
+        with tqdm(desc=item.name, unit="segment", disable=None, leave=False) as bar:
+            for state in client.watch(job):
+                bar.total, bar.n = state["progress"]["total"] or None, state["progress"]["done"]
+                bar.set_postfix_str(state["progress"]["stage"] or state["status"])
+        summary: Summary = client.wait(job)["summary"]
+        item.target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=item.target.parent, prefix=".nasion-") as folder:
+            format = "zuna-rs" if item.target.suffix == zuna_rs.SUFFIX else None
+            file = client.download(job, folder, format)[0]
+            if self.kind == "reconstruct":
+                item.write(read_fif(file, preload=False), summary)
+            else:
+                file.replace(item.target)
+        return summary

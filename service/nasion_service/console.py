@@ -1,0 +1,70 @@
+"""What the command line says at the end."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+MOST_LISTED = 12
+
+
+class Row(NamedTuple):
+    """How one recording went."""
+
+    name: str
+    target: Path
+    status: Literal["done", "skipped", "failed"]
+    summary: dict[str, Any] | None = None
+    error: str = ""
+
+
+def show(rows: Sequence[Row]) -> None:
+    if len(rows) > 1:
+        _say(*_table(rows))
+    elif (summary := rows[0].summary) is None:
+        print(printable(f"nasion: {rows[0].error}"), file=sys.stderr)
+    elif rows[0].status == "skipped":
+        _say(f"{rows[0].target} is already done. --overwrite makes it again.")
+    else:
+        _say(*describe(summary), f"Wrote {rows[0].target}")
+
+
+def describe(summary: dict[str, Any]) -> list[str]:
+    lines = [summary["message"]]
+    rated = [cells for cells in summary["rebuilt"] if cells["expected_nmse"] is not None]
+    for cells in sorted(rated, key=lambda cells: -cells["expected_nmse"])[:MOST_LISTED]:
+        error = f"{cells['expected_uv']:.3g} µV (NMSE {cells['expected_nmse']:.2g})"
+        lines.append(f"  {cells['channel']}: expected error {error}")
+    if len(rated) > MOST_LISTED:
+        lines.append(f"  and {len(rated) - MOST_LISTED} more with a lower one")
+    if check := summary["check"]:
+        scores = ", ".join(f"{name} {score['nmse']:.2g}" for name, score in check["scores"].items())
+        lines.append(f"Self-check on hidden good cells, NMSE: {scores}")
+        lines += [f"Not tried: {name}. {why}" for name, why in check["skipped"].items()]
+    lines += [f"Suspect: {found['channel']}. {found['reason']}" for found in summary["suspects"]]
+    if passed := summary["passed"]:
+        lines.append(f"Passed through: {', '.join(passed)}")
+    lines += [f"Note: {note}" for note in summary["notes"]]
+    return lines + [f"Warning: {warning}" for warning in summary["warnings"]]
+
+
+def printable(text: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _table(rows: Sequence[Row]) -> list[str]:
+    width = max(len(row.name) for row in rows)
+    lines = []
+    for row in rows:
+        said = row.summary["message"] if row.summary else row.error
+        lines.append(f"{row.name:{width}}  {row.status:7}  {said}")
+        warnings = row.summary["warnings"] if row.summary and row.status == "done" else []
+        lines += [f"{'':{width + 11}}Warning: {warning}" for warning in warnings]
+    counts = Counter(row.status for row in rows)
+    return [*lines, ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))]
+
+
+def _say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n")

@@ -6,7 +6,7 @@ from typing import get_args
 
 from nasion import job as pipeline
 from nasion.errors import InputError, suggest
-from nasion.models import SPATIAL, Catalog
+from nasion.models import SPATIAL
 from nasion.options import OPTIONS, Kind, Options, RepairOptions
 from nasion.recording import main_file
 from nasion.workspace import Workspace
@@ -15,9 +15,7 @@ from nasion_service.settings import MEGABYTE, Settings
 ZUNA_COST = 1000  # roughly, in kriging's time for the same cells on a GPU
 
 
-def parse_options(
-    fields: dict[str, str], settings: Settings, catalog: Catalog
-) -> tuple[Kind, Options]:
+def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Options]:
     fields = dict(fields)
     named = fields.pop("kind", "reconstruct")
     kind = next((kind for kind in get_args(Kind) if kind == named), None)
@@ -27,10 +25,10 @@ def parse_options(
         )
     if "file" in fields:
         raise InputError("`file` came as text, not as a file: with curl, write -F file=@NAME.")
-    if kind == "reconstruct" or settings.default_model in catalog.sources:
+    if kind == "reconstruct" or settings.default_model in settings.catalog.sources:
         fields.setdefault("model", settings.default_model)
     options = OPTIONS[kind].parse(fields)
-    catalog.check(kind, options)
+    settings.catalog.check(kind, options)
     _within(len(options.bad_spans), "spans", settings, "max_spans")
     if isinstance(options, RepairOptions) and "steps" in fields:
         _within(options.steps, "steps", settings, "max_steps")
@@ -47,7 +45,9 @@ def inspect_upload(
 ) -> tuple[str, pipeline.Header]:
     """Return the recording's name within the upload, and its header. This runs in an actor."""
     source = find_recording(upload, options, settings)
-    job = pipeline.Job(kind, source, options, Workspace(upload), confine=upload)
+    job = pipeline.Job(
+        kind, source, options, Workspace(upload), catalog=settings.catalog, confine=upload
+    )
     header = pipeline.inspect(job)
     _within(header.n_channels, "channels", settings, "max_channels")
     _within(header.info["sfreq"], "Hz", settings, "max_sfreq")

@@ -11,7 +11,7 @@ import uvicorn
 
 from nasion import cluster
 from nasion.errors import InputError
-from nasion.models import SPATIAL, Catalog
+from nasion.models import SPATIAL
 from nasion.options import RepairOptions
 from nasion_service.folder import DataFolder
 from nasion_service.settings import Settings, is_loopback
@@ -84,7 +84,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def _check_models(settings: Settings) -> None:
     """A model that cannot be had stops the server now, not its first job."""
-    catalog = Catalog(settings.model, closed=True)
+    catalog = settings.catalog
     if reserved := {*SPATIAL, "best"} & set(settings.model):
         raise InputError(f"--model: the name {reserved.pop()} is taken. Choose another.")
     catalog.check("reconstruct", RepairOptions(model=settings.default_model))

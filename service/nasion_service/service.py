@@ -16,7 +16,6 @@ from prometheus_client import CollectorRegistry
 from nasion.cluster.fleet import Fleet
 from nasion.cluster.workers import ClusterWorkers
 from nasion.errors import InputError
-from nasion.models import Catalog
 from nasion.workers import Canceled
 from nasion_service import admission
 from nasion_service.folder import ID, DataFolder, new_id, remove
@@ -39,7 +38,7 @@ class Service:
     ) -> None:
         self.settings, self.folder, self.store = settings, folder, store
         self.dashboard = settings.dashboard_url or dashboard
-        self.catalog = Catalog(settings.model, closed=True)
+        self.catalog = settings.catalog
         self.registry = CollectorRegistry()
         self.fleet = Fleet(self.registry, settings.cpu_actors, not settings.wait_for_gpu)
         self.scheduler = Scheduler(
@@ -101,7 +100,7 @@ class Service:
             return earlier
         fields = dict(form.fields)
         stored = fields.pop("upload", None)
-        kind, options = admission.parse_options(fields, self.settings, self.catalog)
+        kind, options = admission.parse_options(fields, self.settings)
         if bool(stored) == bool(form.digests):
             raise InputError("Send a recording as `file`, or else the id of an earlier `upload`.")
         upload, id = self.upload(stored) if stored else incoming, new_id()

@@ -2,12 +2,15 @@
 
 import ipaddress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from nasion.options import Precision
+
+if TYPE_CHECKING:
+    from nasion.models import Catalog
 
 MEGABYTE = 1_000_000
 
@@ -51,6 +54,12 @@ class Settings(BaseSettings):
     max_steps: int = Field(1000, ge=1, description="Steps of ZUNA's sampler.")
     max_queue: int = Field(10_000, ge=1, description="Jobs that are queued or running.")
     min_free_mb: int = Field(200, ge=0, description="Disk space that uploads must leave free.")
+
+    @property
+    def catalog(self) -> "Catalog":
+        from nasion.models import Catalog  # loads SciPy, which `nasion --help` does not need
+
+        return Catalog(self.model, closed=True)
 
 
 def is_loopback(host: str) -> bool:

@@ -8,15 +8,29 @@ from nasion.errors import InputError, ModelError
 
 if TYPE_CHECKING:
     from nasion.api import Result, embed, preprocess, reconstruct
+    from nasion.dataset import EpochDataset
+    from nasion.storage import read_windows, write_windows
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "ModelError", "Result", "embed", "preprocess", "reconstruct", "zuna"]
+__all__ = [
+    "EpochDataset",
+    "InputError",
+    "ModelError",
+    "Result",
+    "embed",
+    "preprocess",
+    "read_windows",
+    "reconstruct",
+    "write_windows",
+    "zuna",
+]
+_HOMES = {"EpochDataset": "dataset", "read_windows": "storage", "write_windows": "storage"}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `nasion.zuna.load` and `nasion --help` need none of MNE.
     if name in __all__:
-        return getattr(import_module("nasion.api"), name)
+        return getattr(import_module(f"nasion.{_HOMES.get(name, 'api')}"), name)
     raise AttributeError(f"module 'nasion' has no attribute {name!r}")
 
 

@@ -10,7 +10,7 @@ from nasion.epochs import FORMAT, matrices, to_column
 from nasion.options import EmbedOptions
 
 LATENTS_FORMAT = b"latents/1"
-_INPUT_ONLY = ["eeg_tokens", "tok_idx", "mean", "scale"]
+INPUT_ONLY = ["eeg_tokens", "tok_idx", "mean", "scale"]
 _CODING = ["latent_scale", "latent_zero_point"]
 
 
@@ -32,7 +32,7 @@ def latent_batch(
         added["latent_zero_point"] = pa.array(zero_points, pa.int8())
     else:
         added["latent"] = to_column(pooled, _vectors(pa.float32(), width))
-    batch = epochs.drop_columns(_INPUT_ONLY)
+    batch = epochs.drop_columns(INPUT_ONLY)
     for name, column in added.items():
         batch = batch.append_column(name, column)
     marks = {FORMAT: LATENTS_FORMAT, b"pool": json.dumps(options.pool)}

@@ -31,7 +31,7 @@ class BatchPlan:
     batch: Batch
     info: dict[str, Any]
     segments: list[Segment]
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
     model: Model = field(default_factory=lambda: Model("zuna1"))
     key: str = field(init=False, default_factory=lambda: uuid.uuid4().hex)  # for workers' caches
 
@@ -51,16 +51,22 @@ def plan_batch(batch: Batch, options: Options) -> BatchPlan:
         Segment(whole, whole, at * WINDOW, min(at + size, count) * WINDOW, windows[at : at + size])
         for at in range(0, count, size)
     ]
-    _, positions = batch.read(0)
+    eeg, positions = batch.read(0)
     info = fif_info(_names(positions), positions, SFREQ, count * WINDOW, count)
-    return BatchPlan(options, batch, info, cut)
+    warnings = []
+    if (deviation := eeg.std(dtype=float)) and not 1e-3 < deviation < 2:
+        warnings.append(
+            f"eeg_0 has a standard deviation of {deviation:.2g}, and ZUNA expects about 0.1. "
+            "Check that the batch was z-scored and divided by 10."
+        )
+    return BatchPlan(options, batch, info, cut, warnings)
 
 
 def with_recipe(plan: BatchPlan, model: Model) -> BatchPlan:
     """A batch was normalised for one version of ZUNA, and the other fails on it silently."""
     assert model.recipe
     require_room(model, plan.batch.n_channels)
-    made_for, version, warnings = plan.batch.recipe, recipe_name(model.recipe), []
+    made_for, version, warnings = plan.batch.recipe, recipe_name(model.recipe), [*plan.warnings]
     if made_for and made_for != version:
         raise ModelError(
             f"{plan.batch.path.name} was normalised for {made_for!r:.40}, and the model is a "

@@ -33,6 +33,7 @@ class View:
     ) -> None:
         assert plan.model.recipe
         self.plan, self.recipe, self.origin = plan, plan.model.recipe, segment.extent[0]
+        self.end = segment.piece[1] / plan.sensors.sfreq  # a last 256 Hz sample can reach past it
         step, offset = plan.sensors.sfreq / SFREQ, first - self.origin
         self.first = math.ceil(offset / step)
         stop = segments.at_256((self.origin, first + data.shape[1]), plan.sensors.sfreq)
@@ -61,7 +62,7 @@ class View:
             "channels": plan.sensors.names,
             "mean": mean.astype(np.float32),
             "scale": scale.astype(np.float32),
-            "annotations": _overlapping(plan, onset, onset + real / SFREQ),
+            "annotations": _overlapping(plan, onset, min(onset + real / SFREQ, self.end)),
         }
         return Epoch(row, centred, scale)
 

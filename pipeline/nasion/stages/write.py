@@ -1,7 +1,6 @@
 """The write stage: stream the stored segments, and for a repair the original, into the result."""
 
 import json
-from pathlib import Path
 from typing import TypeAlias
 
 import mne
@@ -9,16 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from nasion import runs
-from nasion.files import replacing
 from nasion.recording import Changes, Recording, apply_changes
 from nasion.stages.plan import Plan
 from nasion.stages.prepare import AnyPlan
 from nasion.stages.summarise import Found
+from nasion.storage import write_arrow
 from nasion.summary import Summary
 from nasion.workspace import RESULT, StoredCells, Workspace
 
 Instance: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 MOST_LISTED = 1000  # a file opens quickly only while its metadata are small
+write_windows = write_arrow  # the last step of a `preprocess` or `embed` job
 
 
 def repaired(
@@ -57,12 +57,6 @@ def with_summary(schema: pa.Schema, plan: AnyPlan, summary: Summary) -> pa.Schem
         b"descriptions": json.dumps(descriptions if len(descriptions) <= MOST_LISTED else None),
     }
     return schema.with_metadata(schema.metadata | facts)
-
-
-def write_windows(windows: pa.RecordBatchReader, path: Path) -> None:
-    with replacing(path) as draft, pa.ipc.new_file(str(draft), windows.schema) as writer:
-        for batch in windows:
-            writer.write_batch(batch)
 
 
 def _provenance(plan: Plan, summary: Summary) -> str:

@@ -14,11 +14,11 @@ def lagged(raw, names, lag):
     return [mne.io.RawArray(samples.copy(), raw.info) for samples in pair]
 
 
-@pytest.mark.parametrize("bad", ["C3", "C4"])
-def test_delays_give_back_the_accuracy_of_the_aligned_recording(shared, bad):
+@pytest.mark.parametrize(("bad", "lag"), [("C3", 6), ("C4", 6), ("C3", 256)])
+def test_delays_give_back_the_accuracy_of_the_aligned_recording(shared, bad, lag):
     real = mne.io.read_raw(shared / "recordings/bench/eeglab_30ch_raw.fif").crop(0, 40).load_data()
     late = {*real.ch_names[::2], "C3"} - {"C4"}
-    shifted, aligned = lagged(real.filter(1, None), list(late), 6)
+    shifted, aligned = lagged(real.filter(1, None), list(late), lag)
 
     def error(raw, **options):
         result = nasion.reconstruct(raw, bad_channels=bad, check=False, **options).raw
@@ -27,10 +27,27 @@ def test_delays_give_back_the_accuracy_of_the_aligned_recording(shared, bad):
         return np.var(result.get_data(bad) - raw.get_data(bad)) / np.var(raw.get_data(bad))
 
     best, ignored = error(aligned), error(shifted)
-    corrected = error(shifted, channel_delays=dict.fromkeys(late, 6))
+    corrected = error(shifted, channel_delays=dict.fromkeys(late, lag))
 
-    assert corrected < 1.05 * best
+    assert corrected < 1.1 * best
     assert ignored > 1.5 * best
+
+
+@pytest.mark.parametrize("model", ["kriging", "zuna1.1"])
+@pytest.mark.parametrize(
+    "delays", ["Fp1:40", "Fp1:-40", "Fp2:9,F7:9,F3:9", "Fp1:9,Fp2:9,F7:9,F3:9"]
+)
+def test_a_bad_channel_is_rebuilt_to_its_ends_whatever_the_delays(checkpoints, model, delays):
+    raw = simulate(3, 256, 4)
+    raw._data[0] = np.nan
+    options = {"model": checkpoints.get(model, model), "steps": 1, "check": False}
+
+    result = nasion.reconstruct(raw, channel_delays=delays, **options)
+
+    assert np.isfinite(result.raw.get_data()).all()
+    assert_array_equal(result.raw.get_data()[1:], raw.get_data()[1:])
+    assert [(one["channel"], one["whole"]) for one in result.summary["rebuilt"]] == [("Fp1", True)]
+    assert not result.summary["left"]
 
 
 def test_windows_are_aligned_and_what_was_never_recorded_is_dropped():

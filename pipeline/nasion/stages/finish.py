@@ -30,10 +30,7 @@ def finish(
         return epochs
     data = draft.data + _change(plan, segment, draft, outputs) if outputs else draft.data
     delays, names = plan.signal.delays, plan.sensors.names
-    found = {
-        name: runs.clip(runs.shift(cells, delays), *segment.piece)
-        for name, cells in draft.found.items()
-    }
+    found = {name: runs.shift(cells, delays) for name, cells in draft.found.items()}
     rebuilt = found["rebuilt"]
     within = runs.shift(rebuilt, -delays - segment.start)
     samples = [data[np.searchsorted(draft.rows, row), start:stop] for row, start, stop in within]

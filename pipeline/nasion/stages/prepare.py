@@ -10,7 +10,7 @@ from scipy.ndimage import uniform_filter1d
 
 from nasion import runs, spatial
 from nasion.epochs import epoch_schema, to_batch
-from nasion.options import RepairOptions, WindowOptions
+from nasion.options import RepairOptions
 from nasion.stages import tokens
 from nasion.stages.batch import BatchPlan, prepare_batch
 from nasion.stages.plan import Plan
@@ -69,7 +69,8 @@ def prepare(plan: AnyPlan, segment: Segment) -> tuple[pa.RecordBatch, Draft | No
         whole = [(stretch.first, stretch.first + stretch.data.shape[1])]
         rebuilt = runs.subtract(runs.on_rows(range(len(stretch.data)), whole), left)
     found = {"rebuilt": rebuilt, "marked": marked, "left": left, "bursts": stretch.bursts}
-    found = {name: runs.clip(cells, segment.start, segment.stop) for name, cells in found.items()}
+    for name, cells in found.items():
+        found[name] = plan.signal.recorded(segment.piece, runs.clip(cells, *segment[2:4]))
     rows = np.unique(found["rebuilt"][:, 0])
     middle = slice(segment.start - stretch.first, segment.stop - stretch.first)
     draft = Draft(rows, stretch.data[rows, middle], found)
@@ -111,8 +112,6 @@ def fill(plan: Plan, segment: Segment) -> Stretch:
         after += math.ceil((filters.reach(sfreq) + tokens.CONTEXT_SECONDS + 1) * sfreq)
     first, last = max(low, segment.start - before), min(high, segment.stop + after)
     data = plan.signal.read(segment.piece, first, last)
-    if isinstance(plan.options, WindowOptions) and plan.signal.delays.any():
-        data[plan.signal.unrecorded(segment.piece, first, last)] = np.nan  # dropped, not made up
     filled = spatial.fill(filler, data, first - low, plan.kriging, plan.options.detect)
     found = runs.merge(filled.rebuilt, filled.bridged), filled.bridged, filled.bursts
     return Stretch(first, filled.data, *(runs.shift(cells, first) for cells in found))

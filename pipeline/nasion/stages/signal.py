@@ -33,10 +33,9 @@ class Signal:
         """Return the aligned samples that cover every channel's own samples of `piece`."""
         return piece[0] - max(0, int(self.delays.max())), piece[1] - min(0, int(self.delays.min()))
 
-    def unrecorded(self, piece: Piece, start: int, stop: int) -> np.ndarray:
-        """Return a mask of the aligned cells that a delay puts beyond the piece's ends."""
-        samples, delays = np.arange(start, stop), self.delays[:, None]
-        return (samples < piece[0] - delays) | (samples >= piece[1] - delays)
+    def recorded(self, piece: Piece, cells: np.ndarray) -> np.ndarray:
+        """Return the aligned runs without the cells that a delay puts beyond the piece's ends."""
+        return runs.shift(runs.clip(runs.shift(cells, self.delays), *piece), -self.delays)
 
     def own_range(self, piece: Piece, start: int, stop: int) -> Piece:
         """Return the bounds of the own samples that the aligned start:stop can touch."""
@@ -53,5 +52,11 @@ class Signal:
         np.copyto(data, np.nan, where=np.isinf(data))
         if not self.delays.any():
             return data
-        own = (np.arange(start, stop) + self.delays[:, None]).clip(first, last - 1)
-        return np.take_along_axis(data, own - first, axis=1)
+        own = np.arange(start, stop) + self.delays[:, None]
+        beyond = (own < piece[0]) | (own >= piece[1])
+        data = np.take_along_axis(data, own.clip(first, last - 1) - first, axis=1)
+        # Cells beyond the ends were never recorded. The nearest sample stands in for them only
+        # where a marked cell would otherwise have no neighbour at all.
+        stranded = (beyond | np.isnan(data)).all(axis=0) & ~beyond.all(axis=0)
+        data[beyond & ~stranded] = np.nan
+        return data

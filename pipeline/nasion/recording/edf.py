@@ -15,7 +15,27 @@ _MAGIC = {".edf": b"0", ".bdf": b"\xffBIOSEMI", ".gdf": b"GDF"}
 
 
 def read(path: Path) -> tuple[mne.io.BaseRaw, list[str]]:
-    suffix = path.suffix.lower()
+    raw, header = _read_header(path)
+    notes = _mark_gaps(raw, path) if header[192:197] in (b"EDF+D", b"BDF+D") else []
+    if len(set(_record_lengths(raw))) > 1:
+        # Read in stretches, the slower signals would depend on where each stretch begins.
+        raw.load_data()
+        notes.append(f"Signals of lower rates were brought to {raw.info['sfreq']:g} Hz by MNE.")
+    return raw, notes
+
+
+def unpacked_size(path: Path) -> int:
+    """The file's bytes once every signal is at the highest rate."""
+    lengths = _record_lengths(_read_header(path)[0])
+    return round(path.stat().st_size * lengths.max() / lengths.mean())
+
+
+def _record_lengths(raw: mne.io.BaseRaw) -> np.ndarray:
+    layout = raw._raw_extras[0]
+    return layout["n_samps"][layout["sel"]]
+
+
+def _read_header(path: Path) -> tuple[mne.io.BaseRaw, bytes]:
     with path.open("rb") as file:
         header = file.read(_BLOCK)
     _check_start(path, header)
@@ -30,15 +50,13 @@ def read(path: Path) -> tuple[mne.io.BaseRaw, list[str]]:
         ) from None
     layout = raw._raw_extras[0]
     # MNE takes the length from the file's size, without a word to the caller.
-    if suffix != ".gdf" and int(header[236:244].strip(b"\0 ")) > layout["n_records"]:
+    if header.startswith(b"GDF"):
+        whole = int(layout["n_records"]) * int(layout["bytes_tot"]) < path.stat().st_size
+    else:
+        whole = int(header[236:244].strip(b"\0 ")) <= layout["n_records"]
+    if not whole:
         raise truncated(path)
-    notes = _mark_gaps(raw, path) if header[192:197] in (b"EDF+D", b"BDF+D") else []
-    if len(set(layout["n_samps"][layout["sel"]])) > 1:
-        # Read in stretches, the slower signals would depend on where each stretch begins.
-        raw[:, raw.n_times - 1 :]
-        raw.load_data()
-        notes.append(f"Signals of lower rates were brought to {raw.info['sfreq']:g} Hz by MNE.")
-    return raw, notes
+    return raw, header
 
 
 def _check_start(path: Path, header: bytes) -> None:

@@ -2,8 +2,10 @@
 
 import gzip
 import struct
+import unicodedata
 from datetime import UTC, datetime
 from io import BufferedIOBase
+from itertools import chain, count
 from pathlib import Path
 
 import mne
@@ -76,6 +78,18 @@ def holds_date(info: mne.Info) -> bool:
     return info["meas_date"] is None or _DATES[0] <= info["meas_date"] <= _DATES[1]
 
 
+def ascii_names(names: list[str]) -> dict[str, str]:
+    """Stand-ins for the channel names that FIF cannot hold."""
+    renamed, taken = {}, set(names)
+    for name in names:
+        if not name.isascii():
+            plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode() or "ch"
+            numbered = chain([plain], (f"{plain}-{number}" for number in count(1)))
+            renamed[name] = next(new for new in numbered if new not in taken)
+            taken.add(renamed[name])
+    return renamed
+
+
 def is_single(inst: Inst) -> bool:
     """Whether FIF's float32 times each channel's float32 `cal` gives every sample exactly."""
     cals = np.array([channel["cal"] for channel in inst.info["chs"]])
@@ -111,11 +125,26 @@ def write(inst: Inst, path: Path) -> None:
     if not single:
         for channel in out.info["chs"]:
             channel["cal"] = channel["range"] = 1.0
+    if renamed := ascii_names(out.ch_names):
+        out.rename_channels(renamed)
+    if not epochs:
+        _keep_inside(out)
     fmt = "single" if single else "double"
     if epochs:
         out.save(path, fmt=fmt)
     else:
         out.save(path, fmt=fmt, buffer_size_sec=(_buffer_size(inst) - 0.5) / inst.info["sfreq"])
+
+
+def _keep_inside(raw: mne.io.BaseRaw) -> None:
+    """Onsets are float32, and MNE drops an event that rounds to just outside the recording."""
+    ends = raw.first_time + np.array([0, raw.n_times / raw.info["sfreq"]])
+    first, last = ends.astype(np.float32)
+    if float(first) < ends[0]:
+        first = np.nextafter(first, np.inf)
+    if float(last) > ends[1]:
+        last = np.nextafter(last, -np.inf)
+    raw.annotations.onset[:] = raw.annotations.onset.clip(float(first), float(last))
 
 
 def _buffer_size(raw: mne.io.BaseRaw) -> int:

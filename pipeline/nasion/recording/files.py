@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from nasion.errors import InputError
-from nasion.recording import brainvision, eeglab, egi, fif
+from nasion.errors import InputError, TooLargeError
+from nasion.recording import brainvision, edf, eeglab, egi, fif
 from nasion.recording.links import follow, outside, require_inside
 from nasion.recording.names import listing
 from nasion.recording.quiet import refusing
@@ -19,6 +19,7 @@ _BY_SUFFIX = {
     ".vhdr": "brainvision",
     ".set": "eeglab",
     ".raw": "egi",
+    ".safetensors": "tokens",  # a batch of zuna-rs, which `embed` reads by itself
     ".zip": "zip",
     ".mff": "zip",  # as a file, it is the folder zipped
 }
@@ -114,9 +115,11 @@ def _checked_files(folder: Path, max_bytes: float) -> list[Path]:
     for path in files:
         require_inside(path, folder)
         with reading(path):
-            for size in _unpacked_sizes(path) if max_bytes < float("inf") else ():
+            for size in (
+                _unpacked_sizes(path) if max_bytes < float("inf") and path.stat().st_size else ()
+            ):
                 if (total := total + size) > max_bytes:
-                    raise InputError(
+                    raise TooLargeError(
                         f"Once decompressed, {path.name} takes the upload past the limit of "
                         f"{max_bytes:,.0f} bytes. Send a shorter recording, or raise the limit."
                     )
@@ -129,6 +132,8 @@ def _unpacked_sizes(path: Path) -> Iterator[int]:
             yield from map(len, iter(lambda: file.read(2**20), b""))
     elif format_of(path) == "eeglab":
         yield from eeglab.unpacked_sizes(path)
+    elif format_of(path) == "edf":
+        yield edf.unpacked_size(path)
     elif format_of(path) == "zip" or path.suffix.lower() == ".npz":
         # zipfile reads no more than a member declares.
         with zipfile.ZipFile(path) as archive:

@@ -123,6 +123,8 @@ def _looks_like_a_recording(path: Path) -> bool:
                     return headset.looks_like_samples(path)
                 case "zip":
                     return ".mff" in path.name.lower()
+                case "tokens":
+                    return False
                 case kind:
                     return kind is not None or named_fif
     except InputError:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import mne
@@ -36,9 +36,12 @@ class Cap:
         landmarks = [point for point in head.dig if point["kind"] == cardinal]
         return cls(dict(head.get_positions()["ch_pos"]), landmarks, unit)
 
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self.positions)
+
     def place(self, names: list[str]) -> dict[str, np.ndarray]:
-        index = Index(self.positions)
-        found = {name: index.matches(name) for name in names}
+        found = {name: self._index.matches(name) for name in names}
         return {name: self.positions[match[0]] for name, match in found.items() if match}
 
 

@@ -20,14 +20,16 @@ def fold(name: str) -> str:
 
 
 def _bare(text: str) -> str:
-    bare = re.sub(r"[\s._]", "", text)
-    return _OLD_NAMES.get(bare, bare.lstrip("0") or bare)
+    bare = re.sub(r"[\s._]|(?<!\d)0+(?=\d)", "", text)
+    return _OLD_NAMES.get(bare, bare)
 
 
 def _split(name: str) -> tuple[str, str]:
     """'EEG FP1-A2' is ('fp1', 'a2'). A third part is MNE's number for a repeated name."""
-    site, reference, *_ = [*_TYPE_PREFIX.sub("", name.strip().casefold()).split("-"), ""]
-    return _bare(site), _bare(_TYPE_PREFIX.sub("", reference.strip()))
+    first, second, *_ = [*_TYPE_PREFIX.sub("", name.strip().casefold()).split("-"), ""]
+    if second.strip().isdigit() and not re.search(r"[\dz]\W*$", first):
+        return _bare(first + second), ""  # 'Ch-2' is a name of its own
+    return _bare(first), _bare(_TYPE_PREFIX.sub("", second.strip()))
 
 
 def site(name: str) -> str:

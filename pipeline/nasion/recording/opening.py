@@ -115,6 +115,9 @@ def _describe(inst: Inst, options: Options, confine: Path | None, notes: list[st
             "FIF cannot hold this measurement date (it takes 1902 to 2037), so the output has "
             "none. Its description keeps the date."
         )
+    if renamed := fif.ascii_names(inst.ch_names):
+        changes = listing(f"{old} as {new}" for old, new in renamed.items())
+        warnings.append(f"FIF takes ASCII channel names only, so a FIF output has {changes}.")
     column = {name: k for k, name in enumerate(inst.ch_names)}
     picks = np.array([column[name] for name in names if name in column], int)
     return Recording(

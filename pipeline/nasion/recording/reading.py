@@ -58,7 +58,8 @@ def _own(source: Inst) -> Inst:
 
 def _read_path(path: Path, options: Options, confine: Path | None) -> tuple[Inst, list[str]]:
     require_inside(path, confine)
-    scratch, notes = Scratch(confine), []
+    scratch = Scratch(confine)
+    notes: list[str] = []
     if (kind := files.require_format(path)) == "zip":
         path = files.choose_in_zip(path, scratch, math.inf, set(), confine)
         kind = files.require_format(path)
@@ -75,6 +76,8 @@ def _read_path(path: Path, options: Options, confine: Path | None) -> tuple[Inst
             inst = eeglab.read(path, confine)
         case "egi":
             inst = egi.read_binary(path)
+        case "tokens":
+            raise InputError(f"{path.name} holds tensors, not a recording. Only embed takes these.")
         case _:
             folder = path if path.suffix == ".mff" else scratch.as_mff(egi.mff_files(path, confine))
             inst = egi.read_mff(folder, confine)

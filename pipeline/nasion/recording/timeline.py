@@ -1,14 +1,14 @@
 """Between MNE's annotations and samples counted from the first, with epochs laid end to end."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import mne
 import numpy as np
 
 from nasion import runs
 
-Inst = mne.io.BaseRaw | mne.BaseEpochs
+Inst: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 _SKIP = "bad_acq_skip"
 # MNE's joins, EEGLAB's cuts and BrainVision's pauses.
 _JOINS = ("edge", "bad boundary", "bad_boundary", "new segment")

@@ -1,0 +1,170 @@
+"""Names, montages and added electrodes."""
+
+import mne
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from nasion import InputError, reconstruct
+from nasion.simulation import TEN_TWENTY, simulate
+from recording.recording_kit import changed, locations, noise, opened, repair, unplaced, warned
+
+
+@given(
+    st.sampled_from(TEN_TWENTY.split()),
+    st.sampled_from([str.upper, str.lower, str]),
+    st.sampled_from(["", " ", "EEG ", "eeg_", "POL "]),
+    st.sampled_from(["", "..", " ", "-REF", "-LE", " - Avg", "-A1"]),
+)
+def test_any_spelling_finds_its_channel(name, case, prefix, suffix):
+    recording = opened(noise(TEN_TWENTY.split()))
+    assert recording.names[recording.row(prefix + case(name) + suffix)] == name
+
+
+def test_a_name_that_fits_two_channels_is_not_guessed():
+    source = noise(["EEG F1-Ref-0", "EEG F1-Ref-1", "F2", "C3", "C4"])
+    with pytest.raises(InputError, match="could be any of EEG F1-Ref-0, EEG F1-Ref-1"):
+        opened(source, bad_channels="F1")
+    assert opened(source, bad_channels="eeg f1-ref-1").bad_rows == [1]
+
+
+@pytest.mark.parametrize("name", ["EOG1", "ECG", "EKG-REF", "Status", "AccX", "chin EMG", "Resp"])
+def test_a_channel_that_is_plainly_not_eeg_feeds_no_repair(raw, name):
+    raw.rename_channels({"C3": name})
+    wild = raw.copy().apply_function(lambda data: data * 1e3, picks=[name])
+
+    first, second = (repair(one, bad_channels="Cz") for one in (raw, wild))
+
+    assert_array_equal(first.raw.get_data("Cz"), second.raw.get_data("Cz"))
+    assert list(first.summary["passed"]) == [name]
+    with pytest.raises(InputError, match="is not EEG"):
+        repair(raw, bad_channels=[name])
+
+
+def test_mnes_own_bipolar_channels_pass_through(raw):
+    mixed = mne.set_bipolar_reference(raw, "Fp1", "F7", ch_name="left", drop_refs=False)
+    assert opened(mixed).passed == {"left": "is bipolar"}
+
+
+def test_a_sleep_montage_is_placed_with_a_warning_of_its_two_references():
+    recording = opened(noise(["F3-M2", "F4-M1", "C3-M2", "C4-M1", "O1-M2", "O2-M1"]))
+    assert not recording.passed
+    assert "more than one reference" in recording.warnings[0]
+
+
+@pytest.mark.parametrize("banks", ["A", "AB", "ABCD", "ABCDEFGH"])
+def test_biosemis_labels_are_not_taken_for_ten_twenty_names(banks):
+    source = noise([f"{bank}{k}" for bank in banks for k in range(1, 33)])
+    cap = f"biosemi{32 * len(banks)}"
+    with pytest.raises(InputError, match=f"names: {cap}"):
+        opened(source)
+
+    positions = opened(source, montage=cap.upper()).positions
+
+    info = mne.create_info(mne.channels.make_standard_montage(cap).ch_names, 128, "eeg")
+    assert_allclose(positions, [ch["loc"][:3] for ch in info.set_montage(cap)["chs"]])
+
+
+@pytest.mark.parametrize("montage", ["standard_1020", "biosemi64", "easycap-M1", "fsaverage_1005"])
+def test_a_montage_replaces_the_files_positions_as_in_mne(raw, montage):
+    result = repair(raw, bad_channels="Cz", montage=montage)
+
+    raw.set_montage(montage.replace("standard", "colin27")).info["bads"] = ["Cz"]
+    assert_allclose(result.raw.get_data(), raw.interpolate_bads().get_data(), atol=1e-11)
+
+
+def test_numbered_names_match_by_their_whole_number(tmp_path):
+    (tmp_path / "cap.csv").write_text(
+        "Ch-1,0,0,.1\nch02,0,.07,.07\nCH 3,.07,0,.07\nCh-10,-.07,0,.07"
+    )
+    recording = opened(noise([f"Ch-{k}" for k in (1, 2, 3, 4, 10)]), montage=tmp_path / "cap.csv")
+    assert list(recording.passed) == ["Ch-4"]
+
+
+def test_an_unknown_montage_gets_a_suggestion(raw):
+    with pytest.raises(InputError, match="Did you mean 'biosemi64'"):
+        opened(raw, montage="biosemi-64")
+
+
+def test_positions_on_a_unit_sphere_are_scaled_to_a_head(raw):
+    for xyz in locations(raw).values():
+        xyz /= np.linalg.norm(xyz)
+
+    recording = opened(raw)
+
+    assert_allclose(np.linalg.norm(recording.positions, axis=1), 0.095)
+    assert "radius 1;" in recording.warnings[0]
+
+
+def test_positions_on_other_axes_give_a_warning(raw):
+    assert not opened(raw).warnings
+    for xyz in locations(raw).values():
+        xyz[:2] = xyz[1], -xyz[0]
+    assert "x points to the right ear" in opened(raw).warnings[0]
+
+
+@pytest.mark.parametrize("model", ["spline", "kriging"])
+def test_twin_electrodes_and_an_all_zero_reference_work(raw, model):
+    locations(raw)["F3"][:] = locations(raw)["F7"]
+    raw.set_eeg_reference(["Pz"])
+
+    rebuilt = reconstruct(raw, bad_channels="Cz", model=model).raw.get_data("Cz")
+
+    assert np.corrcoef(rebuilt, raw.get_data("Cz"))[0, 1] > 0.8
+
+
+@pytest.mark.parametrize("cap", ["colin27_1005", "spherical_1005", "biosemi64"])
+def test_added_electrodes_land_in_the_recordings_own_frame(cap):
+    full = unplaced(simulate(2, n_channels=64)).set_montage(cap)
+    for xyz in locations(full).values():
+        xyz[:] = 0.9 * xyz + [0.003, -0.01, 0.02]
+
+    recording = opened(full.copy().pick(TEN_TWENTY.split()), add_channels="oz, FC1")
+
+    assert recording.names[-2:] == ["Oz", "FC1"]
+    true = [locations(full)[name] for name in ("Oz", "FC1")]
+    assert np.linalg.norm(recording.positions[-2:] - true, axis=1).max() < 0.008
+
+
+def test_an_electrode_is_added_to_a_net_with_no_standard_name():
+    net = mne.channels.make_standard_montage("GSN-HydroCel-128")
+    recording = opened(noise(net.ch_names).set_montage(net), add_channels="Oz")
+    oz = recording.positions[recording.row("E75")]
+    assert np.linalg.norm(recording.positions[-1] - oz) < 0.02
+
+
+def test_a_montages_name_adds_all_its_missing_electrodes(raw):
+    source = unplaced(raw, [f"EEG {name}-REF".replace("T7", "T3") for name in raw.ch_names])
+
+    out = repair(source, add_channels="biosemi32").raw
+
+    cap = mne.channels.make_standard_montage("biosemi32").ch_names
+    assert out.ch_names == source.ch_names + [name for name in cap if name not in raw.ch_names]
+    assert not changed(source, out)
+    assert out.info["bads"] == []
+    assert len(out.get_montage().ch_names) == 32
+    assert out.copy().pick(["Oz"]).filter(1, 30).get_data().std() > 1e-6
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"add_channels": "Cz"}, "already has Cz"),
+        ({"add_channels": "POzz"}, "Did you mean 'POz'"),
+        ({"add_channels": "Oz", "exclude": "Oz"}, "Choose one"),
+        ({"bad_channels": "Cz", "exclude": "cz"}, "Cz is excluded"),
+        ({"exclude": "M1"}, "no channel 'M1'"),
+    ],
+)
+def test_options_that_do_not_fit_the_channels_are_refused(raw, options, words):
+    with pytest.raises(InputError, match=words):
+        opened(raw, **options)
+
+
+def test_an_excluded_channel_in_bads_stays_there(raw):
+    raw.info["bads"] = ["T7", "Cz"]
+    result = repair(raw, exclude="T7")
+    assert result.raw.info["bads"] == ["T7"]
+    assert warned(result, "T7")

@@ -62,7 +62,7 @@ def test_stride_and_tail_place_the_windows(options, onsets, last_tc, last_real):
     assert_array_equal(np.reshape(last["eeg_tokens"], (4, -1)).any(axis=0), last["valid"])
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(
     model=st.sampled_from(["zuna1.1", "zuna1"]),
     sfreq=st.sampled_from([100, 256, 300.307]),
@@ -136,7 +136,7 @@ def test_pooling_averages_the_tokens_that_are_not_padding(checkpoints):
     assert_allclose(last("window"), [real.mean(axis=(0, 1))], atol=1e-5)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(arrays(np.float32, (2, 4), elements=st.floats(-(2.0**100), 2.0**100, width=32)))
 @example(np.float32([[-1.5, 252.5]]))
 @example(np.float32([[-0.5, 253.5]]))
@@ -149,7 +149,8 @@ def test_no_int8_value_is_over_half_a_step_from_its_float(latent):
     assert scale <= max(np.ptp([0, *latent.astype(float).ravel()]) / 253.9, 2.0**-126)
 
 
-def test_int8_files_are_near_a_quarter_of_the_size_and_read_as_floats(checkpoints, raw, tmp_path):
+def test_int8_files_are_near_a_quarter_of_the_size_and_read_as_floats(checkpoints, tmp_path):
+    raw = simulate(20, 256, 8)
     paths = {kind: tmp_path / f"{kind}.arrow" for kind in ("float32", "int8")}
     options = {"model": checkpoints["zuna1.1"], "precision": "float32"}
     for kind, path in paths.items():

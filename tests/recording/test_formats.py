@@ -210,6 +210,13 @@ def test_an_mff_is_read_zipped_or_in_upper_case(formats, tmp_path, name):
     assert_array_equal(recording.read(0, 4524), opened(source).read(0, 4524))
 
 
+def test_brainvision_markers_are_read_in_their_code_page(raw, tmp_path):
+    raw.annotations.append(1, 0, "Augen geöffnet")
+    markers = write_as(raw, tmp_path / "a.vhdr").with_suffix(".vmrk")
+    markers.write_text(markers.read_text("utf-8").replace("UTF-8", "ANSI"), "cp1252")
+    assert opened(tmp_path / "a.vhdr").annotations == [(1, 1, "Comment/Augen geöffnet")]
+
+
 def test_a_gap_in_a_discontinuous_edf_is_a_boundary(raw, tmp_path):
     path = write_as(raw.crop(0, 9, include_tmax=False), tmp_path / "a.edf")
     content = path.read_bytes().replace(b"EDF+C", b"EDF+D")

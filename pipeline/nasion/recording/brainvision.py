@@ -26,11 +26,17 @@ def read(path: Path, confine: Path | None) -> mne.io.BaseRaw:
     _, data, *markers = files(path, confine)
     # Copies, because MNE wants lower-case extensions; and it opens only the files checked above.
     with TemporaryDirectory() as folder:
-        copied = markers and shutil.copyfile(markers[0], Path(folder, "copy.vmrk"))
+        copy = Path(folder, "copy.vmrk")
+        if markers:
+            # MNE looks for the date as if in UTF-8, and only then heeds the file's code page.
+            copy.write_text(markers[0].read_text("ascii", "ignore"), "ascii")
         raw = mne.io.read_raw_brainvision(
-            shutil.copyfile(path, Path(folder, "copy.vhdr")),
-            overrides={"data_fname": data.absolute(), "marker_fname": copied or False},
+            shutil.copyfile(path, copy.with_suffix(".vhdr")),
+            overrides={"data_fname": data.absolute(), "marker_fname": copy if markers else False},
         )
+        if markers:
+            shutil.copyfile(markers[0], copy)
+            raw.set_annotations(mne.read_annotations(copy, raw.info["sfreq"]))
     common = _common(path)
     frame = _BYTES[raw.orig_format] * len(raw.ch_names) if common["DataFormat"] == "BINARY" else 1
     if data.stat().st_size % frame or raw.n_times < common.getint("DataPoints", 1):

@@ -80,6 +80,7 @@ def _loaded(recording: Recording, info: mne.Info, cells: Cells, columns: list[in
     source = recording.inst
     shell = copy(source)
     shell._data = np.zeros((*source._data.shape[:-2], 0, 0))
+    shell._init_kwargs = None  # a RawArray keeps its samples there too
     out = deepcopy(shell)
     out.info = info
     added = np.zeros((*source._data.shape[:-2], recording.n_added, source._data.shape[-1]))

@@ -116,6 +116,11 @@ class _Stream(RawRepaired):
         # MNE's writer wants the length and the first value, and would build the whole axis.
         return np.broadcast_to(0.0, self.n_times)
 
+    def _read_segment(self, start: int, stop: int, sel: np.ndarray) -> np.ndarray:
+        # Sample by sample in memory, as in the file: this saves the writer two transpositions.
+        buffer = np.empty((stop - start, len(sel))).T
+        return super()._read_segment(start, stop, sel, data_buffer=buffer)
+
 
 def write(inst: Inst, path: Path) -> None:
     """Write in float32 where `apply_changes` found that it loses nothing, else in float64."""

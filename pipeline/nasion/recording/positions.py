@@ -174,8 +174,8 @@ def _estimate(layout: Layout, wanted: list[str], cap: Cap) -> dict[str, np.ndarr
         return {}
     caps = [cap, *(montages.built_in(name) for name in _TEMPLATES)]
     anchors = list(layout.placed)
-    if _is_numbered_cap(anchors) and not _is_numbered_cap(list(cap.positions)):
-        anchors = []
+    numbered = _is_numbered_cap(anchors)
+    caps = [one for one in caps if _is_numbered_cap(list(one.positions)) == numbered]
     fits = []
     for one in caps:
         shared, targets = one.place(anchors), one.place(wanted)

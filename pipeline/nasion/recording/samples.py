@@ -11,7 +11,7 @@ import numpy as np
 from nasion.recording.quiet import refusing
 from nasion.recording.timeline import Inst
 
-BLOCK_CELLS = 2**18
+BLOCK_CELLS = 500_000  # no power of two: such strides thrash the cache
 
 
 def read_into(out: np.ndarray, inst: Inst, picks: np.ndarray, start: int, stop: int) -> None:

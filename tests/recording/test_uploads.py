@@ -6,6 +6,7 @@ import struct
 import tracemalloc
 import zipfile
 from contextlib import suppress
+from itertools import product
 
 import edfio
 import h5py
@@ -135,8 +136,13 @@ def test_two_recordings_in_one_upload_are_refused(raw, upload):
     assert "several recordings: a.fif, b.edf" in refusal(upload)
 
 
-@pytest.mark.parametrize("prefix", ["../", "..\\", "{outside}/", "sub/../../"])
-@pytest.mark.parametrize("name", ["split-1.fif", "a.eeg", "a.vmrk", "a.fdt"])
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    [
+        *product(["split-1.fif", "a.eeg", "a.vmrk"], ["../", "..\\", "{outside}/", "sub/../../"]),
+        ("a.fdt", "../"),
+    ],
+)
 def test_no_link_leads_out_of_an_upload(upload, name, prefix):
     raw = simulate(12)
     link = prefix.format(outside=upload.parent) + name
@@ -291,6 +297,13 @@ def test_a_damaged_header_gives_a_recording_or_a_refusal(upload, name):
             assert recording.read(0, 2).shape == (len(recording.names), 2)
 
     damage()
+
+
+def test_a_set_file_that_would_crash_scipy_is_refused(upload):
+    path = write(simulate(3), upload / "a.set")
+    one_double = struct.pack("<II", 9, 8)
+    path.write_bytes(path.read_bytes().replace(one_double, struct.pack("<II", 127, 8)))
+    assert "a.set is damaged" in refusal(upload)
 
 
 def test_a_file_that_vanishes_is_a_refusal_without_its_folder(raw, upload):

@@ -1,8 +1,12 @@
 """EEGLAB: a MATLAB file, with its samples inside or beside it."""
 
+import os
 import struct
+import subprocess
+import sys
 import zlib
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +15,20 @@ import mne
 import numpy as np
 from mne.io.eeglab.eeglab import _check_load_mat
 
+from nasion.errors import InputError
 from nasion.recording.links import follow, outside, truncated
 from nasion.recording.timeline import Inst
 
 _COMPRESSED = 15  # a MAT file's element type
 _STEP = 2**14
+_TRIAL = """
+import contextlib, sys, scipy.io
+with contextlib.suppress(ImportError, ValueError, OSError):
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[2]),) * 2)
+scipy.io.loadmat(sys.argv[1])
+"""
 
 
 def files(path: Path, confine: Path | None) -> list[Path]:
@@ -30,7 +43,13 @@ def read(path: Path, confine: Path | None) -> Inst:
 
 
 def _inspect(path: Path, confine: Path | None) -> tuple[bool, list[Path]]:
-    if confine is not None and h5py.is_hdf5(path):
+    if not h5py.is_hdf5(path):
+        status = path.stat()
+        if not _loads(path.resolve(), status.st_size, status.st_mtime_ns):
+            raise InputError(
+                f"{path.name} is damaged, or is no MATLAB file. Copy or save it again."
+            )
+    elif confine is not None:
         sum(_hdf5_sizes(path))  # refuses links to other files
     eeg = _check_load_mat(path, None, preload=True)
     claimed = eeg.nbchan * eeg.pnts * eeg.trials
@@ -42,6 +61,15 @@ def _inspect(path: Path, confine: Path | None) -> tuple[bool, list[Path]]:
     if not 0 < 4 * claimed <= data.stat().st_size:
         raise truncated(data)
     return eeg.trials > 1, [path, data]
+
+
+@lru_cache
+def _loads(path: Path, size: int, changed: int) -> bool:
+    """Try it in another process: one wrong byte can crash SciPy's reader, and a server with it."""
+    memory = 2**31 + 50 * sum(unpacked_sizes(path))
+    command = [sys.executable, "-P", "-c", _TRIAL, str(path), str(memory)]
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    return not subprocess.run(command, env=environment, capture_output=True).returncode
 
 
 def unpacked_sizes(path: Path) -> Iterator[int]:

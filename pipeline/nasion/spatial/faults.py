@@ -1,12 +1,28 @@
 """Find the channels that look broken."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from nasion.spatial.kriging import Kriging
-from nasion.spatial.model import Sensors
-from nasion.spatial.sample import measure
+from nasion.spatial import relations
+from nasion.spatial.field import Field
+from nasion.spatial.kriging import FEWEST_FRAMES, Kriging
+from nasion.spatial.model import TINY, Sensors, centre, condition, diagonal, invert, left_out
+from nasion.spatial.sample import TOP, Sample, measure
+from nasion.spatial.stuck import measure_stuck
+
+FLAT_TIME, CLIPPED_TIME = 0.15, 0.003  # shares of the time that make a channel suspect
+BRIDGED = 20  # times less power between two channels than their places suggest
+LIKE_A_REFERENCE = 0.6  # correlation of the channels' power with their distance from a zero one
+ROUNDS = 3  # a gross fault hides slighter ones until the field is fitted without it
+# A channel stands out in a range of Hz if its neighbours miss it by this many times the error
+# expected there, and by this many times a usual channel's power. Eyes and muscle reach far in
+# the lowest and the highest bands alone.
+LIMITS = {(0, TOP): (7, 0.8), (0, 7): (30, 8), (19, TOP): (30, 8)}
+HUM = (100, 2)  # the same above 45 Hz, against a usual channel's whole power
+USELESS = 0.7  # share of a channel's power that its neighbours miss, if it can tell them nothing
+GROSS = 10  # times past a limit
 
 
 class Suspect(NamedTuple):
@@ -18,6 +34,121 @@ class Suspect(NamedTuple):
 
 
 def survey(blocks: list[np.ndarray], sensors: Sensors) -> tuple[Kriging, list[Suspect]]:
-    """Find suspect channels, and fit kriging without them."""
+    """Find suspect channels, and fit kriging so that they cannot spoil the others' repairs.
+
+    A suspect that still shows its part of the scalp, such as a bridged one, stays a neighbour.
+    """
     size = len(sensors.names)
-    return Kriging(measure(blocks, size, sensors.sfreq), sensors, np.zeros(size, bool)), []
+    sample = measure(blocks, size, sensors.sfreq)
+    flat, clipped, zero = measure_stuck(blocks, size, sample.frame)
+    broken = {
+        row: Suspect(row, "saturated", f"It sits at its limit {clipped[row]:.1%} of the time.")
+        if clipped[row] > CLIPPED_TIME and flat[row] < 0.9
+        else Suspect(row, "flat", f"It barely moves {flat[row]:.0%} of the time.")
+        for row in np.flatnonzero((flat > FLAT_TIME) | (clipped > CLIPPED_TIME)).tolist()
+    }
+    doubtful: dict[int, Suspect] = {}
+    reference = np.zeros(size, bool)
+    for _ in range(ROUNDS):
+        judged = (~sample.hidden).sum(axis=1) >= FEWEST_FRAMES
+        judged[list(broken)] &= zero[list(broken)]
+        if judged.sum() < 3:
+            break
+        jury = _Jury(sample, sensors, judged)
+        strays = list(jury.strays(zero))
+        broken |= {suspect.row: suspect for suspect, useless in strays if useless}
+        others = [*jury.bridged(), *jury.humming(), *(suspect for suspect, _ in strays)]
+        doubtful = {suspect.row: suspect for suspect in others}
+        reference = jury.reference(zero)
+        if not any(useless for _, useless in strays) and (reference == zero).all():
+            break
+        zero = reference
+    broken = {row: suspect for row, suspect in broken.items() if not reference[row]}
+    kriging = Kriging(sample, sensors, np.isin(np.arange(size), list(broken)))
+    return kriging, sorted((doubtful | broken).values())
+
+
+class _Jury:
+    """Predicts each channel from the others, under a field that lets any of them be noisy."""
+
+    def __init__(self, sample: Sample, sensors: Sensors, judged: np.ndarray) -> None:
+        self.rows, self.names, self.hertz = np.flatnonzero(judged), sensors.names, sample.hertz
+        positions = sensors.positions[judged]
+        self.measured = relations.first_look(sample.pick(judged).waves(), positions).mean(0).real
+        field = Field(self.measured, positions, np.ones(len(positions), bool), wary=True)
+        self.fitted, self.extra_noise = field.among, field.extra_noise
+        self.precision = invert(field.among)
+        self._weigh()
+
+    def _weigh(self) -> None:
+        self.error = left_out(self.precision, self.measured)
+        ratio = self.error / (1 / diagonal(self.precision) - self.extra_noise).clip(TINY)
+        self.surprise = ratio / np.median(ratio, axis=1, keepdims=True)
+        self.power = diagonal(centre(self.measured)).clip(TINY)
+        self.usual = np.median(self.power, axis=1, keepdims=True)
+
+    def _dismiss(self, index: int) -> None:
+        kept = np.delete(np.arange(len(self.rows)), index)
+        weights = condition(self.precision, np.array([index]))[0]
+        without = self.precision + self.precision[:, :, [index]] * weights
+        self.precision, self.measured, self.fitted = (
+            matrix[:, kept[:, None], kept] for matrix in (without, self.measured, self.fitted)
+        )
+        self.rows, self.extra_noise = self.rows[kept], self.extra_noise[:, kept]
+        self._weigh()
+
+    def _mean(self, values: np.ndarray, low: float = 0, high: float = TOP) -> np.ndarray:
+        """Return the geometric mean over some bands, or 1 if the rate has none of them."""
+        logs = np.log(values[(self.hertz >= low) & (self.hertz < high)])
+        return np.exp(logs.sum(axis=0) / max(1, len(logs)))
+
+    def _apart(self) -> np.ndarray:
+        """Return the power between each two channels, as measured and as their places suggest."""
+        expected = self.fitted - self.extra_noise[..., None] * np.eye(len(self.rows))
+        both = np.stack([self.measured, expected], axis=1)
+        power = diagonal(both)
+        return self._mean((power[..., None] + power[..., None, :] - 2 * both).clip(TINY))
+
+    def strays(self, zero: np.ndarray) -> Iterator[tuple[Suspect, bool]]:
+        """Dismiss, worst first, the channels that stand out. Tell whether each is useless too."""
+        while len(self.rows) >= 3:
+            size = self.error / self.usual
+            excesses = [
+                np.minimum(self._mean(self.surprise, *hertz) / a, self._mean(size, *hertz) / b)
+                for hertz, (a, b) in LIMITS.items()
+            ]
+            excess = np.max(excesses, axis=0) * ~zero[self.rows]
+            worst = int(excess.argmax())
+            if excess[worst] <= 1:
+                return
+            slow = self.hertz < TOP
+            if (self.power / self.usual)[slow, worst].max() < 5:
+                kind, reason = "unrelated", "It does not follow the channels around it."
+            else:
+                times = np.sqrt(self.surprise[slow, worst].max())
+                kind, reason = "noisy", f"It strays from its neighbours {times:.0f} times too far."
+            useless = self._mean(self.error / self.power)[worst] > USELESS or excess[worst] > GROSS
+            yield Suspect(int(self.rows[worst]), kind, reason), bool(useless)
+            self._dismiss(worst)
+
+    def humming(self) -> Iterator[Suspect]:
+        fast = self.hertz >= TOP
+        loud = (self.surprise > HUM[0]) & (self.error > HUM[1] * self.usual[~fast].sum())
+        for row in self.rows[loud[fast].any(axis=0)].tolist():
+            yield Suspect(row, "noisy", "Its own mains hum or hiss is louder than the EEG.")
+
+    def bridged(self) -> Iterator[Suspect]:
+        measured, expected = self._apart()
+        closeness = expected / measured
+        np.fill_diagonal(closeness, 0)
+        for index in np.flatnonzero(closeness.max(axis=1) > BRIDGED):
+            twin = self.names[self.rows[closeness[index].argmax()]]
+            yield Suspect(int(self.rows[index]), "bridged", f"It is almost the same as {twin}.")
+
+    def reference(self, zero: np.ndarray) -> np.ndarray:
+        """Keep of the zero channels the one, if any, from which the others grow with distance."""
+        logs, silent, fits = np.log(self._apart()), zero[self.rows], np.zeros(len(zero))
+        with np.errstate(invalid="ignore"):
+            for index in np.flatnonzero(silent & ((~silent).sum() > 1)):
+                fits[self.rows[index]] = np.corrcoef(logs[:, index, ~silent])[0, 1]
+        return (fits > LIKE_A_REFERENCE) & (np.arange(len(zero)) == fits.argmax())

@@ -1,16 +1,17 @@
 """Fill the marked cells of one stretch of a recording."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from nasion.spatial import frames
-from nasion.spatial.gaps import ends, patch, runs
+from nasion import runs
+from nasion.spatial import bursts, frames
+from nasion.spatial.gaps import CONTEXT, FADE, meet, patch
 from nasion.spatial.kriging import Kriging
 from nasion.spatial.model import Model, condition
 
-FADE = 1.0  # seconds within which a span leaves its channel's own level
-BATCH = 1 << 18  # samples transformed at once, to stay in the cache
+BATCH = 64  # frames transformed at once, to stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,11 @@ class Filled:
 
 def margin(model: Model, watch: Kriging | None = None) -> int:
     """Return how many samples on either side of a cell can affect what `fill` makes of it."""
-    return 2 * _reach(model) + 2 * model.frame + 1
+    sfreq, hop = model.sensors.sfreq, model.frame // 2
+    meeting = math.ceil((model.hold + CONTEXT) * sfreq) + 2
+    spans = max(math.ceil(FADE * sfreq), _beside(model) * hop) + model.frame + meeting
+    others = 0 if model.trusted.all() else model.frame + math.ceil((FADE + CONTEXT) * sfreq) + 2
+    return spans + others + (bursts.reach(watch) if watch else 0)
 
 
 def fill(
@@ -35,48 +40,67 @@ def fill(
     watch: Kriging | None = None,
     repair_bursts: bool = False,
 ) -> Filled:
-    """Replace the NaN in `data`, in place. `first` is its first sample's index in its piece."""
+    """Replace the NaN in `data`, in place. `first` is its first sample's index in its piece.
+
+    Bursts that `watch` finds never feed a kriging repair, and are replaced with `repair_bursts`.
+    """
     marked = ~np.isfinite(data)
-    bursts = np.empty((0, 3), np.int64)
-    trusted, others = np.flatnonzero(model.trusted), np.flatnonzero(~model.trusted)
-    if marked.any():
-        neighbours = data[trusted] - model.offsets[trusted, None]
-        if marked[trusted].any():
-            _complete(model, neighbours, marked[trusted], first)
-            for index in np.flatnonzero(marked[trusted].any(axis=1)):
-                row = trusted[index]
-                data[row, marked[row]] = neighbours[index, marked[row]] + model.offsets[row]
-        wanted = marked[others].any(axis=1)
-        if wanted.any():
-            padded, inside = frames.pad(neighbours, first, model.frame)
-            estimates = np.zeros((wanted.sum(), padded.shape[1]))
-            every = np.arange(frames.cut(padded, model.frame).shape[1])
-            _add(
-                estimates, np.arange(len(estimates)), model, model.spread[:, wanted], padded, every
-            )
-            for row, estimate in zip(others[wanted], estimates[:, inside], strict=True):
-                _meet(data[row], estimate + model.offsets[row], marked[row], _reach(model))
     blackout = marked.all(axis=0)
-    return Filled(data, runs(marked & ~blackout), runs(marked & blackout), bursts)
+    with np.errstate(invalid="ignore"):
+        found = bursts.find(watch, data, first) if watch else runs.as_runs()
+    unusable = marked
+    if len(found) and (repair_bursts or isinstance(model, Kriging)):
+        unusable = marked | runs.to_mask(found, data.shape)
+    marked = unusable if repair_bursts else marked
+    rows = np.flatnonzero(marked.any(axis=1))
+    if len(rows):
+        _rebuild(model, data, marked, unusable, first)
+    rebuilt, bridged = (runs.from_mask(marked[rows] & part) for part in (~blackout, blackout))
+    rebuilt[:, 0], bridged[:, 0] = rows[rebuilt[:, 0]], rows[bridged[:, 0]]
+    return Filled(data, rebuilt, bridged, found)
 
 
-def _reach(model: Model) -> int:
-    return max(1, round(FADE * model.sensors.sfreq))
+def _rebuild(
+    model: Model, data: np.ndarray, marked: np.ndarray, unusable: np.ndarray, first: int
+) -> None:
+    """Complete the trusted channels, then predict the others from them all.
+
+    So the weights of a channel that is bad throughout never change, and it takes no steps.
+    """
+    trusted, others = np.flatnonzero(model.trusted), np.flatnonzero(~model.trusted)
+    padded, inside = frames.pad(data, first, model.frame, trusted)
+    padded -= model.offsets[trusted, None]
+    if unusable.any(axis=1)[trusted].any():
+        _complete(model, padded, frames.pad(unusable, first, model.frame, trusted)[0], inside)
+    wanted = marked.any(axis=1)
+    for index in np.flatnonzero(wanted[trusted]):
+        row = trusted[index]
+        np.add(padded[index, inside], model.offsets[row], out=data[row], where=marked[row])
+    if wanted[others].any():
+        rows, weights = others[wanted[others]], model.spread[:, wanted[others]]
+        estimates = np.repeat(model.offsets[rows, None], padded.shape[1], axis=1)
+        every = np.arange(padded.shape[1] // (model.frame // 2) - 1)
+        _add(estimates, np.arange(len(rows)), model, weights, padded, every)
+        for row, estimate in zip(rows, estimates[:, inside], strict=True):
+            _meet(model, row, data[row], estimate, marked[row])
 
 
-def _complete(model: Model, data: np.ndarray, gaps: np.ndarray, first: int) -> None:
+def _complete(model: Model, padded: np.ndarray, gaps: np.ndarray, inside: slice) -> None:
     """Fill the gaps of the trusted channels from each other, in place."""
-    data[gaps] = 0
-    patch(data, gaps, _reach(model))
-    padded, inside = frames.pad(data, first, model.frame)
-    hidden = frames.hide(frames.pad(gaps, first, model.frame)[0], model.frame)
-    estimates = padded.copy()
-    for rows, indices in frames.groups(hidden):
-        weights = condition(model.precision, rows)[0]
-        weights[:, np.arange(len(rows)), rows] = -1  # so it is the change that is added
-        _add(estimates, rows, model, weights, padded, indices)
-    for row in np.flatnonzero(gaps.any(axis=1)):
-        _meet(data[row], estimates[row, inside], gaps[row], _reach(model))
+    rows = np.flatnonzero(gaps.any(axis=1))
+    padded[rows] = np.where(gaps[rows], 0, padded[rows])
+    hidden, patched = frames.hide(gaps, model.frame, _beside(model))
+    if patched.any():
+        patch(padded, gaps, round(FADE * model.sensors.sfreq))
+    estimates = padded[rows]
+    for group, indices in frames.groups(hidden):
+        weights = condition(model.precision, group)[0]
+        weights[:, np.arange(len(group)), group] = -1  # so it is the change that is added
+        _add(estimates, np.searchsorted(rows, group), model, weights, padded, indices)
+    channels = np.flatnonzero(model.trusted)
+    for row, estimate in zip(rows, estimates, strict=True):
+        _meet(model, channels[row], padded[row, inside], estimate[inside], gaps[row, inside])
+    frames.mirror(padded, inside)
 
 
 def _add(
@@ -89,16 +113,24 @@ def _add(
 ) -> None:
     """Add some frames of `padded`, weighted band by band, to rows of `out`."""
     hop = model.frame // 2
-    halves = out.reshape(len(out), -1, hop)
-    step = max(1, BATCH // (len(padded) * model.frame))
-    for batch in np.split(indices, range(step, len(indices), step)):
-        spectra = frames.analyse(frames.cut(padded, model.frame)[:, batch])
-        result = frames.synthesise(frames.weigh(weights, spectra, model.edges), model.frame)
-        halves[rows[:, None], batch] += result[..., :hop]
-        halves[rows[:, None], batch + 1] += result[..., hop:]
+    breaks = (np.diff(indices) > 1) | (indices[1:] % BATCH == 0)
+    for batch in np.split(indices, np.flatnonzero(breaks) + 1):
+        stretch = slice(batch[0] * hop, (batch[-1] + 2) * hop)
+        out[rows, stretch] += frames.predict(weights, padded[:, stretch], model.frame, model.edges)
 
 
-def _meet(channel: np.ndarray, estimate: np.ndarray, gap: np.ndarray, reach: int) -> None:
-    """Put the estimate into the gaps, shifted to meet the channel at their ends."""
-    miss = np.where(gap, 0, channel - estimate)
-    channel[gap] = estimate[gap] + sum(weight * miss[end] for end, weight in ends(gap, reach))
+def _meet(
+    model: Model, row: int, channel: np.ndarray, estimate: np.ndarray, gap: np.ndarray
+) -> None:
+    """Put the estimate into the channel's gaps, corrected to meet it at their ends."""
+    if gap.all():
+        channel[:] = estimate
+    else:
+        hold = model.hold if model.trusted[row] else FADE
+        miss = meet(channel - estimate, gap, model.memory[row], hold, model.sensors.sfreq)
+        channel[gap] = estimate[gap] + miss
+
+
+def _beside(model: Model) -> int:
+    """Frames beside a gap in which the estimate is needed too."""
+    return math.ceil(CONTEXT * model.sensors.sfreq / (model.frame // 2))

@@ -1,11 +1,12 @@
 """Half-overlapping frames on a fixed grid, in which weights are applied band by band."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
+from scipy.ndimage import maximum_filter1d
 
 
 def window(frame: int) -> np.ndarray:
@@ -13,35 +14,55 @@ def window(frame: int) -> np.ndarray:
     return np.sin(np.pi * (np.arange(frame) + 0.5) / frame)
 
 
-def pad(data: np.ndarray, first: int, frame: int) -> tuple[np.ndarray, slice]:
-    """Mirror the ends out to the grid. Also return where the data lie in the result."""
+def pad(data: np.ndarray, first: int, frame: int, rows: np.ndarray) -> tuple[np.ndarray, slice]:
+    """Copy some rows, mirrored out to the grid. Also return where the data lie in the copy."""
     hop, length = frame // 2, data.shape[1]
-    before = hop + first % hop
-    after = hop + -(first + length) % hop
-    return np.pad(data, [(0, 0), (before, after)], "symmetric"), slice(before, before + length)
+    inside = slice(hop + first % hop, hop + first % hop + length)
+    padded = np.empty((len(rows), inside.stop + hop + -inside.stop % hop), data.dtype)
+    for copy, row in zip(padded, rows, strict=True):
+        copy[inside] = data[row]
+    mirror(padded, inside)
+    return padded, inside
 
 
-def cut(data: np.ndarray, frame: int) -> np.ndarray:
-    """View data as [channels, frames, frame]."""
-    return sliding_window_view(data, frame, axis=1)[:, :: frame // 2]
+def mirror(padded: np.ndarray, inside: slice) -> None:
+    """Reflect what lies inside into both ends."""
+    ends, length = np.r_[: inside.start, inside.stop : padded.shape[1]], inside.stop - inside.start
+    folded = (ends - inside.start) % (2 * length)
+    padded[:, ends] = padded[:, inside.start + np.minimum(folded, 2 * length - 1 - folded)]
 
 
-def analyse(frames: np.ndarray) -> np.ndarray:
-    """Return spectra. Bin 0 holds the level, which is taken out so that an offset cannot leak."""
-    taper = window(frames.shape[-1])
-    level = np.einsum("...t,t", frames, taper / taper.sum())
-    frames = frames - level[..., None]
-    frames *= taper
-    spectra = fft.rfft(frames, norm="forward")
-    spectra[..., 0] = level
-    return spectra
+def halves(data: np.ndarray, frame: int) -> np.ndarray:
+    """View data as [channels, frames + 1, frame / 2]."""
+    return data.reshape(len(data), data.shape[1] // (frame // 2), frame // 2)
+
+
+def analyse(data: np.ndarray, frame: int, bins: tuple[int, ...]) -> np.ndarray:
+    """Return spectra [channels, frames, bins]. The first bin is 0, and holds a frame's level."""
+    # Few bins are wanted, so one product beats an FFT and needs no tapered copy of the frames.
+    parts = (halves(data, frame) @ _basis(frame, bins)).view(complex)
+    return parts[:, :-1, : len(bins)] + parts[:, 1:, len(bins) :]
+
+
+@lru_cache(maxsize=8)
+def _basis(frame: int, bins: tuple[int, ...]) -> np.ndarray:
+    taper = window(frame)[:, None]
+    waves = taper * np.exp(-2j * np.pi * np.outer(np.arange(frame), bins) / frame) / frame
+    level = taper / taper.sum()
+    waves -= level * waves.sum(axis=0)  # so that an offset cannot leak into the other bins
+    waves[:, :1] = level
+    return np.hstack(np.split(waves, 2)).view(float)
 
 
 def synthesise(spectra: np.ndarray, frame: int) -> np.ndarray:
-    """Invert `analyse`, and taper the frames for adding up."""
+    """Invert `analyse` of the lowest bins. The result fades in and out over half a frame."""
     taper, waves = window(frame), spectra.copy()
     waves[..., 0] = 0
-    return (fft.irfft(waves, frame, norm="forward") + spectra[..., :1].real * taper) * taper
+    pieces = (fft.irfft(waves, frame, norm="forward") + spectra[..., :1].real * taper) * taper
+    result = np.zeros((len(pieces), pieces.shape[1] + 1, frame // 2))
+    result[:, :-1] = pieces[..., : frame // 2]
+    result[:, 1:] += pieces[..., frame // 2 :]
+    return result.reshape(len(result), -1)
 
 
 def weigh(weights: np.ndarray, spectra: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -53,17 +74,37 @@ def weigh(weights: np.ndarray, spectra: np.ndarray, edges: np.ndarray) -> np.nda
     return result
 
 
-def hide(gaps: np.ndarray, frame: int) -> np.ndarray:
+def predict(weights: np.ndarray, data: np.ndarray, frame: int, edges: np.ndarray) -> np.ndarray:
+    """Apply each band's weights to whole frames. The result fades in and out over half a frame."""
+    top, hop = weights[-1].real, frame // 2
+    result = top @ data
+    result[:, :hop] *= window(frame)[:hop] ** 2
+    result[:, -hop:] *= window(frame)[hop:] ** 2
+    if len(weights) > 1:  # the top band is all that the others leave, so it needs no transform
+        spectra = analyse(data, frame, tuple(range(edges[-2])))
+        result += synthesise(weigh(weights[:-1] - top, spectra, edges[:-1]), frame)
+    return result
+
+
+def hide(gaps: np.ndarray, frame: int, beside: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Choose the channels that each frame does without, as bool [channels, frames].
 
-    Those are all with a gap in it, unless scattered gaps would leave too few: then the ones with
-    the least missing stay, patched. Moments with no channel at all count against none.
+    Those are all with a gap in it or within `beside` frames, unless scattered gaps would leave too
+    few: then the ones with the least missing stay. Moments with no channel at all count against
+    none. Also returns, for each frame, the largest share of a remaining channel that is missing.
     """
-    present = len(gaps) - gaps.sum(axis=0)
-    halves = (gaps & (present > 0)).reshape(len(gaps), -1, frame // 2).sum(axis=2)
-    missing = halves[:, 1:] + halves[:, :-1]
-    fewest = cut(np.where(present > 0, present, len(gaps))[None], frame)[0].min(axis=1)
-    return missing > np.sort(missing, axis=0)[(fewest - 1) // 2, np.arange(len(fewest))]
+    rows = np.flatnonzero(gaps.any(axis=1))
+    marked = halves(gaps[rows], frame)
+    present = len(gaps) - marked.sum(axis=0)
+    blackout = (present == 0).sum(axis=1)
+    counts = np.zeros((len(gaps), len(present)))
+    counts[rows] = np.count_nonzero(marked, axis=2) - blackout
+    missing = counts[:, 1:] + counts[:, :-1]
+    rank = np.maximum(missing, 0.5 * maximum_filter1d(missing > 0, 2 * beside + 1))
+    fewest = np.where(present > 0, present, len(gaps)).min(axis=1)
+    kept = (np.minimum(fewest[1:], fewest[:-1]) + 1) // 2
+    hidden = rank > np.sort(rank, axis=0)[kept - 1, np.arange(len(kept))]
+    return hidden, ((missing * ~hidden).max(axis=0) + blackout[1:] + blackout[:-1]) / frame
 
 
 def groups(hidden: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

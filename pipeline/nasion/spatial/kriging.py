@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nasion.spatial import field
-from nasion.spatial.model import Model, Sensors, centre, condition, invert
-from nasion.spatial.sample import TINY, Sample, covariances, measure
+from nasion.spatial import relations
+from nasion.spatial.field import Field
+from nasion.spatial.gaps import FORGETFUL
+from nasion.spatial.model import TINY, Model, Sensors, condition, diagonal, invert, left_out
+from nasion.spatial.sample import TOP, Sample, measure
 
-FEWEST_FRAMES = 4  # clean ones, for a channel to be trusted
-SCORED_BELOW = 45.0  # Hz
-SHRINK = 0.05
+FEWEST_FRAMES = 8  # clean ones, for a channel to be trusted
+HOLD = 2.0  # seconds
+TYPICAL = 0.9  # a typical error over the mean one, which a few poor channels pull up
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,55 +24,82 @@ class Expected:
 
 
 class Kriging(Model):
-    """The conditional mean under covariances learnt from the recording's good channels."""
+    """The conditional mean under covariances learnt from the recording's good channels.
 
-    def __init__(self, sample: Sample, sensors: Sensors, suspect: np.ndarray) -> None:
-        self.sensors, self.suspect = sensors, suspect
-        self.frame, self.edges = sample.frame, sample.edges
-        clean = (~sample.hidden).sum(axis=1) * ~suspect
-        self.trusted = clean >= min(FEWEST_FRAMES, clean.max())
-        trusted, others = np.flatnonzero(self.trusted), np.flatnonzero(~self.trusted)
-        sample = sample.pick(self.trusted)
-        self.offsets = np.full(len(suspect), sample.offsets.mean())
-        self.offsets[trusted] = sample.offsets
+    Trusted channels have shown how they relate to each other, and a span of one is predicted from
+    that. The others are predicted from a field on the scalp.
+    """
 
-        missing = sample.hidden.sum(axis=0)
-        weights = 0.01 ** (missing - missing.min(initial=len(trusted)))
-        guess = field.kernels(sensors.positions[trusted])[1] + 0.05 * np.eye(len(trusted))
-        measured = covariances(sample, invert(guess)[None] / TINY, weights)
-        fields = field.fit(measured.real, sensors.positions, self.trusted)
-        among = fields[:, trusted[:, None], trusted]
-        for _ in range(2):
-            precision = invert(measured + SHRINK * (among - measured))
-            measured = covariances(sample, precision, np.ones(len(missing)))
-        self.precision = invert(measured + SHRINK * (among - measured))
-        spread, errors = condition(invert(fields), others)
-        self.spread, self.errors = spread[:, :, trusted], np.einsum("bii->bi", errors)
+    def __init__(self, sample: Sample, sensors: Sensors, distrusted: np.ndarray) -> None:
+        self.sensors, self.distrusted, self.hold = sensors, distrusted, HOLD
+        self.frame, self.edges, self.scored = sample.frame, sample.edges, sample.hertz < TOP
+        clean = np.where(distrusted, -1, (~sample.hidden).sum(axis=1))
+        self.trusted = trusted = clean >= min(FEWEST_FRAMES, np.sort(clean)[-2])
+        sample = sample.pick(trusted)
+        waves = sample.waves()
 
-        self.scored = self.edges[:-1] * sensors.sfreq / self.frame < SCORED_BELOW
-        mixing = np.zeros((len(fields), len(suspect), len(trusted)))
-        mixing[:, trusted], mixing[:, others] = np.eye(len(trusted)), self.spread
-        joint = mixing @ centre(measured.real) @ mixing.mT
-        joint[:, others[:, None], others] += errors
-        self.power = joint[self.scored][1:].sum(axis=0)
+        split = relations.first_look(waves, sensors.positions[trusted])
+        field = Field(split.mean(axis=0).real, sensors.positions, trusted)
+        split = relations.second_look(waves, split, field.among)
+        measured = split.mean(axis=0).real
+        self.precision, tested = relations.regress(split, field.among, waves)
+        spread, errors = condition(invert(field.everywhere), np.flatnonzero(~trusted))
+        self.spread = spread[:, :, trusted]
+
+        smooth = invert(field.among)
+        offsets = relations.offsets(sample, self.precision)
+        self.offsets = self._by_channel(offsets, self._spread_offsets(offsets, smooth[0]))
+        self.memory = self._by_channel(
+            relations.memory(sample, offsets, self.precision, tested), FORGETFUL
+        )
+        missed = left_out(smooth, measured)
+        self.unshared = self._by_channel(missed.sum(axis=0), np.inf)  # V², for finding bursts
+
+        # Errors are calibrated on how well the trusted channels predict each other.
+        self.calibration = tested * diagonal(self.precision)
+        usual = 1 / diagonal(smooth) - field.extra_noise
+        self.errors = diagonal(errors) * self._roughness(missed, usual)
+        mixing = np.array([self._by_channel(np.eye(len(offsets)), band) for band in self.spread])
+        self.power = (mixing @ measured @ mixing.mT)[self.scored].sum(axis=0)
+        self.power[~trusted, ~trusted] += self.errors[self.scored].sum(axis=0)
+
+    def _by_channel(self, trusted: np.ndarray, others: np.ndarray | float) -> np.ndarray:
+        """Join values for the trusted channels and for the others along the first axis."""
+        joined = np.empty((len(self.trusted), *trusted.shape[1:]))
+        joined[self.trusted], joined[~self.trusted] = trusted, others
+        return joined
+
+    def _spread_offsets(self, offsets: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        """An electrode's own offset says nothing of its neighbours'; a smooth level does."""
+        own = offsets - offsets.mean()
+        missed = precision @ own / np.diag(precision)
+        smoothness = max(0, 1 - np.mean(missed**2) / (np.mean(own**2) + TINY))
+        return offsets.mean() + smoothness * self.spread[0] @ own
+
+    def _roughness(self, missed: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        """A repair misses by more than the field says where its neighbours do."""
+        logs = np.log(missed[self.scored].sum(axis=0) / usual[self.scored].sum(axis=0).clip(TINY))
+        shares = abs(self.spread[self.scored].mean(axis=0)) ** 1.5
+        return TYPICAL * np.exp(shares @ (logs - logs.mean()) / shares.sum(axis=1))
 
     def refit(self, blocks: list[np.ndarray]) -> "Kriging":
         """Fit afresh to other blocks, with the same suspects."""
-        sample = measure(blocks, len(self.suspect), self.sensors.sfreq)
-        return Kriging(sample, self.sensors, self.suspect)
+        sample = measure(blocks, len(self.trusted), self.sensors.sfreq)
+        return Kriging(sample, self.sensors, self.distrusted)
 
     def expected(self, missing: np.ndarray) -> Expected:
         """Return the errors to expect while the channels in `missing` are marked."""
         hidden = np.flatnonzero(missing[self.trusted])
         visible = self.trusted & ~missing
         if not visible.any():
-            return Expected(np.diag(centre(self.power)), np.ones(len(missing)))
-        errors = condition(self.precision, hidden)[1].real
+            return Expected(np.diag(self.power), np.ones(len(missing)))
+        scale = np.sqrt(self.calibration[:, hidden, None])
+        errors = scale * condition(self.precision, hidden)[1].real * scale.mT
         variances = np.zeros((len(errors), len(missing)))
-        variances[:, self.trusted & missing] = np.einsum("bii->bi", errors)
+        variances[:, self.trusted & missing] = diagonal(errors)
         spread = self.spread[:, :, hidden]
         variances[:, ~self.trusted] = self.errors + (spread @ errors * spread).sum(axis=2)
         contrast = np.eye(len(missing)) - visible / visible.sum()
         power = (contrast @ self.power * contrast).sum(axis=1)
-        nmse = variances[self.scored][1:].sum(axis=0) / np.maximum(power, TINY)
-        return Expected(variances[1:].sum(axis=0), nmse)
+        nmse = variances[self.scored].sum(axis=0) / np.maximum(power, TINY)
+        return Expected(variances.sum(axis=0), nmse)

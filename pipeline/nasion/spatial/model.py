@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+TINY = 1e-60  # V², so that silence has a covariance too
+
 
 @dataclass(frozen=True, eq=False)
 class Sensors:
@@ -26,6 +28,8 @@ class Model:
     offsets: np.ndarray  # [channels], each electrode's usual level
     precision: np.ndarray  # [bands, trusted, trusted]
     spread: np.ndarray  # [bands, others, trusted], weights that predict the other channels
+    memory: np.ndarray  # [channels, lags + 1], of what an estimate misses: see `gaps.meet`
+    hold: float  # seconds of a gap across which a channel's drift is followed
 
 
 def invert(covariance: np.ndarray) -> np.ndarray:
@@ -35,9 +39,12 @@ def invert(covariance: np.ndarray) -> np.ndarray:
     """
     covariance = centre(covariance)
     size = covariance.shape[-1]
-    scale = np.einsum("...ii", covariance).real[..., None, None] / size
-    scale = np.where(scale > 0, scale, 1)
+    scale = diagonal(covariance).mean(axis=-1)[..., None, None] + TINY
     return np.linalg.inv(covariance + scale / size) - 1 / (scale * size)
+
+
+def diagonal(matrices: np.ndarray) -> np.ndarray:
+    return np.einsum("...ii->...i", matrices).real
 
 
 def centre(covariance: np.ndarray) -> np.ndarray:
@@ -53,3 +60,9 @@ def condition(precision: np.ndarray, hidden: np.ndarray) -> tuple[np.ndarray, np
     weights = -errors @ rows
     weights[:, :, hidden] = 0
     return weights, errors
+
+
+def left_out(precision: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """Return the error [bands, channels] with which each channel is predicted from the others."""
+    errors = np.einsum("bij,bji->bi", precision @ covariances, precision).real
+    return (errors / diagonal(precision) ** 2).clip(TINY)

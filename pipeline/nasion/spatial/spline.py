@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.polynomial.legendre import legval
 
+from nasion.spatial.gaps import FADE, FORGETFUL
 from nasion.spatial.model import Model, Sensors, invert
 
 STIFFNESS = 4
@@ -28,3 +29,4 @@ class Spline(Model):
         self.offsets = np.zeros(size)
         self.precision = invert(kernel + SMOOTHING * np.eye(size))[None]
         self.spread = np.empty((1, 0, size))
+        self.memory, self.hold = np.tile(FORGETFUL, (size, 1)), FADE

@@ -1,0 +1,136 @@
+"""How the trusted channels relate to each other, as the sample shows it."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import fft
+from scipy.ndimage import uniform_filter1d
+
+from nasion.spatial import frames
+from nasion.spatial.field import kernels
+from nasion.spatial.gaps import FADE, FORGETFUL, LAGS, cell_length
+from nasion.spatial.model import TINY, centre, condition, diagonal, invert, left_out
+from nasion.spatial.sample import TOP, Sample
+
+LOUDEST = 10  # times the usual power, beyond which a frame counts for no more
+SHRINKAGES = np.array([0.003, 0.03, 0.15, 0.4, 0.8])
+FROM_KERNELS = 0.08  # of what a band is shrunk toward; the bands beside it give the rest
+DRIFT_FRAMES = 41  # what is slower than this many frames is drift
+
+
+def first_look(waves: Sample, positions: np.ndarray) -> np.ndarray:
+    """Return cross-spectra as `_halves` does, from the frames with the fewest channels hidden."""
+    missing = waves.hidden.sum(axis=0)
+    few = np.sort(missing)[: 1 + len(missing) // 8].max(initial=0)
+    guess = invert(kernels(positions)[1] + 0.01 * np.eye(len(positions))) / TINY
+    bands = np.tile(guess, (len(waves.hertz), 1, 1))
+    return _halves(waves, bands, 0.01 ** np.maximum(0, missing - few))
+
+
+def second_look(waves: Sample, split: np.ndarray, fields: np.ndarray) -> np.ndarray:
+    """Return cross-spectra from all frames, given those of a first look."""
+    if not waves.hidden.any():
+        return split
+    precision = invert(_shrink(split.mean(axis=0), fields, waves, 0.05))
+    return _halves(waves, precision, np.ones(waves.hidden.shape[1]))
+
+
+def _halves(waves: Sample, precision: np.ndarray, emphasis: np.ndarray) -> np.ndarray:
+    """Return the cross-spectra [2, bands, channels, channels] of two halves of the frames.
+
+    Hidden channels are as `precision` expects them: a step of expectation maximisation.
+    """
+    spectra, size = waves.spectra.copy(), len(waves.spectra)
+    quarter = np.floor(4 * (emphasis.cumsum() - emphasis / 2) / (emphasis.sum() + 1e-3))
+    half = quarter % 2
+    shares = (half == [[0], [1]]) * emphasis
+    shares /= np.maximum(shares.sum(axis=1, keepdims=True), TINY)
+    result = np.zeros((2, len(waves.hertz), size, size), complex)
+    for rows, indices in frames.groups(waves.hidden):
+        weights, errors = condition(precision, rows)
+        spectra[rows[:, None], indices] = frames.weigh(weights, spectra[:, indices], waves.columns)
+        result[:, :, rows[:, None], rows] += np.multiply.outer(shares[:, indices].sum(1), errors)
+    spectra -= spectra.mean(axis=0)
+    for band, (low, high) in enumerate(pairwise(waves.columns if len(half) else [])):
+        part = np.ascontiguousarray(spectra[:, :, low:high])
+        power = np.einsum("cfb,cfb->f", part.view(float), part.view(float)) + TINY
+        quiet = np.minimum(1, LOUDEST * np.median(power) / power)
+        for side, share in enumerate(shares):
+            scaled = (part * np.sqrt(share * quiet)[:, None])[:, half == side].reshape(size, -1)
+            result[side, band] += scaled @ scaled.conj().T
+    result[:, -1].imag = 0  # the top band is weighted without a transform, so it has no lags
+    floor = 1e-7 * diagonal(result).mean(axis=-1) + TINY
+    return centre(result + floor[..., None, None] * np.eye(size))
+
+
+def _shrink(
+    measured: np.ndarray, fields: np.ndarray, waves: Sample, by: np.ndarray | float
+) -> np.ndarray:
+    """Pull each band's covariance toward those of the bands beside it, and the kernels'."""
+    shapes = fields / diagonal(centre(fields)).sum(axis=1)[:, None, None]
+    sizes = np.tensordot(measured.real, invert(shapes.mean(axis=0)), 2)[:, None, None]
+    apart = abs(np.arange(len(fields))[:, None] - np.arange(len(fields)))
+    worth = np.sqrt(np.diff(waves.columns)) * (waves.hertz < TOP)
+    shares = np.where(apart, np.exp(-apart / 2) * worth, 1e-9)
+    beside = np.tensordot(shares / shares.sum(axis=1, keepdims=True), measured.real / sizes, 1)
+    prior = (1 - FROM_KERNELS) * beside * sizes + FROM_KERNELS * fields
+    return measured + np.reshape(by, (-1, 1, 1)) * (prior - measured)
+
+
+def regress(split: np.ndarray, fields: np.ndarray, waves: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Shrink each band as far as best predicts one half of the frames from the other.
+
+    Returns the precision, and the channels' errors [bands, channels] in that test.
+    """
+    errors = np.zeros((len(SHRINKAGES), *fields.shape[:2]))
+    one, other = split.real.copy()
+    for train, test in ((one, other), (other, one)):
+        prior = _shrink(train, fields, waves, 1)
+        for error, by in zip(errors, SHRINKAGES, strict=True):
+            error += left_out(invert(train + by * (prior - train)), test) / 2
+    best = np.log(errors).mean(axis=2).argmin(axis=0)
+    shrunk = _shrink(split.mean(axis=0), fields, waves, SHRINKAGES[best])
+    return invert(shrunk), errors[best, np.arange(len(best))]
+
+
+def offsets(sample: Sample, precision: np.ndarray) -> np.ndarray:
+    """Return the channels' usual levels, such that predictions of a level are right on average."""
+    levels, seen = sample.spectra[..., 0].real, ~sample.hidden
+    precision, complete = precision[0].real, seen.all(axis=0)
+    normal, target = complete.sum() * precision, precision @ levels[:, complete].sum(axis=1)
+    for rows, indices in frames.groups(sample.hidden & seen.any(axis=0)):
+        without = precision + precision[:, rows] @ condition(precision[None], rows)[0][0]
+        without[:, rows] = 0
+        normal += len(indices) * without
+        target += without @ levels[:, indices].sum(axis=1)
+    ridge = 1e-9 * precision + np.trace(precision) / len(precision) ** 2
+    usual = np.linalg.solve(normal + ridge, target)
+    return usual + (seen * (levels - usual[:, None])).sum() / max(1, seen.sum())
+
+
+def memory(
+    sample: Sample, usual: np.ndarray, precision: np.ndarray, errors: np.ndarray
+) -> np.ndarray:
+    """Return, for `gaps.meet`, the autocovariance of what each channel's prediction misses."""
+    slow = sample.hertz < TOP
+    columns, precision = sample.columns[: slow.sum() + 1], precision[slow]
+    spectra, hop = sample.spectra[..., : columns[-1]].copy(), columns[-1]
+    spectra[..., 0] -= usual[:, None]
+    seen = 1.0 * ~sample.hidden
+    for rows, indices in frames.groups(sample.hidden & seen.any(axis=0)):
+        weights = condition(precision, rows)[0]
+        spectra[rows[:, None], indices] = frames.weigh(weights, spectra[:, indices], columns)
+    miss = frames.weigh(precision / diagonal(precision)[..., None], spectra, columns)
+    drift, count = uniform_filter1d([miss[..., 0].real * seen, seen], DRIFT_FRAMES)
+    miss[..., 0] -= drift / np.maximum(count, 1 / DRIFT_FRAMES)
+    power, counts = (abs(miss) ** 2).sum(axis=2) + TINY, seen.sum(axis=1, keepdims=True).clip(1)
+    typical = np.exp((np.log(power) * seen).sum(axis=1, keepdims=True) / counts)
+    miss *= (seen * np.sqrt(np.minimum(1, LOUDEST * typical / power)))[..., None]
+
+    signal, rate = frames.synthesise(miss, 2 * hop), 2 * hop * sample.sfreq / sample.frame
+    length = fft.next_fast_len(signal.shape[1] + 2 * round(FADE * rate) + 4, real=True)
+    lagged = fft.irfft(abs(fft.rfft(signal, length)) ** 2, length)
+    lagged = np.array([np.interp(LAGS * rate, np.arange(length), row) for row in lagged])
+    cell = cell_length(sample.sfreq) / sample.sfreq
+    leak = np.minimum(1, (np.pi * sample.hertz[~slow] * cell) ** -2)  # into a cell's mean
+    return np.c_[lagged * (1 - LAGS / FADE) / (hop * counts), leak @ errors[~slow]] + FORGETFUL

@@ -33,7 +33,7 @@ def trial(raw: mne.io.BaseRaw, names: list[str], in_spans: bool) -> Trial:
     spans = [(start, start + 2, name) for start in starts for name in names]
     marks = {"bad_spans": spans} if in_spans else {"bad_channels": names}
     result = nasion.reconstruct(raw, **marks)
-    expected = {channel.channel: channel.expected_nmse for channel in result.summary.rebuilt}
+    expected = {row["channel"]: row["expected_nmse"] for row in result.summary["rebuilt"]}
     # The spline replaces whole channels, so that its offset makes no step at a span's ends.
     spline = raw.copy()
     spline.info["bads"] = names

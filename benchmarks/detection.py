@@ -16,8 +16,8 @@ SIZES = (0, 0.5, 1)
 
 
 def with_nasion(raw: mne.io.BaseRaw) -> set[str]:
-    suspects = nasion.reconstruct(raw, check=False).summary.suspects
-    return {suspect.channel for suspect in suspects if suspect.kind != "bursts"}
+    suspects = nasion.reconstruct(raw, check=False).summary["suspects"]
+    return {suspect["channel"] for suspect in suspects if suspect["kind"] != "bursts"}
 
 
 def with_pyprep(raw: mne.io.BaseRaw) -> set[str]:

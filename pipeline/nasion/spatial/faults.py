@@ -12,9 +12,10 @@ from nasion.spatial.model import TINY, Sensors, centre, condition, diagonal, inv
 from nasion.spatial.sample import TOP, Sample, measure
 from nasion.spatial.stuck import measure_stuck
 
-FLAT_TIME, CLIPPED_TIME = 0.15, 0.003  # shares of the time that make a channel suspect
+# Shares of the time that make a channel suspect.
+FLAT_TIME, CLIPPED_TIME, RESTLESS_TIME = 0.15, 0.003, 0.25
 BRIDGED = 20  # times less power between two channels than their places suggest
-LIKE_A_REFERENCE = 0.6  # correlation of the channels' power with their distance from a zero one
+LIKE_A_REFERENCE = 0.75
 ROUNDS = 3  # a gross fault hides slighter ones until the field is fitted without it
 # A channel stands out in a range of Hz if its neighbours miss it by this many times the error
 # expected there, and by this many times a usual channel's power. Eyes and muscle reach far in
@@ -39,7 +40,9 @@ def survey(blocks: list[np.ndarray], sensors: Sensors) -> tuple[Kriging, list[Su
     A suspect that still shows its part of the scalp, such as a bridged one, stays a neighbour.
     """
     size = len(sensors.names)
-    sample = measure(blocks, size, sensors.sfreq)
+    sample = measure(blocks, sensors)
+    calm = sample.without_bursts(sensors.positions)[0]
+    restless = (calm.hidden & ~sample.hidden).sum(axis=1) / (~sample.hidden).sum(axis=1).clip(1)
     flat, clipped, zero = measure_stuck(blocks, size, sample.frame)
     broken = {
         row: Suspect(row, "saturated", f"It sits at its limit {clipped[row]:.1%} of the time.")
@@ -50,21 +53,25 @@ def survey(blocks: list[np.ndarray], sensors: Sensors) -> tuple[Kriging, list[Su
     doubtful: dict[int, Suspect] = {}
     reference = np.zeros(size, bool)
     for _ in range(ROUNDS):
-        judged = (~sample.hidden).sum(axis=1) >= FEWEST_FRAMES
+        judged = (~calm.hidden).sum(axis=1) >= FEWEST_FRAMES
         judged[list(broken)] &= zero[list(broken)]
         if judged.sum() < 3:
             break
-        jury = _Jury(sample, sensors, judged)
+        jury = _Jury(calm, sensors, judged)
         strays = list(jury.strays(zero))
         broken |= {suspect.row: suspect for suspect, useless in strays if useless}
         others = [*jury.bridged(), *jury.humming(), *(suspect for suspect, _ in strays)]
         doubtful = {suspect.row: suspect for suspect in others}
-        reference = jury.reference(zero)
+        fits = jury.fit_as_reference(zero)
+        reference = (fits > LIKE_A_REFERENCE) & (np.arange(size) == fits.argmax())
         if not any(useless for _, useless in strays) and (reference == zero).all():
             break
-        zero = reference
+        # Of several zero channels the others are dead, and the best is judged again without them.
+        zero = reference if zero.sum() < 2 else zero & (fits == fits[zero].max())
     broken = {row: suspect for row, suspect in broken.items() if not reference[row]}
     kriging = Kriging(sample, sensors, np.isin(np.arange(size), list(broken)))
+    for row in np.flatnonzero(restless > RESTLESS_TIME).tolist():
+        doubtful[row] = Suspect(row, "noisy", f"It has bursts {restless[row]:.0%} of the time.")
     return kriging, sorted((doubtful | broken).values())
 
 
@@ -145,10 +152,15 @@ class _Jury:
             twin = self.names[self.rows[closeness[index].argmax()]]
             yield Suspect(int(self.rows[index]), "bridged", f"It is almost the same as {twin}.")
 
-    def reference(self, zero: np.ndarray) -> np.ndarray:
-        """Keep of the zero channels the one, if any, from which the others grow with distance."""
+    def fit_as_reference(self, zero: np.ndarray) -> np.ndarray:
+        """Return how well each zero channel fits as the reference.
+
+        The others grow with their distance from a reference, and their prediction of it is small.
+        """
         logs, silent, fits = np.log(self._apart()), zero[self.rows], np.zeros(len(zero))
-        with np.errstate(invalid="ignore"):
-            for index in np.flatnonzero(silent & ((~silent).sum() > 1)):
-                fits[self.rows[index]] = np.corrcoef(logs[:, index, ~silent])[0, 1]
-        return (fits > LIKE_A_REFERENCE) & (np.arange(len(zero)) == fits.argmax())
+        for index in np.flatnonzero(silent & ((~silent).sum() > 1)):
+            power, distance = logs[:, index, ~silent]
+            predicted = np.log(self._mean(self.error)[index]) - power[distance.argsort()[:3]].mean()
+            with np.errstate(invalid="ignore"):
+                fits[self.rows[index]] = np.corrcoef(power, distance)[0, 1] - predicted / 5
+        return np.nan_to_num(fits)

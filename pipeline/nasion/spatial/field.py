@@ -13,7 +13,7 @@ TWINS = 0.012  # metres; electrodes this near each other's mirror image are made
 SAMPLES = 15
 STEPS = 8
 # Log-normal priors, as shares of a band's power: the kernels in order, then a channel's noise.
-USUAL_KERNELS, USUAL_NOISE = np.array([-2.5, -1, -1.5, -3, -3.5, -3.5, -3.5]), -3.5
+USUAL_KERNELS, USUAL_NOISE = np.array([-2.5, -1, -2.5, -1.5, -3, -3.5, -3.5, -3.5]), -3.5
 KERNEL_SPREAD, NOISE_SPREAD, SHARED_NOISE_SPREAD = 1.2, 0.6, 1.5
 WARY_SPREAD = 2.0
 TIE = 0.7  # how far the priors move toward the mean over the bands
@@ -37,6 +37,7 @@ def kernels(positions: np.ndarray) -> np.ndarray:
         [
             matern(distance, 0.06),
             matern(distance, 0.16),
+            np.exp(-0.5 * (distance / 0.07) ** 2),
             matern(distance, 0.14) + matern(across, 0.14),
             local(np.linalg.norm(eyes, axis=1)),  # what two dipoles miss near the eyes
             local(np.exp(-positions[:, 2].clip(-0.1, 0.2) / 0.05)),  # muscle at the cap's rim

@@ -30,7 +30,7 @@ def margin(model: Model, watch: Kriging | None = None) -> int:
     meeting = math.ceil((model.hold + CONTEXT) * sfreq) + 2
     spans = max(math.ceil(FADE * sfreq), _beside(model) * hop) + model.frame + meeting
     others = 0 if model.trusted.all() else model.frame + math.ceil((FADE + CONTEXT) * sfreq) + 2
-    return spans + others + (bursts.reach(watch) if watch else 0)
+    return spans + others + (bursts.reach(sfreq) if watch else 0)
 
 
 def fill(
@@ -46,8 +46,7 @@ def fill(
     """
     marked = ~np.isfinite(data)
     blackout = marked.all(axis=0)
-    with np.errstate(invalid="ignore"):
-        found = bursts.find(watch, data, first) if watch else runs.as_runs()
+    found = watch.find_bursts(data, first) if watch else runs.as_runs()
     unusable = marked
     if len(found) and (repair_bursts or isinstance(model, Kriging)):
         unusable = marked | runs.to_mask(found, data.shape)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nasion.spatial import relations
+from nasion.spatial import bursts, relations
 from nasion.spatial.field import Field
 from nasion.spatial.gaps import FORGETFUL
 from nasion.spatial.model import TINY, Model, Sensors, condition, diagonal, invert, left_out
@@ -12,7 +12,6 @@ from nasion.spatial.sample import TOP, Sample, measure
 
 FEWEST_FRAMES = 8  # clean ones, for a channel to be trusted
 HOLD = 2.0  # seconds
-TYPICAL = 0.9  # a typical error over the mean one, which a few poor channels pull up
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +32,7 @@ class Kriging(Model):
     def __init__(self, sample: Sample, sensors: Sensors, distrusted: np.ndarray) -> None:
         self.sensors, self.distrusted, self.hold = sensors, distrusted, HOLD
         self.frame, self.edges, self.scored = sample.frame, sample.edges, sample.hertz < TOP
+        sample, self.burst_limits = sample.without_bursts(sensors.positions)
         clean = np.where(distrusted, -1, (~sample.hidden).sum(axis=1))
         self.trusted = trusted = clean >= min(FEWEST_FRAMES, np.sort(clean)[-2])
         sample = sample.pick(trusted)
@@ -52,13 +52,11 @@ class Kriging(Model):
         self.memory = self._by_channel(
             relations.memory(sample, offsets, self.precision, tested), FORGETFUL
         )
-        missed = left_out(smooth, measured)
-        self.unshared = self._by_channel(missed.sum(axis=0), np.inf)  # V², for finding bursts
 
         # Errors are calibrated on how well the trusted channels predict each other.
         self.calibration = tested * diagonal(self.precision)
         usual = 1 / diagonal(smooth) - field.extra_noise
-        self.errors = diagonal(errors) * self._roughness(missed, usual)
+        self.errors = diagonal(errors) * self._roughness(left_out(smooth, measured), usual)
         mixing = np.array([self._by_channel(np.eye(len(offsets)), band) for band in self.spread])
         self.power = (mixing @ measured @ mixing.mT)[self.scored].sum(axis=0)
         self.power[~trusted, ~trusted] += self.errors[self.scored].sum(axis=0)
@@ -80,12 +78,18 @@ class Kriging(Model):
         """A repair misses by more than the field says where its neighbours do."""
         logs = np.log(missed[self.scored].sum(axis=0) / usual[self.scored].sum(axis=0).clip(TINY))
         shares = abs(self.spread[self.scored].mean(axis=0)) ** 1.5
-        return TYPICAL * np.exp(shares @ (logs - logs.mean()) / shares.sum(axis=1))
+        return np.exp(shares @ (logs - logs.mean()) / shares.sum(axis=1))
 
     def refit(self, blocks: list[np.ndarray]) -> "Kriging":
         """Fit afresh to other blocks, with the same suspects."""
-        sample = measure(blocks, len(self.trusted), self.sensors.sfreq)
+        sample = measure(blocks, self.sensors)
         return Kriging(sample, self.sensors, self.distrusted)
+
+    def find_bursts(self, data: np.ndarray, first: int) -> np.ndarray:
+        """Return the runs in which a trusted channel looks broken."""
+        rows = np.flatnonzero(self.trusted)
+        with np.errstate(invalid="ignore"):
+            return bursts.find(data, first, self.sensors, self.burst_limits, rows)
 
     def expected(self, missing: np.ndarray) -> Expected:
         """Return the errors to expect while the channels in `missing` are marked."""

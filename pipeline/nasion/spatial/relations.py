@@ -4,7 +4,6 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import fft
-from scipy.ndimage import uniform_filter1d
 
 from nasion.spatial import frames
 from nasion.spatial.field import kernels
@@ -15,7 +14,6 @@ from nasion.spatial.sample import TOP, Sample
 LOUDEST = 10  # times the usual power, beyond which a frame counts for no more
 SHRINKAGES = np.array([0.003, 0.03, 0.15, 0.4, 0.8])
 FROM_KERNELS = 0.08  # of what a band is shrunk toward; the bands beside it give the rest
-DRIFT_FRAMES = 41  # what is slower than this many frames is drift
 
 
 def first_look(waves: Sample, positions: np.ndarray) -> np.ndarray:
@@ -121,8 +119,7 @@ def memory(
         weights = condition(precision, rows)[0]
         spectra[rows[:, None], indices] = frames.weigh(weights, spectra[:, indices], columns)
     miss = frames.weigh(precision / diagonal(precision)[..., None], spectra, columns)
-    drift, count = uniform_filter1d([miss[..., 0].real * seen, seen], DRIFT_FRAMES)
-    miss[..., 0] -= drift / np.maximum(count, 1 / DRIFT_FRAMES)
+    miss[..., 0] = _detrend(miss[..., 0].real, seen)
     power, counts = (abs(miss) ** 2).sum(axis=2) + TINY, seen.sum(axis=1, keepdims=True).clip(1)
     typical = np.exp((np.log(power) * seen).sum(axis=1, keepdims=True) / counts)
     miss *= (seen * np.sqrt(np.minimum(1, LOUDEST * typical / power)))[..., None]
@@ -134,3 +131,16 @@ def memory(
     cell = cell_length(sample.sfreq) / sample.sfreq
     leak = np.minimum(1, (np.pi * sample.hertz[~slow] * cell) ** -2)  # into a cell's mean
     return np.c_[lagged * (1 - LAGS / FADE) / (hop * counts), leak @ errors[~slow]] + FORGETFUL
+
+
+def _detrend(levels: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Take a straight line out of each block's levels, fitted to the frames that are seen."""
+    between = ~seen.any(axis=0)
+    starts, block = np.flatnonzero(between), between.cumsum() - 1
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        sums, counts = np.add.reduceat([values * seen, seen], starts, axis=2)
+        return (sums / counts.clip(1))[:, block]
+
+    levels, times = levels - mean(levels), np.arange(len(block)) - mean(np.arange(len(block)))
+    return levels - times * mean(levels * times) / (mean(times**2) + 1e-9)

@@ -3,14 +3,17 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
-from nasion.spatial import frames
+from nasion.spatial import bursts, frames
 from nasion.spatial.gaps import patch
+from nasion.spatial.model import TINY, Sensors
 
 FRAME = 0.5  # seconds
-BANDS = (3, 7, 13, 19, 31, 45, 55, 65)  # Hz
-TOP = 45  # Hz; above it lies mains, and no error is scored
+BANDS = (3, 7, 13, 19, 31, 45, 55, 65)  # Hz, between bands; 50 and 60 Hz have one each
+TOP = 45  # Hz; above it no error is scored
 MOST_BINS = 12  # of a band; more add time and no knowledge
+MOST_PATCHED = 0.1  # share of a frame's channel
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,23 +40,33 @@ class Sample:
 
         A level becomes its change from the frame before, which leaves out offsets and drift.
         """
-        counts = np.diff(self.columns)
-        spectra = self.spectra[:, 1:] * np.repeat(2 * np.sqrt(np.diff(self.edges) / counts), counts)
-        spectra[..., 0] = np.diff(self.spectra[..., 0])
         hidden = self.hidden[:, 1:] | self.hidden[:, :-1]
-        kept = (~hidden).sum(axis=0) > 1
-        return replace(self, spectra=spectra[:, kept], hidden=hidden[:, kept])
+        kept, counts = np.flatnonzero((~hidden).sum(axis=0) > 1), np.diff(self.columns)
+        spectra = self.spectra.take(kept + 1, axis=1)
+        spectra *= np.repeat(2 * np.sqrt(np.diff(self.edges) / counts), counts)
+        spectra[..., 0] = np.diff(self.spectra[..., 0])[:, kept]
+        return replace(self, spectra=spectra, hidden=hidden[:, kept])
+
+    def without_bursts(self, positions: np.ndarray) -> tuple["Sample", np.ndarray]:
+        """Hide the bursts. Also return the isolation beyond which a channel may have one."""
+        waves = np.ascontiguousarray(2 * self.spectra[..., 1:].swapaxes(0, 1)).view(float)
+        waves[self.hidden.T] = np.nan
+        alone = bursts.isolation(waves)
+        usual = np.ma.median(np.ma.masked_invalid(alone), axis=0)
+        limits = bursts.OVER_USUAL * np.ma.maximum(usual, np.ma.median(usual)).filled(np.inf) + TINY
+        found = bursts.stand_out(waves, np.where(alone > limits, alone, 0), positions)
+        return replace(self, hidden=self.hidden | maximum_filter1d(found, 3)), limits
 
 
-def measure(blocks: list[np.ndarray], size: int, sfreq: float) -> Sample:
-    """Cut blocks of `size` channels into frames, and transform them."""
+def measure(blocks: list[np.ndarray], sensors: Sensors) -> Sample:
+    """Cut blocks into frames, and transform them. Short blocks get short frames."""
+    size, sfreq = len(sensors.names), sensors.sfreq
     lengths = np.sort([block.shape[1] for block in blocks] or [0])
     usual = lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)]
-    hop = max(1, min(round(FRAME * sfreq / 2), usual // 3))
+    hop = max(1, min(round(FRAME * sfreq / 2), int(usual) // 3))
     firsts = np.ceil(np.array(BANDS) * 2 * hop / sfreq).astype(int)
     edges = np.unique(np.r_[0, 1, firsts[firsts < hop], hop + 1])
-    counts = np.minimum(np.diff(edges), MOST_BINS)
-    columns = np.r_[0, counts.cumsum()]
+    columns = np.r_[0, np.minimum(np.diff(edges), MOST_BINS).cumsum()]
     bins = np.interp(np.arange(columns[-1]), columns, edges).round().astype(int)
 
     spectra, masks = [np.zeros((size, 1, len(bins)), complex)], [np.ones((size, 1), bool)]
@@ -63,7 +76,7 @@ def measure(blocks: list[np.ndarray], size: int, sfreq: float) -> Sample:
             continue
         gaps = ~np.isfinite(block)
         hidden, patched = frames.hide(gaps, 2 * hop)
-        hidden[:, patched > 0.1] = True
+        hidden[:, patched > MOST_PATCHED] = True
         block = np.where(gaps, 0, block)
         if patched.any():
             patch(block, gaps, 2 * hop)

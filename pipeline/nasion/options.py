@@ -44,7 +44,10 @@ def _delays(value: Any) -> Any:
     pairs = [str(item).rpartition(":") for item in _items(value)]
     if not all(name for name, _, _ in pairs):
         raise ValueError("write each delay as channel:samples, such as Cz:3,Pz:-2")
-    return {name.strip(): lag for name, _, lag in pairs}
+    delays = {name.strip(): lag for name, _, lag in pairs}
+    if len(delays) < len(pairs):
+        raise ValueError("a channel is named twice: give each one delay")
+    return delays
 
 
 def _path_text(value: Any) -> Any:
@@ -130,6 +133,9 @@ class RepairOptions(Options):
         0.8, ge=0, description="A channel whose expected NMSE is higher is filled but stays bad."
     )
     steps: int = Field(50, ge=1, description="Steps of ZUNA's sampler.")
+    sampler: Literal["euler", "adams"] = Field(
+        "euler", description="ZUNA's own, or a second-order one at the same cost a step."
+    )
     seed: int = Field(0, ge=0, lt=2**63, description="Seed of ZUNA's noise.")
 
 

@@ -74,7 +74,7 @@ def end(
 def sampling_of(options: Options) -> tuple[int, Sampling | None]:
     """Return the seed and the sampler's settings."""
     if isinstance(options, RepairOptions):
-        return options.seed, Sampling(options.steps)
+        return options.seed, Sampling(options.steps, options.sampler)
     return 0, None
 
 

@@ -17,7 +17,7 @@ class Sampling(NamedTuple):
     """What batch mates must agree on. Without it, windows are only encoded."""
 
     steps: int
-    sampler: str = "euler"
+    sampler: str
 
 
 def infer(
@@ -40,7 +40,7 @@ def infer(
             strict=True,
         )
     ]
-    outputs = iter(runner.run(windows, *sampling or Sampling(1), interrupt))
+    outputs = iter(runner.run(windows, *sampling or (), interrupt=interrupt))
     return [[next(outputs) for _ in range(len(batch))] for batch in batches]
 
 

@@ -11,16 +11,20 @@ from typing import Any
 # Nodes that see the data folder declare this Ray resource.
 DATA_RESOURCE = "nasion_data"
 NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
-# Without this, Ray finds its own address by a route to a public DNS server, and listens on it.
-LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+EMBEDDED = {
+    # Without this, Ray finds its own address by a route to a public DNS server, and listens on it.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # If the server is killed its Ray never comes back, so Ray's agents need not wait a minute.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
+}
 
 
 @contextmanager
 def connect(address: str | None, token_file: Path, dashboard: bool = True) -> Iterator[str | None]:
     """Join a cluster, or start one on loopback with a token in `token_file`. Give its dashboard."""
     os.environ.update(NO_REPORTS)
-    if address is None or address.startswith(("127.", "localhost:")):
-        os.environ.update(LOOPBACK)
+    if address is None:
+        os.environ.update(EMBEDDED)
     if address is None and "RAY_AUTH_TOKEN" not in os.environ:
         os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(_with_token(token_file)))
     import ray

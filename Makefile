@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo serve test check bench
+
+demo: .venv/installed  ## Repair a recording through the service: FILE=…, or a simulated one.
+	$(BIN)/python -m nasion_service.demo $(if $(FILE),"$$FILE")
+
+serve: .venv/installed
+	$(BIN)/nasion serve
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+check: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed-dev  ## QUICK=1 takes minutes in place of most of an hour.
+	$(BIN)/python -m benchmarks.network $(if $(QUICK),--quick)
+	$(BIN)/python -m benchmarks.pipeline $(if $(QUICK),--quick)
+	$(BIN)/python -m benchmarks.dataset
+
+.env:  ## The tokens of docker compose.
+	umask 077 && $(PYTHON) -c "import secrets; [print(f'{name}={secrets.token_hex(32)}') \
+		for name in ('NASION_TOKEN', 'RAY_AUTH_TOKEN')]" > $@
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and \
+		'nasion needs Python 3.11 or later: run make with PYTHON=python3.11')"
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

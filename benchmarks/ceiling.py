@@ -1,22 +1,19 @@
 """The rate of this machine's fastest matrix product: what no network can beat by tuning alone."""
 
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
 
+from benchmarks.upstream_worker import now
 from nasion.zuna import products
 from nasion.zuna.kernels import choose_kernels, has_bfloat16
 
 
-def seconds(work: Callable[[], object], device: torch.device) -> float:
-    wait = torch.cuda.synchronize if device.type == "cuda" else torch.cpu.synchronize
-    wait()
-    start = time.perf_counter()
+def seconds(work: Callable[[], object]) -> float:
+    start = now()
     work()
-    wait()
-    return time.perf_counter() - start
+    return now() - start
 
 
 def ceiling(precision: str, device: torch.device) -> float:
@@ -28,7 +25,7 @@ def ceiling(precision: str, device: torch.device) -> float:
     else:
         shapes = [(2048, 2048, 2048), (1280, 2816, 1024)]
     return max(
-        2 * rows * inner * columns / seconds(product, device)
+        2 * rows * inner * columns / seconds(product)
         for rows, inner, columns in shapes
         for product in _products(
             precision,

@@ -25,7 +25,7 @@ UPSTREAM_BATCH = 5  # windows of 64 channels in upstream's 15,000 tokens
 def busy_share(runner: Runner, windows: list[Window], steps: int) -> float:
     """The share of a job's time in which a kernel runs."""
     with profile(activities=[ProfilerActivity.CUDA]) as trace:
-        wall = seconds(lambda: runner.run(windows, steps), torch.device(runner.device))
+        wall = seconds(lambda: runner.run(windows, steps))
     return sum(event.self_device_time_total for event in trace.key_averages()) / 1e6 / wall
 
 
@@ -37,9 +37,9 @@ def measure(
     [expected] = Runner(checkpoint, "float32").run(windows[:1], steps)
     runner = Runner(checkpoint, precision)
     device, config, size = torch.device(runner.device), checkpoint.config, len(windows[0].tokens)
-    warming = seconds(runner.warm, device)
+    warming = seconds(runner.warm)
     [sample] = runner.run(windows[:1], steps)
-    per_window = seconds(lambda: runner.run(windows, steps), device) / len(windows)
+    per_window = seconds(lambda: runner.run(windows, steps)) / len(windows)
     rate = (config.encoder_flops(size) + steps * config.decoder_flops(size)) / per_window
     figures = {
         "seconds to warm": warming,

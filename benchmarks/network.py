@@ -19,6 +19,7 @@ import torch
 from benchmarks import chart, sampler, upstream
 from benchmarks.ceiling import ceiling
 from benchmarks.random_weights import SLOTS, distance, random_window, write_checkpoint
+from benchmarks.upstream_worker import now
 from nasion import zuna
 from nasion.zuna.config import Config
 from nasion.zuna.kernels import has_bfloat16
@@ -45,17 +46,17 @@ class Run:
 def our_stages(model: Zuna, window: Window, steps: int) -> upstream.Stages:
     """`model.sample`, with a rest after each stage."""
     decoder, lengths = model._network.decoder, [len(window.tokens)]
-    start = time.perf_counter()
+    start = now()
     with torch.no_grad():
         context = decoder.context(model.encode(window.tokens, window.tok_idx, lengths))
     layout = Layout.of(torch.from_numpy(window.tok_idx), lengths, model.config)
     z = model.config.stft_global_sigma * torch.from_numpy(window.noise)
-    yield time.perf_counter() - start
+    yield now() - start
     for step in range(steps, 0, -1):
-        start = time.perf_counter()
+        start = now()
         with torch.no_grad():
             z = z - decoder(z, step / steps, context, layout) / steps
-        yield time.perf_counter() - start
+        yield now() - start
     return z.numpy()
 
 

@@ -13,8 +13,11 @@ from safetensors.torch import load_file
 
 
 def now() -> float:
+    """Every contender's clock. One thread goes by CPU time, which other programs do not inflate."""
     if torch.cuda.is_available():
         torch.cuda.synchronize()
+    elif torch.get_num_threads() == 1:
+        return time.process_time()
     return time.perf_counter()
 
 

@@ -1,6 +1,8 @@
 """Every product and attention runs here, whichever this machine would choose."""
 
 import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +14,9 @@ from torch.testing import assert_close
 
 from nasion import InputError, ModelError, zuna
 from nasion.zuna import attention, kernels, model, products
+from nasion.zuna.checkpoint import locate
 from nasion.zuna.kernels import Kernels, choose_kernels, settle_precision
+from nasion.zuna.network import Layout, Network
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 FLOAT32, BFLOAT16 = torch.float32, torch.bfloat16
@@ -45,16 +49,16 @@ def load_with(tiny, monkeypatch):
     return load
 
 
-@pytest.mark.parametrize(
-    ("linear", "attend", "dtype", "tolerance"),
-    [
-        on_x86(products.Float32OneDnn, attention.by_head, FLOAT32, 1e-5),
-        (products.Bfloat16, attention.fused, BFLOAT16, 0.01),
-        (products.Bfloat16, attention.by_head, BFLOAT16, 0.01),
-        (products.Int8, attention.by_head, BFLOAT16, 0.04),
-        on_x86(products.Int8WithoutVnni, attention.fused, FLOAT32, 0.06),
-    ],
-)
+PATHS = [
+    on_x86(products.Float32OneDnn, attention.by_head, FLOAT32, 1e-5),
+    (products.Bfloat16, attention.fused, BFLOAT16, 0.01),
+    (products.Bfloat16, attention.by_head, BFLOAT16, 0.01),
+    (products.Int8, attention.by_head, BFLOAT16, 0.04),
+    on_x86(products.Int8WithoutVnni, attention.fused, FLOAT32, 0.06),
+]
+
+
+@pytest.mark.parametrize(("linear", "attend", "dtype", "tolerance"), PATHS)
 def test_every_path_agrees_with_plain_float32(
     tiny, load_with, make_windows, linear, attend, dtype, tolerance
 ):
@@ -177,9 +181,25 @@ def test_flash_attention_is_given_what_its_cuda_kernel_requires(tiny, load_with,
     assert error(result, sample(zuna.load(tiny), windows)) < 0.01
 
 
+@pytest.mark.parametrize("linear", [products.Bfloat16, products.Int8])
+def test_no_tensor_is_left_behind_on_the_cpu(tiny, linear):
+    config = locate(tiny).config
+    with torch.device("meta"):  # like CUDA, it refuses to mix with tensors on the CPU
+        network = Network(config, "zuna1.1").requires_grad_(False)
+        tokens, tok_idx = torch.empty(9, 32), torch.empty(9, 4, dtype=torch.long)
+    network.pack(Kernels(linear, attention.flash, BFLOAT16))
+
+    context = network.decoder.context(network.encoder(tokens, tok_idx, [4, 5]))
+    layout = Layout.of(tok_idx, [4, 5], config)
+    velocity = network.decoder(tokens, 0.5, context, layout)
+
+    assert velocity.is_meta and layout.bounds.is_meta
+    assert (velocity.shape, velocity.dtype) == ((9, 32), FLOAT32)
+
+
 @pytest.fixture
 def compile_with(monkeypatch):
-    """Put a backend in place of Inductor, which needs a minute. The benchmark checks Inductor."""
+    """Put a backend in place of Inductor, which needs a minute."""
     real = torch.compile
 
     def use(backend):
@@ -188,6 +208,22 @@ def compile_with(monkeypatch):
     torch.compiler.reset()
     yield use
     torch.compiler.reset()
+
+
+@pytest.mark.skipif(not os.environ.get("NASION_TEST_COMPILE"), reason="slow: NASION_TEST_COMPILE=1")
+@pytest.mark.parametrize(("linear", "attend", "dtype", "tolerance"), PATHS)
+def test_every_path_survives_the_real_compiler(
+    tiny, load_with, make_windows, caplog, linear, attend, dtype, tolerance
+):
+    torch.compiler.reset()
+    network, windows = load_with(linear, attend, dtype), make_windows([24, 1, 40])
+    network.compile()
+
+    with ThreadPoolExecutor(1) as thread:  # as in an actor
+        result = thread.submit(sample, network, windows).result()
+
+    assert error(result, sample(zuna.load(tiny), windows)) < tolerance
+    assert "uncompiled" not in caplog.text
 
 
 @needs_onednn

@@ -66,7 +66,7 @@ class Int8(nn.Module):
 
     def multiply(self, levels: Tensor) -> Tensor:
         rows = (levels - self.zero).to(torch.int8)
-        if rows.is_cuda:  # it takes no fewer than 17 rows
+        if not rows.is_cpu:  # CUDA takes no fewer than 17 rows
             rows = F.pad(rows, (0, 0, 0, 32 - rows.shape[0] % 32))
         return torch._int_mm(rows, self.weight.T)[: levels.shape[0]] * self.scale
 

@@ -4,7 +4,8 @@ import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeAlias, get_args
 
 import mne
@@ -14,6 +15,7 @@ from tqdm import tqdm
 from nasion.errors import InputError, suggest
 from nasion.job import Job, inspect
 from nasion.options import OPTIONS, Kind, Precision
+from nasion.report.evidence import Evidence, gather
 from nasion.run import Outcome, Progress, plan_job, run, windows_summary
 from nasion.stages.finish import finish
 from nasion.stages.prepare import prepare
@@ -39,6 +41,21 @@ class Result:
 
     raw: Instance
     summary: dict[str, Any]
+    _evidence: Evidence = field(repr=False, compare=False)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one self-contained HTML page on the repair, and return its path.
+
+        It shows the repair as it was made, whatever has been done to either recording since.
+
+        Parameters
+        ----------
+        path : path
+            Ends in ``.html``. A file of that name is replaced.
+        """
+        from nasion.report.document import write_report  # matplotlib is slow to import
+
+        return write_report(self._evidence, path)
 
 
 def reconstruct(recording: Source, *, precision: Precision = "auto", **options: Any) -> Result:
@@ -65,7 +82,8 @@ def reconstruct(recording: Source, *, precision: Precision = "auto", **options: 
     job = make_job("reconstruct", recording, precision, options)
     plan, found, summary = run_here(job)
     inst, summary = repaired(plan, job.recording, job.workspace, found, summary)
-    return Result(inst, summary.model_dump(mode="json"))
+    evidence = gather(job.source, job.recording, job.workspace, summary, job.options)
+    return Result(inst, summary.model_dump(mode="json"), evidence)
 
 
 def preprocess(recording: Source, **options: Any) -> pa.RecordBatchReader:

@@ -2,12 +2,13 @@
 
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 
 from nasion import __version__
 from nasion_service import problems
 from nasion_service.guard import Guard
-from nasion_service.routes import jobs, outputs, system, uploads
+from nasion_service.routes import jobs, outputs, page, report, system, uploads
 from nasion_service.service import Service
 
 
@@ -25,8 +26,9 @@ def create_app(service: Service) -> FastAPI:
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )
     app.state.service = service
-    for module in (jobs, outputs, uploads, system):
+    for module in (jobs, outputs, report, uploads, system, page):
         app.include_router(module.router)
+    app.mount("/static", StaticFiles(directory=page.WEB))
     problems.install(app)
     app.add_middleware(Guard, token=token.get_secret_value() if token else None)
     return app

@@ -15,8 +15,11 @@ from tqdm import tqdm
 from nasion import zuna_rs
 from nasion.api import Source, make_job, run_here
 from nasion.errors import InputError
+from nasion.files import replacing
 from nasion.options import Kind, Precision
 from nasion.recording import Item, check_target, find_items
+from nasion.report import table
+from nasion.report.evidence import gather
 from nasion.stages.write import repaired, stored_windows, write_windows
 from nasion_service import console
 from nasion_service.client import Client, Job
@@ -40,17 +43,21 @@ class Batch:
     server: str | None = None
     precision: Precision | None = None
     overwrite: bool = False
+    report: Path | bool = False  # True puts one beside each output
 
     def run(self) -> int:
         """Carry on past failures, say how each recording went, and return the exit code."""
         if self.server and self.precision:
             raise InputError("A server has its own --precision: set it on `nasion serve`.")
         items = self._items()
+        self._check_report(items)
         with tqdm(
             total=len(items), unit="file", disable=len(items) < 2 or None, leave=False
         ) as bar:
             rows = self._on_server(items, bar) if self.server else self._here(items, bar)
         console.show(rows)
+        if self.kind == "reconstruct" and len(rows) > 1:
+            self._write_table(rows)
         return int(any(row.status == "failed" for row in rows))
 
     def _items(self) -> list[Item]:
@@ -70,6 +77,29 @@ class Batch:
         if clash := {path.resolve() for path in self.inputs} & {t.resolve() for t in targets}:
             raise InputError(f"The output would overwrite the input {clash.pop().name}.")
         return [replace(item, target=path) for item, path in zip(items, targets, strict=True)]
+
+    def _check_report(self, items: list[Item]) -> None:
+        if not isinstance(self.report, Path):
+            return
+        if self.report.suffix.lower() != ".html" or self.report.is_dir():
+            raise InputError(
+                f"--report: {self.report} is no .html file. Name one, or put --report last."
+            )
+        if len(items) > 1:
+            raise InputError("--report: one file cannot report on several recordings. Name none.")
+
+    def _report_of(self, item: Item) -> Path | None:
+        if isinstance(self.report, Path):
+            return self.report
+        stem = Path(item.target.name.removesuffix(".gz")).stem
+        return item.target.with_name(f"{stem}_report.html") if self.report else None
+
+    def _write_table(self, rows: list[Row]) -> None:
+        lines = [table.line(row.name, row.status, row.summary, row.error) for row in rows]
+        self.output.mkdir(parents=True, exist_ok=True)
+        with replacing(path := self.output / table.FILE_NAME) as draft:
+            draft.write_bytes(table.as_csv(lines))
+        console.say(f"Wrote {path}, which lists first what is worth a second look.")
 
     def _here(self, items: list[Item], bar: tqdm) -> list[Row]:
         rows = []
@@ -102,16 +132,21 @@ class Batch:
         source, ledger = item.open(), Ledger(self.output)
         asked = {"kind": self.kind, "precision": self.precision, "target": item.target.name}
         request = fingerprint(source, self.options | asked)
-        remembered = item.target != self.output
-        if remembered and not self.overwrite and (summary := ledger.recall(item.target, request)):
-            return partial(Row, item.name, item.target, "skipped", summary)
+        report = self._report_of(item)
+        outputs = [item.target, report] if report else [item.target]
+        remembered = item.target != self.output and not isinstance(self.report, Path)
+        if remembered and not self.overwrite:
+            earlier = [ledger.recall(output, request) for output in outputs]
+            if all(earlier):
+                return partial(Row, item.name, item.target, "skipped", earlier[0])
         complete = start(item, source, request)
 
         def finish() -> Row:
             summary = complete()
-            if remembered:
-                ledger.record(item.target, request, summary)
-            return Row(item.name, item.target, "done", summary)
+            if item.target != self.output:
+                for output in outputs if remembered else [item.target]:
+                    ledger.record(output, request, summary)
+            return Row(item.name, item.target, "done", summary, report=report)
 
         return finish
 
@@ -135,6 +170,12 @@ class Batch:
         if self.kind == "reconstruct":
             inst, summary = repaired(plan, job.recording, job.workspace, found, summary)
             item.write(inst, summary.model_dump(mode="json"))
+            if report := self._report_of(item):
+                from nasion.report.document import write_report  # matplotlib is slow to import
+
+                report.parent.mkdir(parents=True, exist_ok=True)
+                evidence = gather(item.name, job.recording, job.workspace, summary, job.options)
+                write_report(evidence, report)
         else:
             item.target.parent.mkdir(parents=True, exist_ok=True)
             write = zuna_rs.write if item.target.suffix == zuna_rs.SUFFIX else write_windows
@@ -165,4 +206,8 @@ class Batch:
                 item.write(read_fif(file, preload=False), summary)
             else:
                 file.replace(item.target)
+        if report := self._report_of(item):
+            report.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(report) as draft:
+                draft.write_bytes(client._request("GET", job["urls"]["report"]).content)
         return summary

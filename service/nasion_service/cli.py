@@ -69,6 +69,8 @@ def _add_job_flags(parser: argparse.ArgumentParser, kind: Kind) -> None:
     if kind == "reconstruct":
         formats = ["fif", "edf", "brainvision", "eeglab"]
         add("--format", choices=formats, default="fif", help="Of the files in a folder.")
+        said = "Write an HTML report beside each output or, for one input, to this file."
+        add("--report", nargs="?", const=True, default=False, type=Path, metavar="FILE", help=said)
     else:
         layouts = ["arrow", "zuna-rs"]
         add("--layout", dest="format", choices=layouts, default="arrow", help="Of the files.")

@@ -17,17 +17,19 @@ class Row(NamedTuple):
     status: Literal["done", "skipped", "failed"]
     summary: dict[str, Any] | None = None
     error: str = ""
+    report: Path | None = None
 
 
 def show(rows: Sequence[Row]) -> None:
     if len(rows) > 1:
-        _say(*_table(rows))
+        say(*_table(rows))
     elif (summary := rows[0].summary) is None:
         print(printable(f"nasion: {rows[0].error}"), file=sys.stderr)
     elif rows[0].status == "skipped":
-        _say(f"{rows[0].target} is already done. --overwrite makes it again.")
+        say(f"{rows[0].target} is already done. --overwrite makes it again.")
     else:
-        _say(*describe(summary), f"Wrote {rows[0].target}")
+        written = filter(None, [rows[0].target, rows[0].report])
+        say(*describe(summary), *(f"Wrote {path}" for path in written))
 
 
 def describe(summary: dict[str, Any]) -> list[str]:
@@ -66,5 +68,5 @@ def _table(rows: Sequence[Row]) -> list[str]:
     return [*lines, ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))]
 
 
-def _say(*lines: str) -> None:
+def say(*lines: str) -> None:
     print(*map(printable, lines), sep="\n")

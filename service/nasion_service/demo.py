@@ -37,6 +37,8 @@ def demo(source: Path | None) -> None:
     ):
         job = client.wait(client.submit(source, bad_channels=[name]))
         result = client.download(job, OUTPUT)[0]
+        report = OUTPUT / "report.html"
+        report.write_bytes(client._request("GET", job["urls"]["report"]).content)
     print(*describe(job["summary"]), sep="\n")
 
     start, stop = truth.pieces[0]
@@ -52,6 +54,7 @@ def demo(source: Path | None) -> None:
         f"(NMSE {(error / signal) ** 2:.2g}; 0 is perfect, 1 is a guess)."
     )
     print(f"Wrote {result}")
+    print(f"Wrote {report}: open it in a browser to see the repair.")
 
 
 if __name__ == "__main__":

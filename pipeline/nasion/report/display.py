@@ -1,0 +1,110 @@
+"""From recordings to what fits a screen. The report and the web page both draw from this."""
+
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import signal
+
+from nasion.cells import found_in
+from nasion.recording import Recording
+from nasion.recording.lazy import Cells
+from nasion.workspace import RESULT, StoredCells, Workspace
+
+Filter = Literal["none", "drift", "band"]
+MOST_CELLS = 2**21  # of one read
+LOWEST, HIGHEST = 0.5, 35.0  # Hz
+SETTLING_SECONDS = 3
+OUTLINE = np.radians(115)  # from the crown: just below the lowest ring of the 10-20 system
+
+
+class Excerpt(NamedTuple):
+    """A stretch in µV. `after` and `rebuilt` hold only the `rows` that a repair touched."""
+
+    before: np.ndarray
+    rows: list[int]
+    after: np.ndarray
+    rebuilt: np.ndarray  # bool
+
+
+def longest_read(recording: Recording) -> int:
+    return max(1, MOST_CELLS // len(recording.names))
+
+
+def cells_so_far(workspace: Workspace, known: dict[int, tuple[int, int]]) -> StoredCells:
+    """What a job has rebuilt, even as it runs. `known` keeps its segments' bounds for next time."""
+    stored = {int(path.stem) for path in (workspace.folder / RESULT).glob("*.arrow")}
+    bounds = np.zeros((max(stored, default=0) + 1, 2), np.int64)
+    for number in stored:
+        if number not in known:
+            rebuilt = found_in(workspace.load(RESULT, number))["rebuilt"]
+            known[number] = (rebuilt[:, 1].min(), rebuilt[:, 2].max()) if len(rebuilt) else (0, 0)
+        bounds[number] = known[number]
+    return StoredCells(workspace, bounds)
+
+
+def excerpt(
+    recording: Recording, cells: Cells | None, start: int, stop: int, filter: Filter = "none"
+) -> Excerpt:
+    """Read with margins for the filter, so that neighbouring excerpts meet without a step."""
+    margin = min(round(SETTLING_SECONDS * recording.sfreq), longest_read(recording) // 2)
+    margin *= filter != "none"
+    first, last = max(0, start - margin), min(recording.n_times, stop + margin)
+    before = recording.read(first, last)
+    found = list(cells(first, last)) if cells else []
+    rows = sorted({row for row, _, _ in found})
+    after = before[rows]
+    rebuilt = np.zeros(after.shape, bool)
+    for row, at, samples in found:
+        where = rows.index(row), slice(at - first, at - first + len(samples))
+        after[where], rebuilt[where] = samples, True
+    data = np.concatenate([before, after])
+    data[~(np.abs(data) < 1e6)] = np.nan  # also what is too large to be volts, or to draw
+    data *= 1e6
+    if filter != "none":
+        cuts = [edge - first for piece in recording.pieces for edge in piece if first < edge < last]
+        _filter(data, recording.sfreq, filter, sorted({0, *cuts, last - first}))
+    kept = slice(start - first, stop - first)
+    return Excerpt(data[: len(before), kept], rows, data[len(before) :, kept], rebuilt[:, kept])
+
+
+def extremes(data: np.ndarray, step: int) -> np.ndarray:
+    """Keep the lowest and highest of every `step` samples, in their order: [rows, columns, 2]."""
+    columns = in_columns(data, step)
+    missing = np.isnan(columns)
+    low = np.where(missing, np.inf, columns).argmin(axis=2)
+    high = np.where(missing, -np.inf, columns).argmax(axis=2)
+    return np.take_along_axis(columns, np.sort(np.stack([low, high], axis=2)), axis=2)
+
+
+def in_columns(data: np.ndarray, step: int) -> np.ndarray:
+    """Return [rows, columns, step]. The last sample fills the last column up."""
+    count = -(-data.shape[1] // step)
+    padded = np.pad(data, [(0, 0), (0, count * step - data.shape[1])], mode="edge")
+    return padded.reshape(len(data), count, step)
+
+
+def from_above(recording: Recording) -> np.ndarray:
+    """Return each electrode's place on a map of the head: nose up, and the outline at radius 1."""
+    x, y, z = (recording.positions - recording.origin).T
+    radius, angle = np.arctan2(np.hypot(x, y), z) / OUTLINE, np.arctan2(y, x)
+    return np.column_stack([radius * np.cos(angle), radius * np.sin(angle)])
+
+
+def _filter(data: np.ndarray, sfreq: float, filter: Filter, edges: list[int]) -> None:
+    """In place and without phase shift, between each pair of edges. Gaps stay gaps."""
+    if sfreq <= 2 * LOWEST:
+        return
+    sections = [signal.butter(2, LOWEST, "highpass", fs=sfreq, output="sos")]
+    if filter == "band" and sfreq > 2 * HIGHEST:
+        sections.append(signal.butter(4, HIGHEST, fs=sfreq, output="sos"))
+    missing = np.isnan(data)
+    for row in np.flatnonzero(missing.any(axis=1) & ~missing.all(axis=1)):
+        known = np.flatnonzero(~missing[row])
+        data[row] = np.interp(np.arange(data.shape[1]), known, data[row, known])
+    for start, stop in pairwise(edges):
+        padding = min(stop - start - 1, round(sfreq))
+        data[:, start:stop] = signal.sosfiltfilt(
+            np.concatenate(sections), data[:, start:stop], padtype="even", padlen=padding
+        )
+    data[missing] = np.nan

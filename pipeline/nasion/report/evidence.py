@@ -1,0 +1,144 @@
+"""The little that a report needs of a recording, however long that is."""
+
+import os
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nasion import runs
+from nasion.options import Options
+from nasion.recording import Recording
+from nasion.report.display import Excerpt, Filter, cells_so_far, excerpt, from_above, longest_read
+from nasion.summary import Rebuilt, Summary
+from nasion.workspace import Workspace
+
+MOST_CASES = 8
+NEIGHBOURS = 3
+SHOWN_SECONDS = 8
+STRETCHES = 6  # for a spectrum
+SHORTEST_STRETCH = 0.5  # seconds
+
+
+class Case(NamedTuple):
+    """One rebuilt channel. Rows of its arrays, in µV: before, after, then the neighbours."""
+
+    cells: Rebuilt
+    neighbours: list[str]
+    start: int
+    traces: np.ndarray
+    rebuilt: np.ndarray  # bool, for each sample of the traces
+    stretches: list[np.ndarray]  # unfiltered, from within the rebuilt cells
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    name: str
+    summary: Summary
+    options: dict[str, Any]
+    channels: list[str]
+    n_added: int
+    places: np.ndarray
+    sfreq: float
+    n_times: int
+    n_epochs: int | None
+    cases: list[Case]
+
+
+def gather(
+    source: Any, recording: Recording, workspace: Workspace, summary: Summary, options: Options
+) -> Evidence:
+    # Whole channels are all shown over the same stretches, which are then read once.
+    read = lru_cache(STRETCHES + 1)(partial(excerpt, recording, cells_so_far(workspace, {})))
+
+    def case(channel: Rebuilt) -> Case:
+        row = recording.names.index(channel.channel)
+        start, stop = _shown(recording, channel)
+        neighbours = _neighbours(recording, summary, row, start, stop)
+
+        def picked(start: int, stop: int, filter: Filter) -> tuple[np.ndarray, np.ndarray]:
+            return _pick(read(start, stop, filter), row, neighbours)
+
+        stretches = [picked(*bounds, "none")[0] for bounds in _stretches(recording, channel)]
+        names = [recording.names[other] for other in neighbours]
+        return Case(channel, names, start, *picked(start, stop, "drift"), stretches)
+
+    return Evidence(
+        name=_name_of(source),
+        summary=summary,
+        options=options.model_dump(mode="json"),
+        channels=recording.names,
+        n_added=recording.n_added,
+        places=from_above(recording),
+        sfreq=recording.sfreq,
+        n_times=recording.n_times,
+        n_epochs=len(recording.inst.events) if hasattr(recording.inst, "events") else None,
+        cases=[case(channel) for channel in worst_first(summary)[:MOST_CASES]],
+    )
+
+
+def worst_first(summary: Summary) -> list[Rebuilt]:
+    return sorted(summary.rebuilt, key=lambda cells: (-(cells.expected_nmse or 0), -cells.seconds))
+
+
+def _name_of(source: Any) -> str:
+    """The name of a path, or of the file that a Raw or Epochs came from."""
+    if not isinstance(source, str | os.PathLike):
+        source = next(iter(getattr(source, "filenames", [])), getattr(source, "filename", None))
+    return Path(source).name if source else "Unnamed recording"
+
+
+def _length(recording: Recording) -> int:
+    return max(1, min(round(SHOWN_SECONDS * recording.sfreq), longest_read(recording)))
+
+
+def _shown(recording: Recording, channel: Rebuilt) -> tuple[int, int]:
+    """Centre on the longest rebuilt stretch: chosen by place, never by how well it looks."""
+    length = _length(recording)
+    middle = sum(max(channel.spans, key=lambda span: span[1] - span[0])) // 2
+    start = max(0, min(middle - length // 2, recording.n_times - length))
+    return start, min(start + length, recording.n_times)
+
+
+def _stretches(recording: Recording, channel: Rebuilt) -> list[tuple[int, int]]:
+    """Spread over the rebuilt cells, outside what is rejected and across no boundary."""
+    length, edges = _length(recording), np.unique(recording.pieces)
+    spans = runs.subtract(runs.on_rows([0], channel.spans), runs.on_rows([0], recording.rejected))
+    stretches = [
+        (start, min(start + length, last))
+        for _, begin, end in spans.tolist()
+        for cuts in [edges[(begin < edges) & (edges < end)].tolist()]
+        for first, last in zip([begin, *cuts], [*cuts, end], strict=True)
+        for start in range(first, last, length)
+        if last - start >= max(2, min(SHORTEST_STRETCH * recording.sfreq, length))
+    ]
+    count = min(STRETCHES, len(stretches))
+    return [stretches[int((number + 0.5) * len(stretches) / count)] for number in range(count)]
+
+
+def _neighbours(
+    recording: Recording, summary: Summary, row: int, start: int, stop: int
+) -> list[int]:
+    """The nearest recorded channels, and of those the sound ones first."""
+    doubtful = {suspect.channel for suspect in summary.suspects if suspect.kind != "bursts"}
+    doubtful |= {recording.names[bad] for bad in recording.bad_rows}
+    touched = {
+        cells.channel
+        for cells in summary.rebuilt
+        if cells.whole or any(first < stop and last > start for first, last in cells.spans)
+    }
+    distance = np.linalg.norm(recording.positions - recording.positions[row], axis=1)
+    names = recording.names[: len(recording.names) - recording.n_added]
+    others = [other for other in range(len(names)) if other != row]
+    others.sort(
+        key=lambda other: (names[other] in doubtful, names[other] in touched, distance[other])
+    )
+    return others[:NEIGHBOURS]
+
+
+def _pick(read: Excerpt, row: int, neighbours: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    index = read.rows.index(row)
+    traces = [read.before[row], read.after[index], *read.before[neighbours]]
+    return np.array(traces, np.float32), read.rebuilt[index].copy()

@@ -1,0 +1,72 @@
+"""One table across many recordings, those worth a second look first."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from nasion.report.evidence import worst_first
+from nasion.report.wording import concerns
+from nasion.summary import Summary
+
+FILE_NAME = "nasion-summary.csv"
+COLUMNS = (
+    *("recording", "status", "look_again", "worst_channel", "expected_nmse", "expected_uv"),
+    *("model", "check_nmse", "check_spline_nmse", "rebuilt_channels", "rebuilt_spans"),
+    *("rebuilt_span_seconds", "measured_channels", "warnings", "message"),
+)
+# Where a spreadsheet would see a formula begin. Some split a line at semicolons or tabs instead.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@])")
+
+Line = dict[str, Any]
+
+
+def line(name: str, status: str, result: Summary | dict[str, Any] | None, error: str) -> Line:
+    if result is None:
+        return {"recording": name, "status": status, "look_again": "No result.", "message": error}
+    summary = Summary.model_validate(result)
+    partly = [cells for cells in summary.rebuilt if not cells.whole]
+    facts = {
+        "recording": name,
+        "status": status,
+        "look_again": " ".join(concerns(summary)),
+        "model": summary.model,
+        "rebuilt_channels": ", ".join(cells.channel for cells in summary.rebuilt if cells.whole),
+        "rebuilt_spans": sum(cells.n_spans for cells in partly),
+        "rebuilt_span_seconds": sum(cells.seconds for cells in partly),
+        "measured_channels": summary.measured_channels,
+        "warnings": " ".join(summary.warnings),
+        "message": summary.message,
+    }
+    if summary.rebuilt and (worst := worst_first(summary)[0]).expected_nmse is not None:
+        facts["worst_channel"] = worst.channel
+        facts |= worst.model_dump(include={"expected_nmse", "expected_uv"})
+    if check := summary.check:
+        facts["check_nmse"] = check.scores[summary.model].nmse
+        facts["check_spline_nmse"] = check.scores["spline"].nmse
+    return facts
+
+
+def as_csv(lines: Iterable[Line]) -> bytes:
+    writer = csv.DictWriter(text := io.StringIO(), COLUMNS)
+    writer.writeheader()
+    for facts in sorted(lines, key=_urgency, reverse=True):
+        writer.writerow({column: _cell(value) for column, value in facts.items()})
+    return text.getvalue().encode("utf-8-sig", "replace")  # Excel needs the mark to read UTF-8
+
+
+def _urgency(facts: Line) -> tuple[bool, bool, bool, float, bool]:
+    return (
+        facts["status"] == "failed",
+        "model" in facts and bool(facts["look_again"]),
+        "model" not in facts,
+        facts.get("expected_nmse", 0),
+        bool(facts.get("warnings")),
+    )
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return round(value, 4)
+    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value

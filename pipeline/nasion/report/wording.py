@@ -1,0 +1,126 @@
+"""A repair in a clinician's words, and in those of a paper's methods section."""
+
+from pathlib import Path
+
+from nasion.report.evidence import Evidence
+from nasion.summary import Summary
+
+# The highest NMSE of each grade.
+GRADES = {"close": 0.2, "fair": 0.5, "rough": 0.8, "little better than a guess": float("inf")}
+SOURCES = {
+    "Gramfort et al., 2013": "Gramfort A, Luessi M, Larson E, et al. (2013). MEG and EEG data "
+    "analysis with MNE-Python. Frontiers in Neuroscience 7:267. doi:10.3389/fnins.2013.00267",
+    "Perrin et al., 1989": "Perrin F, Pernier J, Bertrand O, Echallier JF (1989). Spherical "
+    "splines for scalp potential and current density mapping. Electroencephalography and "
+    "Clinical Neurophysiology 72(2):184–187.",
+    "Rasmussen and Williams, 2006": "Rasmussen CE, Williams CKI (2006). Gaussian Processes for "
+    "Machine Learning. MIT Press.",
+    "Warner et al., 2026a": "Warner C, Mago J, Huml JR, Osman M, Millidge B (2026a). ZUNA: "
+    "Flexible EEG Superresolution with Position-Aware Diffusion Autoencoders. arXiv:2602.18478.",
+    "Warner et al., 2026b": "Warner C, Mago J, Huml JR, Millidge B (2026b). ZUNA1.1: A More "
+    "Flexible EEG Foundation Model for Denoising and Super-Resolution. arXiv:2607.27308.",
+}
+METHODS = {
+    "kriging": "kriging, that is Gaussian-process regression over the scalp (Rasmussen and "
+    "Williams, 2006), with covariances fitted band by band to the recording's unmarked data",
+    "spline": "spherical spline interpolation (Perrin et al., 1989)",
+    "zuna1": "the ZUNA diffusion autoencoder (Warner et al., 2026a)",
+    "zuna1.1": "the ZUNA1.1 diffusion autoencoder (Warner et al., 2026b)",
+}
+SAMPLERS = {"euler": "Euler", "adams": "Adams–Bashforth"}
+
+
+def grade(nmse: float) -> str:
+    return next(word for word, highest in GRADES.items() if not nmse > highest)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:.3g} h"
+
+
+def concerns(summary: Summary) -> list[str]:
+    """Why a recording is worth a second look."""
+    channels = {
+        "Still marked bad": [cells.channel for cells in summary.rebuilt if cells.still_bad],
+        "Rough or worse repair": [
+            cells.channel
+            for cells in summary.rebuilt
+            if not cells.still_bad and (cells.expected_nmse or 0) > GRADES["fair"]
+        ],
+        "Suspect but not repaired": list(
+            dict.fromkeys(suspect.channel for suspect in summary.suspects if not suspect.repaired)
+        ),
+    }
+    said = [f"{what}: {', '.join(names)}." for what, names in channels.items() if names]
+    if summary.left:
+        said.append(f"Left as recorded: {duration(max(c.seconds for c in summary.left))}.")
+    if summary.check and summary.check.scores[summary.model].nmse > GRADES["fair"]:
+        said.append("The self-check was rough or worse.")
+    return said
+
+
+def methods(evidence: Evidence) -> tuple[str, list[str]]:
+    """Return the paragraph, and the sources that it cites."""
+    summary = evidence.summary
+    said = [
+        f"EEG was processed with nasion {summary.version}, which reads recordings through "
+        "MNE-Python (Gramfort et al., 2013)."
+    ]
+    if evidence.options["detect"]:
+        said.append("Faulty channels and bursts were detected automatically, and marked.")
+    said += _what_ran(evidence) if summary.rebuilt else ["No samples were changed."]
+    if still_bad := [cells.channel for cells in summary.rebuilt if cells.still_bad]:
+        said.append(
+            f"{', '.join(still_bad)} stayed marked as bad, since the expected normalised mean "
+            f"squared error (NMSE) was above {evidence.options['max_error']:g}."
+        )
+    if summary.left:
+        seconds = duration(max(cells.seconds for cells in summary.left))
+        said.append(f"{seconds} in which every channel was marked could not be rebuilt.")
+    if check := summary.check:
+        score = check.scores[summary.model]
+        said.append(
+            f"On unmarked data that were hidden from it ({count(check.windows, 'window')}, "
+            f"{count(len(check.channels), 'channel')}), the method had a normalised mean squared "
+            f"error of {score.nmse:.2g} and a root mean square error of {score.uv:.3g} µV."
+        )
+        if evidence.options["model"] == "best":
+            said.append(f"It was chosen from {len(check.scores)} methods by that same test.")
+    paragraph = " ".join(said)
+    return paragraph, [source for cited, source in SOURCES.items() if cited in paragraph]
+
+
+def _what_ran(evidence: Evidence) -> list[str]:
+    summary, options = evidence.summary, evidence.options
+    own = f"{Path(summary.model).name}, a checkpoint of ZUNA's architecture (Warner et al., 2026a)"
+    method = METHODS.get(summary.model, own)
+    if summary.weights_sha256:
+        method += (
+            f", with {count(options['steps'], 'step')} of the {SAMPLERS[options['sampler']]} "
+            f"sampler, seed {options['seed']}, "
+            f"{summary.precision} arithmetic and weights of SHA-256 {summary.weights_sha256:.12}"
+        )
+    recorded = len(evidence.channels) - evidence.n_added
+    whole = [cells.channel for cells in summary.rebuilt if cells.whole and not cells.added]
+    added = [cells.channel for cells in summary.rebuilt if cells.added]
+    partly = [cells for cells in summary.rebuilt if not cells.whole]
+    parts = [f"{len(whole)} of {recorded} EEG channels ({', '.join(whole)})"] if whole else []
+    if partly:
+        seconds = sum(cells.seconds for cells in partly)
+        share = 100 * seconds * evidence.sfreq / (recorded * evidence.n_times)
+        parts.append(
+            f"{count(sum(cells.n_spans for cells in partly), 'span')} on "
+            f"{count(len(partly), 'channel')} ({share:.2g}% of the EEG samples)"
+        )
+    if options["mode"] == "denoise":
+        parts = [f"all {recorded} EEG channels"]
+    if added:
+        parts.append(f"{count(len(added), 'unrecorded electrode')} ({', '.join(added)})")
+    said = [f"The signal of {' and '.join(parts)} was reconstructed by {method}."]
+    return said if options["mode"] == "denoise" else [*said, "No other sample was changed."]

@@ -1,0 +1,45 @@
+// What the traces and the overview draw with.
+
+const style = getComputedStyle(document.documentElement);
+export const colour = (name) => style.getPropertyValue(`--${name}`);
+export const font = (weight = 400, size = 11) => `${weight} ${size}px ${style.fontFamily}`;
+
+/** A cleared context that counts in CSS pixels. */
+export function context(canvas, width, height) {
+  canvas.width = Math.round(width * devicePixelRatio);
+  canvas.height = Math.round(height * devicePixelRatio);
+  const pen = canvas.getContext("2d");
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = font();
+  pen.textBaseline = "middle";
+  return pen;
+}
+
+export function box(pen, name, x, y, width, height) {
+  pen.fillStyle = colour(name);
+  pen.fillRect(x, y, width, height);
+}
+
+export function write(pen, name, text, x, y, align = "left", room = Infinity) {
+  let shown = text;
+  for (let keep = text.length - 1; keep > 0 && pen.measureText(shown).width > room; keep--) {
+    shown = `${text.slice(0, keep)}…`;
+  }
+  pen.fillStyle = colour(name);
+  pen.textAlign = align;
+  pen.fillText(shown, x, y);
+}
+
+const TICKS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 21600, 86400];
+
+/** Round times between two, in seconds, with their labels. */
+export function ticks(first, last, width) {
+  const step = TICKS.find((size) => (size * width) / (last - first) >= 54) ?? TICKS.at(-1);
+  const found = [];
+  for (let number = Math.ceil(first / step); number * step <= last; number++) {
+    const time = Number((number * step).toFixed(2));
+    const label = step < 60 ? `${time} s` : step < 3600 ? `${time / 60} min` : `${time / 3600} h`;
+    found.push([time, label]);
+  }
+  return found;
+}

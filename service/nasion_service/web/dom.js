@@ -1,0 +1,54 @@
+// Building the page. Text only ever enters it as text nodes, never as markup.
+
+export const $ = (id) => document.getElementById(id);
+
+/** Children that are false or missing are left out. */
+export function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  fill(node, ...children);
+  return node;
+}
+
+export function fill(node, ...children) {
+  node.replaceChildren(...children.flat().filter(Boolean));
+}
+
+export const paragraph = (className, ...text) => element("p", { className }, ...text);
+
+export function say(node, text) {
+  node.textContent = text ?? "";
+  node.hidden = !text;
+}
+
+export function complain(error) {
+  $("alert").firstChild.textContent = error.message;
+  $("alert").hidden = false;
+}
+
+/** Make a button run `action` once at a time, and show why if it fails. */
+export function onPress(button, action) {
+  button.addEventListener("click", async () => {
+    if (button.ariaBusy) return;
+    button.ariaBusy = "true";
+    await Promise.resolve().then(action).catch(complain);
+    button.ariaBusy = null;
+  });
+}
+
+/** Resolve to the value of the button that closed the dialog. */
+export function ask(dialog) {
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => resolve(dialog.returnValue), { once: true });
+  });
+}
+
+export const figures = (value, digits) => String(Number(value.toPrecision(digits)));
+export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+
+export function duration(seconds) {
+  if (seconds < 120) return `${figures(seconds, 3)} s`;
+  return seconds < 7200 ? `${figures(seconds / 60, 3)} min` : `${figures(seconds / 3600, 3)} h`;
+}

@@ -1,0 +1,61 @@
+// The electrodes on a head, seen from above.
+
+import { $, clamp, element, fill } from "./dom.js";
+
+const RADIUS = 100;
+const ALL_NAMED = 35; // with more electrodes, only those that stand out
+const LEGEND = {
+  marked: "Marked",
+  "marked partly": "Partly marked",
+  rebuilt: "Rebuilt",
+  "rebuilt partly": "Partly rebuilt",
+  suspect: "Suspect",
+};
+
+function shape(tag, attributes, ...children) {
+  const node = document.createElementNS($("head").namespaceURI, tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  fill(node, ...children);
+  return node;
+}
+
+/** The rows whose names fit, the most telling first. */
+function toName(places, looks, current) {
+  const rank = (row) => (row === current ? 3 : looks[row] === "suspect" ? 1 : looks[row] ? 2 : 0);
+  const rows = [...places.keys()].filter((row) => rank(row) || places.length <= ALL_NAMED);
+  const collide = ([x, y], [u, v]) => Math.abs(x - u) < 0.21 && Math.abs(y - v) < 0.11;
+  const named = [];
+  for (const row of rows.sort((a, b) => rank(b) - rank(a))) {
+    if (!named.some((other) => collide(places[row], places[other]))) named.push(row);
+  }
+  return named;
+}
+
+export function drawHead({ channels, places }, looks, current, onPick) {
+  const reach = RADIUS * Math.max(1.16, ...places.flat().map((value) => Math.abs(value) + 0.12));
+  const size = clamp(30 / Math.sqrt(channels.length), 2.2, 5);
+  const named = toName(places, looks, current);
+  const electrodes = channels.map((name, row) => {
+    const [x, y] = places[row];
+    const electrode = shape(
+      "g",
+      { class: `${looks[row] ?? ""} ${row === current ? "current" : ""}`, transform: `translate(${RADIUS * x} ${-RADIUS * y})` },
+      shape("title", {}, name),
+      shape("circle", { class: "reach", r: 2 * size }),
+      shape("circle", { class: "dot", r: size }),
+      named.includes(row) && shape("text", { y: size + 9.5 }, name.length > 10 ? `${name.slice(0, 9)}…` : name),
+    );
+    electrode.addEventListener("click", () => onPick(row));
+    return electrode;
+  });
+  $("head").setAttribute("viewBox", `${-reach} ${-reach} ${2 * reach} ${2 * reach}`);
+  fill(
+    $("head"),
+    [-1, 1].map((side) => shape("ellipse", { class: "outline", cx: side * 102, rx: 8, ry: 18 })),
+    shape("path", { class: "outline", d: "M-12 -99.3 0 -113 12 -99.3A100 100 0 1 1 -12 -99.3Z" }),
+    electrodes.filter((_, row) => !looks[row]),
+    electrodes.filter((_, row) => looks[row]),
+  );
+  const keys = Object.entries(LEGEND).filter(([look]) => looks.includes(look));
+  fill($("legend"), keys.flatMap(([look, text]) => [element("span", { className: `key ${look}` }, text), " "]), "\u00a0");
+}

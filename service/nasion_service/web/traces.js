@@ -1,0 +1,162 @@
+// Drawing the traces. `view` is the Viewer: what is on show, and where.
+
+import { box, colour, context, font, ticks, write } from "./canvas.js";
+import { clamp } from "./dom.js";
+
+export const GUTTER = 92;
+export const AXIS = 24;
+export const PADDING = 14; // above the first row and below the last
+const OVERSHOOT = 2.5; // rows, so that one wild channel does not hide the others
+
+export function drawTraces(canvas, view, tiles) {
+  const pen = context(canvas, view.width, view.height);
+  const rows = [];
+  for (let row = view.rowAt(AXIS + 2); row <= view.rowAt(view.height - 2); row++) rows.push(row);
+  pen.save();
+  pen.rect(GUTTER, AXIS, view.width, view.height);
+  pen.clip();
+  shadeMarks(pen, view, rows);
+  for (const row of rows) shadeRebuilt(pen, view, tiles, row);
+  for (const [time] of timeTicks(view)) rule(pen, view, "grid", time * view.outline.sfreq);
+  for (const join of view.outline.joins) rule(pen, view, "electrode", join);
+  for (const row of rows) drawRow(pen, view, tiles, row);
+  drawAnnotations(pen, view);
+  drawSelection(pen, view);
+  pen.restore();
+  for (const row of rows) drawLabel(pen, view, row);
+  drawAxis(pen, view, rows);
+}
+
+/** The values of one row that lie in `tiles`, thinned out and sorted. */
+export function sorted(tiles, row, which) {
+  const values = tiles.flatMap((tile) => [...tile[which](row).filter((_, index) => index % 7 === 0)]);
+  return Float32Array.from(values.filter(Number.isFinite)).sort();
+}
+
+const timeTicks = (view) =>
+  ticks(view.start / view.outline.sfreq, view.stop / view.outline.sfreq, view.width - GUTTER);
+
+function rule(pen, view, name, sample) {
+  if (sample < view.start || sample > view.stop) return;
+  box(pen, name, Math.round(view.x(sample)), AXIS, 1, view.height);
+}
+
+/** A row of null stands for all. */
+function shade(pen, view, name, row, start, stop) {
+  if (stop < view.start || start > view.stop) return;
+  const [left, right] = [Math.max(start, view.start), Math.min(stop, view.stop)].map((at) => view.x(at));
+  const [top, height] = row === null ? [AXIS, view.height] : [view.y(row) - view.rowHeight / 2, view.rowHeight];
+  box(pen, name, left, top, Math.max(1, right - left), height);
+}
+
+function shadeMarks(pen, view, rows) {
+  for (const [start, stop] of view.outline.rejected) shade(pen, view, "grid", null, start, stop);
+  for (const row of rows) if (view.marks.whole.has(row)) shade(pen, view, "marked-pale", row, 0, Infinity);
+  for (const span of view.marks.spans) shade(pen, view, "marked-pale", ...span);
+}
+
+function shadeRebuilt(pen, view, tiles, row) {
+  for (const tile of tiles) {
+    const flags = tile.rebuilt(row);
+    for (let from = flags ? flags.indexOf(1) : -1; from >= 0; ) {
+      const to = flags.includes(0, from) ? flags.indexOf(0, from) : flags.length;
+      const [start, stop] = [from, to].map((column) => tile.start + column * tile.step);
+      shade(pen, view, "rebuilt-pale", row, start, stop + tile.step / 2);
+      from = flags.indexOf(1, to);
+    }
+  }
+}
+
+/** A large swing leaves the row's band. Flattened, it would look like a saturated amplifier. */
+function drawRow(pen, view, tiles, row) {
+  pen.save();
+  pen.beginPath();
+  pen.rect(0, Math.round(view.y(row) - OVERSHOOT * view.rowHeight), view.width, Math.round(2 * OVERSHOOT * view.rowHeight));
+  pen.clip();
+  stroke(pen, view, tiles, row, view.marks.whole.has(row) ? "marked" : "ink", "after", false);
+  if (tiles.some((tile) => tile.rebuilt(row))) {
+    if (view.overlay) stroke(pen, view, tiles, row, "original", "before", true);
+    stroke(pen, view, tiles, row, "rebuilt", "after", true);
+  }
+  pen.restore();
+}
+
+/** Draw the columns that were rebuilt, or those that were not, each joined to the one before. */
+function stroke(pen, view, tiles, row, name, which, rebuilt) {
+  const values = view.filter === "none" ? sorted(tiles, row, which) : [];
+  const level = values[values.length >> 1] ?? 0;
+  const [middle, reach] = [view.y(row), 4 * OVERSHOOT * view.rowHeight];
+  const scale = (view.polarity * view.rowHeight) / view.gain;
+  let [lastX, lastY, drawing, next] = [NaN, NaN, false, 0];
+  pen.beginPath();
+  for (const tile of tiles) {
+    const [samples, flags, { start, step }] = [tile[which](row), tile.rebuilt(row), tile];
+    if (start !== next) [lastY, drawing] = [NaN, false];
+    next = start + tile.columns * step;
+    const first = 2 * Math.max(0, Math.floor((view.start - start) / step) - 1);
+    const last = Math.min(samples.length, 2 * Math.ceil((view.stop - start) / step) + 2);
+    for (let index = first; index < last; index += step === 1 ? 2 : 1) {
+      const x = view.x(start + (index * step) / 2);
+      const y = middle - clamp((samples[index] - level) * scale, -reach, reach);
+      const wanted = Boolean(flags && flags[index >> 1]) === rebuilt && !Number.isNaN(y + lastY);
+      if (wanted && !drawing) pen.moveTo(lastX, lastY);
+      if (wanted) pen.lineTo(x, y);
+      [lastX, lastY, drawing] = [x, y, wanted];
+    }
+  }
+  pen.strokeStyle = colour(name);
+  // Lines of one device pixel are drawn many times faster than wider ones.
+  pen.lineWidth = name === "rebuilt" && view.rowHeight > 14 && view.step < 8 ? 1.3 : 0.95 / Math.min(devicePixelRatio, 1.4);
+  pen.lineJoin = "bevel";
+  pen.stroke();
+}
+
+function drawAnnotations(pen, view) {
+  let free = 0;
+  for (const [onset, end, text] of view.outline.annotations) {
+    const [start, stop] = [onset, end].map((time) => time * view.outline.sfreq);
+    if (stop < view.start || start > view.stop) continue;
+    const x = Math.round(view.x(Math.max(start, view.start)));
+    box(pen, "note", x, view.height - 2, Math.max(1, view.x(Math.min(stop, view.stop)) - x - 2), 2);
+    if (x < free) continue;
+    const room = Math.min(pen.measureText(text).width, 160);
+    pen.globalAlpha = 0.35;
+    rule(pen, view, "note", start);
+    pen.globalAlpha = 0.88;
+    box(pen, "paper", x + 1, view.height - 17, room + 8, 15);
+    pen.globalAlpha = 1;
+    write(pen, "note", text, x + 5, view.height - 9, "left", 160);
+    free = x + room + 12;
+  }
+}
+
+function drawSelection(pen, view) {
+  if (!view.selection) return;
+  const { rows, start, stop } = view.selection;
+  pen.globalAlpha = 0.22;
+  for (const row of rows) shade(pen, view, "marked", row, start, stop);
+}
+
+function drawLabel(pen, view, row) {
+  const [y, height, look] = [view.y(row), view.rowHeight, view.looks[row]];
+  if (row === view.row) {
+    box(pen, "grid", 0, y - height / 2, GUTTER - 2, height);
+    box(pen, "ink", 0, y - height / 2, 3, height);
+  }
+  if (!look && row !== view.row && row % Math.ceil(9 / height)) return;
+  pen.font = font(look ? 700 : 400, clamp(height, 9, 12));
+  write(pen, look?.split(" ")[0] ?? "ink", view.outline.channels[row], GUTTER - 10, y, "right", GUTTER - 16);
+}
+
+function drawAxis(pen, view, rows) {
+  box(pen, "paper", 0, 0, view.width, AXIS);
+  box(pen, "line", 0, AXIS - 1, view.width, 1);
+  pen.font = font();
+  const total = view.outline.channels.length;
+  if (rows.length < total) write(pen, "quiet", `${rows[0] + 1}–${rows.at(-1) + 1} of ${total}`, 6, AXIS / 2);
+  for (const [time, label] of timeTicks(view)) {
+    const x = view.x(time * view.outline.sfreq);
+    if (x < view.width - 44) write(pen, "quiet", label, x + 3, AXIS / 2);
+    box(pen, "line", Math.round(x), AXIS / 4, 1, AXIS * 0.75);
+  }
+}

@@ -1,0 +1,167 @@
+// What is on show: which stretch, at what scale, and where each cell lies on the screen.
+
+import { $, clamp, complain, duration, figures } from "./dom.js";
+import { drawOverview } from "./overview.js";
+import { MOST_TILES, Tiles } from "./tiles.js";
+import { AXIS, GUTTER, PADDING, drawTraces, sorted } from "./traces.js";
+
+const GAINS = [-2, -1, 0, 1, 2, 3, 4, 5].flatMap((power) => [1, 1.5, 2, 3, 5, 7].map((step) => step * 10 ** power));
+const SECONDS = [0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600];
+
+export class Viewer {
+  outline = null;
+  marks = { whole: new Set(), spans: [] };
+  looks = []; // by row: marked, rebuilt or suspect
+  repairs = [];
+  selection = null;
+  row = null;
+  onRow = () => {};
+  #tiles = null;
+  #url = "";
+  #frame = 0;
+  #scroller = $("traces");
+  #canvas = this.#scroller.querySelector("canvas");
+
+  constructor() {
+    new ResizeObserver(() => this.draw()).observe(this.#scroller);
+    this.#scroller.addEventListener("scroll", () => this.draw());
+    for (const id of ["rows", "polarity", "overlay"]) $(id).addEventListener("change", () => this.draw());
+    $("filter").addEventListener("change", () => this.#connect());
+  }
+
+  /** With the same `place`, the view stays where it is: from marking to the repair, and back. */
+  open(place, url, outline) {
+    if (place !== this.place) {
+      Object.assign(this, { place, start: 0, length: 10 * outline.sfreq, gain: null, row: null });
+      this.#scroller.scrollTop = 0;
+    }
+    if (this.row >= outline.channels.length) this.row = null;
+    this.outline = outline;
+    this.#url = url;
+    this.#connect();
+    this.moveTo(this.start);
+  }
+
+  close() {
+    this.#tiles?.close();
+    this.outline = null;
+    this.#scroller.ariaBusy = "true";
+  }
+
+  outdate() {
+    this.#tiles?.outdate();
+    this.draw();
+  }
+
+  get stop() {
+    return this.start + this.length;
+  }
+
+  x(sample) {
+    return GUTTER + ((sample - this.start) / this.length) * (this.width - GUTTER);
+  }
+
+  y(row) {
+    return AXIS + PADDING + (row + 0.5) * this.rowHeight - this.scrolled;
+  }
+
+  sampleAt(x) {
+    return this.start + clamp((x - GUTTER) / (this.width - GUTTER), 0, 1) * this.length;
+  }
+
+  rowAt(y) {
+    const row = Math.floor((y - AXIS - PADDING + this.scrolled) / this.rowHeight);
+    return clamp(row, 0, this.outline.channels.length - 1);
+  }
+
+  moveTo(start, length = this.length) {
+    this.length = this.#allowed(length);
+    this.start = clamp(start, 0, this.outline.n_times - this.length);
+    this.draw();
+  }
+
+  /** Keep the sample `about` where it is on the screen. */
+  zoom(length, about = this.start + this.length / 2) {
+    this.moveTo(about - ((about - this.start) / this.length) * this.#allowed(length), length);
+  }
+
+  stepZoom(direction) {
+    const seconds = this.length / this.outline.sfreq;
+    const next = direction > 0 ? SECONDS.findLast((s) => s < 0.99 * seconds) : SECONDS.find((s) => s > 1.01 * seconds);
+    if (next) this.zoom(next * this.outline.sfreq);
+  }
+
+  stepGain(direction) {
+    if (this.gain) this.gain = GAINS[GAINS.indexOf(this.gain) - direction] ?? this.gain;
+    this.draw();
+  }
+
+  /** Make `row` the current one, and scroll it into sight. */
+  select(row) {
+    this.row = clamp(row, 0, this.outline.channels.length - 1);
+    const y = this.y(this.row);
+    if (y < AXIS + this.rowHeight / 2 || y > this.height - this.rowHeight / 2) this.#scroller.scrollTop += y - this.height / 2;
+    this.onRow(this.row);
+    this.draw();
+  }
+
+  reveal({ rows, start, stop, whole }) {
+    const length = this.#allowed(Math.max(this.length, 1.2 * (stop - start)));
+    if (!whole) this.moveTo((start + stop - length) / 2, length);
+    this.select(rows[0]);
+  }
+
+  draw() {
+    this.#frame ||= requestAnimationFrame(() => {
+      this.#frame = 0;
+      if (this.outline && this.#scroller.clientWidth > GUTTER) this.#paint();
+    });
+  }
+
+  #allowed(length) {
+    const { n_times: total, longest_read: longest } = this.outline;
+    return Math.min(Math.max(length, 16), total, MOST_TILES * longest);
+  }
+
+  #connect() {
+    this.#tiles?.close();
+    this.#scroller.ariaBusy = "true";
+    this.filter = $("filter").value;
+    this.#tiles = new Tiles(`${this.#url}&filter=${this.filter}`, this.outline, () => this.draw(), complain);
+    this.draw();
+  }
+
+  #measure() {
+    const rows = this.outline.channels.length;
+    this.height = this.#scroller.clientHeight;
+    this.rowHeight = (this.height - AXIS - 2 * PADDING) / Math.min(rows, Number($("rows").value));
+    this.#canvas.style.height = `${this.height}px`;
+    this.#canvas.parentNode.style.height = `${Math.floor(AXIS + rows * this.rowHeight + 2 * PADDING)}px`;
+    this.width = this.#scroller.clientWidth;
+    this.scrolled = this.#scroller.scrollTop;
+    this.step = 2 ** Math.max(0, Math.round(Math.log2(this.length / (this.width - GUTTER))));
+    this.polarity = Number($("polarity").value);
+    this.overlay = $("overlay").checked;
+  }
+
+  #paint() {
+    this.#measure();
+    const { tiles, current } = this.#tiles.view(this.start, this.stop, this.step);
+    if (current) this.gain ??= this.#fittingGain(tiles);
+    drawTraces(this.#canvas, this, this.gain ? tiles : []);
+    drawOverview($("overview"), this);
+    this.#scroller.ariaBusy = String(!current);
+    $("shown-time").value = duration(this.length / this.outline.sfreq);
+    $("shown-gain").value = this.gain >= 1000 ? `${figures(this.gain / 1000, 2)} mV` : `${figures(this.gain ?? 0, 2)} µV`;
+  }
+
+  /** The scale at which a typical channel fills its row. */
+  #fittingGain(tiles) {
+    const swings = this.outline.channels.map((_, row) => {
+      const values = sorted(tiles, row, "after");
+      return values[Math.floor(0.97 * values.length)] - values[Math.floor(0.03 * values.length)];
+    });
+    const lively = Float64Array.from(swings.filter((swing) => swing > GAINS[0])).sort();
+    return GAINS.find((gain) => gain >= 1.3 * (lively[lively.length >> 1] ?? 50)) ?? GAINS.at(-1);
+  }
+}

@@ -49,11 +49,15 @@ def inspect_upload(
         kind, source, options, Workspace(upload), catalog=settings.catalog, confine=upload
     )
     header = pipeline.inspect(job)
+    require_within_limits(header, settings)
+    return str(source.relative_to(upload)), header
+
+
+def require_within_limits(header: pipeline.Header, settings: Settings) -> None:
     _within(header.n_channels, "channels", settings, "max_channels")
     _within(header.info["sfreq"], "Hz", settings, "max_sfreq")
     _within(header.info["duration_s"] / 3600, "hours", settings, "max_hours")
     _within(header.n_spans, "spans", settings, "max_spans")
-    return str(source.relative_to(upload)), header
 
 
 def size_class(options: Options, header: pipeline.Header) -> int:

@@ -20,6 +20,7 @@ import pyarrow as pa
 
 from nasion.api import Source
 from nasion.errors import InputError
+from nasion.files import replacing
 from nasion.options import OPTIONS, Kind, as_text
 from nasion.recording import recording_files
 from nasion.stages.write import Instance
@@ -172,6 +173,12 @@ class Client:
                 return read_fif(file, preload=True)
             with pa.ipc.open_file(pa.OSFile(str(file))) as windows:
                 return windows.read_all()
+
+    def report(self, job: Job | str, path: str | os.PathLike[str]) -> None:
+        """Wait for a repair, and save its HTML report."""
+        self.wait(job)
+        with replacing(Path(path)) as draft:
+            draft.write_bytes(self._request("GET", f"{_url(job)}/report").content)
 
     def cancel(self, job: Job | str) -> Job:
         return self._request("POST", f"{_url(job)}/cancel").json()

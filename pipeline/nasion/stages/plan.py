@@ -83,9 +83,11 @@ def make_plan(recording: Recording, reader: Reader, options: Options) -> Plan:
     blocks = choose_blocks(recording.pieces, recording.rejected, sfreq, len(names))
     sample = read_blocks(signal, blocks, recording.rejected)
     kriging, suspects = spatial.survey(sample, sensors)
-    if options.detect:
-        signal = signal.marking([suspect.row for suspect in suspects])
+    if detected := [suspect.row for suspect in suspects if options.detect]:
+        signal = signal.marking(detected)
     _require_good_channels(signal, blocks, names)
+    if detected:  # or a bridged pair would be rebuilt from what it taught the model
+        kriging = kriging.refit(read_blocks(signal, blocks, recording.rejected))
     return Plan(
         options=options,
         signal=signal,

@@ -10,7 +10,7 @@ from pyprep import NoisyChannels
 
 import nasion
 from benchmarks.accuracy_kit import folder_from_command_line, recordings
-from benchmarks.faults import KINDS, spoil
+from benchmarks.spoiling import KINDS, spoil
 
 SIZES = (0, 0.5, 1)
 
@@ -40,28 +40,35 @@ def spoiled(raw: mne.io.BaseRaw) -> Iterator[tuple[mne.io.BaseRaw, dict[str, str
         yield spoil(raw, [faults[index] for index in chosen], rng)
 
 
-def f1(found: Counter, put: Counter, kinds: tuple[str, ...]) -> float:
+def f1(found: Counter, put: Counter, kinds: tuple[str, ...], alarms: tuple[str, ...]) -> float:
     hits = sum(found[kind] for kind in kinds)
-    return 2 * hits / (hits + found[None] + sum(put[kind] for kind in kinds))
+    return (
+        2 * hits / (hits + sum(map(found.__getitem__, alarms)) + sum(map(put.__getitem__, kinds)))
+    )
 
 
 def main() -> None:
     put: Counter = Counter()
-    found: dict[str, Counter] = {tool: Counter() for tool in TOOLS}  # by kind; None for no fault
-    print(f"{'alarms, untouched':18}", *(f"{tool:>7}" for tool in TOOLS))
+    found: dict[str, Counter] = {tool: Counter() for tool in TOOLS}
+    print(f"{'alarms, untouched':28}", *(f"{tool:>7}" for tool in TOOLS))
     for name, raw in recordings(folder_from_command_line(__doc__)):
-        print(f"{name:18}", *(f"{len(find(raw)):7}" for find in TOOLS.values()), flush=True)
+        untouched = {tool: find(raw) for tool, find in TOOLS.items()}
+        print(f"{name:28}", *(f"{len(alarms):7}" for alarms in untouched.values()), flush=True)
         for copy, kinds in spoiled(raw):
             put.update(kinds.values())
             for tool, find in TOOLS.items():
-                found[tool].update(map(kinds.get, find(copy)))
-    print(f"\n{'share found':18}", *(f"{tool:>7}" for tool in TOOLS))
+                causes = dict.fromkeys(untouched[tool], "old") | kinds
+                found[tool].update(causes.get(channel, "new") for channel in find(copy))
+    print(f"\n{'share found':28}", *(f"{tool:>7}" for tool in TOOLS))
     for kind in KINDS:
-        print(f"{kind:18}", *(f"{hits[kind] / put[kind]:7.2f}" for hits in found.values()))
-    print(f"{'other alarms':18}", *(f"{hits[None]:7}" for hits in found.values()))
-    # PyPREP does not look for bridges.
-    for label, scored in (("F1", KINDS), ("F1 without bridges", KINDS[:-1])):
-        print(f"{label:18}", *(f"{f1(hits, put, scored):7.3f}" for hits in found.values()))
+        print(f"{kind:28}", *(f"{hits[kind] / put[kind]:7.2f}" for hits in found.values()))
+    # The untouched recordings have faults of their own, and PyPREP does not look for bridges.
+    for label, scored, alarms in (
+        ("F1", KINDS, ("old", "new")),
+        ("F1, new alarms only", KINDS, ("new",)),
+        ("F1, and without bridges", KINDS[:-1], ("new",)),
+    ):
+        print(f"{label:28}", *(f"{f1(hits, put, scored, alarms):7.3f}" for hits in found.values()))
 
 
 if __name__ == "__main__":

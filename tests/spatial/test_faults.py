@@ -2,7 +2,7 @@ import mne
 import numpy as np
 import pytest
 
-from benchmarks.faults import spoil
+from benchmarks.spoiling import spoil
 from nasion.simulation import simulate
 from nasion.spatial import survey
 from spatial.spatial_kit import blocks_of, mask_of, recording, repair, sensors_of

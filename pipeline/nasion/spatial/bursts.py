@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from nasion import runs
 from nasion.spatial import frames
+from nasion.spatial.field import EYES
 from nasion.spatial.model import Sensors
 
 RATE = 125  # Hz, or a little more, to which the data are averaged down
@@ -16,6 +17,7 @@ HOP = 0.25  # seconds
 NEIGHBOURS = 4
 OVER_USUAL = 50  # times the power by which a channel usually differs from the most alike one
 OVER_NEIGHBOURS = 10  # times the power by which its neighbours differ; eyes and muscle move those
+NEAR_THE_EYES = 0.08  # metres, within which a blink can stand out ten times further
 
 
 def isolation(waves: np.ndarray) -> np.ndarray:
@@ -39,6 +41,7 @@ def stand_out(waves: np.ndarray, loud: np.ndarray, positions: np.ndarray) -> np.
     if len(positions) <= 3:
         return found
     distance = cdist(positions, positions) + np.diag(np.full(len(positions), np.inf))
+    over = OVER_NEIGHBOURS * np.where(cdist(positions, EYES).min(axis=1) < NEAR_THE_EYES, 10, 1)
     one, other = np.triu_indices(min(NEIGHBOURS, len(positions) - 1), 1)
     for row in np.flatnonzero(loud.any(axis=0)):
         frame = np.flatnonzero(loud[:, row])[:, None]
@@ -46,7 +49,7 @@ def stand_out(waves: np.ndarray, loud: np.ndarray, positions: np.ndarray) -> np.
         among = np.square(waves[frame, nearest[:, one]] - waves[frame, nearest[:, other]]).sum(2)
         # Not the largest of four neighbours' six pairs: one of them may have a burst too.
         spread = np.sort(among, axis=1)[:, [2]]
-        found[row, frame] = loud[frame, row] > OVER_NEIGHBOURS * spread
+        found[row, frame] = loud[frame, row] > over[row] * spread
     return found
 
 

@@ -15,15 +15,21 @@ from nasion.spatial.stuck import measure_stuck
 # Shares of the time that make a channel suspect.
 FLAT_TIME, CLIPPED_TIME, RESTLESS_TIME = 0.15, 0.003, 0.25
 BRIDGED = 20  # times less power between two channels than their places suggest
-LIKE_A_REFERENCE = 0.75
+LIKE_A_REFERENCE = 0.62
 ROUNDS = 3  # a gross fault hides slighter ones until the field is fitted without it
-# A channel stands out in a range of Hz if its neighbours miss it by this many times the error
-# expected there, and by this many times a usual channel's power. Eyes and muscle reach far in
-# the lowest and the highest bands alone.
-LIMITS = {(0, TOP): (7, 0.8), (0, 7): (30, 8), (19, TOP): (30, 8)}
-HUM = (100, 2)  # the same above 45 Hz, against a usual channel's whole power
+# A channel stands out in a range of Hz if the error of its prediction passes three limits: against
+# the error expected there, a usual channel's power, and its own power. Eyes and muscle reach far
+# in the lowest and the highest bands alone, so those ranges are lenient.
+LIMITS = {
+    (0, TOP): (7, 0.4, 0.01),
+    (3, 19): (3, 1, 0.8),
+    (0, 7): (30, 8, 0.01),
+    (19, TOP): (30, 8, 0.01),
+    (TOP, np.inf): (20, 8, 0.01),
+}
+HUM = (100, 0.5)  # the first two for any band above 45 Hz, against a usual channel's whole power
 USELESS = 0.7  # share of a channel's power that its neighbours miss, if it can tell them nothing
-GROSS = 10  # times past a limit
+GROSS = 50  # times the expected error
 
 
 class Suspect(NamedTuple):
@@ -41,8 +47,6 @@ def survey(blocks: list[np.ndarray], sensors: Sensors) -> tuple[Kriging, list[Su
     """
     size = len(sensors.names)
     sample = measure(blocks, sensors)
-    calm = sample.without_bursts(sensors.positions)[0]
-    restless = (calm.hidden & ~sample.hidden).sum(axis=1) / (~sample.hidden).sum(axis=1).clip(1)
     flat, clipped, zero = measure_stuck(blocks, size, sample.frame)
     broken = {
         row: Suspect(row, "saturated", f"It sits at its limit {clipped[row]:.1%} of the time.")
@@ -53,11 +57,11 @@ def survey(blocks: list[np.ndarray], sensors: Sensors) -> tuple[Kriging, list[Su
     doubtful: dict[int, Suspect] = {}
     reference = np.zeros(size, bool)
     for _ in range(ROUNDS):
-        judged = (~calm.hidden).sum(axis=1) >= FEWEST_FRAMES
+        judged = (~sample.hidden).sum(axis=1) >= FEWEST_FRAMES
         judged[list(broken)] &= zero[list(broken)]
         if judged.sum() < 3:
             break
-        jury = _Jury(calm, sensors, judged)
+        jury = _Jury(sample, sensors, judged)
         strays = list(jury.strays(zero))
         broken |= {suspect.row: suspect for suspect, useless in strays if useless}
         others = [*jury.bridged(), *jury.humming(), *(suspect for suspect, _ in strays)]
@@ -70,8 +74,9 @@ def survey(blocks: list[np.ndarray], sensors: Sensors) -> tuple[Kriging, list[Su
         zero = reference if zero.sum() < 2 else zero & (fits == fits[zero].max())
     broken = {row: suspect for row, suspect in broken.items() if not reference[row]}
     kriging = Kriging(sample, sensors, np.isin(np.arange(size), list(broken)))
-    for row in np.flatnonzero(restless > RESTLESS_TIME).tolist():
-        doubtful[row] = Suspect(row, "noisy", f"It has bursts {restless[row]:.0%} of the time.")
+    for row in np.flatnonzero(sample.restless > RESTLESS_TIME).tolist():
+        reason = f"It has bursts {sample.restless[row]:.0%} of the time."
+        doubtful[row] = Suspect(row, "noisy", reason)
     return kriging, sorted((doubtful | broken).values())
 
 
@@ -119,22 +124,22 @@ class _Jury:
     def strays(self, zero: np.ndarray) -> Iterator[tuple[Suspect, bool]]:
         """Dismiss, worst first, the channels that stand out. Tell whether each is useless too."""
         while len(self.rows) >= 3:
-            size = self.error / self.usual
+            ratios = np.stack([self.surprise, self.error / self.usual, self.error / self.power], 2)
             excesses = [
-                np.minimum(self._mean(self.surprise, *hertz) / a, self._mean(size, *hertz) / b)
-                for hertz, (a, b) in LIMITS.items()
+                (self._mean(ratios, *hertz) / limits).min(axis=1)
+                for hertz, limits in LIMITS.items()
             ]
             excess = np.max(excesses, axis=0) * ~zero[self.rows]
             worst = int(excess.argmax())
             if excess[worst] <= 1:
                 return
-            slow = self.hertz < TOP
-            if (self.power / self.usual)[slow, worst].max() < 5:
+            if (self.power / self.usual)[:, worst].max() < 5:
                 kind, reason = "unrelated", "It does not follow the channels around it."
             else:
-                times = np.sqrt(self.surprise[slow, worst].max())
+                times = np.sqrt(self.surprise[:, worst].max())
                 kind, reason = "noisy", f"It strays from its neighbours {times:.0f} times too far."
-            useless = self._mean(self.error / self.power)[worst] > USELESS or excess[worst] > GROSS
+            surprise, _, missed = self._mean(ratios)[worst]
+            useless = missed > USELESS or surprise > GROSS
             yield Suspect(int(self.rows[worst]), kind, reason), bool(useless)
             self._dismiss(worst)
 

@@ -32,7 +32,7 @@ class Kriging(Model):
     def __init__(self, sample: Sample, sensors: Sensors, distrusted: np.ndarray) -> None:
         self.sensors, self.distrusted, self.hold = sensors, distrusted, HOLD
         self.frame, self.edges, self.scored = sample.frame, sample.edges, sample.hertz < TOP
-        sample, self.burst_limits = sample.without_bursts(sensors.positions)
+        self.burst_limits = sample.burst_limits
         clean = np.where(distrusted, -1, (~sample.hidden).sum(axis=1))
         self.trusted = trusted = clean >= min(FEWEST_FRAMES, np.sort(clean)[-2])
         sample = sample.pick(trusted)
@@ -40,9 +40,7 @@ class Kriging(Model):
 
         split = relations.first_look(waves, sensors.positions[trusted])
         field = Field(split.mean(axis=0).real, sensors.positions, trusted)
-        split = relations.second_look(waves, split, field.among)
-        measured = split.mean(axis=0).real
-        self.precision, tested = relations.regress(split, field.among, waves)
+        self.precision, measured, tested = relations.regress(waves, split, field.among)
         spread, errors = condition(invert(field.everywhere), np.flatnonzero(~trusted))
         self.spread = spread[:, :, trusted]
 

@@ -25,14 +25,6 @@ def first_look(waves: Sample, positions: np.ndarray) -> np.ndarray:
     return _halves(waves, bands, 0.01 ** np.maximum(0, missing - few))
 
 
-def second_look(waves: Sample, split: np.ndarray, fields: np.ndarray) -> np.ndarray:
-    """Return cross-spectra from all frames, given those of a first look."""
-    if not waves.hidden.any():
-        return split
-    precision = invert(_shrink(split.mean(axis=0), fields, waves, 0.05))
-    return _halves(waves, precision, np.ones(waves.hidden.shape[1]))
-
-
 def _halves(waves: Sample, precision: np.ndarray, emphasis: np.ndarray) -> np.ndarray:
     """Return the cross-spectra [2, bands, channels, channels] of two halves of the frames.
 
@@ -75,10 +67,10 @@ def _shrink(
     return measured + np.reshape(by, (-1, 1, 1)) * (prior - measured)
 
 
-def regress(split: np.ndarray, fields: np.ndarray, waves: Sample) -> tuple[np.ndarray, np.ndarray]:
+def regress(waves: Sample, split: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, ...]:
     """Shrink each band as far as best predicts one half of the frames from the other.
 
-    Returns the precision, and the channels' errors [bands, channels] in that test.
+    Returns the precision, the measured covariance, and the errors [bands, channels] in that test.
     """
     errors = np.zeros((len(SHRINKAGES), *fields.shape[:2]))
     one, other = split.real.copy()
@@ -87,8 +79,11 @@ def regress(split: np.ndarray, fields: np.ndarray, waves: Sample) -> tuple[np.nd
         for error, by in zip(errors, SHRINKAGES, strict=True):
             error += left_out(invert(train + by * (prior - train)), test) / 2
     best = np.log(errors).mean(axis=2).argmin(axis=0)
-    shrunk = _shrink(split.mean(axis=0), fields, waves, SHRINKAGES[best])
-    return invert(shrunk), errors[best, np.arange(len(best))]
+    precision = invert(_shrink(split.mean(axis=0), fields, waves, SHRINKAGES[best]))
+    if waves.hidden.any():  # now the frames with hidden channels can count too
+        split = _halves(waves, precision, np.ones(waves.hidden.shape[1]))
+        precision = invert(_shrink(split.mean(axis=0), fields, waves, SHRINKAGES[best]))
+    return precision, split.mean(axis=0).real, errors[best, np.arange(len(best))]
 
 
 def offsets(sample: Sample, precision: np.ndarray) -> np.ndarray:

@@ -25,7 +25,9 @@ class Sample:
     edges: np.ndarray  # [bands + 1], each band's first bin
     columns: np.ndarray  # [bands + 1], each band's first column; wide bands skip some bins
     spectra: np.ndarray  # [channels, frames, columns]
-    hidden: np.ndarray  # bool [channels, frames]
+    hidden: np.ndarray  # bool [channels, frames], marks and bursts
+    restless: np.ndarray  # [channels], share of the unmarked frames that lie in bursts
+    burst_limits: np.ndarray  # [channels], the isolation beyond which a frame may be one
 
     @property
     def hertz(self) -> np.ndarray:
@@ -33,6 +35,7 @@ class Sample:
         return self.edges[:-1] * self.sfreq / self.frame
 
     def pick(self, rows: np.ndarray) -> "Sample":
+        """Keep the frames of some channels."""
         return replace(self, spectra=self.spectra[rows], hidden=self.hidden[rows])
 
     def waves(self) -> "Sample":
@@ -46,16 +49,6 @@ class Sample:
         spectra *= np.repeat(2 * np.sqrt(np.diff(self.edges) / counts), counts)
         spectra[..., 0] = np.diff(self.spectra[..., 0])[:, kept]
         return replace(self, spectra=spectra, hidden=hidden[:, kept])
-
-    def without_bursts(self, positions: np.ndarray) -> tuple["Sample", np.ndarray]:
-        """Hide the bursts. Also return the isolation beyond which a channel may have one."""
-        waves = np.ascontiguousarray(2 * self.spectra[..., 1:].swapaxes(0, 1)).view(float)
-        waves[self.hidden.T] = np.nan
-        alone = bursts.isolation(waves)
-        usual = np.ma.median(np.ma.masked_invalid(alone), axis=0)
-        limits = bursts.OVER_USUAL * np.ma.maximum(usual, np.ma.median(usual)).filled(np.inf) + TINY
-        found = bursts.stand_out(waves, np.where(alone > limits, alone, 0), positions)
-        return replace(self, hidden=self.hidden | maximum_filter1d(found, 3)), limits
 
 
 def measure(blocks: list[np.ndarray], sensors: Sensors) -> Sample:
@@ -77,9 +70,24 @@ def measure(blocks: list[np.ndarray], sensors: Sensors) -> Sample:
         gaps = ~np.isfinite(block)
         hidden, patched = frames.hide(gaps, 2 * hop)
         hidden[:, patched > MOST_PATCHED] = True
-        block = np.where(gaps, 0, block)
+        block = np.where(gaps, 0, block) if gaps.any() else block
         if patched.any():
             patch(block, gaps, 2 * hop)
         spectra += [frames.analyse(block, 2 * hop, tuple(bins)), spectra[0]]
         masks += [hidden, masks[0]]
-    return Sample(2 * hop, sfreq, edges, columns, np.hstack(spectra), np.hstack(masks))
+    joined, marked = np.hstack(spectra), np.hstack(masks)
+    found, limits = _bursts(joined, marked, sensors.positions)
+    restless = (found & ~marked).sum(axis=1) / (~marked).sum(axis=1).clip(1)
+    return Sample(2 * hop, sfreq, edges, columns, joined, marked | found, restless, limits)
+
+
+def _bursts(
+    spectra: np.ndarray, marked: np.ndarray, positions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    waves = 2 * spectra[..., 1:].view(float).swapaxes(0, 1)
+    waves[marked.T] = np.nan
+    alone = bursts.isolation(waves)
+    usual = np.ma.median(np.ma.masked_invalid(alone), axis=0)
+    limits = bursts.OVER_USUAL * np.ma.maximum(usual, np.ma.median(usual)).filled(np.inf) + TINY
+    found = bursts.stand_out(waves, np.where(alone > limits, alone, 0), positions)
+    return maximum_filter1d(found, 3), limits

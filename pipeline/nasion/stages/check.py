@@ -43,7 +43,8 @@ def make_trials(plan: Plan, marks: np.ndarray, windows: int) -> list[Trial]:
     slots = _cleanest_slots(plan, sample, windows)
     whole = whole_rows(plan, marks)
     spans = marks[~np.isin(marks[:, 0], whole)]
-    good = np.setdiff1d(np.flatnonzero(plan.kriging.trusted), whole)
+    suspects = [suspect.row for suspect in plan.suspects]
+    good = np.setdiff1d(np.flatnonzero(plan.kriging.trusted), whole + suspects)
     uses = np.zeros(len(plan.sensors.names))
     trials = []
     for number, mirror in enumerate(MIRRORS[: len(slots)]):

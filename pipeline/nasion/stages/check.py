@@ -20,6 +20,7 @@ from nasion.zuna.recipes import WINDOW_SECONDS
 
 WINDOWS = 12
 ZUNA_WINDOWS = 6
+REFIT_SECONDS = 50  # at least, of the sample; more changes a score little
 BAND = (0.5, 45)
 # One trial each. A mirror image keeps a cluster's shape and is seldom its neighbour.
 MIRRORS = np.array([[-1, 1, 1], [1, -1, 1], [-1, -1, 1]])
@@ -46,6 +47,8 @@ def make_trials(plan: Plan, marks: np.ndarray, windows: int) -> list[Trial]:
     suspects = [suspect.row for suspect in plan.suspects]
     good = np.setdiff1d(np.flatnonzero(plan.kriging.trusted), whole + suspects)
     uses = np.zeros(len(plan.sensors.names))
+    sampled = sum(block.stop - block.start for block in plan.blocks) / plan.sensors.sfreq
+    fitted = plan.blocks[:: max(1, int(sampled / REFIT_SECONDS))]
     trials = []
     for number, mirror in enumerate(MIRRORS[: len(slots)]):
         chosen = slots[number :: len(MIRRORS)]
@@ -58,7 +61,7 @@ def make_trials(plan: Plan, marks: np.ndarray, windows: int) -> list[Trial]:
             *(_spans_like(spans, share, slot) for share, slot in zip(shares, chosen, strict=True)),
         )
         hiding = plan.signal.marking(rows, hidden)
-        kriging = plan.kriging.refit(read_blocks(hiding, plan.blocks, plan.rejected))
+        kriging = plan.kriging.refit(read_blocks(hiding, fitted, plan.rejected))
         trials.append(Trial(replace(plan, signal=hiding, kriging=kriging, segments=chosen), hidden))
     return trials
 
@@ -129,7 +132,7 @@ def _cleanest_slots(plan: Plan, sample: list[np.ndarray], count: int) -> list[Se
 def _stand_ins(
     plan: Plan, like: list[int], good: np.ndarray, mirror: np.ndarray, uses: np.ndarray
 ) -> list[int]:
-    """Match each of `like` to a good channel near its mirror image, leaving half of them visible."""
+    """Match each of `like` to a good channel near its mirror image. Half stay visible."""
     positions = plan.sensors.positions - plan.sensors.origin
     distance = spatial.distance.cdist(positions[like] * mirror, positions[good])
     targets, chosen = optimize.linear_sum_assignment(distance + 0.05 * uses[good])

@@ -8,7 +8,7 @@ from nasion import runs
 from nasion.stages.signal import Piece, Signal
 
 BLOCK_SECONDS = 10
-SAMPLE_SECONDS = 180
+SAMPLE_SECONDS = 120
 SAMPLE_CELLS = 16_000_000
 
 

@@ -14,6 +14,7 @@ from fastapi import Depends, HTTPException, Request
 from prometheus_client import CollectorRegistry
 
 from nasion.cluster.fleet import Fleet
+from nasion.cluster.slots import WorkerLost
 from nasion.cluster.workers import ClusterWorkers
 from nasion.errors import InputError
 from nasion.workers import Canceled
@@ -104,9 +105,14 @@ class Service:
         if bool(stored) == bool(form.digests):
             raise InputError("Send a recording as `file`, or else the id of an earlier `upload`.")
         upload, id = self.upload(stored) if stored else incoming, new_id()
-        filename, header = self.workers(id).peek(
-            "header", admission.inspect_upload, kind, upload, options, self.settings
-        )
+        try:
+            filename, header = self.workers(id).peek(
+                "header", admission.inspect_upload, kind, upload, options, self.settings
+            )
+        except WorkerLost:  # a 503 would have clients send it again
+            raise InputError(
+                "Opening this recording crashes its reader: export it again."
+            ) from None
         job = Job(
             id=id,
             kind=kind,

@@ -10,7 +10,12 @@ from typing import Any
 
 # Nodes that see the data folder declare this Ray resource.
 DATA_RESOURCE = "nasion_data"
-NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
+ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    # Or a thread that calls Ray during shutdown would start a new one, with Ray's defaults.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+}
 EMBEDDED = {
     # Without this, Ray finds its own address by a route to a public DNS server, and listens on it.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -22,7 +27,7 @@ EMBEDDED = {
 @contextmanager
 def connect(address: str | None, token_file: Path, dashboard: bool = True) -> Iterator[str | None]:
     """Join a cluster, or start one on loopback with a token in `token_file`. Give its dashboard."""
-    os.environ.update(NO_REPORTS)
+    os.environ.update(ALWAYS)
     if address is None:
         os.environ.update(EMBEDDED)
     if address is None and "RAY_AUTH_TOKEN" not in os.environ:

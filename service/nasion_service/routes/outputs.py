@@ -63,6 +63,8 @@ def get_result(id: str, service: TheService, format: Format | None = None) -> Fi
     job = require_success(service.job(id))
     formats = REPAIR_FORMATS if job.kind == "reconstruct" else WINDOW_FORMATS
     folder = service.folder.result(id)
+    if not folder.exists():
+        raise HTTPException(404, "The job is being deleted, and its result is gone.")
     if format not in (None, *formats):
         raise InputError(f"The result of {job.kind} comes as {', '.join(formats)}, not {format}.")
     if format and format != formats[0]:

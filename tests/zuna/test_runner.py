@@ -74,6 +74,8 @@ def test_weights_can_come_as_bytes_with_no_file(tiny, runner, make_windows):
     remote = Runner(elsewhere, "float32", np.frombuffer(checkpoint.weights.read_bytes(), np.uint8))
 
     assert_array_equal(remote.run(windows, steps=2)[0], runner.run(windows, steps=2)[0])
+    with pytest.raises(ModelError, match="Cannot read nowhere"):
+        Runner(elsewhere)
 
 
 def test_auto_is_resolved_and_warming_changes_no_result(tiny, make_windows):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from nasion.errors import InputError, ModelError
-from nasion.zuna.checkpoint import CONFIG, Checkpoint
+from nasion.zuna.checkpoint import CONFIG, WAY_OUT, Checkpoint
 from nasion.zuna.compiler import Compiler
 from nasion.zuna.kernels import choose_kernels, settle_precision, usable_device
 from nasion.zuna.network import Layout, Network
@@ -170,10 +170,13 @@ def _tensor(name: str, values: Lengths) -> Tensor:
 
 
 def _load(checkpoint: Checkpoint, weights: np.ndarray | None, device: torch.device) -> Network:
-    if weights is None:
-        stored = safetensors.torch.load_file(checkpoint.weights)
-    else:
-        stored = safetensors.torch.load(weights.tobytes())
+    try:
+        if weights is None:
+            stored = safetensors.torch.load_file(checkpoint.weights)
+        else:
+            stored = safetensors.torch.load(weights.tobytes())
+    except (OSError, safetensors.SafetensorError) as error:
+        raise ModelError(f"Cannot read {checkpoint.weights} ({error}). {WAY_OUT}") from None
     stored = {name.removeprefix("model."): tensor for name, tensor in stored.items()}
     with torch.device("meta"):
         network = Network(checkpoint.config, checkpoint.version)

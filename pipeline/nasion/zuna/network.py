@@ -55,9 +55,8 @@ def unit(x: Tensor, eps: float) -> Tensor:
 def rotate(x: Tensor, layout: Layout) -> Tensor:
     """Turn each pair of adjacent numbers of x [S, H, d] by its row's angle."""
     a, b = x.unflatten(-1, (-1, 2)).unbind(-1)
-    return torch.stack(
-        [a * layout.cos - b * layout.sin, a * layout.sin + b * layout.cos], -1
-    ).flatten(-2)
+    cos, sin = layout.cos, layout.sin
+    return torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(-2)
 
 
 class Norm(nn.Module):

@@ -90,12 +90,12 @@ class Runner:
 
     def _next_batch(self, windows: Sequence[Window], start: int) -> Sequence[Window]:
         """As many as fit the budget, and at least one."""
-        stop, size = start + 1, len(windows[start].tokens)
-        while (
-            stop < len(windows) and (size := size + len(windows[stop].tokens)) <= self.token_budget
-        ):
-            stop += 1
-        return windows[start:stop]
+        size = len(windows[start].tokens)
+        for stop in range(start + 1, len(windows)):
+            size += len(windows[stop].tokens)
+            if size > self.token_budget:
+                return windows[start:stop]
+        return windows[start:]
 
     def _run_batch(
         self,

@@ -5,14 +5,16 @@ factor of two, and how much a broken, unmarked neighbour raises the error.
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import mne
 import numpy as np
+from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
 from scipy.stats import gmean
 
 import nasion
-from benchmarks.accuracy_kit import folder_from_command_line, nmse, recordings
+from benchmarks.accuracy_kit import command_line, nmse, recordings
 
 DRAWS = 2
 SHARES = (0.1, 0.25, 0.5, 0.75)
@@ -77,10 +79,29 @@ def honest(trials: list[Trial]) -> float:
     return np.mean(abs(np.log2(ours / expected)) <= 1)
 
 
+def plot(trials: list[Trial], path: Path) -> None:
+    ours, expected, spline = np.hstack(trials)
+    figure = Figure((9, 4.4), layout="constrained")
+    limits = np.array([2e-3, 30])
+    panels = {
+        "Kriging beats the spline below the line": (spline, "NMSE of MNE's spline"),
+        "The band is a factor of two": (expected, "NMSE that nasion expected"),
+    }
+    for axes, (title, (other, label)) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        axes.loglog(other, ours, ".", markersize=3, alpha=0.4, color="#1f5f9f")
+        axes.plot(limits, limits, color="black", linewidth=0.8)
+        axes.set(title=title, xlabel=label, ylabel="True NMSE of kriging", xlim=limits, ylim=limits)
+    axes.fill_between(limits, limits / 2, limits * 2, color="0.88", zorder=0)
+    figure.savefig(path, dpi=100)
+
+
 def main() -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("--figure", type=Path, help="where to draw every hidden channel")
+    arguments = parser.parse_args()
     every_trial, table = [], []
     print(f"{'':16}", *(f"{name:>9}" for name in ("whole", "spans", "honest", "broken", "marked")))
-    for name, raw in recordings(folder_from_command_line(__doc__)):
+    for name, raw in recordings(arguments.folder):
         rng = np.random.default_rng(0)
         whole = [trial(raw, draw(raw, share, rng), False) for share in SHARES * DRAWS]
         spans = [trial(raw, draw(raw, SHARES[0], rng), True) for _ in range(DRAWS)]
@@ -92,6 +113,8 @@ def main() -> None:
     overall = gmean(table)
     overall[2] = honest(every_trial)  # each hidden channel counts once
     print(f"{'all':16}", *(f"{figure:9.3f}" for figure in overall))
+    if arguments.figure:
+        plot(every_trial, arguments.figure)
 
 
 if __name__ == "__main__":

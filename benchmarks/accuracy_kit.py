@@ -11,19 +11,18 @@ SECONDS = 60
 BENCH = Path(__file__).resolve().parents[2] / "shared" / "recordings" / "bench"
 
 
-def folder_from_command_line(description: str | None) -> Path:
+def command_line(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", nargs="?", type=Path, default=BENCH, help="of *_raw.fif files")
-    folder = parser.parse_args().folder
-    if not any(folder.glob("*_raw.fif")):
-        parser.error(f"no *_raw.fif in {folder}")
-    mne.set_log_level("ERROR")
-    return folder
+    return parser
 
 
 def recordings(folder: Path) -> Iterator[tuple[str, mne.io.BaseRaw]]:
     """Yield each recording's name and first minute, unfiltered."""
-    for path in sorted(folder.glob("*_raw.fif")):
+    mne.set_log_level("ERROR")
+    if not (paths := sorted(folder.glob("*_raw.fif"))):
+        raise SystemExit(f"No *_raw.fif in {folder}.")
+    for path in paths:
         raw = mne.io.read_raw_fif(path, preload=True).pick("eeg", exclude="bads")
         raw.crop(0, min(SECONDS, raw.times[-1])).set_annotations(None)
         yield path.name.removesuffix("_raw.fif"), raw

@@ -9,7 +9,7 @@ import numpy as np
 from pyprep import NoisyChannels
 
 import nasion
-from benchmarks.accuracy_kit import folder_from_command_line, recordings
+from benchmarks.accuracy_kit import command_line, recordings
 from benchmarks.spoiling import KINDS, spoil
 
 SIZES = (0, 0.5, 1)
@@ -51,7 +51,7 @@ def main() -> None:
     put: Counter = Counter()
     found: dict[str, Counter] = {tool: Counter() for tool in TOOLS}
     print(f"{'alarms, untouched':28}", *(f"{tool:>7}" for tool in TOOLS))
-    for name, raw in recordings(folder_from_command_line(__doc__)):
+    for name, raw in recordings(command_line(__doc__).parse_args().folder):
         untouched = {tool: find(raw) for tool, find in TOOLS.items()}
         print(f"{name:28}", *(f"{len(alarms):7}" for alarms in untouched.values()), flush=True)
         for copy, kinds in spoiled(raw):

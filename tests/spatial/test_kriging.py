@@ -92,6 +92,19 @@ def test_kriging_follows_drift_across_a_span_and_its_neighbour_takes_no_step():
     assert abs(both - alone).max() < 40e-6  # the level there is 400 µV from the usual one
 
 
+def test_a_span_follows_slight_drift_too():
+    data, sensors = recording()
+    drifting = data.copy()
+    drifting[CZ] += 20e-6 * np.sin(np.arange(data.shape[1]) / 128 / 5)
+
+    still, moving = (
+        np.mean((repair(without(truth, (CZ, SPAN)), sensors).data - truth)[CZ, SPAN] ** 2)
+        for truth in (data, drifting)
+    )
+
+    assert moving < 2 * still
+
+
 def test_the_correction_at_a_spans_end_fades_within_a_second():
     data, sensors = recording()
     data[CZ] += 1e-3

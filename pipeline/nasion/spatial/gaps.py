@@ -8,10 +8,10 @@ from nasion.spatial.model import TINY
 FADE = 1.0  # seconds within which a correction at a gap's end has faded
 CONTEXT = 0.3  # seconds beside a gap that show what the estimate misses there
 SHORT = 0.025  # seconds; a straight line across such a gap is as good as anything
-DRIFT = 50  # times the usual variance of a level, beyond which it counts as drift
+DRIFT = 100  # times the usual variance of a level, beyond which it is drift in any case
 LAGS = np.linspace(0, FADE, 89)  # seconds, at which `Model.memory` is known
-# For a miss of which nothing is known: so small that any level counts as drift.
-FORGETFUL = TINY * np.r_[np.exp(-LAGS / 0.1) * (1 - LAGS / FADE), 0.1]
+# The memory of a miss of which nothing is known: any level counts as drift.
+FORGETFUL = np.r_[TINY * np.exp(-LAGS / 0.1) * (1 - LAGS / FADE), 0.1 * TINY, 1]
 
 
 def cell_length(sfreq: float) -> int:
@@ -37,13 +37,14 @@ def meet(
 ) -> np.ndarray:
     """Continue `miss`, a channel less its estimate, into the channel's gaps: kriging in time.
 
-    `memory` is the miss's autocovariance at LAGS, then the variance of what is faster. A level
-    too large for it is drift, which runs straight across a gap of up to `hold` seconds.
+    `memory` is the miss's autocovariance at LAGS, the variance of what is faster, and the share
+    of a level that is drift. Drift runs straight across a gap of up to `hold` seconds.
     """
     miss, result = np.where(gap, 0, miss), np.zeros(len(gap))
     short, reach = max(2, round(SHORT * sfreq)), round(hold * sfreq)
     result[gap] = sum(weight * miss[end] for end, weight in _ends(gap, short))
-    table = np.interp(np.arange(round(FADE * sfreq) + 2) / sfreq, LAGS, memory[:-1], right=0)
+    lagged, (faster, lasting) = memory[:-2], memory[-2:]
+    table = np.interp(np.arange(round(FADE * sfreq) + 2) / sfreq, LAGS, lagged, right=0)
 
     def covariance(these: np.ndarray, those: np.ndarray) -> np.ndarray:
         return table.take(abs(these[:, None] - those), mode="clip")
@@ -58,12 +59,12 @@ def meet(
         for end, outwards in sides:
             when, means = _beside(miss, gap, end, outwards, sfreq)
             level = means.mean()
-            level *= max(0, 1 - DRIFT * covariance(when, when).mean() / (level**2 + TINY))
+            level *= max(lasting, 1 - DRIFT * covariance(when, when).mean() / (level**2 + TINY))
             line += level * np.maximum(0, 1 - abs(near - end) / fade)
             times.append(when)
             values.append(means - level)
         known = np.concatenate(times)
-        among = covariance(known, known) + (memory[-1] + 1e-3 * memory[0]) * np.eye(len(known))
+        among = covariance(known, known) + (faster + 1e-3 * lagged[0]) * np.eye(len(known))
         line += covariance(near, known) @ np.linalg.solve(among, np.concatenate(values))
         for end, _ in sides:  # land on the end samples themselves
             line += (miss[end] - line[near == end]) * np.maximum(0, 1 - abs(near - end) / short)

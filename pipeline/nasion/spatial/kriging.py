@@ -74,9 +74,9 @@ class Kriging(Model):
 
     def _roughness(self, missed: np.ndarray, usual: np.ndarray) -> np.ndarray:
         """A repair misses by more than the field says where its neighbours do."""
-        logs = np.log(missed[self.scored].sum(axis=0) / usual[self.scored].sum(axis=0).clip(TINY))
+        ratios = np.sqrt(missed[self.scored].sum(0) / usual[self.scored].sum(0).clip(TINY))
         shares = abs(self.spread[self.scored].mean(axis=0)) ** 1.5
-        return np.exp(shares @ (logs - logs.mean()) / shares.sum(axis=1))
+        return (shares @ ratios / shares.sum(axis=1) / np.exp(np.log(ratios).mean())) ** 2
 
     def refit(self, blocks: list[np.ndarray]) -> "Kriging":
         """Fit afresh to other blocks, with the same suspects."""

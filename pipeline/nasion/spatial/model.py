@@ -28,7 +28,7 @@ class Model:
     offsets: np.ndarray  # [channels], each electrode's usual level
     precision: np.ndarray  # [bands, trusted, trusted]
     spread: np.ndarray  # [bands, others, trusted], weights that predict the other channels
-    memory: np.ndarray  # [channels, lags + 1], of what an estimate misses: see `gaps.meet`
+    memory: np.ndarray  # [channels, lags + 2], of what an estimate misses: see `gaps.meet`
     hold: float  # seconds of a gap across which a channel's drift is followed
 
 

@@ -13,6 +13,7 @@ from nasion.spatial.sample import TOP, Sample
 
 LOUDEST = 10  # times the usual power, beyond which a frame counts for no more
 SHRINKAGES = np.array([0.003, 0.03, 0.15, 0.4, 0.8])
+LASTING = 1.0  # seconds, after which what is left of a level is drift
 FROM_KERNELS = 0.08  # of what a band is shrunk toward; the bands beside it give the rest
 
 
@@ -114,7 +115,7 @@ def memory(
         weights = condition(precision, rows)[0]
         spectra[rows[:, None], indices] = frames.weigh(weights, spectra[:, indices], columns)
     miss = frames.weigh(precision / diagonal(precision)[..., None], spectra, columns)
-    miss[..., 0] = _detrend(miss[..., 0].real, seen)
+    miss[..., 0], lasting = _without_drift(miss[..., 0].real, seen, sample)
     power, counts = (abs(miss) ** 2).sum(axis=2) + TINY, seen.sum(axis=1, keepdims=True).clip(1)
     typical = np.exp((np.log(power) * seen).sum(axis=1, keepdims=True) / counts)
     miss *= (seen * np.sqrt(np.minimum(1, LOUDEST * typical / power)))[..., None]
@@ -125,17 +126,24 @@ def memory(
     lagged = np.array([np.interp(LAGS * rate, np.arange(length), row) for row in lagged])
     cell = cell_length(sample.sfreq) / sample.sfreq
     leak = np.minimum(1, (np.pi * sample.hertz[~slow] * cell) ** -2)  # into a cell's mean
-    return np.c_[lagged * (1 - LAGS / FADE) / (hop * counts), leak @ errors[~slow]] + FORGETFUL
+    lagged *= (1 - LAGS / FADE) / (hop * counts)
+    return np.c_[np.c_[lagged, leak @ errors[~slow]] + FORGETFUL[:-1], lasting]
 
 
-def _detrend(levels: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """Take a straight line out of each block's levels, fitted to the frames that are seen."""
-    between = ~seen.any(axis=0)
-    starts, block = np.flatnonzero(between), between.cumsum() - 1
+def _without_drift(
+    levels: np.ndarray, seen: np.ndarray, sample: Sample
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the levels less their drift, and the share [channels] of a level that lasts."""
+    between, frame = ~seen.any(axis=0), np.arange(seen.shape[1])
+    bounds, block = np.r_[np.flatnonzero(between), len(frame)], between.cumsum()
+    lag = round(LASTING * sample.sfreq / (sample.frame // 2))
+    later = np.minimum(frame + lag, len(frame) - 1)
+    pairs = seen * seen[:, later] * (block == block[later])
+    change = (pairs * (levels[:, later] - levels) ** 2).sum(axis=1)
+    size = (pairs * (levels[:, later] ** 2 + levels**2)).sum(axis=1)
+    lasting = (1 - change / (size + TINY)).clip(0)
 
-    def mean(values: np.ndarray) -> np.ndarray:
-        sums, counts = np.add.reduceat([values * seen, seen], starts, axis=2)
-        return (sums / counts.clip(1))[:, block]
-
-    levels, times = levels - mean(levels), np.arange(len(block)) - mean(np.arange(len(block)))
-    return levels - times * mean(levels * times) / (mean(times**2) + 1e-9)
+    low, high = np.clip([frame - lag, frame + lag + 1], bounds[block - 1], bounds[block])
+    running = np.pad([levels * seen, seen], [(0, 0), (0, 0), (1, 0)]).cumsum(axis=2)
+    sums, counts = running[..., high] - running[..., low]
+    return levels - lasting[:, None] * sums / counts.clip(1), lasting

@@ -208,6 +208,5 @@ class Batch:
                 file.replace(item.target)
         if report := self._report_of(item):
             report.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(report) as draft:
-                draft.write_bytes(client._request("GET", job["urls"]["report"]).content)
+            client.report(job, report)
         return summary

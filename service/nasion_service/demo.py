@@ -37,8 +37,7 @@ def demo(source: Path | None) -> None:
     ):
         job = client.wait(client.submit(source, bad_channels=[name]))
         result = client.download(job, OUTPUT)[0]
-        report = OUTPUT / "report.html"
-        report.write_bytes(client._request("GET", job["urls"]["report"]).content)
+        client.report(job, report := OUTPUT / "report.html")
     print(*describe(job["summary"]), sep="\n")
 
     start, stop = truth.pieces[0]

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from nasion.job import Job, inspect
 from nasion.options import Options
-from nasion.recording import Recording, open_recording
+from nasion.recording import Recording
+from nasion.workspace import Workspace
 from nasion_service import admission
 from nasion_service.settings import Settings
 
@@ -25,10 +27,12 @@ class Source(NamedTuple):
     settings: Settings
 
     def open(self) -> "Opened":
-        name, _ = admission.inspect_upload("reconstruct", self.folder, self.options, self.settings)
-        return Opened(
-            Path(name).name, open_recording(self.folder / name, self.options, self.folder)
-        )
+        path = admission.find_recording(self.folder, self.options, self.settings)
+        # Looking needs no model, and the job's own may no longer be on offer.
+        options = self.options.model_copy(update={"model": "kriging", "mode": "repair"})
+        job = Job("reconstruct", path, options, Workspace(self.folder), confine=self.folder)
+        admission.require_within_limits(inspect(job), self.settings)
+        return Opened(path.name, job.recording)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """What the page and the report show of a recording. These run in actors."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -73,10 +74,12 @@ def tile(
         raise InputError(
             f"Ask for up to {longest} of the recording's {recording.n_times} samples at a time."
         )
-    cells = None
+    excerpt = None
     if workspace:
-        cells = display.cells_so_far(workspace, found.segments.setdefault(workspace.folder, {}))
-    before, rows, after, rebuilt = display.excerpt(recording, cells, start, stop, filter)
+        with suppress(FileNotFoundError):  # a job that is canceled loses its segments
+            cells = display.cells_so_far(workspace, found.segments.setdefault(workspace.folder, {}))
+            excerpt = display.excerpt(recording, cells, start, stop, filter)
+    before, rows, after, rebuilt = excerpt or display.excerpt(recording, None, start, stop, filter)
     parts = [
         np.array([len(rows), *rows], "<i4"),
         display.extremes(np.concatenate([before, after], dtype="<f4"), step),

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,7 +65,7 @@ def head_map(evidence: Evidence) -> str:
     for cells in summary.rebuilt:
         colour = RED if cells.still_bad else BLUE
         looks[cells.channel] = (colour if cells.whole else PALE_BLUE, colour)
-    size = float(np.clip(2400 / len(evidence.channels), 14, 60))
+    size = float(np.clip(1600 / len(evidence.channels), 14, 55))
     fills, edges = zip(*(looks.get(name, (LINE, LINE)) for name in evidence.channels), strict=True)
     axes.scatter(*evidence.places.T, size, c=fills, edgecolors=edges, linewidths=1.3, zorder=3)
     places = dict(zip(evidence.channels, evidence.places, strict=True))
@@ -150,6 +151,7 @@ def _round_up(value: float) -> float:
 
 
 def _short(name: str) -> str:
+    name = re.sub(r"(?i)^EEG\s+(?=\D)|-Ref$", "", name)
     return name if len(name) <= 12 else f"{name[:11]}…"
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from nasion.report.evidence import Evidence
+from nasion.stages.check import BAND
 from nasion.summary import Summary
 
 # The highest NMSE of each grade.
@@ -41,7 +42,9 @@ def count(number: int, noun: str) -> str:
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.3g} s"
-    return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:.3g} h"
+    total, large, small = (seconds, "min", "s") if seconds < 3600 else (seconds / 60, "h", "min")
+    whole, rest = divmod(round(total), 60)
+    return f"{whole} {large}" + (f" {rest} {small}" if rest else "")
 
 
 def concerns(summary: Summary) -> list[str]:
@@ -59,7 +62,7 @@ def concerns(summary: Summary) -> list[str]:
     }
     said = [f"{what}: {', '.join(names)}." for what, names in channels.items() if names]
     if summary.left:
-        said.append(f"Left as recorded: {duration(max(c.seconds for c in summary.left))}.")
+        said.append(f"Marked but left as recorded: {_longest_left(summary)}.")
     if summary.check and summary.check.scores[summary.model].nmse > GRADES["fair"]:
         said.append("The self-check was rough or worse.")
     return said
@@ -81,19 +84,23 @@ def methods(evidence: Evidence) -> tuple[str, list[str]]:
             f"squared error (NMSE) was above {evidence.options['max_error']:g}."
         )
     if summary.left:
-        seconds = duration(max(cells.seconds for cells in summary.left))
-        said.append(f"{seconds} in which every channel was marked could not be rebuilt.")
+        said.append(f"Where every channel was marked ({_longest_left(summary)}), none was rebuilt.")
     if check := summary.check:
         score = check.scores[summary.model]
         said.append(
             f"On unmarked data that were hidden from it ({count(check.windows, 'window')}, "
             f"{count(len(check.channels), 'channel')}), the method had a normalised mean squared "
-            f"error of {score.nmse:.2g} and a root mean square error of {score.uv:.3g} µV."
+            f"error of {score.nmse:.2g} and a root mean square error of {score.uv:.3g} µV "
+            f"(geometric means over channels, {BAND[0]:g}–{BAND[1]:g} Hz)."
         )
         if evidence.options["model"] == "best":
             said.append(f"It was chosen from {len(check.scores)} methods by that same test.")
     paragraph = " ".join(said)
     return paragraph, [source for cited, source in SOURCES.items() if cited in paragraph]
+
+
+def _longest_left(summary: Summary) -> str:
+    return duration(max(cells.seconds for cells in summary.left))
 
 
 def _what_ran(evidence: Evidence) -> list[str]:

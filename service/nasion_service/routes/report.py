@@ -8,6 +8,7 @@ from fastapi.responses import FileResponse
 from nasion.errors import InputError
 from nasion.options import RepairOptions
 from nasion_service import views
+from nasion_service.folder import remove
 from nasion_service.opened import Source
 from nasion_service.problems import documented
 from nasion_service.routes.outputs import Download, require_success
@@ -36,6 +37,8 @@ def get_report(id: str, service: TheService) -> FileResponse:
         try:
             service.workers(id).call("report", views.make_report, *arguments)
         finally:
-            service.job(id)  # if it was deleted meanwhile, that is the answer
+            if not service.store.get(id):  # it was deleted meanwhile
+                remove(path.parent)
+                service.job(id)
     name = f"{Path(job.filename).stem}_report.html"
     return Download(path, filename=name, content_disposition_type="inline")

@@ -28,8 +28,10 @@ function refusal(status, body) {
 
 export async function request(url, { headers, ...options } = {}) {
   for (;;) {
-    const response = await fetch(url, { ...options, headers: { ...headers, ...authorization() } })
-      .catch(() => Promise.reject(new Error(NO_ANSWER)));
+    const response = await fetch(url, {
+      ...options,
+      headers: { ...headers, ...authorization() },
+    }).catch(() => Promise.reject(new Error(NO_ANSWER)));
     if (response.ok) return response;
     if (response.status !== 401 || !(await askForToken(hasToken()))) {
       throw refusal(response.status, await response.json().catch(() => null));
@@ -70,7 +72,7 @@ export async function listen(url, onEvent, signal) {
   const response = await request(url, { signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let pending = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     const lines = (pending + chunk.value).split("\n");
     pending = lines.pop();
     for (const line of lines) if (line.startsWith("data:")) onEvent(JSON.parse(line.slice(5)));

@@ -1,7 +1,8 @@
 // What the traces and the overview draw with.
 
 const style = getComputedStyle(document.documentElement);
-export const colour = (name) => style.getPropertyValue(`--${name}`);
+const colours = {};
+export const colour = (name) => (colours[name] ??= style.getPropertyValue(`--${name}`));
 export const font = (weight = 400, size = 11) => `${weight} ${size}px ${style.fontFamily}`;
 
 /** A cleared context that counts in CSS pixels. */
@@ -30,7 +31,9 @@ export function write(pen, name, text, x, y, align = "left", room = Infinity) {
   pen.fillText(shown, x, y);
 }
 
-const TICKS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 21600, 86400];
+const TICKS = [
+  0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 21600, 86400,
+];
 
 /** Round times between two, in seconds, with their labels. */
 export function ticks(first, last, width) {

@@ -50,5 +50,7 @@ export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
 export function duration(seconds) {
   if (seconds < 120) return `${figures(seconds, 3)} s`;
-  return seconds < 7200 ? `${figures(seconds / 60, 3)} min` : `${figures(seconds / 3600, 3)} h`;
+  const [total, large, small] = seconds < 3600 ? [seconds, "min", "s"] : [seconds / 60, "h", "min"];
+  const rest = Math.round(total) % 60;
+  return `${Math.floor(Math.round(total) / 60)} ${large}${rest ? ` ${rest} ${small}` : ""}`;
 }

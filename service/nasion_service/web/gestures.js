@@ -24,7 +24,9 @@ export function attachGestures(view, actions) {
     "]": () => view.stepGain(1),
     "[": () => view.stepGain(-1),
     " ": () => view.row !== null && actions.toggle(view.row),
-    s: () => view.row !== null && actions.markSpan({ rows: [view.row], start: view.start, stop: view.stop }),
+    s: () =>
+      view.row !== null &&
+      actions.markSpan({ rows: [view.row], start: view.start, stop: view.stop }),
     n: () => actions.jump(1),
     p: () => actions.jump(-1),
     o: () => $("overlay").click(),
@@ -41,21 +43,32 @@ export function attachGestures(view, actions) {
     button.addEventListener("click", keys[button.dataset.key]);
   }
 
-  canvas.addEventListener("wheel", (event) => {
-    const sideways = event.shiftKey ? event.deltaX || event.deltaY : event.deltaX;
-    if (event.ctrlKey || event.metaKey) {
-      view.zoom(view.length * Math.exp(event.deltaY / 300), view.sampleAt(event.offsetX));
-    } else if (event.shiftKey || Math.abs(sideways) > Math.abs(event.deltaY)) {
-      scroll(sideways / view.width);
-    } else return;
-    event.preventDefault();
-  }, { passive: false });
+  canvas.addEventListener(
+    "wheel",
+    (event) => {
+      const sideways = event.shiftKey ? event.deltaX || event.deltaY : event.deltaX;
+      if (event.ctrlKey || event.metaKey) {
+        view.zoom(view.length * Math.exp(event.deltaY / 300), view.sampleAt(event.offsetX));
+      } else if (event.shiftKey || Math.abs(sideways) > Math.abs(event.deltaY)) {
+        scroll(sideways / view.width);
+      } else return;
+      event.preventDefault();
+    },
+    { passive: false },
+  );
 
   let press = null;
   canvas.addEventListener("pointerdown", ({ button, pointerId, offsetX: x, offsetY: y }) => {
     if (button !== 0) return;
     canvas.setPointerCapture(pointerId);
-    press = { x, y, start: view.start, sample: view.sampleAt(x), row: view.rowAt(y), dragged: false };
+    press = {
+      x,
+      y,
+      start: view.start,
+      sample: view.sampleAt(x),
+      row: view.rowAt(y),
+      dragged: false,
+    };
   });
   canvas.addEventListener("pointermove", ({ offsetX: x, offsetY: y }) => {
     if (!press) return void (canvas.title = x < GUTTER ? actions.describe(view.rowAt(y)) : "");
@@ -64,7 +77,11 @@ export function attachGestures(view, actions) {
     if (actions.editable() && press.y > AXIS) {
       const [first, last] = [press.row, view.rowAt(y)].sort((a, b) => a - b);
       const [start, stop] = [press.sample, view.sampleAt(x)].sort((a, b) => a - b);
-      view.selection = { rows: Array.from({ length: last - first + 1 }, (_, k) => first + k), start, stop };
+      view.selection = {
+        rows: Array.from({ length: last - first + 1 }, (_, k) => first + k),
+        start,
+        stop,
+      };
       view.draw();
     } else view.moveTo(press.start - ((x - press.x) / (view.width - GUTTER)) * view.length);
   });
@@ -81,10 +98,14 @@ export function attachGestures(view, actions) {
   });
 
   const overview = $("overview");
-  const centreOn = ({ offsetX }) => view.moveTo(sampleUnder(overview, offsetX, view.outline.n_times) - view.length / 2);
+  const centreOn = ({ offsetX }) =>
+    view.moveTo(sampleUnder(overview, offsetX, view.outline.n_times) - view.length / 2);
   overview.addEventListener("pointerdown", (event) => {
     overview.setPointerCapture(event.pointerId);
     centreOn(event);
   });
-  overview.addEventListener("pointermove", (event) => overview.hasPointerCapture(event.pointerId) && centreOn(event));
+  overview.addEventListener(
+    "pointermove",
+    (event) => overview.hasPointerCapture(event.pointerId) && centreOn(event),
+  );
 }

@@ -20,30 +20,41 @@ function shape(tag, attributes, ...children) {
 }
 
 /** The rows whose names fit, the most telling first. */
-function toName(places, looks, current) {
+function toName(labels, places, looks, current) {
   const rank = (row) => (row === current ? 3 : looks[row] === "suspect" ? 1 : looks[row] ? 2 : 0);
   const rows = [...places.keys()].filter((row) => rank(row) || places.length <= ALL_NAMED);
-  const collide = ([x, y], [u, v]) => Math.abs(x - u) < 0.21 && Math.abs(y - v) < 0.11;
+  const near = (row, other, across, below) =>
+    Math.abs(places[row][0] - places[other][0]) < across &&
+    Math.abs(places[row][1] - below - places[other][1]) < 0.08;
+  const reach = (row) => 0.03 * labels[row].length;
   const named = [];
   for (const row of rows.sort((a, b) => rank(b) - rank(a))) {
-    if (!named.some((other) => collide(places[row], places[other]))) named.push(row);
+    const onName = named.some((other) => near(row, other, reach(row) + reach(other), 0));
+    const onDot = places.some((_, other) => other !== row && near(row, other, reach(row), 0.11));
+    if (!onName && (rank(row) || !onDot)) named.push(row);
   }
   return named;
 }
 
 export function drawHead({ channels, places }, looks, current, onPick) {
   const reach = RADIUS * Math.max(1.16, ...places.flat().map((value) => Math.abs(value) + 0.12));
-  const size = clamp(30 / Math.sqrt(channels.length), 2.2, 5);
-  const named = toName(places, looks, current);
+  const size = clamp(24 / Math.sqrt(channels.length), 2.2, 5);
+  const labels = channels.map((name) =>
+    name.replace(/^EEG\s+(?=\D)|-Ref$/gi, "").replace(/(?<=^.{9}).{2,}/, "…"),
+  );
+  const named = toName(labels, places, looks, current);
   const electrodes = channels.map((name, row) => {
     const [x, y] = places[row];
     const electrode = shape(
       "g",
-      { class: `${looks[row] ?? ""} ${row === current ? "current" : ""}`, transform: `translate(${RADIUS * x} ${-RADIUS * y})` },
+      {
+        class: `${looks[row] ?? ""} ${row === current ? "current" : ""}`,
+        transform: `translate(${RADIUS * x} ${-RADIUS * y})`,
+      },
       shape("title", {}, name),
       shape("circle", { class: "reach", r: 2 * size }),
       shape("circle", { class: "dot", r: size }),
-      named.includes(row) && shape("text", { y: size + 9.5 }, name.length > 10 ? `${name.slice(0, 9)}…` : name),
+      named.includes(row) && shape("text", { y: size + 9 }, labels[row]),
     );
     electrode.addEventListener("click", () => onPick(row));
     return electrode;
@@ -57,5 +68,9 @@ export function drawHead({ channels, places }, looks, current, onPick) {
     electrodes.filter((_, row) => looks[row]),
   );
   const keys = Object.entries(LEGEND).filter(([look]) => looks.includes(look));
-  fill($("legend"), keys.flatMap(([look, text]) => [element("span", { className: `key ${look}` }, text), " "]), "\u00a0");
+  fill(
+    $("legend"),
+    keys.flatMap(([look, text]) => [element("span", { className: `key ${look}` }, text), " "]),
+    "\u00a0",
+  );
 }

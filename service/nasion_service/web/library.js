@@ -37,8 +37,9 @@ export class Library {
 
   /** Recordings go up one by one, so that the first can be viewed soonest. */
   add(recordings) {
-    const drafts = recordings.map(({ name, files, values }) => {
-      const draft = this.addDraft({ name, values: { ...values }, sent: 0 });
+    const drafts = recordings.map(({ name, files, values, fault }) => {
+      const draft = this.addDraft({ name, values: { ...values }, sent: 0, fault });
+      if (fault) return draft;
       this.#sending.set(draft, new AbortController());
       this.#uploads = this.#uploads.then(() => this.#send(draft, files));
       return draft;
@@ -50,7 +51,10 @@ export class Library {
   /** Add a positions file or a mask, without sending the recording again. */
   async attach(draft, option, file) {
     const earlier = draft.upload;
-    const copy = await post(`/ui/uploads/${earlier}/copy`, { file, without: draft.attached?.[option] ?? "" });
+    const copy = await post(`/ui/uploads/${earlier}/copy`, {
+      file,
+      without: draft.attached?.[option] ?? "",
+    });
     draft.upload = copy.id;
     draft.values[option] = file.name;
     draft.attached = { ...draft.attached, [option]: file.name };
@@ -59,7 +63,7 @@ export class Library {
   }
 
   async start(draft, shared = {}) {
-    draft.values = { ...draft.values, ...shared };
+    Object.assign(draft.values, shared);
     const job = await post("/jobs", { ...draft.values, upload: draft.upload });
     this.drafts = this.drafts.filter((other) => other !== draft);
     this.jobs = [job, ...this.jobs.filter((other) => other.id !== job.id)];
@@ -87,6 +91,13 @@ export class Library {
     if (more) this.#limit = Math.min(this.#limit + PAGE, LONGEST_PAGE);
     const edits = this.#edits;
     const { jobs, next } = await json(`/jobs?limit=${this.#limit}`);
+    const shown = location.hash.match(/^#([0-9a-f]{32})$/)?.[1];
+    if (next && shown && !jobs.some((job) => job.id === shown)) {
+      await json(`/jobs/${shown}`).then(
+        (older) => jobs.push(older),
+        () => (location.hash = ""),
+      );
+    }
     if (edits !== this.#edits) return; // the list is older than what we know
     this.jobs = jobs;
     this.#hasOlder = Boolean(next) && this.#limit < LONGEST_PAGE;
@@ -105,7 +116,8 @@ export class Library {
         this.#links.set(item.id, element("li", {}, link));
       }
       const row = this.#links.get(item.id);
-      if ($("items").children[index] !== row) $("items").insertBefore(row, $("items").children[index] ?? null);
+      if ($("items").children[index] !== row)
+        $("items").insertBefore(row, $("items").children[index] ?? null);
       const [name, state] = row.firstChild.children;
       const [look, text] = stateOf(item);
       name.textContent = name.title = item.name ?? baseName(item);
@@ -147,5 +159,8 @@ function stateOf(item) {
     return [look, [statusOf(item), what].filter(Boolean).join(" · ")];
   }
   if (item.fault) return ["failed", "Needs attention"];
-  return item.upload ? ["", "Not started"] : ["running", `Uploading, ${Math.floor(100 * item.sent)}%`];
+  if (item.upload) return ["", "Not started"];
+  return !item.sent
+    ? ["", "Waiting to upload"]
+    : ["running", `Uploading, ${Math.floor(100 * item.sent)}%`];
 }

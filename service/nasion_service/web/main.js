@@ -26,7 +26,14 @@ function show() {
   if (item?.id !== shown?.id) {
     screen?.close();
     stage.viewer.close();
+    const when =
+      item?.status &&
+      new Date(item.created_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
     fill($("facts"), "\u00a0");
+    fill($("when"), when && `Submitted ${when}`);
+    $("items")
+      .querySelector("[aria-current=true]")
+      ?.scrollIntoView({ block: "nearest", inline: "nearest" });
     screen = item && new (item.status ? Watching : Marking)(item, { library, stage, options });
   }
   shown = item;
@@ -49,7 +56,8 @@ function go(item) {
 }
 
 function add(recordings) {
-  if (recordings.length) go(library.add(recordings)[0]);
+  if (recordings.length) go(library.add(recordings.toSorted((a, b) => !b.fault - !a.fault))[0]);
+  else complain(new Error("There is no recording in that. Drop the files themselves."));
 }
 
 async function start(draft, shared) {
@@ -97,7 +105,8 @@ async function connect() {
   $("token-open").hidden = !guarded;
   if (guarded && !hasToken()) await askForToken();
   const models = await json("/models");
-  if (/^https?:/.test(models.dashboard)) Object.assign($("dashboard"), { href: models.dashboard, hidden: false });
+  if (/^https?:/.test(models.dashboard))
+    Object.assign($("dashboard"), { href: models.dashboard, hidden: false });
   options = new OptionFields(openapi, await json("/ui/form"), models);
   await library.refresh();
   keepListFresh();
@@ -123,7 +132,8 @@ $("files").addEventListener("change", ({ target }) => {
 });
 // Enter in a field applies it. Only the button starts a job.
 $("marking").addEventListener("submit", (event) => event.preventDefault());
-for (const button of document.querySelectorAll("[data-choose]")) onPress(button, () => $("files").click());
+for (const button of document.querySelectorAll("[data-choose]"))
+  onPress(button, () => $("files").click());
 onPress($("alert").lastChild, () => ($("alert").hidden = true));
 onPress($("token-open"), async () => (await askForToken()) && location.reload());
 onPress($("start"), () => start(shown));
@@ -132,7 +142,15 @@ onPress($("older"), () => library.refresh(true));
 onPress($("table"), () => download("/ui/table"));
 onPress($("cancel"), async () => library.update(await json(shown.urls.cancel, { method: "POST" })));
 onPress($("remove"), remove);
-onPress($("again"), () => go(library.addDraft({ name: baseName(shown), upload: shown.upload, values: asText(shown.options) })));
+onPress($("again"), () =>
+  go(
+    library.addDraft({
+      name: baseName(shown),
+      upload: shown.upload,
+      values: asText(shown.options),
+    }),
+  ),
+);
 onPress($("download"), () => download(`${shown.urls.result}?format=${$("format").value}`));
 onPress($("report"), () => download(shown.urls.report));
 connect().catch(complain);

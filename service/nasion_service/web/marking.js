@@ -6,9 +6,11 @@ import { addSpans, removeSpans, toggleChannel } from "./marks.js";
 import { remarks } from "./outcome.js";
 
 const MAIN_OPTIONS = ["bad_channels", "bad_spans", "model", "detect"];
+const surveys = new Map(); // each takes seconds, so it is made once
 
 export class Marking {
   #opened = null; // the upload and the reading options that are on show
+  #requests = new AbortController();
   #outline = null;
   #suspects = [];
 
@@ -21,8 +23,16 @@ export class Marking {
     const { draft, stage } = this;
     if (!draft.upload) {
       $("panel").hidden = true;
-      if (draft.fault) stage.notice(element("h2", {}, "The upload failed"), paragraph("fault", draft.fault));
-      else stage.notice(paragraph("message", "Uploading…"), element("progress", { value: draft.sent, ariaLabel: "Upload" }));
+      if (draft.fault)
+        stage.notice(
+          element("h2", {}, "This file was not uploaded"),
+          paragraph("fault", draft.fault),
+        );
+      else
+        stage.notice(
+          paragraph("message", "Uploading…"),
+          element("progress", { value: draft.sent, ariaLabel: "Upload" }),
+        );
       return;
     }
     const given = this.options.reading.filter((name) => draft.values[name]);
@@ -32,6 +42,7 @@ export class Marking {
 
   close() {
     this.#opened = null;
+    this.#requests.abort();
   }
 
   toggle(row, sample = null) {
@@ -39,7 +50,10 @@ export class Marking {
     const rest = sample === null ? null : removeSpans(this.#outline, values.bad_spans, row, sample);
     if (rest !== null) this.#set("bad_spans", rest);
     else if (this.#outline.bad_rows.includes(row)) {
-      say($("refusal"), `${this.#outline.channels[row]} is bad in the file itself, or is an added electrode, so it is always rebuilt. To leave it alone, name it in Exclude.`);
+      say(
+        $("refusal"),
+        `${this.#outline.channels[row]} is bad in the file itself, or is an added electrode, so it is always rebuilt. To leave it alone, name it in Exclude.`,
+      );
       this.#showMarks();
     } else this.#set("bad_channels", toggleChannel(this.#outline, values.bad_channels, row));
   }
@@ -50,24 +64,28 @@ export class Marking {
 
   async #open(query) {
     const { draft, stage } = this;
+    this.close();
+    const { signal } = (this.#requests = new AbortController());
     const opened = (this.#opened = `${draft.upload}?${query}`);
     const first = !this.#outline;
     if (first) {
       $("panel").hidden = true;
-      stage.notice(paragraph("message", "Opening the recording…"), element("progress", { ariaLabel: "Opening" }));
+      stage.opening(draft.upload);
     }
-    const outline = await json(`/ui/uploads/${opened}`).catch((error) => error);
-    if (opened !== this.#opened) return;
+    const outline = await json(`/ui/uploads/${opened}`, { signal }).catch((error) => error);
+    if (signal.aborted) return;
     if (outline instanceof Error) return this.#refuse(outline.message);
     this.#outline = outline;
     if (first) this.#showForm();
     stage.open(draft.upload, query, outline, this);
     fill($("remarks"), remarks(outline));
     this.#showSuspects([], "Looking for channels that seem broken…");
-    const suspects = await json(`/ui/uploads/${draft.upload}/suspects?${query}`).catch((error) => error);
-    if (opened !== this.#opened) return;
-    if (suspects instanceof Error) this.#showSuspects([], suspects.message);
-    else this.#showSuspects(suspects, "No channel seems broken.");
+    const url = `/ui/uploads/${draft.upload}/suspects?${query}`;
+    const suspects = surveys.get(url) ?? (await json(url, { signal }).catch((error) => error));
+    if (signal.aborted) return;
+    if (suspects instanceof Error) return this.#showSuspects([], suspects.message);
+    surveys.set(url, suspects);
+    this.#showSuspects(suspects, "No channel seems broken.");
   }
 
   /** The service's message names the option that would help, so that one is put beside it. */
@@ -82,11 +100,17 @@ export class Marking {
     this.#outline = null;
     $("panel").hidden = true;
     this.stage.notice(
-      element("h2", {}, fields.length ? "This recording needs one more fact" : "This recording cannot be opened"),
+      element(
+        "h2",
+        {},
+        fields.length ? "This recording needs one more fact" : "This recording cannot be opened",
+      ),
       element("p", { className: "fault", role: "alert" }, message),
       fields,
       element("button", { className: fields.length ? "primary" : "", onclick: retry }, "Try again"),
     );
+    if (document.activeElement === document.body)
+      fields.find(({ control }) => !control.value)?.focus();
     draft.fault = message;
     this.library.changed();
   }
@@ -99,8 +123,14 @@ export class Marking {
 
   #showForm() {
     const more = this.options.names.filter((name) => !MAIN_OPTIONS.includes(name));
-    fill($("main-options"), MAIN_OPTIONS.map((name) => this.#field(name)));
-    fill($("more-options"), more.map((name) => this.#field(name)));
+    fill(
+      $("main-options"),
+      MAIN_OPTIONS.map((name) => this.#field(name)),
+    );
+    fill(
+      $("more-options"),
+      more.map((name) => this.#field(name)),
+    );
     $("panel").hidden = false;
   }
 
@@ -124,15 +154,21 @@ export class Marking {
 
   #showMarks() {
     this.stage.mark(this.draft.values, this.#suspects);
-    $("findings").querySelectorAll("input").forEach((box, index) => {
-      const row = this.#outline.channels.indexOf(this.#suspects[index].channel);
-      box.checked = this.stage.viewer.marks.whole.has(row);
-    });
+    $("findings")
+      .querySelectorAll("input")
+      .forEach((box, index) => {
+        const row = this.#outline.channels.indexOf(this.#suspects[index].channel);
+        box.checked = this.stage.viewer.marks.whole.has(row);
+      });
   }
 
   #showSuspects(suspects, otherwise) {
     this.#suspects = suspects;
-    const list = element("ul", {}, suspects.map((suspect) => this.#suspect(suspect)));
+    const list = element(
+      "ul",
+      {},
+      suspects.map((suspect) => this.#suspect(suspect)),
+    );
     const heading = element("h2", {}, count(suspects.length, "suspect"));
     fill($("findings"), suspects.length ? [heading, list] : paragraph("quiet small", otherwise));
     this.#showMarks();
@@ -145,7 +181,12 @@ export class Marking {
       this.toggle(row);
     };
     const box = element("input", { type: "checkbox", onchange, ariaLabel: `Mark ${channel}` });
-    const text = element("span", {}, element("strong", {}, channel), element("span", { className: "quiet" }, ` ${reason}`));
+    const text = element(
+      "span",
+      {},
+      element("strong", {}, channel),
+      element("span", { className: "quiet" }, ` ${reason}`),
+    );
     return element("li", {}, element("label", {}, box, text));
   }
 }

@@ -2,7 +2,11 @@
 
 const SPAN = /^([\d.]+(?:e[+-]?\d+)?)\s*[-–]\s*([\d.]+(?:e[+-]?\d+)?)\s*(?::(.+))?$/i;
 
-const items = (text = "") => text.split(",").map((item) => item.trim()).filter(Boolean);
+const items = (text = "") =>
+  text
+    .split(",")
+    .map((item) => item.trim())
+    .filter(Boolean);
 const fold = (name) => name.toLowerCase().replace(/^eeg\s+|-ref$|[\s.]/g, "");
 
 function rowOf(outline, name) {
@@ -55,7 +59,9 @@ export function asText(options) {
   const text = (value) => {
     if (Array.isArray(value)) return value.map((v) => (Array.isArray(v) ? span(v) : v)).join(", ");
     if (typeof value !== "object") return String(value);
-    return Object.entries(value ?? {}).map((pair) => pair.join(":")).join(", ");
+    return Object.entries(value ?? {})
+      .map((pair) => pair.join(":"))
+      .join(", ");
   };
   return Object.fromEntries(Object.entries(options).map(([name, value]) => [name, text(value)]));
 }

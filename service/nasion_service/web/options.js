@@ -12,13 +12,18 @@ export class OptionFields {
     this.models = models.models;
     this.names = Object.keys(defaults);
     this.reading = reading;
-    fill($("montages"), montages.map((value) => element("option", { value })));
+    fill(
+      $("montages"),
+      montages.map((value) => element("option", { value })),
+    );
   }
 
   /** A labelled control that writes into `values`. An empty value means the default. */
   field(name, values, onChange, onFile) {
     const { description, enum: choices } = this.schema[name];
-    const [, help, example] = description.match(/^(.*?)(?: Default: \S+)?(?: Example: (\S+))?(?: For [a-z ]+\.)?$/);
+    const [, help, example] = description.match(
+      /^(.*?)(?: Default: \S+)?(?: Example: (\S+))?(?: For [a-z ]+\.)?$/,
+    );
     const standard = typeof this.defaults[name] === "object" ? "" : String(this.defaults[name]);
     const value = values[name] || standard;
     const hint = element("small", {}, help);
@@ -30,7 +35,12 @@ export class OptionFields {
     else if (choices) control = menu(standard ? choices.filter(Boolean) : choices, value);
     else {
       const placeholder = standard || (example ? `e.g. ${example}` : "");
-      control = element("input", { value: values[name] ?? "", placeholder, autocomplete: "off", spellcheck: false });
+      control = element("input", {
+        value: values[name] ?? "",
+        placeholder,
+        autocomplete: "off",
+        spellcheck: false,
+      });
     }
     Object.assign(control, { name, ariaLabel: title, ariaDescription: help });
     if (name === "montage") control.setAttribute("list", "montages");
@@ -39,12 +49,22 @@ export class OptionFields {
       onChange(name);
     });
     const parts = isSwitch ? [control, title] : [title, control];
-    return element("label", { className: "field" }, ...parts, hint, name in FILE_OPTIONS && filePicker(name, onFile));
+    return element(
+      "label",
+      { className: "field" },
+      ...parts,
+      hint,
+      name in FILE_OPTIONS && filePicker(name, onFile),
+    );
   }
 
   #modelMenu(value, hint) {
-    const control = menu(this.models.map(({ name }) => name), value);
-    const explain = () => fill(hint, this.models.find(({ name }) => name === control.value)?.description);
+    const control = menu(
+      this.models.map(({ name }) => name),
+      value,
+    );
+    const explain = () =>
+      fill(hint, this.models.find(({ name }) => name === control.value)?.description);
     control.addEventListener("change", explain);
     explain();
     return control;
@@ -52,11 +72,19 @@ export class OptionFields {
 }
 
 function menu(choices, value) {
-  const option = (choice) => element("option", { value: choice, selected: choice === value }, choice || "Automatic");
+  const option = (choice) =>
+    element("option", { value: choice, selected: choice === value }, choice || "Automatic");
   return element("select", {}, choices.map(option));
 }
 
 function filePicker(name, onFile) {
-  const picker = element("input", { type: "file", onchange: () => picker.files[0] && onFile(name, picker.files[0]) });
-  return element("button", { type: "button", className: "plain", onclick: () => picker.click() }, FILE_OPTIONS[name]);
+  const picker = element("input", {
+    type: "file",
+    onchange: () => picker.files[0] && onFile(name, picker.files[0]),
+  });
+  return element(
+    "button",
+    { type: "button", className: "plain", onclick: () => picker.click() },
+    FILE_OPTIONS[name],
+  );
 }

@@ -12,8 +12,12 @@ const STAGES = {
 export const isActive = (job) => ["queued", "running"].includes(job.status);
 
 export function statusOf({ status, progress: { stage, done, total }, warnings }) {
-  if (status === "running") return stage === "segments" ? `Segment ${Math.min(done + 1, total)} of ${total}` : STAGES[stage ?? "plan"];
-  if (status === "succeeded") return warnings.length ? `Done, ${count(warnings.length, "warning")}` : "Done";
+  if (status === "running")
+    return stage === "segments"
+      ? `Segment ${Math.min(done + 1, total)} of ${total}`
+      : STAGES[stage ?? "plan"];
+  if (status === "succeeded")
+    return warnings.length ? `Done, ${count(warnings.length, "warning")}` : "Done";
   return { queued: "Queued", failed: "Failed", canceled: "Canceled" }[status];
 }
 
@@ -33,11 +37,13 @@ export function repairsOf(summary, outline) {
 
 export function remarks({ warnings, notes = [], passed = {} }) {
   const names = Object.keys(passed);
-  const listed = names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${names.length - 8} more` : "");
+  const listed =
+    names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${names.length - 8} more` : "");
   return [
     ...warnings.map((warning) => paragraph("warning", warning)),
     ...notes.map((note) => paragraph("quiet small", note)),
-    names.length > 0 && paragraph("quiet small", `Passed through unchanged, and not shown: ${listed}.`),
+    names.length > 0 &&
+      paragraph("quiet small", `Passed through unchanged, and not shown: ${listed}.`),
   ];
 }
 
@@ -46,9 +52,17 @@ export function outcome(job, jump, showChannel) {
   if (isActive(job)) {
     const bar = element("progress", { ariaLabel: "Progress" });
     if (progress.total) Object.assign(bar, { max: progress.total, value: progress.done });
-    return [paragraph("message", `${statusOf(job)}…`), bar, paragraph("quiet small", `With ${job.options.model}. Segments appear in the traces as they finish. The job goes on if you close this page.`)];
+    return [
+      paragraph("message", `${statusOf(job)}…`),
+      bar,
+      paragraph(
+        "quiet small",
+        `With ${job.options.model}. Segments appear in the traces as they finish. The job goes on if you close this page.`,
+      ),
+    ];
   }
-  if (!summary) return [paragraph("message", statusOf(job)), job.error && paragraph("fault", job.error.detail)];
+  if (!summary)
+    return [paragraph("message", statusOf(job)), job.error && paragraph("fault", job.error.detail)];
   return [
     paragraph("message", summary.message),
     ...remarks({ warnings: summary.warnings }),
@@ -68,28 +82,61 @@ function scores(nmse, uv) {
 }
 
 function rebuilt(summary, jump, showChannel) {
-  const step = (text, direction, title) => element("button", { ariaLabel: title, title, onclick: () => jump(direction) }, text);
+  const step = (text, direction, title) =>
+    element("button", { ariaLabel: title, title, onclick: () => jump(direction) }, text);
   const worstFirst = summary.rebuilt.toSorted((a, b) => b.expected_nmse - a.expected_nmse);
   const rows = worstFirst.map((cells) => {
-    const extent = cells.still_bad ? "still bad" : cells.added ? "added" : cells.whole ? "" : duration(cells.seconds);
-    const name = element("span", {}, element("strong", {}, cells.channel), element("span", { className: "quiet small" }, ` ${extent}`));
+    const extent = cells.still_bad
+      ? "still bad"
+      : cells.added
+        ? "added"
+        : cells.whole
+          ? ""
+          : duration(cells.seconds);
+    const name = element(
+      "span",
+      {},
+      element("strong", {}, cells.channel),
+      element("span", { className: "quiet small" }, ` ${extent}`),
+    );
     const onclick = () => showChannel(cells.channel);
-    return element("button", { className: "scored", onclick }, name, scores(cells.expected_nmse, cells.expected_uv));
+    return element(
+      "button",
+      { className: "scored", onclick },
+      name,
+      scores(cells.expected_nmse, cells.expected_uv),
+    );
   });
-  const steps = element("span", { className: "joined" }, step("‹", -1, "Previous repair"), step("›", 1, "Next repair"));
+  const steps = element(
+    "span",
+    { className: "joined" },
+    step("‹", -1, "Previous repair"),
+    step("›", 1, "Next repair"),
+  );
   return [
     element("div", { className: "between" }, element("h2", {}, "Repairs"), steps),
-    paragraph("quiet small", "Expected error, in µV and relative to the signal (NMSE): 0 is perfect, 1 is a guess."),
+    paragraph(
+      "quiet small",
+      "Expected error, in µV and relative to the signal (NMSE): 0 is perfect, 1 is a guess.",
+    ),
     ...rows,
   ];
 }
 
 function selfCheck({ check, model }) {
   const row = ([name, { nmse, uv }]) =>
-    element("div", { className: "scored" }, element(name === model ? "strong" : "span", {}, name), scores(nmse, uv));
+    element(
+      "div",
+      { className: "scored" },
+      element(name === model ? "strong" : "span", {}, name),
+      scores(nmse, uv),
+    );
   return [
     element("h2", {}, "Self-check"),
-    paragraph("quiet small", "Measured error on good EEG of this recording that was hidden for the test."),
+    paragraph(
+      "quiet small",
+      "Measured error on good EEG of this recording that was hidden for the test.",
+    ),
     ...Object.entries(check.scores).map(row),
   ];
 }

@@ -12,7 +12,8 @@ export function drawOverview(canvas, view) {
   const { n_times: total, sfreq, rejected } = view.outline;
   const width = canvas.clientWidth - 2 * SIDE;
   const x = (sample) => SIDE + (Math.min(sample, total) / total) * width;
-  const band = (name, start, stop) => box(pen, name, x(start), TOP, Math.max(2, x(stop) - x(start)), HEIGHT);
+  const band = (name, start, stop) =>
+    box(pen, name, x(start), TOP, Math.max(2, x(stop) - x(start)), HEIGHT);
 
   band("grid", 0, total);
   for (const stretch of rejected) band("electrode", ...stretch);

@@ -1,17 +1,30 @@
 // A recording on the traces and the head, with its marks, suspects and repairs.
 
-import { $, count, duration, element, figures, fill } from "./dom.js";
+import { $, count, duration, element, figures, fill, paragraph } from "./dom.js";
 import { attachGestures } from "./gestures.js";
 import { drawHead } from "./head.js";
 import { allMarks } from "./marks.js";
 import { repairsOf } from "./outcome.js";
 import { Viewer } from "./viewer.js";
 
-const KEYS = "Keys: ← → scroll, + − zoom, [ ] scale, ↑ ↓ channel";
+const MOVING = { "← →": "scroll", "+ −": "zoom", "↑ ↓": "channel" };
 const HINTS = {
-  editing: `Click a channel to mark it, or drag across a stretch. ${KEYS}, Space marks it, S marks the part on show.`,
-  viewing: `Blue is rebuilt, over the original in red. ${KEYS}, N and P next and previous repair, O original.`,
+  editing: [
+    "Click a channel or drag across a stretch to mark it.",
+    { Space: "mark it", S: "mark what is on show" },
+  ],
+  viewing: [
+    "Blue is rebuilt, over the original in red.",
+    { "N P": "next, previous repair", O: "original" },
+  ],
 };
+
+function hints([text, keys]) {
+  const hint = ([key, effect]) => element("span", {}, element("kbd", {}, key), ` ${effect}`);
+  return [element("span", {}, text), ...Object.entries({ ...MOVING, ...keys }).map(hint)].flatMap(
+    (part) => [part, " "],
+  );
+}
 
 export class Stage {
   viewer = new Viewer();
@@ -37,6 +50,15 @@ export class Stage {
     this.#reveal(false);
   }
 
+  /** Traces of the same upload stay up meanwhile, so that starting a job does not flicker. */
+  opening(upload) {
+    if (upload === this.viewer.place && !$("viewer").hidden) return;
+    this.notice(
+      paragraph("message", "Opening the recording…"),
+      element("progress", { ariaLabel: "Opening" }),
+    );
+  }
+
   /** `editor` takes the clicks and drags. Without one, the marks cannot be changed. */
   open(upload, query, outline, editor = null) {
     this.#editor = editor;
@@ -44,10 +66,15 @@ export class Stage {
     this.#reveal(true);
     $("overlay-label").hidden = Boolean(editor);
     $("traces").classList.toggle("editable", Boolean(editor));
-    fill($("keys"), editor ? HINTS.editing : HINTS.viewing);
+    fill($("keys"), hints(editor ? HINTS.editing : HINTS.viewing));
     const { n_recorded: channels, sfreq, n_times: samples } = outline;
-    fill($("facts"), `${count(channels, "EEG channel")} · ${figures(sfreq, 6)} Hz · ${duration(samples / sfreq)}`);
+    fill(
+      $("facts"),
+      `${count(channels, "EEG channel")} · ${figures(sfreq, 6)} Hz · ${duration(samples / sfreq)}`,
+    );
     this.viewer.open(upload, `/ui/uploads/${upload}/tile?${query}`, outline);
+    if (document.activeElement === document.body)
+      $("traces").focus({ focusVisible: false, preventScroll: true });
   }
 
   mark(values, suspects, summary = null) {
@@ -69,7 +96,10 @@ export class Stage {
 
   jump(direction) {
     const { length } = this.viewer.repairs;
-    if (length) this.#showRepair((Math.max(this.#repair, direction < 0 ? 0 : -1) + direction + length) % length);
+    if (length)
+      this.#showRepair(
+        (Math.max(this.#repair, direction < 0 ? 0 : -1) + direction + length) % length,
+      );
   }
 
   showChannel(name) {

@@ -12,7 +12,11 @@ export const MOST_TILES = 32; // in one view
 function decode(buffer, rows, { start, stop, step }) {
   const touched = [...new Int32Array(buffer, 4, new Int32Array(buffer, 0, 1)[0])];
   const columns = Math.ceil((stop - start) / step);
-  const values = new Float32Array(buffer, 4 + 4 * touched.length, (rows + touched.length) * columns * 2);
+  const values = new Float32Array(
+    buffer,
+    4 + 4 * touched.length,
+    (rows + touched.length) * columns * 2,
+  );
   const flags = new Uint8Array(buffer, values.byteOffset + values.byteLength);
   const part = (array, index, size) => array.subarray(index * size, (index + 1) * size);
   const repairs = new Map(touched.map((row, index) => [row, index]));
@@ -32,6 +36,7 @@ export class Tiles {
   #loading = new Set();
   #wanted = [];
   #edition = 0;
+  #closing = new AbortController();
   #completeStep = 1;
   #failedAt = -Infinity;
 
@@ -43,7 +48,12 @@ export class Tiles {
   view(start, stop, step) {
     const needed = this.#cover(start, stop, step);
     const reach = Math.min(stop - start, this.outline.longest_read);
-    this.#wanted = [...needed, ...this.#cover(start - reach, stop + reach, step)];
+    // The stalest first, or a job that outdates them quickly would keep the last from ever coming.
+    const edition = ({ key }) => this.#kept.get(key)?.edition ?? -1;
+    this.#wanted = [
+      ...needed.toSorted((a, b) => edition(a) - edition(b)),
+      ...this.#cover(start - reach, stop + reach, step),
+    ];
     this.#load();
     const have = (places) => places.map(({ key }) => this.#kept.get(key)).filter(Boolean);
     const tiles = have(needed);
@@ -53,6 +63,7 @@ export class Tiles {
     const extent = (some) => some.reduce((sum, tile) => sum + tile.columns * tile.step, 0);
     return {
       tiles: extent(earlier) > extent(tiles) ? earlier : tiles,
+      complete,
       current: complete && tiles.every((tile) => tile.edition === this.#edition),
     };
   }
@@ -64,14 +75,18 @@ export class Tiles {
 
   close() {
     this.#wanted = [];
-    this.onLoad = this.onFault = () => {};
+    this.#closing.abort();
   }
 
   #cover(first, last, step) {
     const { n_times: total, longest_read: longest } = this.outline;
     const size = step * Math.min(COLUMNS, Math.floor(longest / step));
     const places = [];
-    for (let start = Math.max(0, Math.floor(first / size) * size); start < Math.min(last, total); start += size) {
+    for (
+      let start = Math.max(0, Math.floor(first / size) * size);
+      start < Math.min(last, total);
+      start += size
+    ) {
       places.push({ key: `${step} ${start}`, start, stop: Math.min(start + size, total), step });
     }
     return places;
@@ -81,15 +96,16 @@ export class Tiles {
     if (performance.now() - this.#failedAt < RETRY_MS) return;
     for (const place of this.#wanted) {
       const missing = this.#kept.get(place.key)?.edition !== this.#edition;
-      if (missing && !this.#loading.has(place.key) && this.#loading.size < AT_ONCE) this.#fetch(place);
+      if (missing && !this.#loading.has(place.key) && this.#loading.size < AT_ONCE)
+        this.#fetch(place);
     }
   }
 
   async #fetch({ key, ...place }) {
-    const edition = this.#edition;
+    const [edition, { signal }] = [this.#edition, this.#closing];
     this.#loading.add(key);
     try {
-      const response = await request(`${this.url}&${new URLSearchParams(place)}`);
+      const response = await request(`${this.url}&${new URLSearchParams(place)}`, { signal });
       const tile = decode(await response.arrayBuffer(), this.outline.channels.length, place);
       this.#kept.set(key, { ...tile, edition });
       for (const old of this.#kept.keys()) {
@@ -99,7 +115,7 @@ export class Tiles {
       this.onLoad();
     } catch (error) {
       this.#failedAt = performance.now();
-      this.onFault(error);
+      if (!signal.aborted) this.onFault(error);
     }
     this.#loading.delete(key);
     this.#load();

@@ -6,6 +6,7 @@ import { clamp } from "./dom.js";
 export const GUTTER = 92;
 export const AXIS = 24;
 export const PADDING = 14; // above the first row and below the last
+export const DENSE = 32; // samples in a column, from which a trace is a band
 const OVERSHOOT = 2.5; // rows, so that one wild channel does not hide the others
 
 export function drawTraces(canvas, view, tiles) {
@@ -23,13 +24,15 @@ export function drawTraces(canvas, view, tiles) {
   drawAnnotations(pen, view);
   drawSelection(pen, view);
   pen.restore();
-  for (const row of rows) drawLabel(pen, view, row);
+  for (const row of rowsToName(view, rows)) drawLabel(pen, view, row);
   drawAxis(pen, view, rows);
 }
 
 /** The values of one row that lie in `tiles`, thinned out and sorted. */
 export function sorted(tiles, row, which) {
-  const values = tiles.flatMap((tile) => [...tile[which](row).filter((_, index) => index % 7 === 0)]);
+  const values = tiles.flatMap((tile) => [
+    ...tile[which](row).filter((_, index) => index % 7 === 0),
+  ]);
   return Float32Array.from(values.filter(Number.isFinite)).sort();
 }
 
@@ -44,21 +47,25 @@ function rule(pen, view, name, sample) {
 /** A row of null stands for all. */
 function shade(pen, view, name, row, start, stop) {
   if (stop < view.start || start > view.stop) return;
-  const [left, right] = [Math.max(start, view.start), Math.min(stop, view.stop)].map((at) => view.x(at));
-  const [top, height] = row === null ? [AXIS, view.height] : [view.y(row) - view.rowHeight / 2, view.rowHeight];
+  const [left, right] = [Math.max(start, view.start), Math.min(stop, view.stop)].map((at) =>
+    view.x(at),
+  );
+  const [top, height] =
+    row === null ? [AXIS, view.height] : [view.y(row) - view.rowHeight / 2, view.rowHeight];
   box(pen, name, left, top, Math.max(1, right - left), height);
 }
 
 function shadeMarks(pen, view, rows) {
   for (const [start, stop] of view.outline.rejected) shade(pen, view, "grid", null, start, stop);
-  for (const row of rows) if (view.marks.whole.has(row)) shade(pen, view, "marked-pale", row, 0, Infinity);
+  for (const row of rows)
+    if (view.marks.whole.has(row)) shade(pen, view, "marked-pale", row, 0, Infinity);
   for (const span of view.marks.spans) shade(pen, view, "marked-pale", ...span);
 }
 
 function shadeRebuilt(pen, view, tiles, row) {
   for (const tile of tiles) {
     const flags = tile.rebuilt(row);
-    for (let from = flags ? flags.indexOf(1) : -1; from >= 0; ) {
+    for (let from = flags ? flags.indexOf(1) : -1; from >= 0;) {
       const to = flags.includes(0, from) ? flags.indexOf(0, from) : flags.length;
       const [start, stop] = [from, to].map((column) => tile.start + column * tile.step);
       shade(pen, view, "rebuilt-pale", row, start, stop + tile.step / 2);
@@ -71,9 +78,15 @@ function shadeRebuilt(pen, view, tiles, row) {
 function drawRow(pen, view, tiles, row) {
   pen.save();
   pen.beginPath();
-  pen.rect(0, Math.round(view.y(row) - OVERSHOOT * view.rowHeight), view.width, Math.round(2 * OVERSHOOT * view.rowHeight));
+  pen.rect(
+    0,
+    Math.round(view.y(row) - OVERSHOOT * view.rowHeight),
+    view.width,
+    Math.round(2 * OVERSHOOT * view.rowHeight),
+  );
   pen.clip();
-  stroke(pen, view, tiles, row, view.marks.whole.has(row) ? "marked" : "ink", "after", false);
+  const plain = view.step < DENSE ? "ink" : "quiet";
+  stroke(pen, view, tiles, row, view.marks.whole.has(row) ? "marked" : plain, "after", false);
   if (tiles.some((tile) => tile.rebuilt(row))) {
     if (view.overlay) stroke(pen, view, tiles, row, "original", "before", true);
     stroke(pen, view, tiles, row, "rebuilt", "after", true);
@@ -87,6 +100,7 @@ function stroke(pen, view, tiles, row, name, which, rebuilt) {
   const level = values[values.length >> 1] ?? 0;
   const [middle, reach] = [view.y(row), 4 * OVERSHOOT * view.rowHeight];
   const scale = (view.polarity * view.rowHeight) / view.gain;
+  const pixels = (view.width - GUTTER) / view.length;
   let [lastX, lastY, drawing, next] = [NaN, NaN, false, 0];
   pen.beginPath();
   for (const tile of tiles) {
@@ -96,32 +110,39 @@ function stroke(pen, view, tiles, row, name, which, rebuilt) {
     const first = 2 * Math.max(0, Math.floor((view.start - start) / step) - 1);
     const last = Math.min(samples.length, 2 * Math.ceil((view.stop - start) / step) + 2);
     for (let index = first; index < last; index += step === 1 ? 2 : 1) {
-      const x = view.x(start + (index * step) / 2);
+      const x = GUTTER + (start + (index * step) / 2 - view.start) * pixels;
       const y = middle - clamp((samples[index] - level) * scale, -reach, reach);
       const wanted = Boolean(flags && flags[index >> 1]) === rebuilt && !Number.isNaN(y + lastY);
       if (wanted && !drawing) pen.moveTo(lastX, lastY);
       if (wanted) pen.lineTo(x, y);
-      [lastX, lastY, drawing] = [x, y, wanted];
+      lastX = x;
+      lastY = y;
+      drawing = wanted;
     }
   }
   pen.strokeStyle = colour(name);
   // Lines of one device pixel are drawn many times faster than wider ones.
-  pen.lineWidth = name === "rebuilt" && view.rowHeight > 14 && view.step < 8 ? 1.3 : 0.95 / Math.min(devicePixelRatio, 1.4);
+  pen.lineWidth =
+    name === "rebuilt" && view.rowHeight > 14 && view.step < 8
+      ? 1.3
+      : 0.95 / Math.min(devicePixelRatio, 1.4);
   pen.lineJoin = "bevel";
   pen.stroke();
 }
 
 function drawAnnotations(pen, view) {
-  let free = 0;
+  let [free, previous] = [0, 0];
   for (const [onset, end, text] of view.outline.annotations) {
     const [start, stop] = [onset, end].map((time) => time * view.outline.sfreq);
     if (stop < view.start || start > view.stop) continue;
     const x = Math.round(view.x(Math.max(start, view.start)));
     box(pen, "note", x, view.height - 2, Math.max(1, view.x(Math.min(stop, view.stop)) - x - 2), 2);
+    pen.globalAlpha = 0.35;
+    if (x > previous + 12) rule(pen, view, "note", start); // crowded, they would hide the traces
+    pen.globalAlpha = 1;
+    previous = x;
     if (x < free) continue;
     const room = Math.min(pen.measureText(text).width, 160);
-    pen.globalAlpha = 0.35;
-    rule(pen, view, "note", start);
     pen.globalAlpha = 0.88;
     box(pen, "paper", x + 1, view.height - 17, room + 8, 15);
     pen.globalAlpha = 1;
@@ -137,15 +158,32 @@ function drawSelection(pen, view) {
   for (const row of rows) shade(pen, view, "marked", row, start, stop);
 }
 
+/** Where rows are thinner than their names: the current one, then those that stand out. */
+function rowsToName(view, rows) {
+  const rank = (row) => (row === view.row ? 2 : view.looks[row] ? 1 : 0);
+  const named = [];
+  for (const row of rows.toSorted((a, b) => rank(b) - rank(a))) {
+    if (named.every((other) => Math.abs(row - other) * view.rowHeight >= 9)) named.push(row);
+  }
+  return named;
+}
+
 function drawLabel(pen, view, row) {
   const [y, height, look] = [view.y(row), view.rowHeight, view.looks[row]];
   if (row === view.row) {
     box(pen, "grid", 0, y - height / 2, GUTTER - 2, height);
     box(pen, "ink", 0, y - height / 2, 3, height);
   }
-  if (!look && row !== view.row && row % Math.ceil(9 / height)) return;
   pen.font = font(look ? 700 : 400, clamp(height, 9, 12));
-  write(pen, look?.split(" ")[0] ?? "ink", view.outline.channels[row], GUTTER - 10, y, "right", GUTTER - 16);
+  write(
+    pen,
+    look?.split(" ")[0] ?? "ink",
+    view.outline.channels[row],
+    GUTTER - 10,
+    y,
+    "right",
+    GUTTER - 16,
+  );
 }
 
 function drawAxis(pen, view, rows) {
@@ -153,7 +191,8 @@ function drawAxis(pen, view, rows) {
   box(pen, "line", 0, AXIS - 1, view.width, 1);
   pen.font = font();
   const total = view.outline.channels.length;
-  if (rows.length < total) write(pen, "quiet", `${rows[0] + 1}–${rows.at(-1) + 1} of ${total}`, 6, AXIS / 2);
+  if (rows.length < total)
+    write(pen, "quiet", `${rows[0] + 1}–${rows.at(-1) + 1} of ${total}`, 6, AXIS / 2);
   for (const [time, label] of timeTicks(view)) {
     const x = view.x(time * view.outline.sfreq);
     if (x < view.width - 44) write(pen, "quiet", label, x + 3, AXIS / 2);

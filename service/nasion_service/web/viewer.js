@@ -3,10 +3,13 @@
 import { $, clamp, complain, duration, figures } from "./dom.js";
 import { drawOverview } from "./overview.js";
 import { MOST_TILES, Tiles } from "./tiles.js";
-import { AXIS, GUTTER, PADDING, drawTraces, sorted } from "./traces.js";
+import { AXIS, DENSE, GUTTER, PADDING, drawTraces, sorted } from "./traces.js";
 
-const GAINS = [-2, -1, 0, 1, 2, 3, 4, 5].flatMap((power) => [1, 1.5, 2, 3, 5, 7].map((step) => step * 10 ** power));
+const GAINS = [-2, -1, 0, 1, 2, 3, 4, 5].flatMap((power) =>
+  [1, 1.5, 2, 3, 5, 7].map((step) => step * 10 ** power),
+);
 const SECONDS = [0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600];
+const BY_HAND = "by hand";
 
 export class Viewer {
   outline = null;
@@ -19,13 +22,15 @@ export class Viewer {
   #tiles = null;
   #url = "";
   #frame = 0;
+  #fittedFor = null;
   #scroller = $("traces");
   #canvas = this.#scroller.querySelector("canvas");
 
   constructor() {
     new ResizeObserver(() => this.draw()).observe(this.#scroller);
     this.#scroller.addEventListener("scroll", () => this.draw());
-    for (const id of ["rows", "polarity", "overlay"]) $(id).addEventListener("change", () => this.draw());
+    for (const id of ["rows", "polarity", "overlay"])
+      $(id).addEventListener("change", () => this.draw());
     $("filter").addEventListener("change", () => this.#connect());
   }
 
@@ -34,9 +39,11 @@ export class Viewer {
     if (place !== this.place) {
       Object.assign(this, { place, start: 0, length: 10 * outline.sfreq, gain: null, row: null });
       this.#scroller.scrollTop = 0;
+      this.#fittedFor = null;
     }
     if (this.row >= outline.channels.length) this.row = null;
     this.outline = outline;
+    $("viewer").inert = $("map").inert = false;
     this.#url = url;
     this.#connect();
     this.moveTo(this.start);
@@ -45,6 +52,7 @@ export class Viewer {
   close() {
     this.#tiles?.close();
     this.outline = null;
+    $("viewer").inert = $("map").inert = true;
     this.#scroller.ariaBusy = "true";
   }
 
@@ -87,12 +95,17 @@ export class Viewer {
 
   stepZoom(direction) {
     const seconds = this.length / this.outline.sfreq;
-    const next = direction > 0 ? SECONDS.findLast((s) => s < 0.99 * seconds) : SECONDS.find((s) => s > 1.01 * seconds);
+    const next =
+      direction > 0
+        ? SECONDS.findLast((s) => s < 0.99 * seconds)
+        : SECONDS.find((s) => s > 1.01 * seconds);
     if (next) this.zoom(next * this.outline.sfreq);
   }
 
   stepGain(direction) {
-    if (this.gain) this.gain = GAINS[GAINS.indexOf(this.gain) - direction] ?? this.gain;
+    if (!this.gain) return;
+    this.gain = GAINS[GAINS.indexOf(this.gain) - direction] ?? this.gain;
+    this.#fittedFor = BY_HAND;
     this.draw();
   }
 
@@ -100,7 +113,8 @@ export class Viewer {
   select(row) {
     this.row = clamp(row, 0, this.outline.channels.length - 1);
     const y = this.y(this.row);
-    if (y < AXIS + this.rowHeight / 2 || y > this.height - this.rowHeight / 2) this.#scroller.scrollTop += y - this.height / 2;
+    if (y < AXIS + this.rowHeight / 2 || y > this.height - this.rowHeight / 2)
+      this.#scroller.scrollTop += y - this.height / 2;
     this.onRow(this.row);
     this.draw();
   }
@@ -127,7 +141,12 @@ export class Viewer {
     this.#tiles?.close();
     this.#scroller.ariaBusy = "true";
     this.filter = $("filter").value;
-    this.#tiles = new Tiles(`${this.#url}&filter=${this.filter}`, this.outline, () => this.draw(), complain);
+    this.#tiles = new Tiles(
+      `${this.#url}&filter=${this.filter}`,
+      this.outline,
+      () => this.draw(),
+      complain,
+    );
     this.draw();
   }
 
@@ -146,13 +165,19 @@ export class Viewer {
 
   #paint() {
     this.#measure();
-    const { tiles, current } = this.#tiles.view(this.start, this.stop, this.step);
-    if (current) this.gain ??= this.#fittingGain(tiles);
+    const { tiles, complete, current } = this.#tiles.view(this.start, this.stop, this.step);
+    // Far out, a column spans the extremes of seconds, and the same scale would be all ink.
+    const zoom = Math.max(this.step, DENSE / 2);
+    if (![zoom, BY_HAND].includes(this.#fittedFor) && tiles[0]?.step === this.step) {
+      this.gain = this.#fittingGain(tiles);
+      if (complete) this.#fittedFor = zoom;
+    }
     drawTraces(this.#canvas, this, this.gain ? tiles : []);
     drawOverview($("overview"), this);
     this.#scroller.ariaBusy = String(!current);
     $("shown-time").value = duration(this.length / this.outline.sfreq);
-    $("shown-gain").value = this.gain >= 1000 ? `${figures(this.gain / 1000, 2)} mV` : `${figures(this.gain ?? 0, 2)} µV`;
+    $("shown-gain").value =
+      this.gain >= 1000 ? `${figures(this.gain / 1000, 2)} mV` : `${figures(this.gain ?? 0, 2)} µV`;
   }
 
   /** The scale at which a typical channel fills its row. */
@@ -162,6 +187,10 @@ export class Viewer {
       return values[Math.floor(0.97 * values.length)] - values[Math.floor(0.03 * values.length)];
     });
     const lively = Float64Array.from(swings.filter((swing) => swing > GAINS[0])).sort();
-    return GAINS.find((gain) => gain >= 1.3 * (lively[lively.length >> 1] ?? 50)) ?? GAINS.at(-1);
+    return (
+      GAINS.find(
+        (gain) => gain >= (this.step < DENSE ? 1.3 : 2) * (lively[lively.length >> 1] ?? 50),
+      ) ?? GAINS.at(-1)
+    );
   }
 }

@@ -19,13 +19,25 @@ export class Watching {
     Object.assign(this, { job, stage });
     const repairs = job.kind === "reconstruct";
     const formats = Object.entries(repairs ? FORMATS.repair : FORMATS.windows);
-    fill($("format"), formats.map(([value, text]) => element("option", { value }, text)));
+    fill(
+      $("format"),
+      formats.map(([value, text]) => element("option", { value }, text)),
+    );
     $("report").hidden = !repairs;
     $("panel").hidden = false;
     if (repairs) this.#open();
-    else stage.notice(paragraph("quiet", `This is a job of the kind ${job.kind}. It makes windows for a model, so there is no repair to show.`));
+    else
+      stage.notice(
+        paragraph(
+          "quiet",
+          `This is a job of the kind ${job.kind}. It makes windows for a model, so there is no repair to show.`,
+        ),
+      );
     // If the stream breaks, the list of jobs still follows this one, and says what is wrong.
-    if (isActive(job)) listen(job.urls.events, (state) => library.update(state), this.#closing.signal).catch(() => {});
+    if (isActive(job))
+      listen(job.urls.events, (state) => library.update(state), this.#closing.signal).catch(
+        () => {},
+      );
   }
 
   update(job) {
@@ -33,7 +45,14 @@ export class Watching {
     if (state === this.#shown) return;
     [this.job, this.#shown] = [job, state];
     const { stage } = this;
-    fill($("summary"), outcome(job, (direction) => stage.jump(direction), (name) => stage.showChannel(name)));
+    fill(
+      $("summary"),
+      outcome(
+        job,
+        (direction) => stage.jump(direction),
+        (name) => stage.showChannel(name),
+      ),
+    );
     $("downloads").hidden = job.status !== "succeeded";
     if (this.#outline) this.#showRepairs();
   }
@@ -44,9 +63,12 @@ export class Watching {
 
   async #open() {
     const { job, stage } = this;
-    stage.notice(paragraph("message", "Opening the recording…"), element("progress", { ariaLabel: "Opening" }));
-    const outline = await json(`/ui/uploads/${job.upload}?job=${job.id}`).catch((error) => error);
-    if (this.#closing.signal.aborted) return;
+    const { signal } = this.#closing;
+    stage.opening(job.upload);
+    const outline = await json(`/ui/uploads/${job.upload}?job=${job.id}`, { signal }).catch(
+      (error) => error,
+    );
+    if (signal.aborted) return;
     if (outline instanceof Error) return stage.notice(paragraph("fault", outline.message));
     this.#outline = outline;
     stage.open(job.upload, `job=${job.id}`, outline);

@@ -32,6 +32,15 @@ def test_real_blinks_and_alpha_are_not_faults(shared, name):
     assert suspects(raw.get_data(), sensors_of(raw)) == {}
 
 
+def test_alpha_that_only_one_of_a_few_electrodes_sees_is_no_fault(shared):
+    raw = mne.io.read_raw_fif(shared / "recordings/bench/eegmat_19ch_raw.fif")
+    sensors = sensors_of(raw)
+    data = raw.get_data(tmax=60)
+    data[~np.isin(raw.ch_names, ["Fp1", "F3", "F8", "P8", "O2"])] = np.nan
+
+    assert suspects(data, sensors) == {}
+
+
 @pytest.mark.parametrize(
     ("fault", "size", "kind"),
     [

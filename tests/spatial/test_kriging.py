@@ -138,6 +138,14 @@ def test_an_unmarked_broken_neighbour_does_no_more_harm_than_a_missing_one(cell,
     assert error(data, sensors, cell, data=broken) < 1.2 * missing
 
 
+def test_a_neighbours_own_hum_stays_out_of_the_repair():
+    data, sensors = recording()
+    humming = data.copy()
+    humming[C3] += 1e-3 * np.sin(2 * np.pi * 50 * np.arange(data.shape[1]) / 128)
+
+    assert error(data, sensors, CZ, data=humming) < 1.5 * error(data, sensors, CZ)
+
+
 def test_a_refit_keeps_nothing_of_the_cells_that_are_now_hidden():
     data, sensors = recording()
     other = data.copy()

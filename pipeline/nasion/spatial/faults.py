@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from nasion.spatial import relations
 from nasion.spatial.field import Field
 from nasion.spatial.kriging import FEWEST_FRAMES, Kriging
-from nasion.spatial.model import TINY, Sensors, centre, condition, diagonal, invert, left_out
+from nasion.spatial.model import TINY, Sensors, apart, centre, condition, diagonal, invert, left_out
 from nasion.spatial.sample import TOP, Sample, measure
 from nasion.spatial.stuck import measure_stuck
 
 # Shares of the time that make a channel suspect.
 FLAT_TIME, CLIPPED_TIME, RESTLESS_TIME = 0.15, 0.003, 0.25
 BRIDGED = 20  # times less power between two channels than their places suggest
-LIKE_A_REFERENCE = 0.62
+LIKE_A_REFERENCE = 0.62  # see `_Jury.fit_as_reference`
 ROUNDS = 3  # a gross fault hides slighter ones until the field is fitted without it
 # A channel stands out in a range of Hz if the error of its prediction passes three limits: against
 # the error expected there, a usual channel's power, and its own power. Eyes and muscle reach far
@@ -28,7 +29,8 @@ LIMITS = {
     (TOP, np.inf): (20, 8, 0.01),
 }
 HUM = (100, 0.5)  # the first two for any band above 45 Hz, against a usual channel's whole power
-USELESS = 0.7  # share of a channel's power that its neighbours miss, if it can tell them nothing
+NEAR, LONELY = 0.08, 3  # with under two others this near, in metres, it takes this much more
+USELESS = 0.7  # share of a channel's power that no other has, if it can tell them nothing
 GROSS = 50  # times the expected error
 
 
@@ -55,6 +57,7 @@ def survey(blocks: list[np.ndarray], sensors: Sensors) -> tuple[Kriging, list[Su
         for row in np.flatnonzero((flat > FLAT_TIME) | (clipped > CLIPPED_TIME)).tolist()
     }
     doubtful: dict[int, Suspect] = {}
+    bridged: dict[int, Suspect] = {}
     reference = np.zeros(size, bool)
     for _ in range(ROUNDS):
         judged = (~sample.hidden).sum(axis=1) >= FEWEST_FRAMES
@@ -62,9 +65,10 @@ def survey(blocks: list[np.ndarray], sensors: Sensors) -> tuple[Kriging, list[Su
         if judged.sum() < 3:
             break
         jury = _Jury(sample, sensors, judged)
+        bridged |= {suspect.row: suspect for suspect in jury.bridged(zero)}
         strays = list(jury.strays(zero))
         broken |= {suspect.row: suspect for suspect, useless in strays if useless}
-        others = [*jury.bridged(), *jury.humming(), *(suspect for suspect, _ in strays)]
+        others = [*jury.humming(), *(suspect for suspect, _ in strays)]
         doubtful = {suspect.row: suspect for suspect in others}
         fits = jury.fit_as_reference(zero)
         reference = (fits > LIKE_A_REFERENCE) & (np.arange(size) == fits.argmax())
@@ -77,7 +81,7 @@ def survey(blocks: list[np.ndarray], sensors: Sensors) -> tuple[Kriging, list[Su
     for row in np.flatnonzero(sample.restless > RESTLESS_TIME).tolist():
         reason = f"It has bursts {sample.restless[row]:.0%} of the time."
         doubtful[row] = Suspect(row, "noisy", reason)
-    return kriging, sorted((doubtful | broken).values())
+    return kriging, sorted((doubtful | broken | bridged).values())
 
 
 class _Jury:
@@ -90,6 +94,8 @@ class _Jury:
         field = Field(self.measured, positions, np.ones(len(positions), bool), wary=True)
         self.fitted, self.extra_noise = field.among, field.extra_noise
         self.precision = invert(field.among)
+        company = (cdist(sensors.positions, positions) < NEAR).sum(axis=1) - 1
+        self.leniency = np.where(company < 2, LONELY, 1)
         self._weigh()
 
     def _weigh(self) -> None:
@@ -117,9 +123,7 @@ class _Jury:
     def _apart(self) -> np.ndarray:
         """Return the power between each two channels, as measured and as their places suggest."""
         expected = self.fitted - self.extra_noise[..., None] * np.eye(len(self.rows))
-        both = np.stack([self.measured, expected], axis=1)
-        power = diagonal(both)
-        return self._mean((power[..., None] + power[..., None, :] - 2 * both).clip(TINY))
+        return self._mean(apart(np.stack([self.measured, expected], axis=1)))
 
     def strays(self, zero: np.ndarray) -> Iterator[tuple[Suspect, bool]]:
         """Dismiss, worst first, the channels that stand out. Tell whether each is useless too."""
@@ -129,7 +133,7 @@ class _Jury:
                 (self._mean(ratios, *hertz) / limits).min(axis=1)
                 for hertz, limits in LIMITS.items()
             ]
-            excess = np.max(excesses, axis=0) * ~zero[self.rows]
+            excess = np.max(excesses, axis=0) * (~zero / self.leniency)[self.rows]
             worst = int(excess.argmax())
             if excess[worst] <= 1:
                 return
@@ -138,8 +142,8 @@ class _Jury:
             else:
                 times = np.sqrt(self.surprise[:, worst].max())
                 kind, reason = "noisy", f"It strays from its neighbours {times:.0f} times too far."
-            surprise, _, missed = self._mean(ratios)[worst]
-            useless = missed > USELESS or surprise > GROSS
+            own = 1 / diagonal(invert(self.measured + 0.05 * self.fitted)) / self.power
+            useless = self._mean(own)[worst] > USELESS or self._mean(self.surprise)[worst] > GROSS
             yield Suspect(int(self.rows[worst]), kind, reason), bool(useless)
             self._dismiss(worst)
 
@@ -149,9 +153,9 @@ class _Jury:
         for row in self.rows[loud[fast].any(axis=0)].tolist():
             yield Suspect(row, "noisy", "Its own mains hum or hiss is louder than the EEG.")
 
-    def bridged(self) -> Iterator[Suspect]:
+    def bridged(self, zero: np.ndarray) -> Iterator[Suspect]:
         measured, expected = self._apart()
-        closeness = expected / measured
+        closeness = expected / measured * np.outer(~zero[self.rows], ~zero[self.rows])
         np.fill_diagonal(closeness, 0)
         for index in np.flatnonzero(closeness.max(axis=1) > BRIDGED):
             twin = self.names[self.rows[closeness[index].argmax()]]

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from nasion.spatial.model import TINY, centre, diagonal, invert
+from nasion.spatial.model import TINY, apart, centre, diagonal, invert
 
 MIRROR = np.array([-1, 1, 1])
 EYES = np.array([[-0.025, 0.075, -0.005], [0.025, 0.075, -0.005]])
@@ -62,7 +62,9 @@ class Field:
         shapes = kernels(np.r_[positions, positions * MIRROR])
         sizes = diagonal(centre(shapes[:, :size, :size])).mean(axis=1)
         shapes /= np.maximum(sizes, 1e-9 * shapes.max(axis=(1, 2)) + TINY)[:, None, None]
-        scale = diagonal(covariances).mean(axis=1, keepdims=True)
+        # One loud channel must not set the scale of the priors.
+        typical = np.median(apart(covariances), axis=(1, 2))
+        scale = np.minimum(diagonal(covariances).mean(axis=1), 2 * typical)[:, None]
         logs = _fit(covariances / scale[..., None], centre(shapes[:, rows[:, None], rows]), wary)
         weights, noise = np.split(logs + np.log(scale), [len(shapes)], axis=1)
         usual = np.exp(noise.mean(axis=1, keepdims=True))
@@ -100,6 +102,10 @@ def _fit(covariances: np.ndarray, shapes: np.ndarray, wary: bool) -> np.ndarray:
     )
     usual = np.r_[USUAL_KERNELS, np.full(n, USUAL_NOISE)]
     logs = np.tile(usual, (bands, 1))
+    nearest = np.sort(apart(covariances), axis=2)[..., 1]
+    logs[:, k:] = np.where(
+        nearest > 5, np.log(nearest), USUAL_NOISE
+    )  # too far to get there by steps
     for _ in range(STEPS):
         weights = np.exp(logs)
         model = np.tensordot(weights[:, :k], shapes, 1) + weights[:, k:, None] * np.eye(n)

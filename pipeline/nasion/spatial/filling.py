@@ -69,9 +69,9 @@ def _rebuild(
     trusted, others = np.flatnonzero(model.trusted), np.flatnonzero(~model.trusted)
     padded, inside = frames.pad(data, first, model.frame, trusted)
     padded -= model.offsets[trusted, None]
-    if unusable.any(axis=1)[trusted].any():
+    if np.isin(np.flatnonzero(unusable.any(axis=1)), trusted).any():
         _complete(model, padded, frames.pad(unusable, first, model.frame, trusted)[0], inside)
-    wanted = marked.any(axis=1)
+    wanted = np.asarray(marked.any(axis=1))
     for index in np.flatnonzero(wanted[trusted]):
         row = trusted[index]
         np.add(padded[index, inside], model.offsets[row], out=data[row], where=marked[row])

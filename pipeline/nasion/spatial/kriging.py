@@ -12,6 +12,7 @@ from nasion.spatial.sample import TOP, Sample, measure
 
 FEWEST_FRAMES = 8  # clean ones, for a channel to be trusted
 HOLD = 2.0  # seconds
+TYPICAL = 0.95  # a typical error over the predicted one, which a few poor channels pull up
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +102,7 @@ class Kriging(Model):
         variances[:, self.trusted & missing] = diagonal(errors)
         spread = self.spread[:, :, hidden]
         variances[:, ~self.trusted] = self.errors + (spread @ errors * spread).sum(axis=2)
+        variances *= TYPICAL
         contrast = np.eye(len(missing)) - visible / visible.sum()
         power = (contrast @ self.power * contrast).sum(axis=1)
         nmse = variances[self.scored].sum(axis=0) / np.maximum(power, TINY)

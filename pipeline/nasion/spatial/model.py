@@ -53,6 +53,12 @@ def centre(covariance: np.ndarray) -> np.ndarray:
     return covariance - covariance.mean(axis=-2, keepdims=True)
 
 
+def apart(covariances: np.ndarray) -> np.ndarray:
+    """Return the power of the difference between each two channels."""
+    power = diagonal(covariances)
+    return (power[..., None] + power[..., None, :] - 2 * covariances).clip(TINY)
+
+
 def condition(precision: np.ndarray, hidden: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the weights [bands, hidden, n] that predict hidden channels, and their errors."""
     rows = precision[:, hidden]

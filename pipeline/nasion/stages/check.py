@@ -92,7 +92,7 @@ def score(
                 for model in range(len(models))
             ]
             referenced = truth - truth[visible if visible.any() else known].mean(axis=0)
-            for row in rows:
+            for row in rows.tolist():
                 filtered = _in_band(np.array([x[row] for x in (*errors, referenced)]), plan)
                 powers = np.square(filtered[:, hidden[row]]).sum(axis=1)
                 sums[number, row] += [*powers, hidden[row].sum()]

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import mne
@@ -51,6 +52,8 @@ def server(tmp_path_factory, checkpoints):
     from nasion_service.launch import ServerProcess
 
     folder = tmp_path_factory.mktemp("server")
+    # It starts on a data folder of the first format, which test_jobs.py reads.
+    shutil.copytree(Path(__file__).parent / "service/released/1", folder / "data")
     models = {f"{name}-random": path for name, path in checkpoints.items()}
     if SHARED.is_dir():
         models["zuna1.1-tiny"] = SHARED / "zuna/zuna1.1-tiny"

@@ -15,7 +15,7 @@ from nasion_service import Client, JobFailedError, ServiceError
 from nasion_service.launch import ServerProcess
 
 TOKEN = "a-token-for-tests"
-RETENTION_SECONDS = 15
+RETENTION_SECONDS = 8
 LIMITS = {"upload-mb": 8, "channels": 20, "sfreq": 600, "hours": 0.2, "spans": 30, "queue": 2}
 
 

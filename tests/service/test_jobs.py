@@ -2,7 +2,9 @@
 
 import io
 import json
+import sqlite3
 import zipfile
+from contextlib import closing
 
 import mne
 import numpy as np
@@ -14,9 +16,31 @@ import nasion
 from nasion.epochs import matrices
 from nasion.simulation import simulate
 from nasion_service import JobFailedError
+from nasion_service.store import MIGRATIONS, Store
 
 WAIT = {"Prefer": "wait=100"}
 BENCH = ["eeglab_30", "eegmat_19", "eegmmidb_64", "egi_128", "emotiv_14", "gtec_16", "hypyp_31"]
+
+
+def test_a_data_folder_of_format_1_opens_whole(server, client, http):
+    ended, was_queued = "bf404efb7ec74fe897eb7aca0eec78f5", "1" * 32
+    [stored] = server.data_dir.glob(f"jobs/{ended}/result/*")
+
+    [cells] = client.stream(ended)
+
+    assert client.job(ended)["summary"]["message"] == "Rebuilt Fp1 with kriging."
+    assert http.get(f"/jobs/{ended}/result").content == stored.read_bytes()
+    assert_allclose(cells["samples"][0].as_py(), client.result(ended).get_data("Fp1")[0], 1e-6)
+    assert http.get(f"/jobs/{ended}/report").status_code == 200
+    assert client.result(was_queued).n_times == 200
+
+
+def test_a_data_folder_of_a_later_format_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "jobs.sqlite")) as database:
+        database.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
+
+    with pytest.raises(nasion.InputError, match="newer nasion"):
+        Store(tmp_path / "jobs.sqlite")
 
 
 def test_one_request_repairs_a_recording(post, http, fif, tmp_path):

@@ -44,12 +44,12 @@ class Models(BaseModel):
     dashboard: str | None = Field(description="The address of Ray's dashboard.")
 
 
-@router.get("/health", openapi_extra={"security": []})
+@router.get("/health")
 async def health() -> Health:
     return Health()
 
 
-@router.get("/ready", openapi_extra={"security": []}, responses=documented(503))
+@router.get("/ready", responses=documented(503))
 async def ready(service: TheService) -> Health:
     """Whether the CPU actors are up and the default model is loaded."""
     if not service.fleet.ready:

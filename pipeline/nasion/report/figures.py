@@ -67,7 +67,8 @@ def head_map(evidence: Evidence) -> str:
         looks[cells.channel] = (colour if cells.whole else PALE_BLUE, colour)
     size = float(np.clip(1600 / len(evidence.channels), 14, 55))
     fills, edges = zip(*(looks.get(name, (LINE, LINE)) for name in evidence.channels), strict=True)
-    axes.scatter(*evidence.places.T, size, c=fills, edgecolors=edges, linewidths=1.3, zorder=3)
+    x, y = evidence.places.T
+    axes.scatter(x, y, size, c=fills, edgecolors=edges, linewidths=1.3, zorder=3)
     places = dict(zip(evidence.channels, evidence.places, strict=True))
     taken = np.empty((0, 2))
     for name in [*reversed(looks), *(places if len(places) <= ALL_NAMED else [])]:

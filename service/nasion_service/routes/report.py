@@ -16,7 +16,7 @@ from nasion_service.service import TheService
 
 router = APIRouter(prefix="/jobs/{id}", tags=["Results"], responses=documented(404))
 
-_HTML = {"content": {"text/html": {}}}
+_HTML: dict[str, dict] = {"content": {"text/html": {}}}
 
 
 @router.get(

@@ -2,6 +2,7 @@
 
 import { count, duration, element, figures, paragraph } from "./dom.js";
 
+const FAIR = 0.5; // the highest NMSE that the report calls fair
 const STAGES = {
   plan: "Studying the recording",
   segments: "Working",
@@ -76,7 +77,7 @@ function scores(nmse, uv) {
   if (nmse === null) return element("span", { className: "quiet unrated" }, "not estimated");
   return [
     element("span", {}, `${figures(uv, 2)} µV`),
-    element("meter", { value: nmse, ariaLabel: "Relative error" }),
+    element("meter", { value: nmse, optimum: 0, low: FAIR, ariaLabel: "Relative error" }),
     element("span", {}, nmse < 10 ? nmse.toFixed(2) : ">10"),
   ];
 }

@@ -10,7 +10,7 @@ serve: .venv/installed
 	$(BIN)/nasion serve
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -2,6 +2,9 @@ import os
 import shutil
 from pathlib import Path
 
+# Two test processes and their servers share the cores, and idle threads of theirs would spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import mne
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,6 +25,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep all users of the server in one process, and each other file's tests together."""
+    for item in items:
+        serves = "server" in item.fixturenames or "where" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("server" if serves else item.path.stem))
 
 
 @pytest.fixture(scope="session")

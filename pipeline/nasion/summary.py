@@ -1,6 +1,8 @@
 """What a finished job says about itself. Fields may be added; none is ever renamed or removed."""
 
-from pydantic import BaseModel, Field
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, Field
 
 MOST_SPANS = 1000
 
@@ -34,9 +36,13 @@ class Suspect(Cells):
     repaired: bool
 
 
+# JSON has no infinity, and a corrupt sample can give one.
+Finite = Annotated[float, AfterValidator(lambda value: value if value < 1e30 else 1e30)]
+
+
 class Score(BaseModel):
-    nmse: float
-    uv: float
+    nmse: Finite
+    uv: Finite
 
 
 class Check(BaseModel):

@@ -26,6 +26,10 @@ class Canceled(Exception):
     """The job was told to stop."""
 
 
+class WorkerLost(Exception):
+    """An actor, its node or its result went away. The call may be made again."""
+
+
 class Task(NamedTuple):
     """One segment of a plan, and where it is stored."""
 

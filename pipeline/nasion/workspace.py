@@ -1,6 +1,8 @@
 """The folder in which a job keeps its finished segments, from which it can resume."""
 
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,8 +46,8 @@ class Scratch(Workspace):
     durable = False
 
     def __init__(self, contents: dict[str, bytes] | None = None) -> None:
-        self._temporary = tempfile.TemporaryDirectory(prefix="nasion-")
-        super().__init__(Path(self._temporary.name))
+        super().__init__(Path(tempfile.mkdtemp(prefix="nasion-")))
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         (self.folder / RESULT).mkdir()
         for name, content in (contents or {}).items():
             (self.folder / RESULT / name).write_bytes(content)

@@ -1,6 +1,5 @@
 """What a job must pass before it is accepted: its options, its header and the server's limits."""
 
-import math
 from pathlib import Path
 from typing import get_args
 
@@ -11,8 +10,6 @@ from nasion.options import OPTIONS, Kind, Options, RepairOptions
 from nasion.recording import main_file
 from nasion.workspace import Workspace
 from nasion_service.settings import MEGABYTE, Settings
-
-ZUNA_COST = 1000  # roughly, in kriging's time for the same cells on a GPU
 
 
 def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Options]:
@@ -60,10 +57,11 @@ def require_within_limits(header: pipeline.Header, settings: Settings) -> None:
     _within(header.n_spans, "spans", settings, "max_spans")
 
 
-def size_class(options: Options, header: pipeline.Header) -> int:
+def size_class(kind: Kind, options: Options, header: pipeline.Header) -> int:
     """Jobs a power of ten apart wait in separate lines, so a short one never waits for a long."""
-    cells = header.n_channels * header.info["n_times_raw"]
-    return int(math.log10(1 + cells * (1 if options.model in SPATIAL else ZUNA_COST)))
+    digits = len(str(header.n_channels * header.info["n_times_raw"]))
+    # Nor does one that needs no network wait behind those that wait for a GPU.
+    return digits if kind == "preprocess" or options.model in SPATIAL else -digits
 
 
 def _within(value: float, unit: str, settings: Settings, limit: str) -> None:

@@ -1,5 +1,9 @@
 """The FastAPI application."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from anyio import to_thread
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
@@ -11,6 +15,15 @@ from nasion_service.guard import Guard
 from nasion_service.routes import jobs, outputs, page, report, system, uploads
 from nasion_service.service import Service
 
+# A request holds a thread while it waits for an actor, and the default 40 would soon all be held.
+THREADS = 1000
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    to_thread.current_default_thread_limiter().total_tokens = THREADS
+    yield
+
 
 def create_app(service: Service) -> FastAPI:
     token = service.settings.token
@@ -19,6 +32,7 @@ def create_app(service: Service) -> FastAPI:
         title="nasion",
         summary="Repair EEG: rebuild bad channels and spans, and measure how far to trust them.",
         version=__version__,
+        lifespan=_lifespan,
         redoc_url=None,
         static_url="/docs/assets",
         responses=problems.documented(401 if token else 403, 422),

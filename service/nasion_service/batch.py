@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from nasion.stages.write import repaired, stored_windows, write_windows
 from nasion_service import console
 from nasion_service.client import Client, Job
 from nasion_service.console import Row
-from nasion_service.ledger import Ledger, fingerprint
+from nasion_service.ledger import Ledger, fingerprint, origin
 from nasion_service.results import read_fif
 
 UPLOADS = 4
@@ -44,6 +44,7 @@ class Batch:
     precision: Precision | None = None
     overwrite: bool = False
     report: Path | bool = False  # True puts one beside each output
+    _default_model: str = field(default="kriging", init=False)
 
     def run(self) -> int:
         """Carry on past failures, say how each recording went, and return the exit code."""
@@ -113,7 +114,8 @@ class Batch:
         assert self.server
         uploading, watching = ThreadPoolExecutor(UPLOADS), ThreadPoolExecutor(WATCHED)
         with Client(self.server) as client:
-            client.models()  # a wrong address or token fails once and now, not for each file
+            # With this, a wrong address or token fails once and now, not for each file.
+            self._default_model = client.models()["default"]
             rows: list[Future[Row]] = []
             try:
                 for item in items:
@@ -131,21 +133,25 @@ class Batch:
         """Begin on an item unless it is done, and return what completes it."""
         source, ledger = item.open(), Ledger(self.output)
         asked = {"kind": self.kind, "precision": self.precision, "target": item.target.name}
-        request = fingerprint(source, self.options | asked)
+        request = fingerprint(source, {"model": self._default_model} | self.options | asked)
         report = self._report_of(item)
         outputs = [item.target, report] if report else [item.target]
         remembered = item.target != self.output and not isinstance(self.report, Path)
-        if remembered and not self.overwrite:
-            earlier = [ledger.recall(output, request) for output in outputs]
-            if all(earlier):
-                return partial(Row, item.name, item.target, "skipped", earlier[0])
+        if item.target != self.output and item.target.exists() and not self.overwrite:
+            if (earlier := ledger.recall(item.target)).get("origin") != origin(source):
+                raise InputError(
+                    f"{item.target} is already there, and was not made from this recording or "
+                    "has changed since. Choose another folder, or give --overwrite."
+                )
+            if remembered and all(ledger.recall(o).get("request") == request for o in outputs):
+                return partial(Row, item.name, item.target, "skipped", earlier["summary"])
         complete = start(item, source, request)
 
         def finish() -> Row:
             summary = complete()
             if item.target != self.output:
                 for output in outputs if remembered else [item.target]:
-                    ledger.record(output, request, summary)
+                    ledger.record(output, origin=origin(source), request=request, summary=summary)
             return Row(item.name, item.target, "done", summary, report=report)
 
         return finish

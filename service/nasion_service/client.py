@@ -63,8 +63,12 @@ class Client:
     ) -> None:
         token = token or os.environ.get("NASION_TOKEN")
         self._patience = patience
+        try:
+            address = httpx.URL(url if "://" in url else f"http://{url}")
+        except httpx.InvalidURL as error:
+            raise InputError(f"{url!r} is not a server's address ({error}).") from None
         self._http = httpx.Client(
-            base_url=url if "://" in url else f"http://{url}",
+            base_url=address,
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=httpx.Timeout(600, connect=10),
             limits=httpx.Limits(keepalive_expiry=2),

@@ -61,7 +61,7 @@ class DataFolder:
     @contextmanager
     def owned(self) -> Iterator[None]:
         """Create the folder, and keep other servers out of it."""
-        if self.root.is_dir() and any(self.root.iterdir()) and not self._is_ours():
+        if self.root.is_dir() and not self._is_ours():
             raise InputError(f"{self.root} holds other files. Give --data-dir a folder of its own.")
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
@@ -94,5 +94,6 @@ class DataFolder:
         sync(self.uploads)
 
     def _is_ours(self) -> bool:
-        names = {path.name for path in self.root.iterdir()} - {"lost+found"}
-        return not names or bool(names & {"lock", self.database.name, "incoming"})
+        """The server deletes what it finds left over, so it takes no folder with others' files."""
+        files = (path for path in self.root.rglob("*") if path.is_file())
+        return self.database.exists() or all(file == self.root / "lock" for file in files)

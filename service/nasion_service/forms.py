@@ -5,7 +5,7 @@ import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from fastapi import HTTPException, Request
 from python_multipart import MultipartParser
@@ -16,6 +16,9 @@ from starlette.concurrency import run_in_threadpool
 from nasion.errors import InputError, TooLargeError
 from nasion_service.problems import DISK_FULL
 from nasion_service.settings import MEGABYTE, Settings
+
+if TYPE_CHECKING:
+    from python_multipart.multipart import MultipartCallbacks
 
 FILE_OPTIONS = ("montage", "mask")
 MOST_PARTS = 1000
@@ -73,7 +76,7 @@ class _Parts:
         self._file: BinaryIO | None = None
         self._count = self._text_size = 0
 
-    def callbacks(self) -> dict:
+    def callbacks(self) -> "MultipartCallbacks":
         return {
             "on_part_begin": self._begin,
             "on_header_field": lambda data, a, b: self._hold(self._header, data[a:b]),

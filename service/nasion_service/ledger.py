@@ -22,30 +22,40 @@ def fingerprint(source: Source, request: dict[str, Any]) -> str:
         header = source.info["bads"], places, len(source.annotations)
     named = (request.get(option) for option in ("montage", "mask"))
     files += [Path(name) for name in named if name and os.path.isfile(name)]  # noqa: PTH113
-    stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    stamps = [(str(file.resolve()), *_stamp(file)) for file in files]
     return _digest(json.dumps([request, stamps, header], sort_keys=True))
+
+
+def origin(source: Source) -> str:
+    """Tells one recording from another of the same name."""
+    path = source if isinstance(source, str | os.PathLike) else source.filenames[0]
+    return _digest(str(Path(path).resolve()))
 
 
 @dataclass(frozen=True)
 class Ledger:
     output: Path
 
-    def recall(self, target: Path, request: str) -> dict[str, Any] | None:
-        """Return the summary of `target` if it is there and was made by this very request."""
+    def recall(self, target: Path) -> dict[str, Any]:
+        """Return the origin, request and summary of `target`, if it is still as it was written."""
         if not (target.exists() and self._entry(target).exists()):
-            return None
-        entry = json.loads(self._entry(target).read_text())
-        return entry["summary"] if entry["request"] == request else None
+            return {}
+        entry: dict[str, Any] = json.loads(self._entry(target).read_text())
+        return entry if entry["stamp"] == _stamp(target) else {}
 
-    def record(self, target: Path, request: str, summary: dict[str, Any]) -> None:
+    def record(self, target: Path, **facts: Any) -> None:
         self._entry(target).parent.mkdir(exist_ok=True)
         with replacing(self._entry(target)) as draft:
-            draft.write_text(json.dumps({"format": 1, "request": request, "summary": summary}))
+            draft.write_text(json.dumps({"format": 1, "stamp": _stamp(target), **facts}))
 
     def _entry(self, target: Path) -> Path:
         return (
             self.output / ".nasion" / f"{_digest(target.relative_to(self.output).as_posix())}.json"
         )
+
+
+def _stamp(file: Path) -> list[int]:
+    return [file.stat().st_size, file.stat().st_mtime_ns]
 
 
 def _digest(text: str) -> str:

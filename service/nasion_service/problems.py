@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from nasion.errors import InputError, TooLargeError
+from nasion.workers import Canceled, WorkerLost
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +42,6 @@ def respond(said: Problem, headers: Mapping[str, str] | None = None) -> JSONResp
 
 def explain(error: BaseException) -> Problem:
     """Say what went wrong. A surprise is logged without its text, which may name a subject."""
-    from nasion.cluster.slots import WorkerLost
-
     match error:
         case HTTPException():
             return problem(error.status_code, error.detail)
@@ -53,6 +52,8 @@ def explain(error: BaseException) -> Problem:
             return problem(413, str(error))
         case InputError():
             return problem(422, str(error))
+        case Canceled():
+            return problem(503, "The server is stopping: try again once it is back.")
         case WorkerLost():
             return problem(503, str(error))
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):

@@ -5,6 +5,7 @@ import json
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,10 +15,9 @@ from fastapi import Depends, HTTPException, Request
 from prometheus_client import CollectorRegistry
 
 from nasion.cluster.fleet import Fleet
-from nasion.cluster.slots import WorkerLost
 from nasion.cluster.workers import ClusterWorkers
 from nasion.errors import InputError
-from nasion.workers import Canceled
+from nasion.workers import Canceled, WorkerLost
 from nasion_service import admission
 from nasion_service.folder import ID, DataFolder, new_id, remove
 from nasion_service.forms import Form
@@ -80,6 +80,15 @@ class Service:
             job.progress = running.progress
         return job
 
+    def add_to(self, id: str, stage: str, function: Callable[..., object], *args: object) -> None:
+        """Have an actor write a further file of an ended job, which may be deleted meanwhile."""
+        try:
+            self.workers(id).call(stage, function, *args, long=stage == "export")
+        finally:
+            if not self.store.status(id):
+                remove(self.folder.job(id))
+                self.job(id)
+
     def upload(self, id: str) -> Path:
         if ID.fullmatch(id) and (path := self.folder.upload(id)).is_dir():
             return path
@@ -103,7 +112,10 @@ class Service:
         stored = fields.pop("upload", None)
         kind, options = admission.parse_options(fields, self.settings)
         if bool(stored) == bool(form.digests):
-            raise InputError("Send a recording as `file`, or else the id of an earlier `upload`.")
+            raise InputError(
+                "Send a recording as `file`, or else the id of an earlier `upload` that holds "
+                "every file, a montage or mask too."
+            )
         upload, id = self.upload(stored) if stored else incoming, new_id()
         try:
             filename, header = self.workers(id).peek(
@@ -132,7 +144,7 @@ class Service:
                     return earlier
                 self.require_room_in_queue(None)
                 self.upload(job.upload)
-                self.store.add(job, admission.size_class(options, header), key, fingerprint)
+                self.store.add(job, admission.size_class(kind, options, header), key, fingerprint)
             finally:
                 if not stored:
                     self.release(job.upload)
@@ -164,15 +176,17 @@ class Service:
         return self.job(earlier[0])
 
     def _warm(self) -> None:
-        try:
-            model = self.catalog.find(self.settings.default_model)
-            self._warmer.load(model, self.settings.precision)
-            self.default_model_fault = None
-        except Canceled:
-            pass
-        except Exception as error:
-            self.default_model_fault = explain(error).detail
-            logger.error("The default model cannot run: %s", self.default_model_fault)
+        while self.default_model_fault and not self._closing.is_set():
+            try:
+                model = self.catalog.find(self.settings.default_model)
+                self._warmer.load(model, self.settings.precision)
+                self.default_model_fault = None
+            except Canceled:
+                return
+            except Exception as error:
+                self.default_model_fault = explain(error).detail
+                logger.error("The default model cannot run: %s", self.default_model_fault)
+                self._closing.wait(TIDY_SECONDS)
 
     def _keep_tidy(self) -> None:
         retention = (self.settings.retention_days or float("inf")) * DAY

@@ -47,7 +47,7 @@ class Settings(BaseSettings):
         None, gt=0, description="Delete jobs this long after they end. Default: keep them."
     )
     max_upload_mb: int = Field(50_000, ge=1, description="Per upload, also once decompressed.")
-    max_channels: int = Field(1024, ge=1, description="Per recording, of all types.")
+    max_channels: int = Field(1024, ge=1, description="EEG channels that a job works on.")
     max_sfreq: float = Field(100_000, gt=0, description="Sampling rate, in Hz.")
     max_hours: float = Field(336, gt=0, description="Length of a recording.")
     max_spans: int = Field(100_000, ge=0, description="Marked spans per job, each channel's apart.")

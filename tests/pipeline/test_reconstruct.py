@@ -17,6 +17,7 @@ from nasion.api import make_job
 from nasion.options import RepairOptions, as_text
 from nasion.run import run
 from nasion.simulation import simulate
+from nasion.summary import Score
 from nasion.workers import LocalWorkers
 from nasion.workspace import Workspace
 
@@ -53,6 +54,22 @@ def test_samples_that_are_not_finite_are_rebuilt_and_reported(raw):
     assert "not finite" in result.summary["warnings"][0]
 
 
+@pytest.mark.parametrize("model", ["kriging", "spline"])
+def test_a_glitch_in_another_channel_does_not_decide_the_self_check(raw, model):
+    clean = nasion.reconstruct(raw, model=model, bad_channels="Cz").summary["check"]["scores"]
+    raw._data[3, 3000] += 0.26
+
+    scores = nasion.reconstruct(raw, model=model, bad_channels="Cz").summary["check"]["scores"]
+
+    assert scores[model]["nmse"] == pytest.approx(clean[model]["nmse"], rel=0.5)
+
+
+def test_a_score_is_always_a_number_that_json_can_hold():
+    stored = Score(nmse=np.inf, uv=np.nan).model_dump_json()
+
+    assert Score.model_validate_json(stored) == Score(nmse=1e30, uv=1e30)
+
+
 def test_channels_of_nan_count_against_the_minimum(raw):
     raw._data[2:] = np.nan
 
@@ -74,7 +91,7 @@ def test_very_short_recordings_are_repaired(checkpoints, model, samples):
 
 
 def test_zuna1_refuses_a_recording_shorter_than_its_window(checkpoints):
-    with pytest.raises(nasion.ModelError, match="use zuna1.1 or kriging"):
+    with pytest.raises(nasion.ModelError, match=r"use zuna1\.1 or kriging"):
         nasion.reconstruct(simulate(4), model=checkpoints["zuna1"], bad_channels="Cz")
 
 

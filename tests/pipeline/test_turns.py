@@ -46,6 +46,15 @@ def test_other_models_and_retried_work_stay_out_of_a_batch():
     assert take(queue).job == "d"
 
 
+def test_a_closed_queue_leaves_no_one_waiting():
+    queue, [early] = queued("a")
+
+    queue.close()
+    queue.put(late := Request("b", threading.Event(), "", None))
+
+    assert [type(request.future.exception(0)) for request in (early, late)] == [Canceled, Canceled]
+
+
 def test_a_canceled_jobs_requests_leave_the_queue():
     queue, requests = queued(*"aa", canceled=(canceled := threading.Event()))
     canceled.set()

@@ -12,12 +12,12 @@ from pathlib import Path
 import httpx
 import yaml
 from numpy.testing import assert_allclose
-from processes import alive, family, kill, titled
-from waiting import eventually
 
 import nasion
 from nasion.simulation import simulate
 from nasion_service import Client
+from processes import alive, family, kill, titled
+from waiting import eventually
 
 compose_file, checkpoint, scratch = map(Path, sys.argv[1:])
 dot_env = os.environ | {
@@ -67,7 +67,7 @@ def stored_segments():
     return {file: file.stat().st_mtime_ns for file in scratch.glob("data/jobs/*/work/seg*/*.arrow")}
 
 
-raw, options = simulate(80, 128, 6), {"bad_channels": "Fz", "steps": 25, "check": False}
+raw, options = simulate(60, 128, 6), {"bad_channels": "Fz", "steps": 15, "check": False}
 start("head", RAY_health_check_initial_delay_ms="0", RAY_health_check_period_ms="1000")
 eventually(lambda: healthy("head"), 240)
 assert httpx.get("http://127.0.0.1:8000/ready").status_code == 503, "ready with no GPU"
@@ -82,6 +82,7 @@ with Client() as client:
     kill(lost := family(node.pid))
     eventually(lambda: client.models()["gpus"] == 0)
     assert client.job(job)["status"] == "running" and not alive(lost) and not healthy("gpu")
+    assert httpx.get("http://127.0.0.1:8000/ready").status_code == 503, "ready with no GPU"
     start_gpu_node()
     result = client.result(job)
 

@@ -78,6 +78,7 @@ def test_windows_go_to_arrow_files_and_through_zuna_rs_files(run, where, study, 
         (["--bad-channels", "Czz"], "Did you mean 'Cz'?"),
         (["--bad-chanels", "Cz"], "Did you mean '--bad-channels'?"),
         (["--steps", "many"], "steps"),
+        (["--server", "localhost:8000x"], "address"),
         (["--model", "zuna1.2"], "Did you mean 'zuna1.1'?"),
         (["--model", "no/such/folder"], "kriging"),
         (["--channel-delays", "Cz:1,Cz:2"], "twice"),
@@ -99,6 +100,32 @@ def test_the_input_is_never_overwritten(run, fif):
         assert (code, "overwrite" in complaint) == (1, True)
 
     assert_array_equal(mne.io.read_raw(fif).get_data(), before)
+
+
+def test_a_file_in_the_output_folder_is_replaced_only_if_it_came_from_this_input(run, study):
+    first, namesake = study / "sub-1_raw.fif", study.parent / "sub-1_raw.fif"
+    namesake.write_bytes((study / "sub-2_raw.fif").read_bytes())
+    output, original = study.parent / "out", namesake.read_bytes()
+    run("reconstruct", first, "-o", output, "--no-check")
+
+    onto_a_recording = run("reconstruct", first, "-o", namesake.parent, "--no-check")
+    onto_a_result = run("reconstruct", namesake, "-o", output, "--no-check")
+    run("reconstruct", namesake, "-o", output / first.name, "--no-check")
+    changed_since = run("reconstruct", first, "-o", output, "--no-check")
+
+    for code, _, complaint in (onto_a_recording, onto_a_result, changed_since):
+        assert (code, "--overwrite" in complaint) == (1, True)
+    assert namesake.read_bytes() == original
+    assert run("reconstruct", first, "-o", output, "--no-check", "--overwrite")[0] == 0
+
+
+def test_serve_takes_no_folder_that_holds_other_files(run, tmp_path):
+    (tmp_path / "incoming").mkdir()
+    (theirs := tmp_path / "incoming/sub-01.edf").write_text("data")
+
+    code, _, complaint = run("serve", "--port=0", "--data-dir", tmp_path)
+
+    assert (code, "holds other files" in complaint, theirs.exists()) == (1, True, True)
 
 
 def test_a_server_that_is_down_is_named_at_once(run, study, tmp_path):
@@ -143,7 +170,8 @@ def test_help_and_import_load_neither_torch_nor_ray():
         "import sys, nasion; from nasion_service.cli import build_parser\n"
         "build_parser().format_help(); print({'torch', 'ray', 'mne'} & set(sys.modules))\n"
         "from nasion.simulation import simulate\n"
-        "nasion.reconstruct(simulate(3), bad_channels='Cz'); print({'torch', 'ray'} & set(sys.modules))"
+        "nasion.reconstruct(simulate(3), bad_channels='Cz')\n"
+        "print({'torch', 'ray'} & set(sys.modules))"
     )
 
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == 2 * [

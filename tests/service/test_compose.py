@@ -1,4 +1,4 @@
-"""There may be no Docker engine, so the compose file is checked, and acted out by local processes."""
+"""With no Docker engine, the compose file is checked, and acted out by local processes."""
 
 import json
 import os

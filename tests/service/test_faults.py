@@ -8,20 +8,20 @@ import sys
 import httpx
 import pytest
 from numpy.testing import assert_allclose
-from processes import alive, family, kill, titled
-from waiting import eventually
 
 import nasion
 from nasion.simulation import simulate
 from nasion_service import Client, JobFailedError
 from nasion_service.launch import ServerProcess
+from processes import alive, family, kill, titled
+from waiting import eventually
 
-OPTIONS = {"bad_channels": "Fz", "steps": 25, "check": False}
+OPTIONS = {"bad_channels": "Fz", "steps": 15, "check": False}
 
 
 @pytest.fixture(scope="module")
 def recording():
-    return simulate(80, 128, 6)
+    return simulate(60, 128, 6)
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_a_dead_model_actor_costs_only_its_segments_in_flight(
 
 
 def test_a_dead_cpu_actor_costs_only_its_segment_in_flight(server, client):
-    raw, options = simulate(1200, 128), {"bad_channels": "Fz", "check": False}
+    raw, options = simulate(1200, 128, 8), {"bad_channels": "Fz", "check": False}
     job = client.submit(raw, **options)
     finished = eventually(lambda: stored_segments(server, job))
 

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
-from waiting import eventually
 
 from nasion.simulation import simulate
 from nasion_service import Client, JobFailedError, ServiceError
 from nasion_service.launch import ServerProcess
+from waiting import eventually
 
 TOKEN = "a-token-for-tests"
 RETENTION_SECONDS = 8

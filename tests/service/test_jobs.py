@@ -17,6 +17,8 @@ from nasion.epochs import matrices
 from nasion.simulation import simulate
 from nasion_service import JobFailedError
 from nasion_service.store import MIGRATIONS, Store
+from processes import titled
+from waiting import eventually
 
 WAIT = {"Prefer": "wait=100"}
 BENCH = ["eeglab_30", "eegmat_19", "eegmmidb_64", "egi_128", "emotiv_14", "gtec_16", "hypyp_31"]
@@ -109,7 +111,9 @@ def test_best_compares_every_model_that_the_server_has(client):
     assert job["summary"]["model"] == min(check["scores"], key=lambda m: check["scores"][m]["nmse"])
 
 
-def test_jobs_of_different_montages_share_batches_and_keep_their_latents(client, http, checkpoints):
+def test_jobs_of_different_montages_share_batches_and_keep_their_latents(
+    server, client, http, checkpoints
+):
     def shared_batches():
         text = http.get("/metrics").text
         count, alone = (
@@ -120,8 +124,8 @@ def test_jobs_of_different_montages_share_batches_and_keep_their_latents(client,
 
     before = shared_batches()
     recordings = [simulate(10, n_channels=count) for count in (5, 8, 11)]
-    blocker = client.submit(recordings[0], model="zuna1.1-random", bad_channels="Fz", steps=1000)
-    next(state for state in client.watch(blocker) if state["progress"]["total"])
+    blocker = client.submit(simulate(10), model="zuna1.1-random", bad_channels="Fz", steps=1000)
+    eventually(lambda: titled(server.process.pid, "infer", blocker["id"][:8]))
     jobs = [client.submit(raw, kind="embed", model="zuna1.1-random") for raw in recordings]
     for job in jobs:
         next(state for state in client.watch(job) if state["progress"]["total"])

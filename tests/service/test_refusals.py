@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import mne
 import numpy as np
 import pytest
-from waiting import eventually
 
 from nasion import InputError
+from waiting import eventually
 
 
 @pytest.fixture

@@ -59,6 +59,8 @@ class Fleet:
     def __exit__(self, *_: object) -> None:
         self._closing.set()
         self._watcher.join()
+        for queue in (self.cpu_queue, self.header_queue, self.model_queue):
+            queue.close()
         slots = [*self.header_slots, *self.cpu_slots, *self.model_slots.values()]
         for slot in slots:
             slot.retired.set()
@@ -73,6 +75,10 @@ class Fleet:
     @property
     def gpus(self) -> int:
         return sum(index >= 0 for _, index in list(self.model_slots))
+
+    @property
+    def models_up(self) -> list[ModelSlot]:
+        return [slot for slot in list(self.model_slots.values()) if slot.up.is_set()]
 
     def _follow_gpus(self) -> None:
         while not self._closing.is_set():

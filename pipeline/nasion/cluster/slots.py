@@ -14,18 +14,15 @@ from ray.exceptions import RayError, RayTaskError, TaskCancelledError
 from nasion.cluster.actors import CpuActor, ModelActor
 from nasion.cluster.meters import Meters
 from nasion.cluster.turns import Request, TurnQueue
+from nasion.errors import InputError
 from nasion.models import Model
-from nasion.workers import Canceled
+from nasion.workers import Canceled, WorkerLost
 
 logger = logging.getLogger(__name__)
 
 POLL = 0.2
 CANCEL_GRACE = 2  # seconds that a canceled CPU call may take before its actor is replaced
 _serial = itertools.count(1)
-
-
-class WorkerLost(Exception):
-    """An actor, its node or its result went away. The call may be made again."""
 
 
 class Slot(threading.Thread):
@@ -129,7 +126,7 @@ class ModelSlot(Slot):
     sees_weights = False
 
     def create(self, remote: Callable[[type], Any]) -> Any:
-        self._loaded: dict[tuple[str, str], tuple[str, int]] = {}
+        self.loaded: dict[tuple[str | None, str], tuple[str, int]] = {}
         return remote(ModelActor).remote(self.name, self.threads)
 
     def serve(self, batch: list[Request]) -> list[Any]:
@@ -146,19 +143,28 @@ class ModelSlot(Slot):
             name=f"infer {model.name} {' '.join(jobs)}", num_returns=1 + len(batch)
         )
         first, *outputs = call.remote((model.sha256, precision), sampling, list(seeds), *refs)
-        self._loaded[model.sha256, model.precision] = precision, self.wait(first, batch)
+        self.loaded[model.sha256, model.precision] = precision, self.wait(first, batch)
         return outputs
+
+    def wait(self, ref: Any, batch: list[Request]) -> Any:
+        try:
+            return super().wait(ref, batch)
+        except (InputError, Canceled, WorkerLost):
+            raise
+        except Exception as error:  # after a GPU's fault, its process fails every later call too
+            logger.error("%s failed, and is replaced: %r", self.name, error)
+            raise WorkerLost from error
 
     def abandon(self, ref: Any, seconds: float) -> None:
         ray.cancel(ref)  # the sampler stops at its next step, and the weights stay loaded
 
     def _load(self, model: Model) -> tuple[str, int]:
         assert model.checkpoint
-        if (key := (model.checkpoint.sha256, model.precision)) not in self._loaded:
+        if (key := (model.checkpoint.sha256, model.precision)) not in self.loaded:
             weights = None
             if not self.sees_weights:
                 weights = ray.put(np.asarray(np.memmap(model.checkpoint.weights, np.uint8, "r")))
             call = self.actor.load.options(name=f"load {model.name}")
             settled = self.wait(call.remote(model.checkpoint, model.precision, weights), [])
-            self._loaded[key] = self._loaded[key[0], settled[0]] = settled
-        return self._loaded[key]
+            self.loaded[key] = self.loaded[key[0], settled[0]] = settled
+        return self.loaded[key]

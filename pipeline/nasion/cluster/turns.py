@@ -31,10 +31,11 @@ class TurnQueue:
     def __init__(self) -> None:
         self._lines: OrderedDict[str, deque[Request]] = OrderedDict()
         self._changed = threading.Condition()
+        self._closed = False
 
     def put(self, request: Request, *, front: bool = False) -> None:
         with self._changed:
-            if request.canceled.is_set():
+            if self._closed or request.canceled.is_set():
                 request.future.set_exception(Canceled())
                 return
             line = self._lines.setdefault(request.job, deque())
@@ -63,8 +64,13 @@ class TurnQueue:
 
     def drop_canceled(self) -> None:
         with self._changed:
-            while request := self._pop(lambda request: request.canceled.is_set()):
+            while request := self._pop(lambda request: self._closed or request.canceled.is_set()):
                 request.future.set_exception(Canceled())
+
+    def close(self) -> None:
+        """Cancel all that waits, and all that comes later, since no one will serve it."""
+        self._closed = True
+        self.drop_canceled()
 
     def _pop(self, accept: Callable[[Request], bool]) -> Request | None:
         for job, line in self._lines.items():

@@ -10,12 +10,11 @@ import ray
 
 from nasion.cluster.actors import SharedPlan
 from nasion.cluster.fleet import Fleet
-from nasion.cluster.slots import WorkerLost
 from nasion.cluster.turns import BATCH_SHARE, Request, TurnQueue
 from nasion.models import Model
 from nasion.options import Precision
 from nasion.stages.prepare import AnyPlan
-from nasion.workers import Canceled, Task, begin, end, sampling_of
+from nasion.workers import Canceled, Task, WorkerLost, begin, end, sampling_of
 
 T = TypeVar("T")
 TRIES = 5
@@ -32,6 +31,9 @@ class ClusterWorkers:
         return len(self._fleet.cpu_slots) + (2 * BATCH_SHARE * self._fleet.gpus or 2)
 
     def load(self, model: Model, precision: Precision) -> Model:
+        for slot in self._fleet.models_up:  # so that planning need not wait for a running batch
+            if loaded := slot.loaded.get((model.sha256, precision)):
+                return replace(model, precision=loaded[0])
         payload = (replace(model, precision=precision), None, 0, None)
         settled = self._retrying(lambda _: self._ask(self._fleet.model_queue, "load", payload))
         return replace(model, precision=settled)
@@ -76,8 +78,8 @@ class ClusterWorkers:
                     raise Canceled from None
                 self._fleet.meters.retries.inc()
         raise WorkerLost(
-            f"A worker died {TRIES} times on the same part of this recording, most likely for "
-            "lack of memory. Give the workers more memory, or send fewer channels."
+            f"A worker died {TRIES} times on the same part of this recording, most often for "
+            "lack of memory. See the server's log, add memory, or send fewer channels."
         )
 
     def _on_cpu(self, stage: str, args: tuple, returns: int = 1, long: bool = False) -> Any:

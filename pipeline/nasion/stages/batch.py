@@ -86,8 +86,10 @@ def prepare_batch(plan: BatchPlan, segment: Segment) -> pa.RecordBatch:
     for number, onset, _ in segment.windows:
         eeg, positions = plan.batch.read(number)
         tokens = eeg.reshape(-1, TOKEN)
-        row = epoch_row(plan.model.recipe, tokens, ~tokens.any(axis=1), positions, WINDOW)
-        unknown = {"mean": None, "scale": None, "annotations": []}
+        row = epoch_row(
+            plan.model.recipe, tokens, np.count_nonzero(tokens, axis=1) == 0, positions, WINDOW
+        )
+        unknown: dict[str, Any] = {"mean": None, "scale": None, "annotations": []}
         known = {"window": number, "onset": onset / SFREQ, "channels": _names(positions)}
         rows.append(row | known | unknown)
     return to_batch(rows, epoch_schema(plan.info, plan.model.recipe))

@@ -22,6 +22,7 @@ WINDOWS = 12
 ZUNA_WINDOWS = 6
 REFIT_SECONDS = 50  # at least, of the sample; more changes a score little
 BAND = (0.5, 45)
+GLITCH = 10  # times a window's usual swing. One such window would outweigh all the others.
 # One trial each. A mirror image keeps a cluster's shape and is seldom its neighbour.
 MIRRORS = np.array([[-1, 1, 1], [1, -1, 1], [-1, -1, 1]])
 
@@ -115,6 +116,7 @@ def score(
 def _cleanest_slots(plan: Plan, sample: list[np.ndarray], count: int) -> list[Segment]:
     sfreq = plan.sensors.sfreq
     finite: dict[Segment, int] = defaultdict(int)
+    swings: dict[Segment, float] = defaultdict(float)
     for block, data in zip(plan.blocks, sample, strict=True):
         extent = plan.signal.extent(block.piece)
         slot = int((block.start - extent[0]) / sfreq / WINDOW_SECONDS)
@@ -122,7 +124,14 @@ def _cleanest_slots(plan: Plan, sample: list[np.ndarray], count: int) -> list[Se
             slot += 1
             stop = segments.slot_start(extent, slot, sfreq)
             inside = data[:, max(0, start - block.start) : max(0, stop - block.start)]
-            finite[Segment(block.piece, extent, start, stop)] += int(np.isfinite(inside).sum())
+            key = Segment(block.piece, extent, start, stop)
+            finite[key] += int(np.isfinite(inside).sum())
+            swing = np.fmax.reduce(inside, 1, initial=-np.inf) - np.fmin.reduce(
+                inside, 1, initial=np.inf
+            )
+            swings[key] = max(swings[key], swing[plan.kriging.trusted].max(initial=0))
+    usual = np.median([swing for swing in swings.values() if swing > 0] or 0)
+    finite = {key: cells for key, cells in finite.items() if swings[key] <= GLITCH * usual}
     count = min(count, len(finite))
     least = 0.99 * sorted(finite.values())[-count]
     clean = [slot for slot, cells in finite.items() if cells >= least]

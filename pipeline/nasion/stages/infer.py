@@ -40,7 +40,8 @@ def infer(
             strict=True,
         )
     ]
-    outputs = iter(runner.run(windows, *sampling or (), interrupt=interrupt))
+    settings = sampling._asdict() if sampling else {}
+    outputs = iter(runner.run(windows, interrupt=interrupt, **settings))
     return [[next(outputs) for _ in range(len(batch))] for batch in batches]
 
 

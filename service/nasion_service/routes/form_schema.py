@@ -36,7 +36,8 @@ def job_form() -> dict[str, Any]:
                 said.append(f"Default: {str(schema['default']).lower()}.")
             said += [f"Example: {example}" for example in schema.get("examples", [])]
             said += [f"For {' and '.join(kinds)}."] if len(kinds) < len(OPTIONS) else []
-            choices = ["true", "false"] if schema.get("type") == "boolean" else schema.get("enum")
+            given = schema.get("anyOf", [schema])[0]  # the other member is null
+            choices = ["true", "false"] if schema.get("type") == "boolean" else given.get("enum")
             fields[name] = _text(" ".join(said)) | ({"enum": ["", *choices]} if choices else {})
     return request_body(fields)
 

@@ -70,7 +70,7 @@ def get_result(id: str, service: TheService, format: Format | None = None) -> Fi
     if format and format != formats[0]:
         original, folder = folder, service.folder.result(id, format)
         if not folder.exists():
-            service.workers(id).call("export", export_result, original, format, folder, long=True)
+            service.add_to(id, "export", export_result, original, format, folder)
     file = main_result(folder)
     media_type = "application/zip" if file.suffix == ".zip" else "application/octet-stream"
     return Download(file, filename=file.name, media_type=media_type)

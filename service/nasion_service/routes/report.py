@@ -8,7 +8,6 @@ from fastapi.responses import FileResponse
 from nasion.errors import InputError
 from nasion.options import RepairOptions
 from nasion_service import views
-from nasion_service.folder import remove
 from nasion_service.opened import Source
 from nasion_service.problems import documented
 from nasion_service.routes.outputs import Download, require_success
@@ -34,11 +33,6 @@ def get_report(id: str, service: TheService) -> FileResponse:
         options = RepairOptions.parse(job.options)
         source = Source(service.upload(job.upload), options, service.settings)
         arguments = source, service.folder.workspace(id), job.summary, path
-        try:
-            service.workers(id).call("report", views.make_report, *arguments)
-        finally:
-            if not service.store.get(id):  # it was deleted meanwhile
-                remove(path.parent)
-                service.job(id)
+        service.add_to(id, "report", views.make_report, *arguments)
     name = f"{Path(job.filename).stem}_report.html"
     return Download(path, filename=name, content_disposition_type="inline")

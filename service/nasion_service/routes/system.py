@@ -56,6 +56,8 @@ async def ready(service: TheService) -> Health:
         raise HTTPException(503, "The CPU actors are not up yet.")
     if service.default_model_fault:
         raise HTTPException(503, "The default model is not loaded: see /models.")
+    if service.settings.default_model in service.catalog.sources and not service.fleet.models_up:
+        raise HTTPException(503, "No model actor is up: is a GPU node missing?")
     return Health()
 
 

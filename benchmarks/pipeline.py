@@ -1,0 +1,157 @@
+"""The pipeline's speed beside MNE's, through the service, and with more actors."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import nasion
+from benchmarks.random_weights import write_checkpoint
+from benchmarks.recordings import Cost, cost_of, repair_cost, write_recording
+from nasion.api import make_job
+from nasion.epochs import matrices
+from nasion.recording import save
+from nasion.run import plan_job
+from nasion.simulation import simulate
+from nasion.stages.finish import finish
+from nasion.stages.prepare import prepare
+from nasion.workers import LocalWorkers
+from nasion_service import Client
+from nasion_service.launch import ServerProcess
+
+BAD = "Cz,Pz,F3,O1,T7,C4"
+MNE_REPAIR = f"""
+import sys, mne
+raw = mne.io.read_raw_fif(sys.argv[1], preload=True, verbose="error")
+raw.info["bads"] = {BAD.split(",")}
+raw.interpolate_bads(verbose="error").save(sys.argv[2], overwrite=True, verbose="error")
+"""
+
+
+def seconds(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def medians(repeats: int, *actions: Callable[[], object]) -> list[float]:
+    """Time the actions in turn, so that a slow spell of the machine falls on all alike."""
+    rounds = [[seconds(action) for action in actions] for _ in range(repeats)]
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def file_to_file(folder: Path, minutes: int, repeats: int) -> None:
+    long = write_recording(folder / "long_raw.fif", minutes)
+    short = write_recording(folder / "short_raw.fif", minutes // 10)
+    flags = [f"--bad-channels={BAD}", "--detect"]
+    peer = ["-c", MNE_REPAIR, long, folder / "mne_raw.fif"]
+    rounds = [
+        [cost_of(peer), repair_cost(long, *flags), repair_cost(short, *flags)]
+        for _ in range(repeats)
+    ]
+    theirs, ours, tenth = (
+        Cost(*map(statistics.median, zip(*column, strict=True)))
+        for column in zip(*rounds, strict=True)
+    )
+    print(f"File to file, {minutes} min of 64 channels at 1000 Hz, 6 bad, check and detection on")
+    for name, cost in (("MNE's spline", theirs), ("kriging", ours), ("a tenth as long", tenth)):
+        print(f"  {name:16}{cost.seconds:6.1f} s {cost.megabytes:6.0f} MB")
+    print(
+        f"  kriging / MNE: time {ours.seconds / theirs.seconds:.2f}, memory "
+        f"{ours.megabytes / theirs.megabytes:.2f}. Ten times the duration: time "
+        f"{ours.seconds / tenth.seconds:.1f}, memory {ours.megabytes / tenth.megabytes:.2f}."
+    )
+    for path in folder.glob("*.fif"):
+        path.unlink()
+
+
+def through_the_service(folder: Path, steps: int, repeats: int) -> None:
+    weights = write_checkpoint(folder / "zuna", size="full")
+    simulate(60, 1000, 64).save(minute := folder / "minute_raw.fif", verbose="error")
+    simulate(5, 256, 12).save(window := folder / "window_raw.fif", verbose="error")
+    zuna = {"bad_channels": "Cz", "steps": steps, "check": False}
+
+    def here(path: Path, **options: object) -> None:
+        save(nasion.reconstruct(path, **options).raw, folder / "here_raw.fif")
+
+    flags = ["--no-dashboard", f"--model=full={weights}"]
+    with (
+        ServerProcess(folder / "a", folder / "log", *flags) as server,
+        Client(server.url) as client,
+    ):
+
+        def served(path: Path, **options: object) -> None:
+            client.download(client.submit(path, **options), folder)
+
+        pairs = {
+            "kriging, 1 min of 64 channels": [
+                partial(run, minute, bad_channels=BAD) for run in (here, served)
+            ],
+            f"ZUNA1.1, 5 s of 12 channels, {steps} steps": [
+                partial(here, window, model=weights, **zuna),
+                partial(served, window, model="full", **zuna),
+            ],
+        }
+        print("In process, and through the warm service with upload and download")
+        for name, pair in pairs.items():
+            medians(1, *pair)
+            local, remote = medians(repeats, *pair)
+            gap = f"{remote - local:+.2f} s, ratio {remote / local:.2f}"
+            print(f"  {name:40}{local:6.2f} s {remote:6.2f} s ({gap})")
+
+
+def two_actors(folder: Path, minutes: int, repeats: int) -> None:
+    source = write_recording(folder / "source_raw.fif", minutes)
+    times = []
+    for actors in (1, 2):
+        flags = ["--no-dashboard", f"--cpu-actors={actors}"]
+        data, log = folder / f"actors-{actors}", folder / "log"
+        with ServerProcess(data, log, *flags) as server, Client(server.url) as client:
+            tries = [_segments_seconds(client, source) for _ in range(repeats + 1)]
+        times.append(statistics.median(tries[1:]))
+    print(f"Preparing {minutes} min of 64 channels at 1000 Hz for ZUNA1.1")
+    print(
+        f"  one CPU actor {times[0]:.1f} s, two {times[1]:.1f} s: {times[0] / times[1]:.2f} times"
+    )
+
+
+def _segments_seconds(client: Client, source: Path) -> float:
+    job = client.submit(source, kind="preprocess", bad_channels=BAD)
+    seen = [(time.perf_counter(), state["progress"]["stage"]) for state in client.watch(job)]
+    client.delete(job)
+    first, *_, last = (index for index, (_, stage) in enumerate(seen) if stage == "segments")
+    return seen[last + 1][0] - seen[first][0]
+
+
+def stage_costs(folder: Path, repeats: int) -> None:
+    """The model's own input stands in for its output, which finishing does not mind."""
+    options = {"model": write_checkpoint(folder / "tiny"), "bad_channels": BAD}
+    job = make_job("reconstruct", write_recording(folder / "stages_raw.fif", 1), "float32", options)
+    plan, _ = plan_job(job, LocalWorkers(), lambda *_: None)
+    segment = plan.segments[len(plan.segments) // 2]
+    epochs, draft = prepare(plan, segment)
+    tokens = matrices(epochs, "eeg_tokens")
+    stages = partial(prepare, plan, segment), partial(finish, plan, segment, epochs, draft, tokens)
+    preparing, finishing = (1000 * s / len(epochs) for s in medians(5 * repeats, *stages))
+    print("For each 5 s window of a ZUNA repair, 64 channels at 1000 Hz")
+    print(f"  prepare {preparing:.0f} ms, finish {finishing:.0f} ms, ", end="")
+    print(f"{epochs.nbytes / len(epochs) / 1e6:.2f} MB to the model")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="shorter recordings, one repeat")
+    quick = parser.parse_args().quick
+    repeats = 1 if quick else 3
+    with tempfile.TemporaryDirectory() as name:
+        file_to_file(Path(name), 10 if quick else 60, repeats)
+        stage_costs(Path(name), repeats)
+        through_the_service(Path(name), 2 if quick else 5, repeats)
+        two_actors(Path(name), 5 if quick else 15, repeats)
+
+
+if __name__ == "__main__":
+    main()

@@ -150,7 +150,7 @@ def main() -> None:
         file_to_file(Path(name), 10 if quick else 60, repeats)
         stage_costs(Path(name), repeats)
         through_the_service(Path(name), 2 if quick else 5, repeats)
-        two_actors(Path(name), 5 if quick else 15, repeats)
+        two_actors(Path(name), 5 if quick else 10, repeats)
 
 
 if __name__ == "__main__":

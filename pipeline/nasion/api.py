@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, get_args
 
 import mne
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from nasion.errors import InputError, suggest
@@ -137,7 +138,8 @@ def make_job(kind: Kind, source: Source, precision: Precision, options: dict[str
 
 
 def run_here(job: Job) -> Outcome:
-    with _progress_bar() as progress:
+    # Segments already run side by side, and BLAS's own threads would only fight them.
+    with threadpool_limits(1, "blas"), _progress_bar() as progress:
         return run(job, LocalWorkers(), progress)
 
 

@@ -6,6 +6,7 @@ import unicodedata
 from datetime import UTC, datetime
 from io import BufferedIOBase
 from itertools import chain, count
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import mne
@@ -111,12 +112,24 @@ def is_single(inst: Inst) -> bool:
 
 
 class _Stream(RawRepaired):
+    reading: ThreadPoolExecutor
+    ahead: dict[tuple[int, int], Future[np.ndarray]]
+
     @property
     def times(self) -> np.ndarray:
         # MNE's writer wants the length and the first value, and would build the whole axis.
         return np.broadcast_to(0.0, self.n_times)
 
     def _read_segment(self, start: int, stop: int, sel: np.ndarray) -> np.ndarray:
+        """Read the next buffer while the writer writes this one."""
+        ahead = self.ahead.pop((start, stop), None)
+        buffer = ahead.result() if ahead else self._read(start, stop, sel)
+        if stop < self.n_times:
+            following = stop, min(self.n_times, 2 * stop - start)
+            self.ahead = {following: self.reading.submit(self._read, *following, sel)}
+        return buffer
+
+    def _read(self, start: int, stop: int, sel: np.ndarray) -> np.ndarray:
         # Sample by sample in memory, as in the file: this saves the writer two transpositions.
         buffer = np.empty((stop - start, len(sel))).T
         return super()._read_segment(start, stop, sel, data_buffer=buffer)
@@ -137,7 +150,9 @@ def write(inst: Inst, path: Path) -> None:
     fmt = "single" if single else "double"
     if epochs:
         out.save(path, fmt=fmt)
-    else:
+        return
+    with ThreadPoolExecutor(1) as out.reading:
+        out.ahead = {}
         out.save(path, fmt=fmt, buffer_size_sec=(_buffer_size(inst) - 0.5) / inst.info["sfreq"])
 
 

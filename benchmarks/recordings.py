@@ -26,7 +26,7 @@ class Cost(NamedTuple):
 def write_recording(path: Path, minutes: int, sfreq: float = 1000, n_channels: int = 64) -> Path:
     """Repeat one simulated minute, as a single piece, without holding more than that minute."""
     simulate(60, sfreq, n_channels).save(
-        minute := path.with_name("minute_raw.fif"), verbose="error"
+        minute := path.with_name(f"minute_of_{path.name}"), verbose="error"
     )
     with mne.use_log_level("error"):
         whole = mne.concatenate_raws([mne.io.read_raw(minute) for _ in range(minutes)])

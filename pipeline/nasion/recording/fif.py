@@ -3,10 +3,10 @@
 import gzip
 import struct
 import unicodedata
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from io import BufferedIOBase
 from itertools import chain, count
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import mne

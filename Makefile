@@ -17,7 +17,7 @@ check: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/installed-dev  ## QUICK=1 takes minutes in place of most of an hour.
+bench: .venv/installed-dev  ## QUICK=1 shortens it.
 	$(BIN)/python -m benchmarks.network $(if $(QUICK),--quick)
 	$(BIN)/python -m benchmarks.pipeline $(if $(QUICK),--quick)
 	$(BIN)/python -m benchmarks.dataset

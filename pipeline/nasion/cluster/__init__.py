@@ -16,6 +16,8 @@ ALWAYS = {
     # Or a thread that calls Ray during shutdown would start a new one, with Ray's defaults.
     "RAY_ENABLE_AUTO_CONNECT": "0",
 }
+# Ray keeps 25 kB of metrics for every name of a call, for ever, and our names hold the job's id.
+NO_CALL_METRICS = {"RAY_enable_metrics_collection": "0"}
 EMBEDDED = {
     # Without this, Ray finds its own address by a route to a public DNS server, and listens on it.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -27,7 +29,7 @@ EMBEDDED = {
 @contextmanager
 def connect(address: str | None, token_file: Path, dashboard: bool = True) -> Iterator[str | None]:
     """Join a cluster, or start one on loopback with a token in `token_file`. Give its dashboard."""
-    os.environ.update(ALWAYS)
+    os.environ.update(ALWAYS | NO_CALL_METRICS)
     if address is None:
         os.environ.update(EMBEDDED)
     if address is None and "RAY_AUTH_TOKEN" not in os.environ:
@@ -42,7 +44,7 @@ def connect(address: str | None, token_file: Path, dashboard: bool = True) -> It
                     "local", include_dashboard=dashboard, dashboard_host="127.0.0.1", **quietly
                 )
         else:
-            context = ray.init(address, **quietly)
+            context = ray.init(address, runtime_env={"env_vars": NO_CALL_METRICS}, **quietly)
         try:
             yield f"http://{context.dashboard_url}" if context.dashboard_url else None
         finally:

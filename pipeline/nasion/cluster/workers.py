@@ -50,7 +50,9 @@ class ClusterWorkers:
         seed, sampling = sampling_of(plan.options)
         model = plan.model
 
-        def attempt(alone: bool) -> None:
+        def attempt(again: bool) -> None:
+            if again and task.workspace.path(task.series, task.number).exists():
+                return  # its actor died just after storing it
             tokens, epochs, draft = self._on_cpu("prepare", (begin, plan, task), returns=3)
             if tokens:
                 outputs = self._ask(
@@ -58,7 +60,7 @@ class ClusterWorkers:
                     "infer",
                     (model, sampling, seed, epochs),
                     tokens=tokens,
-                    mates=None if alone else (model.sha256, model.precision, sampling),
+                    mates=None if again else (model.sha256, model.precision, sampling),
                 )
                 self._on_cpu("finish", (end, plan, task, epochs, draft, outputs))
 

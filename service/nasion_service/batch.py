@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -18,9 +17,11 @@ from nasion.errors import InputError
 from nasion.files import replacing
 from nasion.options import Kind, Precision
 from nasion.recording import Item, check_target, find_items
+from nasion.recording.writing import staging
 from nasion.report import table
 from nasion.report.evidence import gather
-from nasion.stages.write import repaired, stored_windows, write_windows
+from nasion.stages.write import repaired, stored_windows
+from nasion.storage import write_arrow
 from nasion_service import console
 from nasion_service.client import Client, Job
 from nasion_service.console import Row
@@ -184,7 +185,7 @@ class Batch:
                 write_report(evidence, report)
         else:
             item.target.parent.mkdir(parents=True, exist_ok=True)
-            write = zuna_rs.write if item.target.suffix == zuna_rs.SUFFIX else write_windows
+            write = zuna_rs.write if item.target.suffix == zuna_rs.SUFFIX else write_arrow
             write(stored_windows(plan, job.workspace, summary), item.target)
         return summary.model_dump(mode="json")
 
@@ -204,8 +205,7 @@ class Batch:
                 bar.total, bar.n = state["progress"]["total"] or None, state["progress"]["done"]
                 bar.set_postfix_str(state["progress"]["stage"] or state["status"])
         summary: Summary = client.wait(job)["summary"]
-        item.target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=item.target.parent, prefix=".nasion-") as folder:
+        with staging(item.target.parent) as folder:
             format = "zuna-rs" if item.target.suffix == zuna_rs.SUFFIX else None
             file = client.download(job, folder, format)[0]
             if self.kind == "reconstruct":

@@ -23,6 +23,7 @@ from nasion.errors import InputError
 from nasion.files import replacing
 from nasion.options import OPTIONS, Kind, as_text
 from nasion.recording import recording_files
+from nasion.recording.writing import staging
 from nasion.stages.write import Instance
 from nasion_service.results import EPOCHS_ENDING, read_fif
 
@@ -160,10 +161,9 @@ class Client:
     ) -> list[Path]:
         """Wait for the job and put its files in `folder`. Return them, the main one first."""
         self.wait(job)
-        (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".nasion-") as drafts:
+        with staging(folder := Path(folder)) as drafts:
             query = f"?format={format}" if format else ""
-            files = [self._save(f"{_url(job)}/result{query}", Path(drafts))]
+            files = [self._save(f"{_url(job)}/result{query}", drafts)]
             if files[0].suffix == ".zip":
                 with zipfile.ZipFile(files[0]) as archive:
                     files = [Path(archive.extract(name, drafts)) for name in archive.namelist()]

@@ -13,10 +13,10 @@ from nasion import zuna_rs
 from nasion.files import sync
 from nasion.job import Job
 from nasion.recording import FORMATS, save
-from nasion.stages.plan import Plan
 from nasion.stages.prepare import AnyPlan
 from nasion.stages.summarise import Found
-from nasion.stages.write import repaired, stored_windows, write_windows
+from nasion.stages.write import repaired, stored_windows
+from nasion.storage import write_arrow
 from nasion.summary import Summary
 from nasion_service.folder import new_id, remove
 
@@ -30,9 +30,8 @@ def write_result(plan: AnyPlan, job: Job, found: Found, summary: Summary, folder
     with _published(folder) as draft:
         if job.kind != "reconstruct":
             name = f"{stem}_{'latents' if job.kind == 'embed' else 'epochs'}.arrow"
-            write_windows(stored_windows(plan, job.workspace, summary), draft / name)
+            write_arrow(stored_windows(plan, job.workspace, summary), draft / name)
             return summary
-        assert isinstance(plan, Plan)
         inst, summary = repaired(plan, job.recording, job.workspace, found, summary)
         ending = EPOCHS_ENDING if isinstance(inst, mne.BaseEpochs) else "_raw.fif"
         _zip_if_several(save(inst, draft / f"{stem}_repaired{ending}"))

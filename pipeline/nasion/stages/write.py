@@ -12,13 +12,11 @@ from nasion.recording import Changes, Recording, apply_changes
 from nasion.stages.plan import Plan
 from nasion.stages.prepare import AnyPlan
 from nasion.stages.summarise import Found
-from nasion.storage import write_arrow
 from nasion.summary import Summary
 from nasion.workspace import RESULT, StoredCells, Workspace
 
 Instance: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 MOST_LISTED = 1000  # a file opens quickly only while its metadata are small
-write_windows = write_arrow  # the last step of a `preprocess` or `embed` job
 
 
 def repaired(

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 import nasion
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 
 
 def write_long(path: Path, windows: int, n_channels: int = 19) -> Path:

@@ -12,15 +12,15 @@ import nasion
 from benchmarks.random_weights import write_checkpoint
 from benchmarks.recordings import Cost, cost_of, repair_cost, write_recording
 from nasion.api import make_job
-from nasion.epochs import matrices
+from nasion.datasets.windows import matrices
+from nasion.engine.order import plan_job
+from nasion.engine.workers import LocalWorkers
+from nasion.jobs.finish import finish
+from nasion.jobs.prepare import prepare
 from nasion.recording import save
-from nasion.run import plan_job
-from nasion.simulation import simulate
-from nasion.stages.finish import finish
-from nasion.stages.prepare import prepare
-from nasion.workers import LocalWorkers
+from nasion.recording.simulation import simulate
 from nasion_service import Client
-from nasion_service.launch import ServerProcess
+from nasion_service.cli.launch import ServerProcess
 
 BAD = "Cz,Pz,F3,O1,T7,C4"
 MNE_REPAIR = f"""

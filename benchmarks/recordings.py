@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import mne
 
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 
 # A process inherits its parent's peak memory, so a small one stands between.
 MEASURE = (

@@ -9,7 +9,7 @@ import mne
 import pytest
 from hypothesis import HealthCheck, settings
 
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -60,7 +60,7 @@ def checkpoints(tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory, checkpoints):
     """One real server on embedded Ray, with no token. It offers the tiny random checkpoints."""
-    from nasion_service.launch import ServerProcess
+    from nasion_service.cli.launch import ServerProcess
 
     folder = tmp_path_factory.mktemp("server")
     # It starts on a data folder of the first format, which test_jobs.py reads.

@@ -8,8 +8,8 @@ from nasion.errors import InputError, ModelError
 
 if TYPE_CHECKING:
     from nasion.api import Result, embed, preprocess, reconstruct
-    from nasion.dataset import EpochDataset
-    from nasion.storage import read_windows, write_windows
+    from nasion.datasets.dataset import EpochDataset
+    from nasion.datasets.storage import read_windows, write_windows
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,7 +24,11 @@ __all__ = [
     "write_windows",
     "zuna",
 ]
-_HOMES = {"EpochDataset": "dataset", "read_windows": "storage", "write_windows": "storage"}
+_HOMES = {
+    "EpochDataset": "datasets.dataset",
+    "read_windows": "datasets.storage",
+    "write_windows": "datasets.storage",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -13,16 +13,16 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from nasion.engine.job import Job, inspect
+from nasion.engine.order import Outcome, Progress, plan_job, run, windows_summary
+from nasion.engine.workers import LocalWorkers
 from nasion.errors import InputError, suggest
-from nasion.job import Job, inspect
+from nasion.jobs.finish import finish
+from nasion.jobs.prepare import prepare
+from nasion.jobs.workspace import Scratch
+from nasion.jobs.write import Instance, repaired, with_summary
 from nasion.options import OPTIONS, Kind, Precision
 from nasion.report.evidence import Evidence, gather
-from nasion.run import Outcome, Progress, plan_job, run, windows_summary
-from nasion.stages.finish import finish
-from nasion.stages.prepare import prepare
-from nasion.stages.write import Instance, repaired, with_summary
-from nasion.workers import LocalWorkers
-from nasion.workspace import Scratch
 
 Source: TypeAlias = str | os.PathLike[str] | mne.io.BaseRaw | mne.BaseEpochs
 

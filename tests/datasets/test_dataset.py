@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Subset, random_split
 import nasion
 from benchmarks.dataset import write_long
 from nasion import EpochDataset
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 
 FIXTURES = Path(__file__).with_name("fixtures")
 

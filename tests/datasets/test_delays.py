@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 
 
 def lagged(raw, names, lag):

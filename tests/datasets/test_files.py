@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import nasion
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 
 FIXTURES = Path(__file__).with_name("fixtures")
 EPOCHS = FIXTURES / "epochs-1.arrow"

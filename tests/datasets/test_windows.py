@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
 from nasion.api import make_job, run_here
-from nasion.epochs import matrices
-from nasion.latents import as_floats, quantise
-from nasion.simulation import simulate
-from nasion.stages import segments
-from nasion.stages.write import stored_windows
+from nasion.datasets.latents import as_floats, quantise
+from nasion.datasets.windows import matrices
+from nasion.jobs import segments
+from nasion.jobs.write import stored_windows
+from nasion.recording.simulation import simulate
 
 
 def rows(reader, column):

@@ -8,14 +8,14 @@ from safetensors.numpy import load_file
 from safetensors.torch import save_file
 
 import nasion
-from nasion.epochs import matrices
-from nasion.job import Job, inspect
+from nasion.datasets.windows import matrices
+from nasion.engine.job import Job, inspect
+from nasion.engine.order import run
+from nasion.engine.workers import LocalWorkers
+from nasion.jobs.workspace import Workspace
+from nasion.jobs.write import stored_windows
 from nasion.options import EmbedOptions
-from nasion.run import run
-from nasion.simulation import simulate
-from nasion.stages.write import stored_windows
-from nasion.workers import LocalWorkers
-from nasion.workspace import Workspace
+from nasion.recording.simulation import simulate
 from nasion.zuna.recipes import RECIPES
 
 

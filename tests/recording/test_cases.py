@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError, reconstruct
 from nasion.recording import save
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 from recording.recording_kit import (
     annotations,
     changed,

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from nasion import InputError
 from nasion.recording import find_items
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 from recording.recording_kit import annotations, locations, repair
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

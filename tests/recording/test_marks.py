@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from nasion import InputError
 from nasion.recording import save
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 from recording.recording_kit import annotations, changed, noise, opened, repair, warned
 
 

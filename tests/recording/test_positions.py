@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError, reconstruct
-from nasion.simulation import TEN_TWENTY, simulate
+from nasion.recording.simulation import TEN_TWENTY, simulate
 from recording.recording_kit import changed, locations, noise, opened, repair, unplaced, warned
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 from recording.recording_kit import changed, locations, opened, repair, unplaced
 
 RAW = simulate(3, n_channels=8)

@@ -23,7 +23,7 @@ from numpy.testing import assert_array_equal
 from nasion import InputError
 from nasion.errors import TooLargeError
 from nasion.recording import main_file, recording_files
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 from recording.recording_kit import opened
 
 LIMIT = 10**7

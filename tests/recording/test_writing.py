@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError
 from nasion.recording import Changes, apply_changes, check_target, recording_files, save
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 from recording.recording_kit import annotations, changed, noise, opened, repair, warned
 
 NO_RUNS = np.empty((0, 3), np.int64)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from nasion.recording.simulation import simulate
 from nasion.report import table
-from nasion.simulation import simulate
 from nasion_service.cli import main
 
 

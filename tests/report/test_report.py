@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 import nasion
 from nasion.api import make_job, run_here
 from nasion.recording import Recording
+from nasion.recording.simulation import simulate
 from nasion.report.evidence import gather
-from nasion.simulation import simulate
 
 HOSTILE = ["<script>x</b>", '="a"&\'b', "$\\frac{$", "{{ 7 * 7 }}"]
 

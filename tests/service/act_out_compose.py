@@ -14,7 +14,7 @@ import yaml
 from numpy.testing import assert_allclose
 
 import nasion
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 from nasion_service import Client
 from processes import alive, family, kill, titled
 from waiting import eventually

@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 from starlette.requests import Request
 from starlette.responses import Response
 
-from nasion.simulation import simulate
-from nasion_service.guard import Guard
+from nasion.recording.simulation import simulate
+from nasion_service.server.routes.guard import Guard
 
 # The share of the traces' canvas that has one of the page's colours.
 SHARE = """name => {

@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from nasion.options import RepairOptions
-from nasion.simulation import simulate
+from nasion.recording.simulation import simulate
 from nasion_service import Client
-from nasion_service.opened import Source, opened
-from nasion_service.settings import Settings
+from nasion_service.server.routes.page.opened import Source, opened
+from nasion_service.server.settings import Settings
 from waiting import eventually
 
 

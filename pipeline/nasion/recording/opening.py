@@ -7,17 +7,18 @@ from pathlib import Path
 import mne
 import numpy as np
 
-from nasion import runs
+from nasion import spans
 from nasion.errors import InputError
 from nasion.options import Options
-from nasion.recording import fif, marks
-from nasion.recording.doubts import doubts
-from nasion.recording.masks import read_mask
+from nasion.recording.formats import fif
+from nasion.recording.glance import sample_warnings
+from nasion.recording.marks import gathering
+from nasion.recording.marks.masks import read_mask
+from nasion.recording.montage.positions import MIN_GOOD, add_electrodes, find_layout
 from nasion.recording.names import Index, listing
-from nasion.recording.positions import MIN_GOOD, add_electrodes, find_layout
 from nasion.recording.quiet import refusing
-from nasion.recording.reading import is_cheap_to_reread, read_source
 from nasion.recording.samples import Samples, Spooled
+from nasion.recording.sources.reading import is_cheap_to_reread, read_source
 from nasion.recording.timeline import Inst, Timeline
 
 
@@ -41,7 +42,7 @@ class Recording:
     passed: dict[str, str]  # a reason reads on from the name: "X1" "has no position"
     warnings: list[str]
     notes: list[str]
-    _rows: marks.Rows
+    _rows: gathering.Rows
     _samples: Samples
 
     def row(self, name: str, option: str = "Channel") -> int:
@@ -69,7 +70,7 @@ def open_recording(
         recording = _describe(inst, options, confine, notes)
         if require_good:
             _require_good_channels(recording)
-        recording.warnings.extend(doubts(recording))
+        recording.warnings.extend(sample_warnings(recording))
     return recording
 
 
@@ -83,7 +84,7 @@ def _describe(inst: Inst, options: Options, confine: Path | None, notes: list[st
         raise InputError(f"{listing(sorted(both))} is in add_channels and in exclude. Choose one.")
     passed = {name: reasons[name] for name in inst.ch_names if name in reasons}
     names = [name for name in layout.placed if name not in passed]
-    rows = marks.Rows({name: row for row, name in enumerate(names)}, passed, index)
+    rows = gathering.Rows({name: row for row, name in enumerate(names)}, passed, index)
 
     timeline = Timeline(inst)
     sfreq, n_times, warnings = timeline.sfreq, timeline.n_times, layout.warnings
@@ -93,9 +94,9 @@ def _describe(inst: Inst, options: Options, confine: Path | None, notes: list[st
         raise InputError("The recording holds no samples. Export it again.")
     bad_rows = {rows.number[name] for name in [*inst.info["bads"], *added] if name in rows.number}
     bad_rows |= {rows.find(name, "bad_channels") for name in options.bad_channels}
-    spans = [
-        marks.from_annotations(annotated, rows),
-        marks.from_spans(options.bad_spans, rows, sfreq, n_times, warnings.append),
+    marked_spans = [
+        gathering.from_annotations(annotated, rows),
+        gathering.from_spans(options.bad_spans, rows, sfreq, n_times, warnings.append),
     ]
     if options.mask:
         if (path := _option_file(options.mask, confine)) is None:
@@ -103,9 +104,9 @@ def _describe(inst: Inst, options: Options, confine: Path | None, notes: list[st
         masked = read_mask(path, rows, sfreq, n_times, warnings.append)
         throughout = masked[:, 2] - masked[:, 1] == n_times
         bad_rows |= set(masked[throughout, 0].tolist())
-        spans.append(masked[~throughout])
-    marked = np.concatenate(spans)
-    skips = runs.subtract(runs.as_runs([(0, 0, n_times)]), runs.on_rows([0], pieces))[:, 1:]
+        marked_spans.append(masked[~throughout])
+    marked = np.concatenate(marked_spans)
+    skips = spans.subtract(spans.as_spans([(0, 0, n_times)]), spans.on_rows([0], pieces))[:, 1:]
 
     warnings += rows.cannot_rebuild(inst.info["bads"], "the file's bads")
     by_annotation = [name for one in annotated if one.is_bad for name in one.channels]
@@ -131,8 +132,8 @@ def _describe(inst: Inst, options: Options, confine: Path | None, notes: list[st
         n_added=len(added),
         pieces=pieces,
         bad_rows=sorted(bad_rows),
-        spans=runs.subtract(marked, runs.on_rows(np.unique(marked[:, 0]), skips)),
-        rejected=marks.rejected(annotated),
+        spans=spans.subtract(marked, spans.on_rows(np.unique(marked[:, 0]), skips)),
+        rejected=gathering.rejected(annotated),
         annotations=timeline.events(),
         passed=passed,
         warnings=warnings,

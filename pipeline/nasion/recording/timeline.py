@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import mne
 import numpy as np
 
-from nasion import runs
+from nasion import spans
 
 Inst: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 _SKIP = "bad_acq_skip"
@@ -76,7 +76,7 @@ class Timeline:
             elif kind.startswith(_JOINS) or kind == "boundary":
                 cuts.add(start)
         edges = np.array(sorted(cuts))
-        _, first, last = runs.merge(runs.as_runs(skips)).T
+        _, first, last = spans.merge(spans.as_spans(skips)).T
         skipped = np.searchsorted(first, edges, "right") > np.searchsorted(last, edges, "right")
         return [(int(edges[k]), int(edges[k + 1])) for k in np.flatnonzero(~skipped[:-1])]
 

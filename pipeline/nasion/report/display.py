@@ -6,10 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import signal
 
-from nasion.cells import found_in
-from nasion.recording import Recording
-from nasion.recording.lazy import Cells
-from nasion.workspace import RESULT, StoredCells, Workspace
+from nasion.datasets.cells import found_in
+from nasion.jobs.workspace import RESULT, StoredCells, Workspace
+from nasion.recording import Cells, Recording
 
 Filter = Literal["none", "drift", "band"]
 MOST_CELLS = 2**21  # of one read

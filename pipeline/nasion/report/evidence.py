@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nasion import runs
+from nasion import spans
+from nasion.jobs.workspace import Workspace
 from nasion.options import Options
 from nasion.recording import Recording
 from nasion.report.display import Excerpt, Filter, cells_so_far, excerpt, from_above, longest_read
 from nasion.summary import Rebuilt, Summary
-from nasion.workspace import Workspace
 
 MOST_CASES = 8
 NEIGHBOURS = 3
@@ -105,10 +105,12 @@ def _shown(recording: Recording, channel: Rebuilt) -> tuple[int, int]:
 def _stretches(recording: Recording, channel: Rebuilt) -> list[tuple[int, int]]:
     """Spread over the rebuilt cells, outside what is rejected and across no boundary."""
     length, edges = _length(recording), np.unique(recording.pieces)
-    spans = runs.subtract(runs.on_rows([0], channel.spans), runs.on_rows([0], recording.rejected))
+    usable = spans.subtract(
+        spans.on_rows([0], channel.spans), spans.on_rows([0], recording.rejected)
+    )
     stretches = [
         (start, min(start + length, last))
-        for _, begin, end in spans.tolist()
+        for _, begin, end in usable.tolist()
         for cuts in [edges[(begin < edges) & (edges < end)].tolist()]
         for first, last in zip([begin, *cuts], [*cuts, end], strict=True)
         for start in range(first, last, length)

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from nasion.jobs.check import BAND
 from nasion.report.evidence import Evidence
-from nasion.stages.check import BAND
 from nasion.summary import Summary
 
 # The highest NMSE of each grade.

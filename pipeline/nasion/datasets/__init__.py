@@ -1,0 +1,1 @@
+"""The Arrow formats, `EpochDataset`, and zuna-rs's files."""

@@ -1,0 +1,3 @@
+"""What looks broken, and why."""
+
+from nasion.detection.faults import Suspect, survey

@@ -1,0 +1,1 @@
+"""Actors and their scheduling. Nothing else imports Ray."""

@@ -1,0 +1,92 @@
+"""What runs inside Ray's worker processes: thin shells around the stages."""
+
+import pickle
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import ray
+
+from nasion.engine.infer import Sampling, infer
+from nasion.engine.workers import Canceled
+from nasion.zuna.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from nasion.zuna.runner import Runner
+
+PLANS_KEPT = 32
+
+
+class SharedPlan(NamedTuple):
+    """A plan that is put in the object store once, and read once by each actor."""
+
+    key: str
+    pickled: "ray.ObjectRef[bytes]"
+
+
+class Actor:
+    def __init__(self, label: str) -> None:
+        self._label = label
+
+    def __repr__(self) -> str:
+        return getattr(self, "_label", type(self).__name__)
+
+    def ping(self) -> None:
+        pass
+
+
+class CpuActor(Actor):
+    def __init__(self, label: str) -> None:
+        super().__init__(label)
+        self._plans: dict[str, Any] = {}
+
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*(self._plan(arg) if isinstance(arg, SharedPlan) else arg for arg in args))
+
+    def _plan(self, shared: SharedPlan) -> Any:
+        plan = self._plans.pop(shared.key, None) or pickle.loads(ray.get(shared.pickled))
+        self._plans[shared.key] = plan
+        if len(self._plans) > PLANS_KEPT:
+            del self._plans[next(iter(self._plans))]
+        return plan
+
+
+class ModelActor(Actor):
+    def __init__(self, label: str, threads: int) -> None:
+        super().__init__(label)
+        self._threads = threads
+        self._runners: dict[tuple[str, str], Runner] = {}
+
+    def load(
+        self, checkpoint: Checkpoint, precision: str, weights: np.ndarray | None
+    ) -> tuple[str, int]:
+        """Load the weights once. Return the precision that was settled, and the token budget."""
+        import torch
+
+        from nasion.zuna.runner import Runner, resolve_precision
+
+        torch.set_num_threads(self._threads)
+        precision = resolve_precision(precision)
+        if (key := (checkpoint.sha256, precision)) not in self._runners:
+            runner = Runner(checkpoint, precision, weights)
+            runner.warm()
+            self._runners[key] = runner
+        return precision, self._runners[key].token_budget
+
+    def infer(
+        self,
+        model: tuple[str, str],
+        sampling: Sampling | None,
+        seeds: list[int],
+        *batches: pa.RecordBatch,
+    ) -> tuple[Any, ...]:
+        """Return the token budget, which running out of memory lowers, and each batch's outputs."""
+        runner = self._runners[model]
+        outputs = infer(runner, batches, seeds, sampling, _stop_if_canceled)
+        return runner.token_budget, *outputs
+
+
+def _stop_if_canceled() -> None:
+    if ray.get_runtime_context().is_canceled():
+        raise Canceled

@@ -1,0 +1,70 @@
+"""Start Ray or join it. Ray is imported only once its settings are in the environment."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+# Nodes that see the data folder declare this Ray resource.
+DATA_RESOURCE = "nasion_data"
+ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    # Or a thread that calls Ray during shutdown would start a new one, with Ray's defaults.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+}
+# Ray keeps 25 kB of metrics for every name of a call, for ever, and our names hold the job's id.
+NO_CALL_METRICS = {"RAY_enable_metrics_collection": "0"}
+EMBEDDED = {
+    # Without this, Ray finds its own address by a route to a public DNS server, and listens on it.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # If the server is killed its Ray never comes back, so Ray's agents need not wait a minute.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
+}
+
+
+@contextmanager
+def connect(address: str | None, token_file: Path, dashboard: bool = True) -> Iterator[str | None]:
+    """Join a cluster, or start one on loopback with a token in `token_file`. Give its dashboard."""
+    os.environ.update(ALWAYS | NO_CALL_METRICS)
+    if address is None:
+        os.environ.update(EMBEDDED)
+    if address is None and "RAY_AUTH_TOKEN" not in os.environ:
+        os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(_with_token(token_file)))
+    import ray
+
+    quietly: dict[str, Any] = {"logging_level": "error", "log_to_driver": False}
+    with tempfile.TemporaryDirectory(prefix="nasion-ray-") as home:
+        if address is None:
+            with private_home(Path(home)):
+                context = ray.init(
+                    "local", include_dashboard=dashboard, dashboard_host="127.0.0.1", **quietly
+                )
+        else:
+            context = ray.init(address, runtime_env={"env_vars": NO_CALL_METRICS}, **quietly)
+        try:
+            yield f"http://{context.dashboard_url}" if context.dashboard_url else None
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+@contextmanager
+def private_home(folder: Path) -> Iterator[None]:
+    """Ray asks cloud metadata servers where it runs, unless its home folder holds this file."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    real = os.environ.get("HOME", str(Path.home()))
+    os.environ["HOME"] = str(folder)
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = real
+
+
+def _with_token(path: Path) -> Path:
+    if not path.exists() or not path.stat().st_size:
+        path.touch(mode=0o600)
+        path.write_text(secrets.token_hex(32))
+    return path

@@ -1,0 +1,101 @@
+"""One job's use of the fleet. Batches pass from actor to actor through the object store."""
+
+import pickle
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import ray
+
+from nasion.engine.cluster.actors import SharedPlan
+from nasion.engine.cluster.fleet import Fleet
+from nasion.engine.cluster.turns import BATCH_SHARE, Request, TurnQueue
+from nasion.engine.workers import Canceled, Task, WorkerLost, begin, end, sampling_of
+from nasion.jobs.prepare import AnyPlan
+from nasion.models.registry import Model
+from nasion.options import Precision
+
+T = TypeVar("T")
+TRIES = 5
+
+
+class ClusterWorkers:
+    def __init__(self, fleet: Fleet, job: str, model: str = "") -> None:
+        self._fleet, self._job, self._model = fleet, job, model
+        self._canceled = threading.Event()
+        self._plans: dict[str, SharedPlan] = {}
+
+    @property
+    def depth(self) -> int:
+        return len(self._fleet.cpu_slots) + (2 * BATCH_SHARE * self._fleet.gpus or 2)
+
+    def load(self, model: Model, precision: Precision) -> Model:
+        for slot in self._fleet.models_up:  # so that planning need not wait for a running batch
+            if loaded := slot.loaded.get((model.sha256, precision)):
+                return replace(model, precision=loaded[0])
+        payload = (replace(model, precision=precision), None, 0, None)
+        settled = self._retrying(lambda _: self._ask(self._fleet.model_queue, "load", payload))
+        return replace(model, precision=settled)
+
+    def call(self, stage: str, function: Callable[..., T], *args: Any, long: bool = False) -> T:
+        return self._retrying(lambda _: self._on_cpu(stage, (function, *args), long=long))
+
+    def peek(self, stage: str, function: Callable[..., T], *args: Any) -> T:
+        """Make a short call for someone who is waiting, apart from the jobs."""
+        payload = (f"{stage} {self._job[:8]}", 1, (function, *args))
+        return self._retrying(lambda _: self._ask(self._fleet.header_queue, stage, payload))
+
+    def run_segment(self, plan: AnyPlan, task: Task) -> None:
+        seed, sampling = sampling_of(plan.options)
+        model = plan.model
+
+        def attempt(again: bool) -> None:
+            if again and task.workspace.path(task.series, task.number).exists():
+                return  # its actor died just after storing it
+            tokens, epochs, draft = self._on_cpu("prepare", (begin, plan, task), returns=3)
+            if tokens:
+                outputs = self._ask(
+                    self._fleet.model_queue,
+                    "infer",
+                    (model, sampling, seed, epochs),
+                    tokens=tokens,
+                    mates=None if again else (model.sha256, model.precision, sampling),
+                )
+                self._on_cpu("finish", (end, plan, task, epochs, draft, outputs))
+
+        self._retrying(attempt)
+
+    def cancel(self) -> None:
+        self._canceled.set()
+        for queue in (self._fleet.cpu_queue, self._fleet.header_queue, self._fleet.model_queue):
+            queue.drop_canceled()
+
+    def _retrying(self, attempt: Callable[[bool], Any]) -> Any:
+        for tried in range(TRIES):
+            try:
+                return attempt(tried > 0)
+            except WorkerLost:
+                if self._canceled.is_set():
+                    raise Canceled from None
+                self._fleet.meters.retries.inc()
+        raise WorkerLost(
+            f"A worker died {TRIES} times on the same part of this recording, most often for "
+            "lack of memory. See the server's log, add memory, or send fewer channels."
+        )
+
+    def _on_cpu(self, stage: str, args: tuple, returns: int = 1, long: bool = False) -> Any:
+        model = next((arg.model.name for arg in args if isinstance(arg, AnyPlan)), self._model)
+        shared = [self._share(arg) if isinstance(arg, AnyPlan) else arg for arg in args]
+        payload = (f"{stage} {model} {self._job[:8]}", returns, shared)
+        return self._ask(self._fleet.cpu_queue, stage, payload, long=long)
+
+    def _ask(self, queue: TurnQueue, stage: str, payload: Any, **needs: Any) -> Any:
+        request = Request(self._job, self._canceled, stage, payload, **needs)
+        queue.put(request)
+        return request.future.result()
+
+    def _share(self, plan: AnyPlan) -> SharedPlan:
+        if plan.key not in self._plans:
+            self._plans[plan.key] = SharedPlan(plan.key, ray.put(pickle.dumps(plan)))
+        return self._plans[plan.key]

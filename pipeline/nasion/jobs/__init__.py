@@ -1,0 +1,1 @@
+"""One package for each kind of job. Its stages know nothing of Ray or HTTP."""

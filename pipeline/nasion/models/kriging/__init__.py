@@ -1,0 +1,1 @@
+"""Kriging: a model of the scalp's signals, band by band, fitted to one recording."""

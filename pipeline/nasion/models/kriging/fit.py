@@ -1,0 +1,112 @@
+"""Kriging: a model of the scalp's signals, band by band, fitted to one recording."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nasion.models.kriging import relations
+from nasion.models.kriging.field import Field
+from nasion.models.linear.filling import LinearFiller
+from nasion.models.linear.gaps import FORGETFUL
+from nasion.models.linear.gaussian import condition, diagonal, invert, left_out
+from nasion.sampling import TINY, TOP, Sample, Sensors, bursts, measure
+
+FEWEST_FRAMES = 8  # clean ones, for a channel to be trusted
+HOLD = 2.0  # seconds
+TYPICAL = 0.95  # a typical error over the predicted one, which a few poor channels pull up
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """Expected errors for each channel, meaningful for the missing ones."""
+
+    variance: np.ndarray  # V², above 0.5 Hz
+    nmse: np.ndarray  # below 45 Hz, over the power against the mean of the remaining channels
+
+
+class Kriging(LinearFiller):
+    """The conditional mean under covariances learnt from the recording's good channels.
+
+    Trusted channels have shown how they relate to each other, and a span of one is predicted from
+    that. The others are predicted from a field on the scalp.
+    """
+
+    avoids_bursts = True
+
+    def __init__(self, sample: Sample, sensors: Sensors, distrusted: np.ndarray) -> None:
+        self.sensors, self.distrusted, self.hold = sensors, distrusted, HOLD
+        self.frame, self.edges, self.scored = sample.frame, sample.edges, sample.hertz < TOP
+        self.burst_limits = sample.burst_limits
+        clean = np.where(distrusted, -1, (~sample.hidden).sum(axis=1))
+        self.trusted = trusted = clean >= min(FEWEST_FRAMES, np.sort(clean)[-2])
+        sample = sample.pick(trusted)
+        waves = sample.waves()
+
+        split = relations.first_look(waves, sensors.positions[trusted])
+        field = Field(split.mean(axis=0).real, sensors.positions, trusted)
+        self.precision, measured, tested = relations.regress(waves, split, field.among)
+        spread, errors = condition(invert(field.everywhere), np.flatnonzero(~trusted))
+        self.spread = spread[:, :, trusted]
+
+        smooth = invert(field.among)
+        offsets = relations.offsets(sample, self.precision)
+        self.offsets = self._by_channel(offsets, self._spread_offsets(offsets, smooth[0]))
+        self.memory = self._by_channel(
+            relations.memory(sample, offsets, self.precision, tested), FORGETFUL
+        )
+
+        # Errors are calibrated on how well the trusted channels predict each other.
+        self.calibration = tested * diagonal(self.precision)
+        usual = 1 / diagonal(smooth) - field.extra_noise
+        self.errors = diagonal(errors) * self._roughness(left_out(smooth, measured), usual)
+        mixing = np.array([self._by_channel(np.eye(len(offsets)), band) for band in self.spread])
+        self.power = (mixing @ measured @ mixing.mT)[self.scored].sum(axis=0)
+        self.power[~trusted, ~trusted] += self.errors[self.scored].sum(axis=0)
+
+    def _by_channel(self, trusted: np.ndarray, others: np.ndarray | float) -> np.ndarray:
+        """Join values for the trusted channels and for the others along the first axis."""
+        joined = np.empty((len(self.trusted), *trusted.shape[1:]))
+        joined[self.trusted], joined[~self.trusted] = trusted, others
+        return joined
+
+    def _spread_offsets(self, offsets: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        """An electrode's own offset says nothing of its neighbours'; a smooth level does."""
+        own = offsets - offsets.mean()
+        missed = precision @ own / np.diag(precision)
+        smoothness = max(0, 1 - np.mean(missed**2) / (np.mean(own**2) + TINY))
+        return offsets.mean() + smoothness * self.spread[0] @ own
+
+    def _roughness(self, missed: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        """A repair misses by more than the field says where its neighbours do."""
+        ratios = np.sqrt(missed[self.scored].sum(0) / usual[self.scored].sum(0).clip(TINY))
+        shares = abs(self.spread[self.scored].mean(axis=0)) ** 1.5
+        return (shares @ ratios / shares.sum(axis=1) / np.exp(np.log(ratios).mean())) ** 2
+
+    def refit(self, blocks: list[np.ndarray]) -> "Kriging":
+        """Fit afresh to other blocks, with the same suspects."""
+        sample = measure(blocks, self.sensors)
+        return Kriging(sample, self.sensors, self.distrusted)
+
+    def find_bursts(self, data: np.ndarray, first: int) -> np.ndarray:
+        """Return the runs in which a trusted channel looks broken."""
+        rows = np.flatnonzero(self.trusted)
+        with np.errstate(invalid="ignore"):
+            return bursts.find(data, first, self.sensors, self.burst_limits, rows)
+
+    def expected(self, missing: np.ndarray) -> Expected:
+        """Return the errors to expect while the channels in `missing` are marked."""
+        hidden = np.flatnonzero(missing[self.trusted])
+        visible = self.trusted & ~missing
+        if not visible.any():
+            return Expected(np.diag(self.power), np.ones(len(missing)))
+        scale = np.sqrt(self.calibration[:, hidden, None])
+        errors = scale * condition(self.precision, hidden)[1].real * scale.mT
+        variances = np.zeros((len(errors), len(missing)))
+        variances[:, self.trusted & missing] = diagonal(errors)
+        spread = self.spread[:, :, hidden]
+        variances[:, ~self.trusted] = self.errors + (spread @ errors * spread).sum(axis=2)
+        variances *= TYPICAL
+        contrast = np.eye(len(missing)) - visible / visible.sum()
+        power = (contrast @ self.power * contrast).sum(axis=1)
+        nmse = variances[self.scored].sum(axis=0) / np.maximum(power, TINY)
+        return Expected(variances.sum(axis=0), nmse)

@@ -1,0 +1,148 @@
+"""How the trusted channels relate to each other, as the sample shows it."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import fft
+
+from nasion.models.kriging.field import kernels
+from nasion.models.linear.gaps import FADE, FORGETFUL, LAGS, cell_length
+from nasion.models.linear.gaussian import centre, condition, diagonal, invert, left_out
+from nasion.sampling import TINY, TOP, Sample, frames
+
+LOUDEST = 10  # times the usual power, beyond which a frame counts for no more
+SHRINKAGES = np.array([0.003, 0.03, 0.15, 0.4, 0.8])
+LASTING = 1.0  # seconds, after which what is left of a level is drift
+FROM_KERNELS = 0.08  # of what a band is shrunk toward; the bands beside it give the rest
+
+
+def first_look(waves: Sample, positions: np.ndarray) -> np.ndarray:
+    """Return cross-spectra as `_halves` does, from the frames with the fewest channels hidden."""
+    missing = waves.hidden.sum(axis=0)
+    few = np.sort(missing)[: 1 + len(missing) // 8].max(initial=0)
+    guess = invert(kernels(positions)[1] + 0.01 * np.eye(len(positions))) / TINY
+    bands = np.tile(guess, (len(waves.hertz), 1, 1))
+    return _halves(waves, bands, 0.01 ** np.maximum(0, missing - few))
+
+
+def _halves(waves: Sample, precision: np.ndarray, emphasis: np.ndarray) -> np.ndarray:
+    """Return the cross-spectra [2, bands, channels, channels] of two halves of the frames.
+
+    Hidden channels are as `precision` expects them: a step of expectation maximisation.
+    """
+    spectra, size = waves.spectra.copy(), len(waves.spectra)
+    quarter = np.floor(4 * (emphasis.cumsum() - emphasis / 2) / (emphasis.sum() + 1e-3))
+    half = quarter % 2
+    shares = (half == [[0], [1]]) * emphasis
+    shares /= np.maximum(shares.sum(axis=1, keepdims=True), TINY)
+    result = np.zeros((2, len(waves.hertz), size, size), complex)
+    for rows, indices in frames.groups(waves.hidden):
+        weights, errors = condition(precision, rows)
+        spectra[rows[:, None], indices] = frames.weigh(weights, spectra[:, indices], waves.columns)
+        result[:, :, rows[:, None], rows] += np.multiply.outer(shares[:, indices].sum(1), errors)
+    spectra -= spectra.mean(axis=0)
+    for band, (low, high) in enumerate(pairwise(waves.columns if len(half) else [])):
+        part = np.ascontiguousarray(spectra[:, :, low:high])
+        power = np.einsum("cfb,cfb->f", part.view(float), part.view(float)) + TINY
+        quiet = np.minimum(1, LOUDEST * np.median(power) / power)
+        for side, share in enumerate(shares):
+            scaled = (part * np.sqrt(share * quiet)[:, None])[:, half == side].reshape(size, -1)
+            result[side, band] += scaled @ scaled.conj().T
+    result[:, -1].imag = 0  # the top band is weighted without a transform, so it has no lags
+    floor = 1e-7 * diagonal(result).mean(axis=-1) + TINY
+    return centre(result + floor[..., None, None] * np.eye(size))
+
+
+def _shrink(
+    measured: np.ndarray, fields: np.ndarray, waves: Sample, by: np.ndarray | float
+) -> np.ndarray:
+    """Pull each band's covariance toward those of the bands beside it, and the kernels'."""
+    shapes = fields / diagonal(centre(fields)).sum(axis=1)[:, None, None]
+    sizes = np.tensordot(measured.real, invert(shapes.mean(axis=0)), 2)[:, None, None]
+    apart = abs(np.arange(len(fields))[:, None] - np.arange(len(fields)))
+    worth = np.sqrt(np.diff(waves.columns)) * (waves.hertz < TOP)
+    shares = np.where(apart, np.exp(-apart / 2) * worth, 1e-9)
+    beside = np.tensordot(shares / shares.sum(axis=1, keepdims=True), measured.real / sizes, 1)
+    prior = (1 - FROM_KERNELS) * beside * sizes + FROM_KERNELS * fields
+    return measured + np.reshape(by, (-1, 1, 1)) * (prior - measured)
+
+
+def regress(waves: Sample, split: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Shrink each band as far as best predicts one half of the frames from the other.
+
+    Returns the precision, the measured covariance, and the errors [bands, channels] in that test.
+    """
+    errors = np.zeros((len(SHRINKAGES), *fields.shape[:2]))
+    one, other = split.real.copy()
+    for train, test in ((one, other), (other, one)):
+        prior = _shrink(train, fields, waves, 1)
+        for error, by in zip(errors, SHRINKAGES, strict=True):
+            error += left_out(invert(train + by * (prior - train)), test) / 2
+    best = np.log(errors).mean(axis=2).argmin(axis=0)
+    precision = invert(_shrink(split.mean(axis=0), fields, waves, SHRINKAGES[best]))
+    if waves.hidden.any():  # now the frames with hidden channels can count too
+        split = _halves(waves, precision, np.ones(waves.hidden.shape[1]))
+        precision = invert(_shrink(split.mean(axis=0), fields, waves, SHRINKAGES[best]))
+    return precision, split.mean(axis=0).real, errors[best, np.arange(len(best))]
+
+
+def offsets(sample: Sample, precision: np.ndarray) -> np.ndarray:
+    """Return the channels' usual levels, such that predictions of a level are right on average."""
+    levels, seen = sample.spectra[..., 0].real, ~sample.hidden
+    precision, complete = precision[0].real, seen.all(axis=0)
+    normal, target = complete.sum() * precision, precision @ levels[:, complete].sum(axis=1)
+    for rows, indices in frames.groups(sample.hidden & seen.any(axis=0)):
+        without = precision + precision[:, rows] @ condition(precision[None], rows)[0][0]
+        without[:, rows] = 0
+        normal += len(indices) * without
+        target += without @ levels[:, indices].sum(axis=1)
+    ridge = 1e-9 * precision + np.trace(precision) / len(precision) ** 2
+    usual = np.linalg.solve(normal + ridge, target)
+    return usual + (seen * (levels - usual[:, None])).sum() / max(1, seen.sum())
+
+
+def memory(
+    sample: Sample, usual: np.ndarray, precision: np.ndarray, errors: np.ndarray
+) -> np.ndarray:
+    """Return the autocovariance of what each channel's prediction misses, for `continue_miss`."""
+    slow = sample.hertz < TOP
+    columns, precision = sample.columns[: slow.sum() + 1], precision[slow]
+    spectra, hop = sample.spectra[..., : columns[-1]].copy(), columns[-1]
+    spectra[..., 0] -= usual[:, None]
+    seen = 1.0 * ~sample.hidden
+    for rows, indices in frames.groups(sample.hidden & seen.any(axis=0)):
+        weights = condition(precision, rows)[0]
+        spectra[rows[:, None], indices] = frames.weigh(weights, spectra[:, indices], columns)
+    miss = frames.weigh(precision / diagonal(precision)[..., None], spectra, columns)
+    miss[..., 0], lasting = _without_drift(miss[..., 0].real, seen, sample)
+    power, counts = (abs(miss) ** 2).sum(axis=2) + TINY, seen.sum(axis=1, keepdims=True).clip(1)
+    typical = np.exp((np.log(power) * seen).sum(axis=1, keepdims=True) / counts)
+    miss *= (seen * np.sqrt(np.minimum(1, LOUDEST * typical / power)))[..., None]
+
+    signal, rate = frames.synthesise(miss, 2 * hop), 2 * hop * sample.sfreq / sample.frame
+    length = fft.next_fast_len(signal.shape[1] + 2 * round(FADE * rate) + 4, real=True)
+    lagged = fft.irfft(abs(fft.rfft(signal, length)) ** 2, length)
+    lagged = np.array([np.interp(LAGS * rate, np.arange(length), row) for row in lagged])
+    cell = cell_length(sample.sfreq) / sample.sfreq
+    leak = np.minimum(1, (np.pi * sample.hertz[~slow] * cell) ** -2)  # into a cell's mean
+    lagged *= (1 - LAGS / FADE) / (hop * counts)
+    return np.c_[np.c_[lagged, leak @ errors[~slow]] + FORGETFUL[:-1], lasting]
+
+
+def _without_drift(
+    levels: np.ndarray, seen: np.ndarray, sample: Sample
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the levels less their drift, and the share [channels] of a level that lasts."""
+    between, frame = ~seen.any(axis=0), np.arange(seen.shape[1])
+    bounds, block = np.r_[np.flatnonzero(between), len(frame)], between.cumsum()
+    lag = round(LASTING * sample.sfreq / (sample.frame // 2))
+    later = np.minimum(frame + lag, len(frame) - 1)
+    pairs = seen * seen[:, later] * (block == block[later])
+    change = (pairs * (levels[:, later] - levels) ** 2).sum(axis=1)
+    size = (pairs * (levels[:, later] ** 2 + levels**2)).sum(axis=1)
+    lasting = (1 - change / (size + TINY)).clip(0)
+
+    low, high = np.clip([frame - lag, frame + lag + 1], bounds[block - 1], bounds[block])
+    running = np.pad([levels * seen, seen], [(0, 0), (0, 0), (1, 0)]).cumsum(axis=2)
+    sums, counts = running[..., high] - running[..., low]
+    return levels - lasting[:, None] * sums / counts.clip(1), lasting

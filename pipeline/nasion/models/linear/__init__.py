@@ -1,0 +1,1 @@
+"""What the spline and kriging share: a Gaussian model of the channels, and how it fills."""

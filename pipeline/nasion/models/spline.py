@@ -1,0 +1,34 @@
+"""The spherical spline of Perrin et al. (1989), with the constants of MNE's `interpolate_bads`."""
+
+import numpy as np
+from numpy.polynomial.legendre import legval
+
+from nasion.models.linear.filling import LinearFiller
+from nasion.models.linear.gaps import FADE, FORGETFUL
+from nasion.models.linear.gaussian import invert
+from nasion.sampling import Sensors
+
+STIFFNESS = 4
+TERMS = 50
+SMOOTHING = 1e-5
+
+
+class Spline(LinearFiller):
+    """One smoothness for every head, rhythm and electrode. Nothing is fitted."""
+
+    def __init__(self, sensors: Sensors) -> None:
+        directions = sensors.positions - sensors.origin
+        directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-12)
+        n = np.arange(1.0, TERMS + 1)
+        factors = (2 * n + 1) / (4 * np.pi * (n * (n + 1)) ** STIFFNESS)
+        kernel = legval(directions @ directions.T, np.r_[0, factors])
+        size = len(kernel)
+
+        self.sensors = sensors
+        self.frame = 2 * max(1, round(sensors.sfreq / 8))
+        self.edges = np.array([0, self.frame // 2 + 1])
+        self.trusted = np.ones(size, bool)
+        self.offsets = np.zeros(size)
+        self.precision = invert(kernel + SMOOTHING * np.eye(size))[None]
+        self.spread = np.empty((1, 0, size))
+        self.memory, self.hold = np.tile(FORGETFUL, (size, 1)), FADE

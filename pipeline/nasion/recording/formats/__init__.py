@@ -1,0 +1,1 @@
+"""One module for each format: it reads, and writes back."""

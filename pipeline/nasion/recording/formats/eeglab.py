@@ -1,0 +1,112 @@
+"""EEGLAB: a MATLAB file, with its samples inside or beside it."""
+
+import os
+import struct
+import subprocess
+import sys
+import zlib
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import h5py
+import mne
+import numpy as np
+from mne.io.eeglab.eeglab import _check_load_mat
+
+from nasion.errors import InputError
+from nasion.recording.formats.links import follow, outside, truncated
+from nasion.recording.timeline import Inst
+
+_COMPRESSED = 15  # a MAT file's element type
+_STEP = 2**14
+_TRIAL = """
+import contextlib, sys, scipy.io
+with contextlib.suppress(ImportError, ValueError, OSError):
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[2]),) * 2)
+scipy.io.loadmat(sys.argv[1])
+"""
+
+
+def files(path: Path, confine: Path | None) -> list[Path]:
+    return _inspect(path, confine)[1]
+
+
+def read(path: Path, confine: Path | None) -> Inst:
+    epoched, (_, *beside) = _inspect(path, confine)
+    if epoched:
+        return mne.read_epochs_eeglab(path)
+    return mne.io.read_raw_eeglab(path, preload=not beside)
+
+
+def _inspect(path: Path, confine: Path | None) -> tuple[bool, list[Path]]:
+    if not h5py.is_hdf5(path):
+        status = path.stat()
+        if not _loads(path.resolve(), status.st_size, status.st_mtime_ns):
+            raise InputError(
+                f"{path.name} is damaged, or is no MATLAB file. Copy or save it again."
+            )
+    elif confine is not None:
+        sum(_hdf5_sizes(path))  # refuses links to other files
+    eeg = _check_load_mat(path, None, preload=True)
+    claimed = eeg.nbchan * eeg.pnts * eeg.trials
+    if not isinstance(eeg.data, str):
+        if not 0 < claimed <= np.size(eeg.data):
+            raise truncated(path)
+        return eeg.trials > 1, [path]
+    data = follow(path, eeg.data, confine, or_suffix=".fdt")
+    if not 0 < 4 * claimed <= data.stat().st_size:
+        raise truncated(data)
+    return eeg.trials > 1, [path, data]
+
+
+@lru_cache
+def _loads(path: Path, size: int, changed: int) -> bool:
+    """Try it in another process: one wrong byte can crash SciPy's reader, and a server with it."""
+    memory = 2**31 + 50 * sum(unpacked_sizes(path))
+    command = [sys.executable, "-P", "-c", _TRIAL, str(path), str(memory)]
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    return not subprocess.run(command, env=environment, capture_output=True).returncode
+
+
+def unpacked_sizes(path: Path) -> Iterator[int]:
+    """Bytes that reading takes, a little at a time, so that the caller can stop at a limit."""
+    if h5py.is_hdf5(path):
+        yield from _hdf5_sizes(path)
+        return
+    with path.open("rb") as file:
+        order = "<" if file.read(128).endswith(b"IM") else ">"
+        while len(tag := file.read(8)) == 8:
+            kind, size = struct.unpack(f"{order}II", tag)
+            end = file.tell() + size
+            if kind == _COMPRESSED:
+                inflater = zlib.decompressobj()
+                while chunk := file.read(min(_STEP, end - file.tell())):
+                    yield len(inflater.decompress(chunk))
+            else:
+                yield min(size, path.stat().st_size)
+            file.seek(end)
+
+
+def _hdf5_sizes(path: Path) -> Iterator[int]:
+    """MATLAB's newer files are HDF5, which can compress, and keep data in any other file."""
+    with h5py.File(path) as file:
+        waiting: list[Any] = [file["/"]]
+        seen = set()
+        while waiting:
+            if (node := waiting.pop()) in seen:
+                continue
+            seen.add(node)
+            if isinstance(node, h5py.Group):
+                if not all(isinstance(node.get(k, getlink=True), h5py.HardLink) for k in node):
+                    raise outside(path)
+                waiting += node.values()
+            elif isinstance(node, h5py.Dataset):
+                if node.external or node.is_virtual:
+                    raise outside(path)
+                yield node.nbytes
+                if h5py.check_ref_dtype(node.dtype):
+                    waiting += [file[target] for target in np.ravel(node[()]) if target]

@@ -1,0 +1,54 @@
+"""EGI: the simple binary file, and the MFF folder."""
+
+import struct
+from pathlib import Path
+
+import mne
+from defusedxml import ElementTree
+
+from nasion.errors import InputError
+from nasion.recording.formats.links import require_inside, truncated
+from nasion.recording.quiet import hushed_print
+
+MFF_SIGNAL = "signal1.bin"
+_MFF_NEEDS = (MFF_SIGNAL, "info.xml", "info1.xml", "epochs.xml", "sensorLayout.xml")
+_HEADER = struct.Struct(">i18xh6xih")  # version, channels, samples, events
+
+
+def read_binary(path: Path) -> mne.io.BaseRaw:
+    with path.open("rb") as file:
+        version, channels, samples, events = _HEADER.unpack(file.read(_HEADER.size))
+    if version not in range(2, 8):
+        raise InputError(f"{path.name} is not a recording: it has no header of EGI's .raw format.")
+    if version % 2:
+        raise InputError(f"{path.name} is segmented. Export the continuous recording instead.")
+    if (channels + events) * samples * 2 ** (version // 2) > path.stat().st_size:
+        raise truncated(path)
+    return mne.io.read_raw_egi(path)
+
+
+def mff_files(folder: Path, confine: Path | None) -> list[Path]:
+    members = sorted(path for path in folder.iterdir() if path.is_file())
+    for member in members:
+        require_inside(member, confine)
+    if missing := [name for name in _MFF_NEEDS if folder / name not in members]:
+        raise InputError(
+            f"The MFF recording lacks {', '.join(missing)}. Keep or upload all files of its folder."
+        )
+    return members
+
+
+def read_mff(folder: Path, confine: Path | None) -> mne.io.BaseRaw:
+    import mffpy.reader
+
+    mffpy.reader.print = hushed_print  # it reports on stdout, where the CLI writes its results
+    mff_files(folder, confine)
+    epochs = ElementTree.parse(folder / "epochs.xml")
+    begins, ends = (
+        [int(node.text) for node in epochs.iterfind(f".//{{*}}{name}")]
+        for name in ("beginTime", "endTime")
+    )
+    # MNE gives every sample of a pause its place in memory.
+    if max(ends) > 1000 * (sum(ends) - sum(begins)):
+        raise InputError("The MFF recording is over 99.9% pauses. Export each part on its own.")
+    return mne.io.read_raw_egi(folder)

@@ -1,0 +1,183 @@
+"""FIF files: check them before MNE trusts them, and write them without losing a bit."""
+
+import gzip
+import struct
+import unicodedata
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import UTC, datetime
+from io import BufferedIOBase
+from itertools import chain, count
+from pathlib import Path
+
+import mne
+import numpy as np
+from mne._fiff.open import _get_next_fname, fiff_open
+from mne._fiff.tree import dir_tree_find
+from mne.io.constants import FIFF
+
+from nasion.recording.formats.links import truncated
+from nasion.recording.lazy import RawRepaired
+from nasion.recording.samples import BLOCK_CELLS
+from nasion.recording.timeline import Inst, Timeline
+
+_TAG = struct.Struct(">iIii")  # kind, type, size, next
+_FIRST_TAG = struct.pack(">iIi", FIFF.FIFF_FILE_ID, FIFF.FIFFT_ID_STRUCT, 20)
+_DATES = datetime.fromtimestamp(1 - 2**31, UTC), datetime.fromtimestamp(2**31 - 1, UTC)
+
+
+def is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def open_plain(path: Path) -> BufferedIOBase:
+    return gzip.open(path) if is_gzipped(path) else path.open("rb")
+
+
+def is_fif(path: Path) -> bool:
+    with open_plain(path) as file:
+        return file.read(len(_FIRST_TAG)) == _FIRST_TAG
+
+
+def inspect(path: Path) -> tuple[str, Path | None]:
+    """Whether the file holds "raw", "epochs", "evoked" or "other" data, and its next part."""
+    with open_plain(path) as file:
+        _require_whole(file, path)
+        _, tree, _ = fiff_open(file)
+        blocks = {
+            "epochs": [FIFF.FIFFB_MNE_EPOCHS],
+            "raw": [FIFF.FIFFB_RAW_DATA, FIFF.FIFFB_CONTINUOUS_DATA, FIFF.FIFFB_IAS_RAW_DATA],
+            "evoked": [FIFF.FIFFB_EVOKED],
+        }
+        found = (kind for kind in blocks for block in blocks[kind] if dir_tree_find(tree, block))
+        return next(found, "other"), _get_next_fname(file, path, tree)
+
+
+def _require_whole(file: BufferedIOBase, path: Path) -> None:
+    """MNE reads a cut file as a shorter recording, and follows a loop of tags for ever."""
+    position, depth, seen = 0, 0, set()
+    while position not in seen and len(header := file.read(_TAG.size)) == _TAG.size:
+        seen.add(position)
+        kind, _, size, following = _TAG.unpack(header)
+        depth += (kind == FIFF.FIFF_BLOCK_START) - (kind == FIFF.FIFF_BLOCK_END)
+        if size < 0:
+            break
+        if size:
+            file.seek(size - 1, 1)
+            if not file.read(1):
+                break
+        position = following or position + _TAG.size + size
+        if following < 0 or (not following and not file.peek(1)):  # type: ignore[attr-defined]
+            if depth == 0:
+                return
+            break
+        file.seek(position)
+    raise truncated(path)
+
+
+def holds_date(info: mne.Info) -> bool:
+    return info["meas_date"] is None or _DATES[0] <= info["meas_date"] <= _DATES[1]
+
+
+def ascii_names(names: list[str]) -> dict[str, str]:
+    """Stand-ins for the channel names that FIF cannot hold."""
+    renamed, taken = {}, set(names)
+    for name in names:
+        if not name.isascii():
+            plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode() or "ch"
+            numbered = chain([plain], (f"{plain}-{number}" for number in count(1)))
+            renamed[name] = next(new for new in numbered if new not in taken)
+            taken.add(renamed[name])
+    return renamed
+
+
+def is_single(inst: Inst) -> bool:
+    """Whether FIF's float32 times each channel's float32 `cal` gives every sample exactly."""
+    cals = np.array([channel["cal"] for channel in inst.info["chs"]])
+    if not np.array_equal(cals, cals.astype(np.float32)):
+        return False
+    if not inst.preload:
+        return (
+            type(inst) is mne.io.Raw
+            and inst.orig_format in ("single", "short")
+            and inst._projector is None
+            and inst._comp is None
+            and np.array_equal(inst._cals, cals)
+        )
+    channels = np.moveaxis(inst._data, -2, 0)
+    return all(
+        np.array_equal((data / cal).astype(np.float32).astype(float) * cal, data, equal_nan=True)
+        for data, cal in zip(channels, cals, strict=True)
+    )
+
+
+class _Stream(RawRepaired):
+    reading: ThreadPoolExecutor
+    ahead: dict[tuple[int, int], Future[np.ndarray]]
+
+    @property
+    def times(self) -> np.ndarray:
+        # MNE's writer wants the length and the first value, and would build the whole axis.
+        return np.broadcast_to(0.0, self.n_times)
+
+    def _read_segment(self, start: int, stop: int, sel: np.ndarray) -> np.ndarray:
+        """Read the next buffer while the writer writes this one."""
+        ahead = self.ahead.pop((start, stop), None)
+        buffer = ahead.result() if ahead else self._read(start, stop, sel)
+        if stop < self.n_times:
+            following = stop, min(self.n_times, 2 * stop - start)
+            self.ahead = {following: self.reading.submit(self._read, *following, sel)}
+        return buffer
+
+    def _read(self, start: int, stop: int, sel: np.ndarray) -> np.ndarray:
+        # Sample by sample in memory, as in the file: this saves the writer two transpositions.
+        buffer = np.empty((stop - start, len(sel))).T
+        return super()._read_segment(start, stop, sel, data_buffer=buffer)
+
+
+def write(inst: Inst, path: Path) -> None:
+    """Write in float32 where `apply_changes` found that it loses nothing, else in float64."""
+    single = getattr(inst, "orig_format", None) == "single"
+    epochs = isinstance(inst, mne.BaseEpochs)
+    out = inst.copy() if epochs else _Stream(inst, inst.info.copy())
+    if not single:
+        for channel in out.info["chs"]:
+            channel["cal"] = channel["range"] = 1.0
+    if renamed := ascii_names(out.ch_names):
+        out.rename_channels(renamed)
+    if not epochs:
+        _keep_inside(out)
+    fmt = "single" if single else "double"
+    if epochs:
+        out.save(path, fmt=fmt)
+        return
+    with ThreadPoolExecutor(1) as out.reading:
+        out.ahead = {}
+        out.save(path, fmt=fmt, buffer_size_sec=(_buffer_size(inst) - 0.5) / inst.info["sfreq"])
+
+
+def _keep_inside(raw: mne.io.BaseRaw) -> None:
+    """Onsets are float32, and MNE drops an event that rounds to just outside the recording."""
+    ends = raw.first_time + np.array([0, raw.n_times / raw.info["sfreq"]])
+    first, last = ends.astype(np.float32)
+    if float(first) < ends[0]:
+        first = np.nextafter(first, np.inf)
+    if float(last) > ends[1]:
+        last = np.nextafter(last, -np.inf)
+    raw.annotations.onset[:] = raw.annotations.onset.clip(float(first), float(last))
+
+
+def _buffer_size(raw: mne.io.BaseRaw) -> int:
+    """MNE leaves out skips that fill whole buffers, which changes samples or the length."""
+    size = max(4, min(BLOCK_CELLS // len(raw.ch_names), round(10 * raw.info["sfreq"])))
+    edges = [
+        edge
+        for one in Timeline(raw).annotated()
+        if one.description.casefold().startswith("bad_acq_skip")
+        for edge in (one.start, one.stop)
+        if 0 < edge < raw.n_times
+    ]
+    # One edge off the grid is enough. MNE may round it a sample either way.
+    while edges and any(edge and edge % size == 0 for edge in range(edges[0] - 1, edges[0] + 2)):
+        size += 1
+    return size

@@ -1,0 +1,1 @@
+"""The marks on a recording, from its header, its annotations, a mask or the options."""

@@ -1,0 +1,1 @@
+"""Which channels are scalp EEG, and where they sit."""

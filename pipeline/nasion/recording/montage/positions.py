@@ -1,0 +1,273 @@
+"""Decide which channels are scalp EEG and where they sit, and write that into an `Info`."""
+
+import re
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import mne
+import numpy as np
+from mne.io.constants import FIFF
+from scipy.linalg import orthogonal_procrustes
+
+from nasion.errors import InputError, suggest
+from nasion.recording import names
+from nasion.recording.montage import caps
+from nasion.recording.montage.caps import TEMPLATE, Cap, is_position, standard_sites
+from nasion.recording.names import listing, site
+
+MIN_GOOD = 3
+_TEMPLATE_CENTRE = np.array([0.0, 0.015, 0.045])
+_TEMPLATES = (TEMPLATE, "fsaverage_1005", "spherical_1005")
+_NUMBERED = re.compile(r"[a-i]\d+")
+
+
+@dataclass
+class Layout:
+    """The electrodes of a recording. `info` is a copy of its header that holds their positions."""
+
+    info: mne.Info
+    placed: dict[str, np.ndarray] = field(default_factory=dict)
+    passed: dict[str, str] = field(default_factory=dict)
+    origin: np.ndarray = field(default_factory=_TEMPLATE_CENTRE.copy)
+    cap: Cap | None = None
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def find_layout(info: mne.Info, montage: str | None, montage_file: Path | None) -> Layout:
+    layout = Layout(info.copy())
+    if points := layout.info["dig"]:
+        # EEGLAB's unplaced channels arrive as NaN points, which would break the head's fit.
+        points[:] = [point for point in points if np.isfinite(point["r"]).all()]
+    eeg, bipolar = _scalp_channels(layout)
+    own = {ch["ch_name"]: ch["loc"][:3] for ch in layout.info["chs"] if ch["ch_name"] in eeg}
+    own = {name: xyz for name, xyz in own.items() if is_position(xyz)}
+    if montage:
+        layout.cap = caps.load(montage, montage_file, eeg)
+        _use_cap(layout, layout.cap, eeg)
+        layout.notes.append(f"Positions are from the montage {Path(montage).name}.")
+    elif len({tuple(xyz) for xyz in own.values()}) >= MIN_GOOD:
+        _use_own(layout, own, eeg)
+    elif not _is_numbered_cap(eeg):
+        _use_cap(layout, caps.built_in(TEMPLATE), eeg)
+        layout.notes.append(f"Positions are from the template {TEMPLATE}, by channel name.")
+    if len(layout.placed) < MIN_GOOD:
+        raise InputError(_why_unplaced(layout, eeg, bipolar, montage))
+    layout.placed = {name: layout.placed[name] for name in eeg if name in layout.placed}
+    layout.passed |= {name: "has no position" for name in eeg if name not in layout.placed}
+    layout.origin = _fit_origin(layout)
+    if not _agree_with_names(layout.placed):
+        layout.warnings.append(
+            "The positions do not lie where their names say. Check that x points to the right "
+            "ear, y to the nose and z up, or set montage."
+        )
+    if len(set(names.references(layout.placed, standard_sites()).values())) > 1:
+        layout.warnings.append(
+            "The channels' names show more than one reference, which blurs a repair. "
+            "Re-reference them to one electrode first."
+        )
+    return layout
+
+
+def add_electrodes(layout: Layout, wanted: list[str]) -> list[str]:
+    """Place electrodes that were not recorded, and return their names."""
+    present = {site(name) for name in layout.info.ch_names if name not in layout.passed}
+    present |= {site(name) for name in layout.passed if site(name) == names.fold(name)}
+    own_cap = layout.cap.positions if layout.cap else {}
+    known = standard_sites() | {site(name): name for name in own_cap}
+    added: dict[str, np.ndarray] = {}
+    for item in wanted:
+        if montage := caps.built_in_name(item):
+            cap = caps.built_in(montage)
+            spellings = [known.get(site(name), name) for name in cap.positions]
+        elif site(item) not in known:
+            hint = suggest(item, [*known.values(), *mne.channels.get_builtin_montages()])
+            raise InputError(f"add_channels: {item!r:.80} is no standard electrode.{hint}")
+        elif site(item) in present and known[site(item)] not in added:
+            raise InputError(
+                f"add_channels: the recording already has {item}. To rebuild it, name it in "
+                "bad_channels."
+            )
+        else:
+            cap, spellings = caps.built_in(TEMPLATE), [known[site(item)]]
+        new = list(dict.fromkeys(name for name in spellings if site(name) not in present))
+        exact = layout.cap.place(new) if layout.cap else {}
+        found = _estimate(layout, [name for name in new if name not in exact], cap) | exact
+        added |= {name: found[name] for name in new}
+        present |= set(map(site, new))
+    _append_channels(layout.info, list(added))
+    _write(layout, added)
+    return list(added)
+
+
+def _scalp_channels(layout: Layout) -> tuple[list[str], list[str]]:
+    kinds = dict(zip(layout.info.ch_names, layout.info.get_channel_types(), strict=True))
+    for name, kind in kinds.items():
+        if kind != "eeg":
+            layout.passed[name] = f"is of type {kind}"
+        elif names.is_not_eeg(name):
+            layout.passed[name] = "is not EEG, by its name"
+    eeg = [name for name in kinds if name not in layout.passed]
+    if not eeg:
+        raise InputError(
+            f"The recording has no scalp EEG, only {listing(kinds, 3)} "
+            f"({', '.join(sorted(set(kinds.values())))}). If some are scalp EEG, set their type."
+        )
+    derived = FIFF.FIFFV_COIL_EEG_BIPOLAR
+    bipolar = {ch["ch_name"] for ch in layout.info["chs"] if ch["coil_type"] == derived}
+    bipolar |= set(names.bipolar(eeg, standard_sites()))
+    layout.passed |= {name: "is bipolar" for name in eeg if name in bipolar}
+    return [n for n in eeg if n not in bipolar], [n for n in eeg if n in bipolar]
+
+
+def _is_numbered_cap(eeg: list[str]) -> bool:
+    """BioSemi's A1, C3 and F4 are not the 10-20 system's."""
+    sites = [site(name) for name in eeg]
+    numbers = sum(bool(_NUMBERED.fullmatch(s)) and s not in standard_sites() for s in sites)
+    return numbers > sum(not _NUMBERED.fullmatch(s) and s in standard_sites() for s in sites)
+
+
+def _agree_with_names(placed: dict[str, np.ndarray]) -> bool:
+    expected = caps.built_in(TEMPLATE).place(list(placed))
+    if len(expected) <= MIN_GOOD or _is_numbered_cap(list(placed)):
+        return True
+    both = np.array([list(expected.values()), [placed[name] for name in expected]])
+    ours, theirs = (both - both.mean(axis=1, keepdims=True)).reshape(2, -1)
+    return bool(ours @ theirs > 0.8 * np.linalg.norm(ours) * np.linalg.norm(theirs))
+
+
+def _use_cap(layout: Layout, cap: Cap, eeg: list[str]) -> None:
+    for channel in layout.info["chs"]:
+        if channel["kind"] == FIFF.FIFFV_EEG_CH:
+            channel["loc"][:] = np.nan
+    with layout.info._unlock():
+        layout.info["dig"] = deepcopy(cap.landmarks)
+    _write(layout, cap.place(eeg))
+    if cap.unit:
+        layout.warnings.append(f"The montage's positions were {cap.unit}; scaled to a head.")
+
+
+def _use_own(layout: Layout, own: dict[str, np.ndarray], eeg: list[str]) -> None:
+    factor, unit = caps.to_metres(np.array(list(own.values())))
+    layout.placed = {name: xyz * factor for name, xyz in own.items()}
+    if unit:
+        layout.warnings.append(f"The file's positions were {unit}; scaled to a head, in metres.")
+        for channel in layout.info["chs"]:
+            if channel["kind"] == FIFF.FIFFV_EEG_CH:
+                channel["loc"][:6] *= factor
+        points = layout.info["dig"] or []
+        if points and caps.to_metres(np.array([point["r"] for point in points]))[1]:
+            for point in points:
+                point["r"] = point["r"] * factor
+    layout.origin = _fit_origin(layout)
+    missing = [name for name in eeg if name not in own and site(name) in standard_sites()]
+    if missing and not _is_numbered_cap(eeg):
+        _write(layout, _estimate(layout, missing, caps.built_in(TEMPLATE)))
+        layout.notes.append(
+            f"Positions of {listing(missing)} are from a template, fitted to the file's own."
+        )
+
+
+def _estimate(layout: Layout, wanted: list[str], cap: Cap) -> dict[str, np.ndarray]:
+    """Carry a cap's positions over to this head."""
+    if not wanted:
+        return {}
+    templates = [cap, *(caps.built_in(name) for name in _TEMPLATES)]
+    anchors = list(layout.placed)
+    numbered = _is_numbered_cap(anchors)
+    templates = [one for one in templates if _is_numbered_cap(list(one.positions)) == numbered]
+    fits = []
+    for one in templates:
+        shared, targets = one.place(anchors), one.place(wanted)
+        if len(shared) >= MIN_GOOD and len(targets) == len(wanted):
+            source = np.array(list(shared.values()))
+            goal = np.array([layout.placed[name] for name in shared])
+            fits += _carry(source, goal, np.array(list(targets.values())))
+    if fits:
+        return dict(zip(wanted, min(fits, key=lambda fit: round(fit[0], 6))[1], strict=True))
+    # No names in common. Both frames hang on the ears and the nose, so directions carry over.
+    centre = _sphere_centre(np.array(list(cap.positions.values())))
+    rays = np.array(list(cap.place(wanted).values())) - centre
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    own = np.array(list(layout.placed.values())) - layout.origin
+    radii = np.linalg.norm(own, axis=1)
+    nearest = np.argsort(-rays @ (own / radii[:, None]).T, axis=1)[:, :MIN_GOOD]
+    points = layout.origin + rays * radii[nearest].mean(axis=1, keepdims=True)
+    return dict(zip(wanted, points, strict=True))
+
+
+def _carry(
+    source: np.ndarray, goal: np.ndarray, points: np.ndarray
+) -> list[tuple[float, np.ndarray]]:
+    """Turn, scale and shift source onto goal. Gives the misfit and the points moved alike."""
+    start, end = source - source.mean(axis=0), goal - goal.mean(axis=0)
+    if np.linalg.svd(start, compute_uv=False)[-1] < 0.01:
+        # Anchors in one plane, such as a midline, would fit a mirrored head as well.
+        turn = np.eye(3)
+    else:
+        turn, size = orthogonal_procrustes(start, end)
+        turn *= size / (start**2).sum()
+    misfit = float(np.linalg.norm(start @ turn - end, axis=1).mean())
+    return [(misfit, (points - source.mean(axis=0)) @ turn + goal.mean(axis=0))]
+
+
+def _sphere_centre(points: np.ndarray) -> np.ndarray:
+    design = np.column_stack([2 * points, np.ones(len(points))])
+    return np.linalg.lstsq(design, (points**2).sum(axis=1))[0][:3]
+
+
+def _fit_origin(layout: Layout) -> np.ndarray:
+    """MNE's default centre, unless the electrodes are too few to give a sensible one."""
+    points = np.array(list(layout.placed.values()))
+    try:
+        centre = mne.bem.fit_sphere_to_headshape(layout.info)[1]
+    except (RuntimeError, ValueError):
+        centre = _sphere_centre(points)
+    radii = np.linalg.norm(points - centre, axis=1)
+    sensible = np.linalg.norm(centre - _TEMPLATE_CENTRE) < 0.08 and radii.min() > 0.02
+    return np.array(centre if sensible else _TEMPLATE_CENTRE, float)
+
+
+def _append_channels(info: mne.Info, new: list[str]) -> None:
+    with info._unlock(update_redundant=True, check_after=True):
+        for channel in mne.create_info(new, info["sfreq"], "eeg")["chs"]:
+            number = len(info["chs"]) + 1
+            info["chs"].append(channel | {"scanno": number, "logno": number})
+
+
+def _write(layout: Layout, positions: dict[str, np.ndarray]) -> None:
+    points = list(layout.info["dig"] or [])
+    for number, channel in enumerate(layout.info["chs"], 1):
+        if (xyz := positions.get(channel["ch_name"])) is not None:
+            channel["loc"][:6] = [*xyz, 0, 0, 0]
+            channel["coord_frame"] = FIFF.FIFFV_COORD_HEAD
+            point = {"kind": FIFF.FIFFV_POINT_EEG, "ident": number, "r": np.array(xyz)}
+            points.append(
+                mne._fiff._digitization.DigPoint(point, coord_frame=FIFF.FIFFV_COORD_HEAD)
+            )
+    if positions:
+        with layout.info._unlock():
+            layout.info["dig"] = points
+    layout.placed |= positions
+
+
+def _why_unplaced(layout: Layout, eeg: list[str], bipolar: list[str], montage: str | None) -> str:
+    if len(bipolar) > len(layout.placed):
+        return (
+            f"The channels are bipolar ({listing(bipolar, 3)}): a difference of two electrodes has "
+            "no single position. Export the recording with one reference for all channels."
+        )
+    if len(eeg) < MIN_GOOD:
+        return (
+            f"A repair needs at least {MIN_GOOD} good EEG channels; this has only {listing(eeg)}."
+        )
+    unplaced = listing([name for name in eeg if name not in layout.placed], 4)
+    problem = (
+        f"The montage {Path(montage).name} has no position for {unplaced}."
+        if montage
+        else f"The file has no positions for {unplaced}, and their names do not tell the cap."
+    )
+    fitting = caps.candidates(eeg)
+    worn = f"the cap that was worn (by the names: {', '.join(fitting)}) or to " if fitting else ""
+    return f"{problem} Set montage to {worn}a positions file with columns name, x, y, z."

@@ -1,0 +1,1 @@
+"""The recording with its rebuilt cells, in memory and in files."""

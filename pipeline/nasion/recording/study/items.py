@@ -1,0 +1,150 @@
+"""What the command line was given, as recordings to open and places to write them."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nasion.errors import InputError
+from nasion.recording.formats import csv, fif
+from nasion.recording.output.writing import FORMATS, check_target, extension, save
+from nasion.recording.sources import files
+from nasion.recording.timeline import Inst
+
+_BIDS_MARK = "dataset_description.json"
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    target: Path
+    open: Callable[[], Path | Inst]
+    write: Callable[[Inst, dict[str, Any]], object]  # the result, and its summary
+
+
+def find_items(inputs: list[Path], output: Path, format: str = "fif") -> list[Item]:
+    """One item for each file, for each recording in a folder, and for each run of a BIDS root."""
+    if format not in FORMATS:
+        raise InputError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
+    if missing := [path for path in inputs if not path.exists()]:
+        raise InputError(f"There is no file or folder {missing[0]}. Check the name.")
+    single = len(inputs) == 1 and not _is_folder(inputs[0])
+    if not output.is_dir() and (
+        extension(output) or output.suffix.lower() in (".bdf", ".gdf", ".csv")
+    ):
+        if not single:
+            raise InputError(f"{output.name} is one file. For several recordings, give a folder.")
+        return [_item(inputs[0], inputs[0].name, output, _files_of(inputs[0]))]
+    if output.exists() and not output.is_dir():
+        raise InputError(f"{output.name} is a file. Give a folder, or a name that ends in .fif.")
+
+    items: list[Item] = []
+    found: dict[Path, tuple[Path, Path]] = {}
+    for path in inputs:
+        if (path / _BIDS_MARK).is_file():
+            items += _bids_items(path, output, FORMATS[format])
+        elif _is_folder(path):
+            for file in _walk(path, skip=output.resolve()):
+                found.setdefault(file.resolve(), (file, file.relative_to(path)))
+        else:
+            found.setdefault(path.resolve(), (path, Path(path.name)))
+    parts = {key: _files_of(file) for key, (file, _) in found.items()}
+    companions = {part.resolve() for group in parts.values() for part in group[1:]}
+    mains = [pair for key, pair in found.items() if key not in companions]
+    sources = [part for group in parts.values() for part in group]
+    for (file, relative), stem in zip(mains, _distinct_stems(mains), strict=True):
+        target = output / relative.parent / (stem + FORMATS[format])
+        items.append(_item(file, str(relative), target, sources))
+    if not items:
+        raise InputError(f"There is no recording in {', '.join(map(str, inputs))}.")
+    if len({item.target for item in items}) < len(items):
+        raise InputError("Two BIDS runs would get the same output. Give one dataset at a time.")
+    return items
+
+
+def _item(path: Path, name: str, target: Path, sources: list[Path]) -> Item:
+    check_target(target, sources)
+    return Item(name, target, partial(Path, path), partial(_save, target, sources))
+
+
+def _save(target: Path, sources: list[Path], inst: Inst, summary: dict[str, Any]) -> None:
+    save(inst, target, sources)
+
+
+def _bids_items(root: Path, output: Path, ending: str) -> list[Item]:
+    from nasion.recording.study.bids import find_runs  # mne-bids is slow to import
+
+    if output.resolve() == root.resolve():
+        raise InputError(
+            "The output is the dataset itself. Give a folder such as derivatives/nasion."
+        )
+    return [
+        Item(
+            run.source.fpath.name, run.derived.directory / run.derived.basename, run.open, run.write
+        )
+        for run in find_runs(root, output, ending)
+    ]
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and files.format_of(path) is None
+
+
+def _files_of(path: Path) -> list[Path]:
+    """A recording that cannot be read fails alone, when its turn comes."""
+    with suppress(InputError):
+        return files.recording_files(path)
+    return [path]
+
+
+def _walk(root: Path, skip: Path) -> Iterator[Path]:
+    for path in sorted(root.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if not _is_folder(path):
+            if _looks_like_a_recording(path):
+                yield path
+        elif not path.is_symlink() and path.resolve() != skip:
+            yield from _walk(path, skip)
+
+
+def _looks_like_a_recording(path: Path) -> bool:
+    """Folders also hold notes, tables and MNE's other FIFs. A damaged file must be reported."""
+    named_fif = path.name.lower().endswith((".fif", ".fif.gz"))
+    try:
+        with files.reading(path):
+            match files.format_of(path):
+                case "fif":
+                    return fif.inspect(path)[0] in ("raw", "epochs")
+                case "csv":
+                    return csv.looks_like_samples(path)
+                case "zip":
+                    return ".mff" in path.name.lower()
+                case "tokens":
+                    return False
+                case kind:
+                    return kind is not None or named_fif
+    except InputError:
+        return named_fif
+
+
+def _distinct_stems(mains: list[tuple[Path, Path]]) -> Iterator[str]:
+    """Each input's name less its extension; of namesakes, with their extension or folder too."""
+
+    def stem(path: Path) -> str:
+        return Path(path.stem).stem if path.suffix.lower() in (".gz", ".zip") else path.stem
+
+    def spellings(file: Path, relative: Path) -> list[tuple[Path, str]]:
+        kind, folder = file.suffix[1:].lower(), Path(os.path.abspath(file)).parent.name  # noqa: PTH100
+        names = [stem(file), f"{stem(file)}_{kind}", f"{folder}_{stem(file)}"]
+        return [(relative.parent, name) for name in names]
+
+    options = [spellings(*pair) for pair in mains]
+    uses = Counter((folder, name.casefold()) for three in options for folder, name in three)
+    for number, three in enumerate(options, 1):
+        unique = (name for folder, name in three if uses[folder, name.casefold()] == 1)
+        yield next(unique, f"{three[0][1]}_{number}")

@@ -1,0 +1,8 @@
+"""The clean stretches that a fit may learn from, and the bursts that they leave out."""
+
+from nasion.sampling import bursts, frames
+from nasion.sampling.blocks import Block, choose_blocks, read_blocks
+from nasion.sampling.patching import gap_ends, patch
+from nasion.sampling.sensors import EYES, TINY, Sensors
+from nasion.sampling.signal import Piece, Reader, Signal
+from nasion.sampling.spectra import TOP, Sample, measure

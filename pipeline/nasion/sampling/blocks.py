@@ -1,0 +1,52 @@
+"""A bounded sample from across the recording, which models are fitted to and checked on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nasion import spans
+from nasion.sampling.signal import Piece, Signal
+
+BLOCK_SECONDS = 10
+SAMPLE_SECONDS = 120
+SAMPLE_CELLS = 16_000_000
+
+
+class Block(NamedTuple):
+    piece: Piece
+    start: int
+    stop: int
+
+
+def choose_blocks(
+    pieces: list[Piece], rejected: np.ndarray, sfreq: float, n_channels: int
+) -> list[Block]:
+    """Spread blocks evenly over what is not rejected."""
+    budget = min(SAMPLE_SECONDS * sfreq, SAMPLE_CELLS / n_channels)
+    length = max(1, round(min(BLOCK_SECONDS * sfreq, budget / 4)))
+    blocks = [
+        Block(piece, start, min(start + length, piece[1]))
+        for piece in pieces
+        for start in range(*piece, length)
+    ]
+    merged = spans.merge(spans.on_rows([0], rejected))
+    usable = np.array([_usable(block, merged) for block in blocks])
+    candidates = np.flatnonzero(usable >= np.quantile(usable, 0.75) / 2)
+    mean_length = np.mean([blocks[index].stop - blocks[index].start for index in candidates])
+    count = int(np.clip(budget // mean_length, 1, len(candidates)))
+    return [blocks[candidates[round(i)]] for i in np.linspace(0, len(candidates) - 1, count)]
+
+
+def read_blocks(signal: Signal, blocks: list[Block], rejected: np.ndarray) -> list[np.ndarray]:
+    """Return each block's aligned volts, with marked and rejected cells NaN."""
+    sample = [signal.read(*block) for block in blocks]
+    stretches = spans.on_rows([0], rejected)
+    for block, data in zip(blocks, sample, strict=True):
+        for _, start, stop in spans.clip(stretches, block.start, block.stop):
+            data[:, start - block.start : stop - block.start] = np.nan
+    return sample
+
+
+def _usable(block: Block, rejected: np.ndarray) -> int:
+    lost = np.diff(spans.clip(rejected, block.start, block.stop)[:, 1:]).sum()
+    return block.stop - block.start - int(lost)

@@ -1,0 +1,93 @@
+"""The spectra of the bounded sample."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from nasion.sampling import bursts, frames
+from nasion.sampling.patching import patch
+from nasion.sampling.sensors import TINY, Sensors
+
+FRAME = 0.5  # seconds
+BANDS = (3, 7, 13, 19, 31, 45, 55, 65)  # Hz, between bands; 50 and 60 Hz have one each
+TOP = 45  # Hz; above it no error is scored
+MOST_BINS = 12  # of a band; more add time and no knowledge
+MOST_PATCHED = 0.1  # share of a frame's channel
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Successive frames. One with every channel hidden stands between blocks."""
+
+    frame: int
+    sfreq: float
+    edges: np.ndarray  # [bands + 1], each band's first bin
+    columns: np.ndarray  # [bands + 1], each band's first column; wide bands skip some bins
+    spectra: np.ndarray  # [channels, frames, columns]
+    hidden: np.ndarray  # bool [channels, frames], marks and bursts
+    restless: np.ndarray  # [channels], share of the unmarked frames that lie in bursts
+    burst_limits: np.ndarray  # [channels], the isolation beyond which a frame may be one
+
+    @property
+    def hertz(self) -> np.ndarray:
+        """Each band's lowest frequency."""
+        return self.edges[:-1] * self.sfreq / self.frame
+
+    def pick(self, rows: np.ndarray) -> "Sample":
+        """Keep the frames of some channels."""
+        return replace(self, spectra=self.spectra[rows], hidden=self.hidden[rows])
+
+    def waves(self) -> "Sample":
+        """Drop empty frames, and scale so that squares add up to power.
+
+        A level becomes its change from the frame before, which leaves out offsets and drift.
+        """
+        hidden = self.hidden[:, 1:] | self.hidden[:, :-1]
+        kept, counts = np.flatnonzero((~hidden).sum(axis=0) > 1), np.diff(self.columns)
+        spectra = self.spectra.take(kept + 1, axis=1)
+        spectra *= np.repeat(2 * np.sqrt(np.diff(self.edges) / counts), counts)
+        spectra[..., 0] = np.diff(self.spectra[..., 0])[:, kept]
+        return replace(self, spectra=spectra, hidden=hidden[:, kept])
+
+
+def measure(blocks: list[np.ndarray], sensors: Sensors) -> Sample:
+    """Cut blocks into frames, and transform them. Short blocks get short frames."""
+    size, sfreq = len(sensors.names), sensors.sfreq
+    lengths = np.sort([block.shape[1] for block in blocks] or [0])
+    usual = lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)]
+    hop = max(1, min(round(FRAME * sfreq / 2), int(usual) // 3))
+    firsts = np.ceil(np.array(BANDS) * 2 * hop / sfreq).astype(int)
+    edges = np.unique(np.r_[0, 1, firsts[firsts < hop], hop + 1])
+    columns = np.r_[0, np.minimum(np.diff(edges), MOST_BINS).cumsum()]
+    bins = np.interp(np.arange(columns[-1]), columns, edges).round().astype(int)
+
+    spectra, masks = [np.zeros((size, 1, len(bins)), complex)], [np.ones((size, 1), bool)]
+    for block in blocks:
+        block = block[:, : block.shape[1] - block.shape[1] % hop]
+        if block.shape[1] < 2 * hop:
+            continue
+        gaps = ~np.isfinite(block)
+        hidden, patched = frames.hide(gaps, 2 * hop)
+        hidden[:, patched > MOST_PATCHED] = True
+        block = np.where(gaps, 0, block) if gaps.any() else block
+        if patched.any():
+            patch(block, gaps, 2 * hop)
+        spectra += [frames.analyse(block, 2 * hop, tuple(bins)), spectra[0]]
+        masks += [hidden, masks[0]]
+    joined, marked = np.hstack(spectra), np.hstack(masks)
+    found, limits = _bursts(joined, marked, sensors.positions)
+    restless = (found & ~marked).sum(axis=1) / (~marked).sum(axis=1).clip(1)
+    return Sample(2 * hop, sfreq, edges, columns, joined, marked | found, restless, limits)
+
+
+def _bursts(
+    spectra: np.ndarray, marked: np.ndarray, positions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    waves = 2 * spectra[..., 1:].view(float).swapaxes(0, 1)
+    waves[marked.T] = np.nan
+    alone = bursts.isolation(waves)
+    usual = np.ma.median(np.ma.masked_invalid(alone), axis=0)
+    limits = bursts.OVER_USUAL * np.ma.maximum(usual, np.ma.median(usual)).filled(np.inf) + TINY
+    found = bursts.stand_out(waves, np.where(alone > limits, alone, 0), positions)
+    return maximum_filter1d(found, 3), limits

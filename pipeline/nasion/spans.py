@@ -1,0 +1,64 @@
+"""Sets of cells as spans, the runs of samples on one channel.
+
+An array of spans has int64 rows of (channel, start, stop), with stop excluded.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+# Lays the channels end to end on one line, far enough apart that no span reaches the next.
+_ROW = 1 << 44
+
+
+def as_spans(spans: Iterable | np.ndarray = ()) -> np.ndarray:
+    listed = spans if isinstance(spans, np.ndarray) else list(spans)
+    return np.array(listed, np.int64).reshape(-1, 3)
+
+
+def merge(*groups: np.ndarray) -> np.ndarray:
+    """Return the union, sorted, with touching spans joined."""
+    return subtract(np.concatenate([as_spans(), *groups]), as_spans())
+
+
+def subtract(spans: np.ndarray, removed: np.ndarray) -> np.ndarray:
+    """Return the cells of `spans` that are not in `removed`, sorted and joined."""
+    lines = [group[:, :1] * _ROW + group[:, 1:] + _ROW // 2 for group in (spans, removed)]
+    edges = np.unique(np.concatenate(lines))
+
+    def covered(line: np.ndarray) -> np.ndarray:
+        opened, closed = (np.searchsorted(np.sort(side), edges, "right") for side in line.T)
+        return opened > closed
+
+    inside = covered(lines[0]) & ~covered(lines[1])
+    bounds = edges[np.diff(inside, prepend=False)].reshape(-1, 2)
+    return np.column_stack([bounds[:, 0] // _ROW, bounds % _ROW - _ROW // 2])
+
+
+def clip(spans: np.ndarray, start: int, stop: int) -> np.ndarray:
+    clipped = np.column_stack([spans[:, 0], spans[:, 1:].clip(start, stop)])
+    return clipped[clipped[:, 1] < clipped[:, 2]]
+
+
+def shift(spans: np.ndarray, samples: int | np.ndarray) -> np.ndarray:
+    """Move spans later, all by one number of samples or each by its channel's."""
+    by = samples[spans[:, :1]] if isinstance(samples, np.ndarray) else samples
+    return np.column_stack([spans[:, 0], spans[:, 1:] + by])
+
+
+def on_rows(rows: Iterable[int], bounds: Iterable) -> np.ndarray:
+    """Return every (start, stop) of `bounds` on each of `rows`."""
+    pairs = list(bounds)
+    return as_spans((row, start, stop) for row in rows for start, stop in pairs)
+
+
+def to_mask(spans: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    mask = np.zeros(shape, bool)
+    for row, start, stop in clip(spans, 0, shape[1]):
+        mask[row, start:stop] = True
+    return mask
+
+
+def from_mask(mask: np.ndarray) -> np.ndarray:
+    rows, edges = np.nonzero(np.diff(mask, prepend=False, append=False))
+    return np.column_stack([rows[::2], edges[::2], edges[1::2]])

@@ -1,1 +1,0 @@
-"""The stages of a job: plain functions that know nothing of Ray or HTTP."""

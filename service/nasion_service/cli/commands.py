@@ -1,0 +1,130 @@
+"""The `nasion` command. Its flags come from the options and the settings."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from nasion import __version__
+from nasion.errors import InputError, suggest
+from nasion.options import OPTIONS, Kind, Precision
+from nasion_service.server.settings import Settings
+
+JOBS: dict[Kind, str] = {
+    "reconstruct": "Rebuild the marked channels and spans of recordings.",
+    "preprocess": "Turn recordings into ZUNA's input windows, as Arrow files.",
+    "embed": "Turn recordings into ZUNA's latents, as Arrow files.",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"nasion: {message}. See {self.prog} --help.\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parsed, unknown = build_parser().parse_known_args(arguments)
+    given = vars(parsed)
+    command, flags = given.pop("command"), given.pop("flags")
+    try:
+        if unknown:
+            raise InputError(f"Unknown option {unknown[0]!r}.{suggest(unknown[0], flags)}")
+        return _serve(given) if command == "serve" else _run_jobs(command, given)
+    except (InputError, OSError) as error:
+        print(f"nasion: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = Parser(prog="nasion", description="Repair EEG, and measure how far to trust it.")
+    parser.add_argument("--version", action="version", version=f"nasion {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, **more: Any) -> argparse.ArgumentParser:
+        # No abbreviations: a later flag could make one ambiguous, and break a script.
+        return commands.add_parser(
+            name, help=purpose, description=purpose, allow_abbrev=False, **more
+        )
+
+    for kind, purpose in JOBS.items():
+        job = command(kind, purpose)
+        _add_job_flags(job, kind)
+        _add_fields(job, OPTIONS[kind], "options")
+    variables = "Each flag is also a NASION_* variable. NASION_TOKEN is the bearer token."
+    _add_fields(command("serve", "Run the service.", epilog=variables), Settings, "settings")
+    return parser
+
+
+def _add_job_flags(parser: argparse.ArgumentParser, kind: Kind) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", type=Path, metavar="INPUT", help="Files, folders or a BIDS root.")
+    add("-o", "--output", required=True, type=Path, help="A folder or, for one input, a file.")
+    add("--server", metavar="URL", help="Send the work to this nasion server.")
+    add("--overwrite", action="store_true", help="Also redo what is already done in the folder.")
+    if kind == "reconstruct":
+        formats = ["fif", "edf", "brainvision", "eeglab"]
+        add("--format", choices=formats, default="fif", help="Of the files in a folder.")
+        said = "Write an HTML report beside each output or, for one input, to this file."
+        add("--report", nargs="?", const=True, default=False, type=Path, metavar="FILE", help=said)
+    else:
+        layouts = ["arrow", "zuna-rs"]
+        add("--layout", dest="format", choices=layouts, default="arrow", help="Of the files.")
+    if kind != "preprocess":
+        add("--precision", choices=get_args(Precision), help="Of ZUNA. Default: auto.")
+
+
+def _add_fields(parser: argparse.ArgumentParser, model: type[BaseModel], title: str) -> None:
+    group = parser.add_argument_group(title)
+    for name, field in model.model_fields.items():
+        if name == "token":  # a command line is visible to every user of the machine
+            continue
+        said = [field.description or ""]
+        said += [f"Example: {example}" for example in field.examples or []]
+        if field.default not in (None, [], {}) or field.default == 0:
+            said.append(f"Default: {str(field.default).lower()}.")
+        details: dict[str, Any] = {"help": " ".join(said).replace("%", "%%")}
+        flag = name.replace("_", "-")
+        if field.annotation is bool:
+            details |= {"nargs": "?", "const": "true", "metavar": "true|false"}
+            if field.default:
+                off: dict[str, Any] = {"dest": name, "action": "store_false"}
+                group.add_argument(f"--no-{flag}", default=argparse.SUPPRESS, **off)
+        elif get_origin(field.annotation) is Literal:
+            details["metavar"] = "|".join(get_args(field.annotation))
+        elif get_origin(field.annotation) in (list, dict):
+            details |= {"action": _Joining, "metavar": "LIST"}
+        group.add_argument(f"--{flag}", default=argparse.SUPPRESS, **details)
+    parser.set_defaults(flags=list(parser._option_string_actions))
+
+
+class _Joining(argparse.Action):
+    """A repeated flag makes a longer list."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
+        setattr(namespace, self.dest, f"{getattr(namespace, self.dest, '')},{values}".strip(","))
+
+
+def _serve(given: dict[str, Any]) -> int:
+    try:
+        settings = Settings(**given)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        flag = str(fault["loc"][0]).replace("_", "-")
+        raise InputError(f"--{flag}: {fault['msg'].removeprefix('Value error, ')}.") from None
+    from nasion_service.server.serve import serve
+
+    serve(settings)
+    return 0
+
+
+def _run_jobs(kind: Kind, given: dict[str, Any]) -> int:
+    options = {name: given.pop(name) for name in OPTIONS[kind].model_fields if name in given}
+    OPTIONS[kind].parse(options)
+    from nasion_service.cli.study import Batch
+
+    return Batch(kind, options, **given).run()

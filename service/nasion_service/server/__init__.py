@@ -1,0 +1,1 @@
+"""The routes, the job table and scheduling."""

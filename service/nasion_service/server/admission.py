@@ -1,0 +1,70 @@
+"""What a job must pass before it is accepted: its options, its header and the server's limits."""
+
+from pathlib import Path
+from typing import get_args
+
+from nasion.engine import job as pipeline
+from nasion.errors import InputError, suggest
+from nasion.jobs.workspace import Workspace
+from nasion.models.registry import SPATIAL
+from nasion.options import OPTIONS, Kind, Options, RepairOptions
+from nasion.recording import main_file
+from nasion_service.server.settings import MEGABYTE, Settings
+
+
+def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Options]:
+    fields = dict(fields)
+    named = fields.pop("kind", "reconstruct")
+    kind = next((kind for kind in get_args(Kind) if kind == named), None)
+    if kind is None:
+        raise InputError(
+            f"Unknown kind {named!r:.80}.{suggest(named, OPTIONS)} Use {', '.join(OPTIONS)}."
+        )
+    if "file" in fields:
+        raise InputError("`file` came as text, not as a file: with curl, write -F file=@NAME.")
+    if kind == "reconstruct" or settings.default_model in settings.catalog.sources:
+        fields.setdefault("model", settings.default_model)
+    options = OPTIONS[kind].parse(fields)
+    settings.catalog.check(kind, options)
+    _within(len(options.bad_spans), "spans", settings, "max_spans")
+    if isinstance(options, RepairOptions) and "steps" in fields:
+        _within(options.steps, "steps", settings, "max_steps")
+    return kind, options
+
+
+def find_recording(upload: Path, options: Options, settings: Settings) -> Path:
+    others = [name for name in (options.montage, options.mask) if name]
+    return main_file(upload, settings.max_upload_mb * MEGABYTE, ignore=others)
+
+
+def inspect_upload(
+    kind: Kind, upload: Path, options: Options, settings: Settings
+) -> tuple[str, pipeline.Header]:
+    """Return the recording's name within the upload, and its header. This runs in an actor."""
+    source = find_recording(upload, options, settings)
+    job = pipeline.Job(
+        kind, source, options, Workspace(upload), catalog=settings.catalog, confine=upload
+    )
+    header = pipeline.inspect(job)
+    require_within_limits(header, settings)
+    return str(source.relative_to(upload)), header
+
+
+def require_within_limits(header: pipeline.Header, settings: Settings) -> None:
+    _within(header.n_channels, "channels", settings, "max_channels")
+    _within(header.info["sfreq"], "Hz", settings, "max_sfreq")
+    _within(header.info["duration_s"] / 3600, "hours", settings, "max_hours")
+    _within(header.n_spans, "spans", settings, "max_spans")
+
+
+def size_class(kind: Kind, options: Options, header: pipeline.Header) -> int:
+    """Jobs a power of ten apart wait in separate lines, so a short one never waits for a long."""
+    digits = len(str(header.n_channels * header.info["n_times_raw"]))
+    # Nor does one that needs no network wait behind those that wait for a GPU.
+    return digits if kind == "preprocess" or options.model in SPATIAL else -digits
+
+
+def _within(value: float, unit: str, settings: Settings, limit: str) -> None:
+    if value > (most := getattr(settings, limit)):
+        flag = limit.replace("_", "-")
+        raise InputError(f"{value:g} {unit} is past this server's limit of {most:g} (--{flag}).")

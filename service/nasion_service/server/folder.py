@@ -1,0 +1,99 @@
+"""The layout of the data folder. The database's version is the folder's too."""
+
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from nasion.errors import InputError
+from nasion.files import sync
+from nasion.jobs.workspace import Workspace
+
+ID = re.compile("[0-9a-f]{32}")
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    root: Path
+
+    @property
+    def database(self) -> Path:
+        return self.root / "jobs.sqlite"
+
+    @property
+    def ray_token(self) -> Path:
+        return self.root / "ray-token"
+
+    @property
+    def uploads(self) -> Path:
+        return self.root / "uploads"
+
+    @property
+    def jobs(self) -> Path:
+        return self.root / "jobs"
+
+    def upload(self, id: str) -> Path:
+        return self.uploads / id
+
+    def job(self, id: str) -> Path:
+        return self.jobs / id
+
+    def workspace(self, id: str) -> Workspace:
+        return Workspace(self.job(id) / "work")
+
+    def result(self, id: str, format: str = "") -> Path:
+        """The folder of a job's result, or of its copy in another format."""
+        return self.job(id) / (f"result-{format}" if format else "result")
+
+    @contextmanager
+    def owned(self) -> Iterator[None]:
+        """Create the folder, and keep other servers out of it."""
+        if self.root.is_dir() and not self._is_ours():
+            raise InputError(f"{self.root} holds other files. Give --data-dir a folder of its own.")
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.root / "lock").acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"Another nasion server is using {self.root}. Stop it, or give another --data-dir."
+            ) from None
+        with lock:
+            remove(self.root / "incoming")
+            for name in ("incoming", "uploads", "jobs"):
+                (self.root / name).mkdir(exist_ok=True)
+            yield
+
+    @contextmanager
+    def incoming(self) -> Iterator[Path]:
+        """A folder for an upload in progress, which is gone afterwards unless it is kept."""
+        folder = self.root / "incoming" / new_id()
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            remove(folder)
+
+    def keep(self, incoming: Path) -> None:
+        """Make an upload safe from a power cut. Its folder's name is its id."""
+        for path in [*incoming.rglob("*"), incoming]:
+            sync(path)
+        incoming.rename(self.upload(incoming.name))
+        sync(self.uploads)
+
+    def _is_ours(self) -> bool:
+        """The server deletes what it finds left over, so it takes no folder with others' files."""
+        files = (path for path in self.root.rglob("*") if path.is_file())
+        return self.database.exists() or all(file == self.root / "lock" for file in files)

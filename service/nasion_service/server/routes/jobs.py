@@ -1,0 +1,90 @@
+"""Making, listing, canceling and deleting jobs."""
+
+import asyncio
+import re
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from nasion_service.server.problems import documented
+from nasion_service.server.records import ACTIVE, Job, JobPage, Status
+from nasion_service.server.routes.form_schema import job_form
+from nasion_service.server.routes.forms import read_form
+from nasion_service.server.service import Service, TheService
+
+router = APIRouter(prefix="/jobs", tags=["Jobs"])
+
+LONGEST_WAIT = 3600
+POLL = 0.05
+Prefer = Annotated[
+    str, Header(description="`wait=60` holds the reply for up to 60 s, until the job ends.")
+]
+
+
+@router.post(
+    "",
+    status_code=201,
+    openapi_extra=job_form(),
+    responses=documented(400, 404, 413, 415, 429, 503, 507),
+)
+async def create_job(
+    request: Request,
+    response: Response,
+    service: TheService,
+    prefer: Prefer = "",
+    idempotency_key: Annotated[
+        str, Header(max_length=255, description="A repeat with this key returns the same job.")
+    ] = "",
+) -> Job:
+    """Upload a recording and start a job. The header and the options are checked at once."""
+    key = idempotency_key or None
+    service.require_room_in_queue(key)
+    with service.folder.incoming() as incoming:
+        form = await read_form(request, incoming, service.settings)
+        job = await run_in_threadpool(service.submit, form, incoming, key)
+    response.headers["Location"] = job.urls["self"]
+    return await _once_ended(request, service, job.id, prefer)
+
+
+@router.get("")
+def list_jobs(
+    service: TheService,
+    limit: Annotated[int, Query(ge=1, le=500)] = 50,
+    before: Annotated[int | None, Query(ge=0, le=2**53, description="From `next`.")] = None,
+    status: Status | None = None,
+) -> JobPage:
+    """Newest first."""
+    rows = service.store.page(limit + 1, 2**62 if before is None else before, status)
+    query = f"limit={limit}" + (f"&status={status}" if status else "")
+    older = f"/jobs?{query}&before={rows[limit - 1][0]}" if len(rows) > limit else None
+    return JobPage(jobs=[service.with_progress(job) for _, job in rows[:limit]], next=older)
+
+
+@router.get("/{id}", responses=documented(404))
+async def get_job(id: str, request: Request, service: TheService, prefer: Prefer = "") -> Job:
+    return await _once_ended(request, service, id, prefer)
+
+
+@router.post("/{id}/cancel", responses=documented(404))
+def cancel_job(id: str, service: TheService) -> Job:
+    """Stop a job. One that has already ended stays as it is."""
+    service.scheduler.cancel(id)
+    return service.job(id)
+
+
+@router.delete("/{id}", status_code=204, responses=documented(404))
+def delete_job(id: str, service: TheService) -> None:
+    """Remove a job with its result and, unless another job uses it, its upload."""
+    service.delete(service.job(id))
+
+
+async def _once_ended(request: Request, service: Service, id: str, prefer: str) -> Job:
+    asked = re.search(r'\bwait\s*=\s*"?([0-9]{1,9})', prefer, re.IGNORECASE)
+    deadline = time.monotonic() + (min(int(asked[1]), LONGEST_WAIT) if asked else 0)
+    while time.monotonic() < deadline and service.store.status(id) in ACTIVE:
+        if service.stopping or await request.is_disconnected():
+            break
+        await asyncio.sleep(POLL)
+    return service.job(id)

@@ -1,0 +1,1 @@
+"""The page, and what only it asks of the server."""

@@ -1,0 +1,95 @@
+"""What the page and the report show of a recording. These run in actors."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nasion.errors import InputError
+from nasion.jobs.plan import make_plan
+from nasion.jobs.workspace import Workspace
+from nasion.report import display
+from nasion.report.evidence import gather
+from nasion.summary import Summary
+from nasion_service.server.routes.page.opened import Source, opened
+
+MOST_ANNOTATIONS = 20_000
+MOST_COLUMNS = 1024
+
+
+def outline(source: Source) -> dict[str, Any]:
+    """All but the samples. Times count samples, and those of annotations seconds."""
+    found = opened(source)
+    recording, notes = found.recording, []
+    if len(recording.annotations) > MOST_ANNOTATIONS:
+        notes.append(f"Only the first {MOST_ANNOTATIONS:,} annotations are shown.")
+    n_recorded = len(recording.names) - recording.n_added
+    return {
+        "name": found.name,
+        "channels": recording.names,
+        "n_recorded": n_recorded,
+        "places": display.from_above(recording).round(3).tolist(),
+        "sfreq": recording.sfreq,
+        "n_times": recording.n_times,
+        "longest_read": display.longest_read(recording),
+        "bad_rows": recording.bad_rows,
+        "spans": recording.spans.tolist(),
+        "rejected": recording.rejected.tolist(),
+        "joins": [start for start, _ in recording.pieces[1:]],
+        "annotations": [
+            (a, b, text[:80]) for a, b, text in recording.annotations[:MOST_ANNOTATIONS]
+        ],
+        "passed": recording.passed,
+        "warnings": recording.warnings,
+        "notes": recording.notes + notes,
+    }
+
+
+def suspects(source: Source) -> list[dict[str, str]]:
+    recording = source.open().recording
+    return [
+        {"channel": recording.names[suspect.row], "reason": suspect.reason}
+        for suspect in make_plan(recording, recording, source.options).suspects
+    ]
+
+
+def tile(
+    source: Source,
+    workspace: Workspace | None,
+    start: int,
+    stop: int,
+    step: int,
+    filter: display.Filter,
+) -> bytes:
+    """A stretch as columns of `step` samples, in a layout that a browser reads without copying.
+
+    In order: int32 n, and the n rows that were repaired here; float32 µV [rows + n, columns, 2],
+    as recorded and then as repaired; uint8 [n, columns], whether a column holds rebuilt cells.
+    """
+    found = opened(source)
+    recording = found.recording
+    longest = min(display.longest_read(recording), MOST_COLUMNS * step)
+    if not start < stop <= min(recording.n_times, start + longest) or step > longest:
+        raise InputError(
+            f"Ask for up to {longest} of the recording's {recording.n_times} samples at a time."
+        )
+    excerpt = None
+    if workspace:
+        with suppress(FileNotFoundError):  # a job that is canceled loses its segments
+            cells = display.cells_so_far(workspace, found.segments.setdefault(workspace.folder, {}))
+            excerpt = display.excerpt(recording, cells, start, stop, filter)
+    before, rows, after, rebuilt = excerpt or display.excerpt(recording, None, start, stop, filter)
+    parts = [
+        np.array([len(rows), *rows], "<i4"),
+        display.extremes(np.concatenate([before, after], dtype="<f4"), step),
+        display.in_columns(rebuilt, step).any(axis=2),
+    ]
+    return b"".join(part.tobytes() for part in parts)
+
+
+def make_report(source: Source, workspace: Workspace, summary: Summary, path: Path) -> None:
+    from nasion.report.document import write_report  # matplotlib is slow to import
+
+    found = source.open()
+    write_report(gather(found.name, found.recording, workspace, summary, source.options), path)

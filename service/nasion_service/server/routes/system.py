@@ -1,0 +1,98 @@
+"""What can run here, whether the server is up, and its metrics."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import PlainTextResponse
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from pydantic import BaseModel, Field
+
+from nasion import __version__
+from nasion.errors import ModelError
+from nasion_service.server.problems import documented
+from nasion_service.server.records import Status
+from nasion_service.server.service import TheService
+from nasion_service.server.table import Store
+
+router = APIRouter(tags=["Server"])
+
+WITHOUT_WEIGHTS = {
+    "kriging": "Fitted to each recording. Needs no weights.",
+    "spline": "MNE's spherical spline.",
+    "best": "Tries each available model on the recording, and uses the winner.",
+}
+
+
+class Health(BaseModel):
+    status: str = "ok"
+    version: str = __version__
+
+
+class ModelOffer(BaseModel):
+    name: str
+    available: bool = Field(description="If not, the first job that names it tries a download.")
+    description: str
+
+
+class Models(BaseModel):
+    default: str
+    models: list[ModelOffer]
+    gpus: int
+    dashboard: str | None = Field(description="The address of Ray's dashboard.")
+
+
+@router.get("/health")
+async def health() -> Health:
+    return Health()
+
+
+@router.get("/ready", responses=documented(503))
+async def ready(service: TheService) -> Health:
+    """Whether the CPU actors are up and the default model is loaded."""
+    if not service.fleet.ready:
+        raise HTTPException(503, "The CPU actors are not up yet.")
+    if service.default_model_fault:
+        raise HTTPException(503, "The default model is not loaded: see /models.")
+    if service.settings.default_model in service.catalog.sources and not service.fleet.models_up:
+        raise HTTPException(503, "No model actor is up: is a GPU node missing?")
+    return Health()
+
+
+@router.get("/models")
+def models(service: TheService) -> Models:
+    offers = [ModelOffer(name=n, available=True, description=d) for n, d in WITHOUT_WEIGHTS.items()]
+    for name in service.catalog.sources:
+        try:
+            said = f"ZUNA checkpoint {service.catalog.find(name, download=False).sha256!s:.12}."
+            fault = service.default_model_fault if name == service.settings.default_model else None
+        except ModelError:
+            said = fault = "Its weights are not on this server. The first job tries a download."
+        offers.append(ModelOffer(name=name, available=not fault, description=fault or said))
+    return Models(
+        default=service.settings.default_model,
+        models=offers,
+        gpus=service.fleet.gpus,
+        dashboard=service.dashboard,
+    )
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(service: TheService) -> bytes:
+    """In Prometheus's text format."""
+    return generate_latest(service.registry) + generate_latest(JobCounts(service.store))
+
+
+class JobCounts(Collector):
+    def __init__(self, store: Store) -> None:
+        self._counts = store.counts()
+
+    def collect(self) -> Iterator[Metric]:
+        jobs = GaugeMetricFamily("nasion_jobs", "Jobs by status", labels=["status"])
+        for status in get_args(Status):
+            jobs.add_metric([status], self._counts.get(status, 0))
+        yield jobs
+        queued = self._counts.get("queued", 0)
+        yield GaugeMetricFamily("nasion_queue_depth", "Jobs that wait to start", queued)

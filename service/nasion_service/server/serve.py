@@ -1,0 +1,92 @@
+"""`nasion serve`: take the data folder, start or join Ray, and answer HTTP until told to stop."""
+
+import logging
+import signal
+import socket
+from contextlib import ExitStack, closing
+from types import FrameType
+from typing import TYPE_CHECKING
+
+import uvicorn
+
+from nasion.engine.cluster.connection import connect
+from nasion.errors import InputError
+from nasion.models.registry import SPATIAL
+from nasion.options import RepairOptions
+from nasion_service.server.folder import DataFolder
+from nasion_service.server.settings import Settings, is_loopback
+from nasion_service.server.table import Store
+
+if TYPE_CHECKING:
+    from nasion_service.server.service import Service
+
+
+def serve(settings: Settings) -> None:
+    if not settings.token and not is_loopback(settings.host):
+        raise InputError(
+            f"Recordings are medical data, so listening on {settings.host} needs a token: "
+            "set NASION_TOKEN."
+        )
+    logging.basicConfig(format="%(asctime)s %(message)s", level=logging.WARNING)
+    logging.getLogger("nasion_service").setLevel(logging.INFO)
+    folder = DataFolder(settings.data_dir.expanduser().resolve())
+    with ExitStack() as stack:
+        stack.enter_context(folder.owned())
+        store = stack.enter_context(closing(Store(folder.database)))
+        listener = stack.enter_context(_listen(settings.host, settings.port))
+        _check_models(settings)
+        print("Joining Ray…" if settings.ray_address else "Starting Ray…", flush=True)
+        dashboard = stack.enter_context(
+            connect(settings.ray_address, folder.ray_token, settings.dashboard)
+        )
+        # These import Ray, which `connect` had to configure first.
+        from nasion_service.server.routes.app import create_app
+        from nasion_service.server.service import Service
+
+        service = stack.enter_context(Service(settings, folder, store, dashboard))
+        # No access log: a query can hold channel names.
+        config = uvicorn.Config(
+            create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=3
+        )
+        host, port = listener.getsockname()[:2]
+        print(f"nasion:        http://{f'[{host}]' if ':' in host else host}:{port}")
+        if service.dashboard:
+            hint = "" if settings.ray_address else f"  (its token is in {folder.ray_token})"
+            print(f"Ray dashboard: {service.dashboard}{hint}")
+        print("Ctrl-C stops it. Unfinished jobs resume at the next start.", flush=True)
+        # uvicorn raises the signal again once it has stopped, which would cut the clean-up short.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        _Server(config, service).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: "Service") -> None:
+        super().__init__(config)
+        self._service = service
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._service.stopping = True  # so that held replies and streams end now
+        super().handle_exit(sig, frame)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port} ({error.strerror}): choose another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _check_models(settings: Settings) -> None:
+    """A model that cannot be had stops the server now, not its first job."""
+    catalog = settings.catalog
+    if reserved := {*SPATIAL, "best"} & set(settings.model):
+        raise InputError(f"--model: the name {reserved.pop()} is taken. Choose another.")
+    catalog.check("reconstruct", RepairOptions(model=settings.default_model))
+    for name in {*settings.model, settings.default_model} & set(catalog.sources):
+        catalog.find(name)

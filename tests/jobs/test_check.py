@@ -1,0 +1,163 @@
+"""The self-check, expected errors and detection, as a user meets them in a summary."""
+
+import mne
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import nasion
+from nasion.jobs import check
+from nasion.recording.simulation import simulate
+
+OCCIPITAL = ["O1", "Oz", "O2", "PO3", "PO4", "POz"]
+
+
+@pytest.fixture
+def raw():
+    return simulate(30, 128)
+
+
+def noise(raw, size=200e-6):
+    return np.random.default_rng(0).normal(0, size, raw.n_times)
+
+
+def warned(summary, words):
+    return any(words in warning for warning in summary["warnings"])
+
+
+@pytest.mark.parametrize("model", ["kriging", "spline"])
+def test_the_expected_error_is_near_the_true_one(raw, model):
+    names = ["C3", "P4", "F4"]
+    result = nasion.reconstruct(raw, bad_channels=names, model=model)
+
+    truth = raw.get_data(names)
+    errors = (result.raw.get_data(names) - truth).var(axis=1)
+    powers = (truth - raw.copy().drop_channels(names).get_data().mean(axis=0)).var(axis=1)
+    rebuilt = {channel["channel"]: channel for channel in result.summary["rebuilt"]}
+    nmse, uv = np.array([[rebuilt[n]["expected_nmse"], rebuilt[n]["expected_uv"]] for n in names]).T
+    assert abs(np.log2(nmse * powers / errors).mean()) < 1
+    assert abs(np.log2((uv * 1e-6) ** 2 / errors).mean()) < 1
+    assert set(result.summary["check"]["scores"]) == {"kriging", "spline"}
+    assert not set(result.summary["check"]["channels"]) & set(names)
+    assert result.summary["measured_channels"] == 16
+
+
+def test_spans_are_checked_with_spans_and_score_better_than_whole_channels():
+    raw = simulate(30, 128, 32)
+    spans, whole = (
+        nasion.reconstruct(raw, **marks).summary
+        for marks in ({"bad_spans": "10-12:Cz"}, {"bad_channels": "Cz"})
+    )
+
+    assert spans["check"]["channels"] == ["Cz"]
+    assert spans["rebuilt"][0]["expected_nmse"] < whole["rebuilt"][0]["expected_nmse"]
+    assert spans["measured_channels"] == 32
+
+
+def test_the_check_does_not_see_what_it_hides():
+    raw = simulate(30, 128)
+    raw[:] = np.random.default_rng(0).normal(0, 10e-6, (19, raw.n_times))
+
+    summary = nasion.reconstruct(raw, bad_channels="Cz", bad_spans="5-7:Pz").summary
+
+    assert 0.9 < summary["check"]["scores"]["kriging"]["nmse"] < 1.3
+    assert warned(summary, "little better than a guess")
+
+
+def test_the_checks_cost_does_not_grow_with_the_recording():
+    windows = [
+        nasion.reconstruct(simulate(seconds, 50, 8), bad_channels="F3").summary["check"]["windows"]
+        for seconds in (90, 900)
+    ]
+
+    assert windows == [check.WINDOWS] * 2
+
+
+def test_turning_the_check_off_changes_no_sample(raw):
+    on, off = (nasion.reconstruct(raw, bad_channels="Cz", check=flag) for flag in (True, False))
+
+    assert off.summary["check"] is None
+    assert_array_equal(off.raw.get_data(), on.raw.get_data())
+
+
+@pytest.mark.parametrize(("max_error", "bads"), [(0.8, []), (0.01, ["Cz"])])
+def test_a_doubtful_channel_is_filled_but_stays_bad(raw, max_error, bads):
+    truth = raw.get_data("Cz")
+    raw["Cz"] = noise(raw)
+
+    result = nasion.reconstruct(raw, bad_channels="Cz", max_error=max_error)
+
+    assert result.raw.info["bads"] == bads
+    assert warned(result.summary, "max_error") == bool(bads)
+    assert np.std(result.raw.get_data("Cz") - truth) < np.std(truth) / 2
+
+
+def test_a_cluster_of_bad_channels_expects_more_error_than_one_alone():
+    raw = simulate(20, 100, 64)
+    alone, cluster = (
+        {
+            row["channel"]: row
+            for row in nasion.reconstruct(raw, bad_channels=bads).summary["rebuilt"]
+        }
+        for bads in ("Oz", OCCIPITAL)
+    )
+
+    assert cluster["Oz"]["expected_uv"] > alone["Oz"]["expected_uv"]
+
+
+def test_a_headband_of_four_gets_an_honest_expected_error(shared):
+    raw = mne.io.read_raw_fif(shared / "recordings/bench/emotiv_14ch_raw.fif", preload=True)
+    raw.pick(["AF3", "AF4", "T7", "T8"]).filter(0.5, 45)
+
+    result = nasion.reconstruct(raw, bad_channels="T7")
+
+    truth = raw.get_data("T7")
+    power = np.var(truth - raw.get_data(["AF3", "AF4", "T8"]).mean(axis=0))
+    nmse = np.var(result.raw.get_data("T7") - truth) / power
+    assert 0.5 < nmse / result.summary["rebuilt"][0]["expected_nmse"] < 2
+
+
+def test_best_runs_the_model_with_the_lowest_score(raw):
+    result = nasion.reconstruct(raw, bad_channels="Cz", model="best")
+
+    scores, model = result.summary["check"]["scores"], result.summary["model"]
+    assert model == min(scores, key=lambda name: scores[name]["nmse"])
+    assert set(result.summary["check"]["skipped"]) == {"zuna1", "zuna1.1"}
+    named = nasion.reconstruct(raw, bad_channels="Cz", model=model)
+    assert_array_equal(result.raw.get_data(), named.raw.get_data())
+
+
+def test_a_model_that_loses_to_the_spline_gets_a_warning(checkpoints):
+    raw = simulate(10, 128, 12)
+
+    result = nasion.reconstruct(raw, bad_channels="C3", model=checkpoints["zuna1.1"], steps=1)
+
+    assert warned(result.summary, "worse than the spline")
+
+
+@pytest.mark.parametrize("detect", [False, True])
+def test_suspects_are_always_listed_and_repaired_only_with_detect(raw, detect):
+    truth = raw.get_data()
+    raw["C3"] = noise(raw)
+    raw["P4", 1280:1380] = noise(raw)[:100]
+
+    result = nasion.reconstruct(raw, detect=detect)
+
+    found = [(s["channel"], s["kind"], s["repaired"]) for s in result.summary["suspects"]]
+    assert found == [("C3", "noisy", detect), ("P4", "bursts", detect)]
+    assert warned(result.summary, "detect=true") != detect
+    changed = (result.raw.get_data() != raw.get_data()).any(axis=1)
+    assert np.array(raw.ch_names)[changed].tolist() == (["C3", "P4"] if detect else [])
+    assert (abs(result.raw.get_data() - truth).max() < 40e-6) == detect
+
+
+def test_a_detected_bridge_is_repaired_as_if_it_had_been_marked():
+    raw = simulate(30, 128, 32)
+    raw[["C3", "Cz"]] = raw.get_data(["C3", "Cz"]).mean(axis=0)
+
+    detected, marked = (
+        nasion.reconstruct(raw, check=False, **options).raw.get_data()
+        for options in ({"detect": True}, {"bad_channels": "C3,Cz"})
+    )
+
+    assert_array_equal(detected, marked)

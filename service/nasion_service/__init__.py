@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nasion_service.client.client import Client, JobFailedError, ServiceError
+    from nasion_service.client import Client, JobFailedError, ServiceError
 
 __all__ = ["Client", "JobFailedError", "ServiceError"]
 

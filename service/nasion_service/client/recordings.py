@@ -1,0 +1,40 @@
+"""MNE's objects as the files that travel, and back. MNE is imported only once it is needed."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import mne
+
+    Instance = mne.io.BaseRaw | mne.BaseEpochs
+    Source = str | os.PathLike[str] | Instance
+
+EPOCHS_ENDING = "-epo.fif"
+
+
+@contextmanager
+def as_files(recording: "Source") -> Iterator[list[Path]]:
+    import mne
+
+    from nasion.recording import recording_files
+
+    if isinstance(recording, str | os.PathLike):
+        yield recording_files(Path(recording))
+        return
+    ending = EPOCHS_ENDING if isinstance(recording, mne.BaseEpochs) else "_raw.fif"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / f"recording{ending}"
+        recording.save(path, fmt="double", verbose="error")
+        yield recording_files(path)
+
+
+def read_fif(path: Path, preload: bool) -> "Instance":
+    import mne
+
+    if path.name.endswith(EPOCHS_ENDING):
+        return mne.read_epochs(path, proj=False, verbose="error")
+    return mne.io.read_raw_fif(path, allow_maxshield="yes", preload=preload, verbose="error")

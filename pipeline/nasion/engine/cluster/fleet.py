@@ -3,50 +3,54 @@
 import logging
 import os
 import threading
-from typing import Any, Self
+from typing import Self
 
 import psutil
-import ray
 from prometheus_client import CollectorRegistry
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nasion.engine.cluster.connection import DATA_RESOURCE
+from nasion.engine.cluster.base import Cluster, Node
 from nasion.engine.cluster.meters import Meters
+from nasion.engine.cluster.on_ray import RayCluster
 from nasion.engine.cluster.slots import ModelSlot, Slot
 from nasion.engine.cluster.turns import TurnQueue
 
 logger = logging.getLogger(__name__)
 
 MOST_CPU_ACTORS = 16  # by default: each takes about 200 MB
+NODE_POLL = 1  # seconds between looks at the nodes
 
 
 class Fleet:
     """`cpu_models` lets a model actor use this node's CPU while the cluster has no GPU."""
 
     def __init__(
-        self, registry: CollectorRegistry, cpu_actors: int | None = None, cpu_models: bool = True
+        self,
+        registry: CollectorRegistry,
+        cpu_actors: int | None = None,
+        cpu_models: bool = True,
+        cluster: Cluster | None = None,
     ) -> None:
         self.meters = Meters(registry)
         self.cpu_queue, self.header_queue, self.model_queue = TurnQueue(), TurnQueue(), TurnQueue()
         self._cpu_models = cpu_models
-        self._here = ray.get_runtime_context().get_node_id()
+        self.cluster = cluster = cluster or RayCluster()
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._follow_gpus, daemon=True)
         self.model_slots: dict[tuple[str, int], ModelSlot] = {}
 
-        nodes = _live_nodes()
-        with_data = [resources for resources in nodes.values() if DATA_RESOURCE in resources]
-        near_data = {"resources": {DATA_RESOURCE: 0.001}} if with_data else _on(self._here)
-        cpus = sum(resources.get("CPU", 0) for resources in with_data or [nodes[self._here]])
-        count = cpu_actors or max(1, min(MOST_CPU_ACTORS, int(cpus)))
+        nodes = cluster.nodes()
+        with_data = [node for node in nodes if node.sees_data]
+        near_data = None if with_data else cluster.here
+        cpus = sum(node.cpus for node in with_data or nodes if with_data or node.id == cluster.here)
+        count = cpu_actors or max(1, min(MOST_CPU_ACTORS, cpus))
         self.cpu_slots = [
-            Slot(f"nasion cpu {number}", self.cpu_queue, self.meters, **near_data)
+            Slot(f"nasion cpu {number}", cluster, near_data, self.cpu_queue, self.meters)
             for number in range(count)
         ]
         self.cpu_slots[0].takes_long = count == 1  # one stays free of long writes, for short jobs
         # Uploads are checked apart from the jobs, so that a busy cluster still answers at once.
         self.header_slots = [
-            Slot(f"nasion header {number}", self.header_queue, self.meters, **near_data)
+            Slot(f"nasion header {number}", cluster, near_data, self.header_queue, self.meters)
             for number in range(1 + count // 8)
         ]
 
@@ -83,33 +87,24 @@ class Fleet:
     def _follow_gpus(self) -> None:
         while not self._closing.is_set():
             try:
-                self._reconcile(_live_nodes())
+                self._reconcile(self.cluster.nodes())
             except Exception:
                 logger.exception("Could not list the cluster's nodes.")
-            self._closing.wait(1)
+            self._closing.wait(NODE_POLL)
 
-    def _reconcile(self, nodes: dict[str, dict[str, float]]) -> None:
-        wanted = {(node, i) for node in nodes for i in range(int(nodes[node].get("GPU", 0)))}
+    def _reconcile(self, nodes: list[Node]) -> None:
+        wanted = {(node.id, index): node for node in nodes for index in range(node.gpus)}
         if not wanted and self._cpu_models:
-            wanted = {(self._here, -1)}
-        for key in set(self.model_slots) - wanted:
+            wanted = {(node.id, -1): node for node in nodes if node.id == self.cluster.here}
+        for key in set(self.model_slots) - set(wanted):
             self.model_slots.pop(key).retired.set()
-        for node, index in wanted - set(self.model_slots):
-            name = f"nasion model {f'gpu {index}' if index >= 0 else 'cpu'} on {node[:8]}"
-            gpus = int(index >= 0)
-            slot = ModelSlot(name, self.model_queue, self.meters, num_gpus=gpus, **_on(node))
-            slot.sees_weights = node == self._here
-            slot.threads = 1 if gpus else _cpu_threads(int(nodes[node].get("CPU", 1)))
-            self.model_slots[node, index] = slot
+        for id, index in set(wanted) - set(self.model_slots):
+            name = f"nasion model {f'gpu {index}' if index >= 0 else 'cpu'} on {id[:8]}"
+            slot = ModelSlot(name, self.cluster, id, self.model_queue, self.meters)
+            slot.gpus = int(index >= 0)
+            slot.threads = 1 if slot.gpus else _cpu_threads(wanted[id, index].cpus)
+            self.model_slots[id, index] = slot
             slot.start()
-
-
-def _live_nodes() -> dict[str, dict[str, float]]:
-    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-
-
-def _on(node: str) -> dict[str, Any]:
-    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
 def _cpu_threads(cpus: int) -> int:

@@ -4,14 +4,12 @@ import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import ray
-from ray.exceptions import RayError, RayTaskError, TaskCancelledError
 
 from nasion.engine.cluster.actors import CpuActor, ModelActor
+from nasion.engine.cluster.base import ActorHandle, Cluster, Ref
 from nasion.engine.cluster.meters import Meters
 from nasion.engine.cluster.turns import Request, TurnQueue
 from nasion.engine.workers import Canceled, WorkerLost
@@ -20,21 +18,23 @@ from nasion.models.registry import Model
 
 logger = logging.getLogger(__name__)
 
-POLL = 0.2
+POLL = 0.2  # seconds between looks at whether a slot is retired, or its call canceled
 CANCEL_GRACE = 2  # seconds that a canceled CPU call may take before its actor is replaced
 _serial = itertools.count(1)
 
 
 class Slot(threading.Thread):
     kind = "cpu"
+    actor: ActorHandle
 
-    def __init__(self, name: str, queue: TurnQueue, meters: Meters, **placement: Any) -> None:
+    def __init__(
+        self, name: str, cluster: Cluster, node: str | None, queue: TurnQueue, meters: Meters
+    ) -> None:
         super().__init__(name=name, daemon=True)
-        self.queue, self.meters, self.placement = queue, meters, placement
+        self.cluster, self.node, self.queue, self.meters = cluster, node, queue, meters
         self.takes_long = True
         self.up = threading.Event()
         self.retired = threading.Event()
-        self.actor: Any = None
 
     def run(self) -> None:
         while not self.retired.is_set():
@@ -46,46 +46,36 @@ class Slot(threading.Thread):
                 logger.exception("The actor %s could not start.", self.name)
                 self.retired.wait(5)
 
-    def create(self, remote: Callable[[type], Any]) -> Any:
-        return remote(CpuActor).remote(self.name)
+    def create(self, name: str) -> ActorHandle:
+        return self.cluster.start(CpuActor, self.name, name=name, node=self.node)
 
     def serve(self, batch: list[Request]) -> list[Any]:
         """Return a result for each request of `batch`, which this may lengthen."""
         [request] = batch
         name, returns, args = request.payload
-        refs = self.actor.run.options(name=name, num_returns=returns).remote(*args)
-        first, *rest = refs if returns > 1 else [refs]
+        first, *rest = self.actor.call("run", *args, name=name, returns=returns)
         value = self.wait(first, batch)
         return [(value, *rest) if rest else value]
 
-    def abandon(self, ref: Any, seconds: float) -> None:
+    def abandon(self, ref: Ref, seconds: float) -> None:
         """Called again and again while a call runs on that nobody wants any more."""
         if seconds > CANCEL_GRACE:
-            ray.kill(self.actor)
+            self.actor.kill()
 
-    def wait(self, ref: Any, batch: list[Request]) -> Any:
+    def wait(self, ref: Ref, batch: list[Request]) -> Any:
         wanted_at = time.monotonic()
-        while not ray.wait([ref], timeout=POLL, fetch_local=False)[0]:
+        while not self.cluster.done(ref, POLL):
             if self.retired.is_set():
                 raise WorkerLost
             if batch and all(request.canceled.is_set() for request in batch):
                 self.abandon(ref, time.monotonic() - wanted_at)
             else:
                 wanted_at = time.monotonic()
-        try:
-            return ray.get(ref)
-        except TaskCancelledError:
-            raise Canceled from None
-        except RayError as error:
-            if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
-                raise error.cause from error
-            raise WorkerLost from error
+        return self.cluster.get(ref)
 
     def _live(self) -> None:
         """Serve with one actor until it dies."""
-        # No CPUs are reserved: the pools are sized from the cluster, so none waits for another.
-        options = {"name": f"{self.name} #{next(_serial)}", "num_cpus": 0, **self.placement}
-        self.actor = self.create(lambda actor: ray.remote(actor).options(**options))
+        self.actor = self.create(f"{self.name} #{next(_serial)}")
         try:
             self._ping()
             self.up.set()
@@ -95,7 +85,7 @@ class Slot(threading.Thread):
                         self._handle(request)
         finally:
             self.up.clear()
-            ray.kill(self.actor)
+            self.actor.kill()
 
     def _handle(self, request: Request) -> None:
         try:
@@ -117,17 +107,19 @@ class Slot(threading.Thread):
                 member.future.set_result(result)
 
     def _ping(self) -> None:
-        self.wait(self.actor.ping.options(enable_task_events=False).remote(), [])
+        self.wait(self.actor.call("ping", name=None)[0], [])
 
 
 class ModelSlot(Slot):
     kind = "model"
+    gpus = 0
     threads = 1
-    sees_weights = False
 
-    def create(self, remote: Callable[[type], Any]) -> Any:
+    def create(self, name: str) -> ActorHandle:
         self.loaded: dict[tuple[str | None, str], tuple[str, int]] = {}
-        return remote(ModelActor).remote(self.name, self.threads)
+        return self.cluster.start(
+            ModelActor, self.name, self.threads, name=name, node=self.node, gpus=self.gpus
+        )
 
     def serve(self, batch: list[Request]) -> list[Any]:
         model, sampling, _, epochs = batch[0].payload
@@ -139,14 +131,13 @@ class ModelSlot(Slot):
         self.meters.batch_fill.observe(min(1, sum(request.tokens for request in batch) / budget))
         self.meters.batch_jobs.observe(len(jobs))
         _, _, seeds, refs = zip(*(request.payload for request in batch), strict=True)
-        call = self.actor.infer.options(
-            name=f"infer {model.name} {' '.join(jobs)}", num_returns=1 + len(batch)
-        )
-        first, *outputs = call.remote((model.sha256, precision), sampling, list(seeds), *refs)
+        args = (model.sha256, precision), sampling, list(seeds), *refs
+        name = f"infer {model.name} {' '.join(jobs)}"
+        first, *outputs = self.actor.call("infer", *args, name=name, returns=1 + len(batch))
         self.loaded[model.sha256, model.precision] = precision, self.wait(first, batch)
         return outputs
 
-    def wait(self, ref: Any, batch: list[Request]) -> Any:
+    def wait(self, ref: Ref, batch: list[Request]) -> Any:
         try:
             return super().wait(ref, batch)
         except (InputError, Canceled, WorkerLost):
@@ -155,16 +146,18 @@ class ModelSlot(Slot):
             logger.error("%s failed, and is replaced: %r", self.name, error)
             raise WorkerLost from error
 
-    def abandon(self, ref: Any, seconds: float) -> None:
-        ray.cancel(ref)  # the sampler stops at its next step, and the weights stay loaded
+    def abandon(self, ref: Ref, seconds: float) -> None:
+        self.cluster.cancel(ref)  # the sampler stops at its next step, and the weights stay loaded
 
     def _load(self, model: Model) -> tuple[str, int]:
         assert model.checkpoint
         if (key := (model.checkpoint.sha256, model.precision)) not in self.loaded:
             weights = None
-            if not self.sees_weights:
-                weights = ray.put(np.asarray(np.memmap(model.checkpoint.weights, np.uint8, "r")))
-            call = self.actor.load.options(name=f"load {model.name}")
-            settled = self.wait(call.remote(model.checkpoint, model.precision, weights), [])
+            if self.node != self.cluster.here:
+                weights = self.cluster.put(
+                    np.asarray(np.memmap(model.checkpoint.weights, np.uint8, "r"))
+                )
+            args = model.checkpoint, model.precision, weights
+            settled = self.wait(self.actor.call("load", *args, name=f"load {model.name}")[0], [])
             self.loaded[key] = self.loaded[key[0], settled[0]] = settled
         return self.loaded[key]

@@ -1,34 +1,33 @@
 """Warnings that a glance at the samples gives."""
 
-from typing import TYPE_CHECKING
-
 import mne
 import numpy as np
 
 from nasion.recording.names import listing
 from nasion.recording.samples import Samples
-
-if TYPE_CHECKING:
-    from nasion.recording.opening import Recording
+from nasion.recording.timeline import Inst
 
 _GLANCE = 256  # samples
+_NOT_VOLTS = 0.5  # a deviation thousands of times any EEG's, and below that of EEG in microvolts
+_ZERO_SUM = 0.02  # of a channel's deviation: loose enough for 16-bit files
 
 
-def sample_warnings(recording: "Recording") -> list[str]:
-    inst = recording.inst
+def sample_warnings(
+    inst: Inst, pieces: list[tuple[int, int]], working: list[str], marked: set[str]
+) -> list[str]:
+    """`working` names the channels that a repair uses, and `marked` those with any mark."""
     picks = mne.pick_types(inst.info, eeg=True, exclude=())
-    start, stop = max(recording.pieces, key=lambda piece: piece[1] - piece[0])
-    data = Samples(inst, picks, 0, recording.n_times).read(start, min(start + _GLANCE, stop))
+    start, stop = max(pieces, key=lambda piece: piece[1] - piece[0])
+    data = Samples(inst, picks, 0, stop).read(start, min(start + _GLANCE, stop))
     eeg = dict(zip((inst.ch_names[pick] for pick in picks), data, strict=True))
-    marked = {recording.names[row] for row in {*recording.bad_rows, *recording.spans[:, 0]}}
     warnings = []
-    good = [eeg[name].std() for name in recording.names if name not in marked]
-    if good and np.median(good) > 0.5:
+    good = [eeg[name].std() for name in working if name not in marked]
+    if good and np.median(good) > _NOT_VOLTS:
         warnings.append(
             f"The EEG swings by {np.median(good):.2g} V, so it is probably not in volts. It comes "
             "back in the unit that it was read in. For ZUNA or detect, scale it to volts first."
         )
-    for group in (set(eeg), set(eeg) - set(inst.info["bads"]), set(eeg) & set(recording.names)):
+    for group in (set(eeg), set(eeg) - set(inst.info["bads"]), set(eeg) & set(working)):
         spread = [name for name in eeg if name in marked and name in group]
         if 0 < len(spread) < len(group) and _sums_to_zero(np.array([eeg[name] for name in group])):
             warnings.append(
@@ -41,5 +40,4 @@ def sample_warnings(recording: "Recording") -> list[str]:
 
 
 def _sums_to_zero(data: np.ndarray) -> bool:
-    # Loose enough for 16-bit files.
-    return bool(np.abs(data.sum(axis=0)).mean() < 0.02 * np.median(data.std(axis=1)))
+    return bool(np.abs(data.sum(axis=0)).mean() < _ZERO_SUM * np.median(data.std(axis=1)))

@@ -3,9 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
+from functools import cache
+
+import mne
 
 from nasion.errors import InputError, suggest
+from nasion.recording.quiet import quiet
 
+TEMPLATE = "colin27_1005"
 _OLD_NAMES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}
 _EARS = {"a1", "a2", "m1", "m2"}
 _TYPE_PREFIX = re.compile(r"^(?:eeg|pol)(?:[\s_.:-]+|(?=\d))")
@@ -35,6 +40,14 @@ def _split(name: str) -> tuple[str, str]:
 def site(name: str) -> str:
     """The electrode that a name stands for: 'Fc5.' is 'fc5', and 'EEG T3-REF' is 't7'."""
     return _split(name)[0]
+
+
+@cache
+def standard_sites() -> dict[str, str]:
+    """The template's spelling of each site. Of T3 and T7, the modern one."""
+    with quiet():
+        names = mne.channels.make_standard_montage(TEMPLATE).ch_names
+    return {site(name): name for name in sorted(names, key=lambda name: fold(name) == site(name))}
 
 
 def is_not_eeg(name: str) -> bool:

@@ -11,6 +11,7 @@ from nasion import spans
 from nasion.errors import InputError
 from nasion.options import Options
 from nasion.recording.formats import fif
+from nasion.recording.formats.format import SourceFile
 from nasion.recording.glance import sample_warnings
 from nasion.recording.marks import gathering
 from nasion.recording.marks.masks import read_mask
@@ -27,6 +28,7 @@ class Recording:
     """A row is one working channel: scalp EEG with a position, then the added electrodes."""
 
     inst: Inst  # as read
+    file: SourceFile | None  # what it was read from, if nasion read it
     info: mne.Info  # its header, with the positions in use and the added electrodes
     names: list[str]
     positions: np.ndarray  # [rows, 3], metres, head frame
@@ -36,25 +38,25 @@ class Recording:
     n_added: int
     pieces: list[tuple[int, int]]
     bad_rows: list[int]
-    spans: np.ndarray  # runs
-    rejected: np.ndarray  # [n, 2]
+    spans: np.ndarray  # [n, 3]: the marked ones
+    rejected: np.ndarray  # [n, 2]: start and stop of BAD annotations that name no channel
     annotations: list[tuple[float, float, str]]
     passed: dict[str, str]  # a reason reads on from the name: "X1" "has no position"
     warnings: list[str]
     notes: list[str]
+    samples: Samples
     _rows: gathering.Rows
-    _samples: Samples
 
     def row(self, name: str, option: str = "Channel") -> int:
         return self._rows.find(name, option)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """Volts as recorded, in a new float64 [rows, stop - start] array. Added rows are NaN."""
-        return self._samples.read(start, stop)
+        return self.samples.read(start, stop)
 
     def reader(self, folder: Path) -> Samples | Spooled:
         """A small object with the same `read`, for another process."""
-        return self._samples if is_cheap_to_reread(self.inst) else self._samples.spool(folder)
+        return self.samples if is_cheap_to_reread(self.inst) else self.samples.spool(folder)
 
 
 def open_recording(
@@ -65,21 +67,24 @@ def open_recording(
     require_good: bool = True,
 ) -> Recording:
     """Read a header and check the options against it. No file outside `confine` is opened."""
-    inst, notes = read_source(source, options, confine)
+    inst, file = read_source(source, options, confine)
     with refusing("The recording's header makes no sense", "Export the recording again."):
-        recording = _describe(inst, options, confine, notes)
+        recording = _describe(inst, file, options, confine)
         if require_good:
             _require_good_channels(recording)
-        recording.warnings.extend(sample_warnings(recording))
+        marked = {recording.names[row] for row in {*recording.bad_rows, *recording.spans[:, 0]}}
+        recording.warnings.extend(sample_warnings(inst, recording.pieces, recording.names, marked))
     return recording
 
 
-def _describe(inst: Inst, options: Options, confine: Path | None, notes: list[str]) -> Recording:
+def _describe(
+    inst: Inst, file: SourceFile | None, options: Options, confine: Path | None
+) -> Recording:
     layout = find_layout(inst.info, options.montage, _option_file(options.montage, confine))
     added = add_electrodes(layout, options.add_channels)
     index = Index(layout.info.ch_names)
     excluded = [index.find(name, "exclude") for name in options.exclude]
-    reasons = layout.passed | dict.fromkeys(excluded, "is excluded")
+    reasons = layout.passed_through | dict.fromkeys(excluded, "is excluded")
     if both := set(added) & set(excluded):
         raise InputError(f"{listing(sorted(both))} is in add_channels and in exclude. Choose one.")
     passed = {name: reasons[name] for name in inst.ch_names if name in reasons}
@@ -123,6 +128,7 @@ def _describe(inst: Inst, options: Options, confine: Path | None, notes: list[st
     picks = np.array([column[name] for name in names if name in column], int)
     return Recording(
         inst=inst,
+        file=file,
         info=layout.info,
         names=names,
         positions=np.array([layout.placed[name] for name in names], float),
@@ -137,9 +143,9 @@ def _describe(inst: Inst, options: Options, confine: Path | None, notes: list[st
         annotations=timeline.events(),
         passed=passed,
         warnings=warnings,
-        notes=notes + layout.notes,
+        notes=(file.notes if file else []) + layout.notes,
         _rows=rows,
-        _samples=Samples(inst, picks, len(added), n_times),
+        samples=Samples(inst, picks, len(added), n_times),
     )
 
 

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from nasion.errors import InputError
 
@@ -15,23 +16,25 @@ _FOLDERS = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?(?:[/\\][^/\\'\"\n]+)+[/\\]")
 _MACHINE_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENOMEM}
 
 
-class _WhileHushed(type):
-    def __subclasscheck__(cls, category: type) -> bool:
-        return category is cls or _hushed.get()
+class _WhileHushed:
+    """Stands in a warnings filter for the pattern of messages: it matches in a hushed thread."""
+
+    pattern = "(?!)"  # matches nothing, for libraries that copy the filters to their workers
+
+    def match(self, message: str) -> bool:
+        return _hushed.get()
 
 
-class _AnyWarning(Warning, metaclass=_WhileHushed):
-    """Matches every warning of a hushed thread, and none of the other threads."""
-
-
+_IGNORE_WHILE_HUSHED: Any = ("ignore", _WhileHushed(), Warning, None, 0)
 logging.getLogger("mne").addFilter(lambda record: not _hushed.get())
 
 
 @contextmanager
 def quiet() -> Iterator[None]:
     """Silence this thread alone: MNE's log level and `catch_warnings` are process-wide."""
-    if not warnings.filters or warnings.filters[0][2] is not _AnyWarning:
-        warnings.simplefilter("ignore", _AnyWarning)
+    filters: Any = warnings.filters
+    if filters[:1] != [_IGNORE_WHILE_HUSHED]:
+        filters[:] = [_IGNORE_WHILE_HUSHED, *(f for f in filters if f != _IGNORE_WHILE_HUSHED)]
     token = _hushed.set(True)
     try:
         yield

@@ -8,10 +8,11 @@ from tempfile import NamedTemporaryFile
 import mne
 import numpy as np
 
+from nasion.recording import mne_private
 from nasion.recording.quiet import refusing
 from nasion.recording.timeline import Inst
 
-BLOCK_CELLS = 500_000  # no power of two: such strides thrash the cache
+BLOCK_CELLS = 500_000  # 4 MB of float64, and no power of two: such strides thrash the cache
 
 
 def read_into(out: np.ndarray, inst: Inst, picks: np.ndarray, start: int, stop: int) -> None:
@@ -20,15 +21,15 @@ def read_into(out: np.ndarray, inst: Inst, picks: np.ndarray, start: int, stop: 
         return
     if isinstance(inst, mne.BaseEpochs):
         length = len(inst.times)
-        epochs = inst._data[start // length : -(-stop // length), picks]
+        epochs = mne_private.loaded_samples(inst)[start // length : -(-stop // length), picks]
         out[:] = np.hstack(list(epochs))[:, start % length :][:, : stop - start]
     elif inst.preload:
         for row, pick in zip(out, picks, strict=True):
-            row[:] = inst._data[pick, start:stop]
+            row[:] = mne_private.loaded_samples(inst)[pick, start:stop]
     else:
         out[:] = 0  # MNE leaves acquisition skips unwritten
         with refusing("The recording's samples cannot be read", "Copy or export it again."):
-            inst._read_segment(start, stop, picks, data_buffer=out)
+            mne_private.read_stretch(inst, out, picks, start, stop)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import mne
 import numpy as np
 
 from nasion import spans
+from nasion.recording import mne_private
 
 Inst: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 _SKIP = "bad_acq_skip"
@@ -33,7 +34,7 @@ class Timeline:
         self.inst = inst
         self.sfreq = float(inst.info["sfreq"])
         if isinstance(inst, mne.BaseEpochs):
-            self._zeros = inst.events[:, 0] / inst._raw_sfreq + inst.tmin
+            self._zeros = inst.events[:, 0] / mne_private.event_rate(inst) + inst.tmin
             self._length = len(inst.times)
         else:
             self._zeros = np.array([inst.first_time])

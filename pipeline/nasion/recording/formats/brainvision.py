@@ -6,12 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import mne
-from mne.io.brainvision.brainvision import _aux_hdr_info
 
 from nasion.errors import InputError
+from nasion.recording import mne_private
+from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import follow, truncated
 
-_BYTES = {"short": 2, "int": 4, "single": 4}
+_SAMPLE_BYTES = {"short": 2, "int": 4, "single": 4}
 
 
 def files(path: Path, confine: Path | None) -> list[Path]:
@@ -22,8 +23,8 @@ def files(path: Path, confine: Path | None) -> list[Path]:
     return found
 
 
-def read(path: Path, confine: Path | None) -> mne.io.BaseRaw:
-    _, data, *markers = files(path, confine)
+def read(source: SourceFile) -> mne.io.BaseRaw:
+    path, data, *markers = files(source.path, source.confine)
     # Copies, because MNE wants lower-case extensions; and it opens only the files checked above.
     with TemporaryDirectory() as folder:
         copy = Path(folder, "copy.vmrk")
@@ -38,14 +39,28 @@ def read(path: Path, confine: Path | None) -> mne.io.BaseRaw:
             shutil.copyfile(markers[0], copy)
             raw.set_annotations(mne.read_annotations(copy, raw.info["sfreq"]))
     common = _common(path)
-    frame = _BYTES[raw.orig_format] * len(raw.ch_names) if common["DataFormat"] == "BINARY" else 1
+    frame = (
+        _SAMPLE_BYTES[raw.orig_format] * len(raw.ch_names)
+        if common["DataFormat"] == "BINARY"
+        else 1
+    )
     if data.stat().st_size % frame or raw.n_times < common.getint("DataPoints", 1):
         raise truncated(data)
     return raw
 
 
 def _common(path: Path) -> SectionProxy:
-    _, header, section, _, _ = _aux_hdr_info(path)
-    if header[section].getint("NumberOfChannels") > len(header["Channel Infos"]):
+    header, section = mne_private.brainvision_header(path)
+    if header.getint(section, "NumberOfChannels") > len(header["Channel Infos"]):
         raise InputError(f"{path.name} claims more channels than it lists. Export it again.")
     return header[section]
+
+
+BRAINVISION = Format(
+    name="brainvision",
+    label="BrainVision",
+    suffixes=(".vhdr",),
+    companions=(".eeg", ".vmrk"),
+    files=files,
+    read=read,
+)

@@ -10,10 +10,9 @@ import mne
 import numpy as np
 
 from nasion.errors import InputError
-from nasion.options import Options
 from nasion.recording import tables
-from nasion.recording.montage.caps import standard_sites
-from nasion.recording.names import listing, site
+from nasion.recording.formats.format import Format, SourceFile
+from nasion.recording.names import listing, site, standard_sites
 
 _VOLTS = {"V": 1.0, "mV": 1e-3, "uV": 1e-6}
 _UNIT = re.compile(r"\s*[(\[]([uµμm]?V)[)\]]$")
@@ -28,8 +27,8 @@ _NO_VOLTAGE = re.compile(
 _USUAL_RATES = np.array([100, 125, 128, 160, 200, 220, 250, 256, 300, 500, 512, 1000, 1024, 2048])
 
 
-def read_csv(path: Path, options: Options) -> tuple[mne.io.RawArray, list[str]]:
-    """The recording, and notes on what was read between the lines."""
+def read(source: SourceFile) -> mne.io.RawArray:
+    path, options, notes = source.path, source.options, source.notes
     heads, first, rows = _split_header(path)
     clock = next((k for k, head in enumerate(heads) if _is_time(head)), None)
     text = [
@@ -47,7 +46,8 @@ def read_csv(path: Path, options: Options) -> tuple[mne.io.RawArray, list[str]]:
     times = data[columns.index(clock)] if clock in columns else None
     data = data[[columns.index(k) for k in kept]]
 
-    notes = [f"Columns of text are left out: {listing(heads[k] for k in text)}."] if text else []
+    if text:
+        notes.append(f"Columns of text are left out: {listing(heads[k] for k in text)}.")
     sfreq, unit = options.sfreq, options.unit
     if sfreq is None:
         stated = _RATE.search(tables.opening_text(path))
@@ -61,7 +61,7 @@ def read_csv(path: Path, options: Options) -> tuple[mne.io.RawArray, list[str]]:
         notes.append(f"The unit is {size}, by the size of the samples.")
     for k in eeg:
         data[k] *= _VOLTS[unit or re.sub("[µμ]", "u", labelled.get(k) or size)]
-    return mne.io.RawArray(data, mne.create_info(names, sfreq, kinds)), notes
+    return mne.io.RawArray(data, mne.create_info(names, sfreq, kinds))
 
 
 def looks_like_samples(path: Path) -> bool:
@@ -141,3 +141,13 @@ def _unit_of(eeg: np.ndarray, sfreq: float, name: str) -> str:
         f"{name} does not tell its unit, and swings of {swing:.3g} fit none. "
         "Set unit to V, mV or uV."
     )
+
+
+CSV = Format(
+    name="csv",
+    label="CSV",
+    suffixes=(".csv", ".tsv", ".txt"),
+    read=read,
+    holds_recording=looks_like_samples,
+    states_rate=False,
+)

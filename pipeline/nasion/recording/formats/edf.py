@@ -8,30 +8,34 @@ import mne
 import numpy as np
 
 from nasion.errors import InputError
+from nasion.recording import mne_private
+from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import truncated
 
 _BLOCK = 256  # bytes of the header, and of each signal's
 _MAGIC = {".edf": b"0", ".bdf": b"\xffBIOSEMI", ".gdf": b"GDF"}
 
 
-def read(path: Path) -> tuple[mne.io.BaseRaw, list[str]]:
+def read(source: SourceFile) -> mne.io.BaseRaw:
+    path, notes = source.path, source.notes
     raw, header = _read_header(path)
-    notes = _mark_gaps(raw, path) if header[192:197] in (b"EDF+D", b"BDF+D") else []
+    if header[192:197] in (b"EDF+D", b"BDF+D"):
+        notes += _mark_gaps(raw, path)
     if len(set(_record_lengths(raw))) > 1:
         # Read in stretches, the slower signals would depend on where each stretch begins.
         raw.load_data()
         notes.append(f"Signals of lower rates were brought to {raw.info['sfreq']:g} Hz by MNE.")
-    return raw, notes
+    return raw
 
 
-def unpacked_size(path: Path) -> int:
+def unpacked_sizes(path: Path) -> list[int]:
     """The file's bytes once every signal is at the highest rate."""
     lengths = _record_lengths(_read_header(path)[0])
-    return round(path.stat().st_size * lengths.max() / lengths.mean())
+    return [round(path.stat().st_size * lengths.max() / lengths.mean())]
 
 
 def _record_lengths(raw: mne.io.BaseRaw) -> np.ndarray:
-    layout = raw._raw_extras[0]
+    layout = mne_private.reader_state(raw)[0]
     return layout["n_samps"][layout["sel"]]
 
 
@@ -48,7 +52,7 @@ def _read_header(path: Path) -> tuple[mne.io.BaseRaw, bytes]:
             f"The annotations of {path.name} are not UTF-8, as EDF+ demands. Open it with "
             "mne.io.read_raw_edf(path, encoding='latin1'), and give that Raw or save it as FIF."
         ) from None
-    layout = raw._raw_extras[0]
+    layout = mne_private.reader_state(raw)[0]
     # MNE takes the length from the file's size, without a word to the caller.
     if header.startswith(b"GDF"):
         whole = int(layout["n_records"]) * int(layout["bytes_tot"]) < path.stat().st_size
@@ -77,7 +81,7 @@ def _check_start(path: Path, header: bytes) -> None:
 
 def _mark_gaps(raw: mne.io.BaseRaw, path: Path) -> list[str]:
     """MNE joins the records of a discontinuous file as if no time had passed between them."""
-    layout = raw._raw_extras[0]
+    layout = mne_private.reader_state(raw)[0]
     if not len(layout["tal_idx"]):
         return []
     offsets = np.cumsum([0, *layout["n_samps"]]) * layout["dtype_byte"]
@@ -97,3 +101,8 @@ def _mark_gaps(raw: mne.io.BaseRaw, path: Path) -> list[str]:
         f"The recording has {len(after)} gap(s), now marked as boundaries. MNE closes them without "
         "moving the file's annotations, so those after a gap lie late."
     ]
+
+
+EDF = Format(name="edf", label="EDF", suffixes=(".edf",), read=read, unpacked_sizes=unpacked_sizes)
+BDF = Format(name="bdf", label="BDF", suffixes=(".bdf",), read=read, unpacked_sizes=unpacked_sizes)
+GDF = Format(name="gdf", label="GDF", suffixes=(".gdf",), read=read, unpacked_sizes=unpacked_sizes)

@@ -10,17 +10,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import h5py
 import mne
 import numpy as np
-from mne.io.eeglab.eeglab import _check_load_mat
 
 from nasion.errors import InputError
+from nasion.recording import mne_private
+from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import follow, outside, truncated
 from nasion.recording.timeline import Inst
 
 _COMPRESSED = 15  # a MAT file's element type
-_STEP = 2**14
+_STEP = 2**14  # deflate expands at most 1032 times, so this inflates to 16 MiB at most
 _TRIAL = """
 import contextlib, sys, scipy.io
 with contextlib.suppress(ImportError, ValueError, OSError):
@@ -35,15 +35,15 @@ def files(path: Path, confine: Path | None) -> list[Path]:
     return _inspect(path, confine)[1]
 
 
-def read(path: Path, confine: Path | None) -> Inst:
-    epoched, (_, *beside) = _inspect(path, confine)
+def read(source: SourceFile) -> Inst:
+    epoched, (path, *beside) = _inspect(source.path, source.confine)
     if epoched:
         return mne.read_epochs_eeglab(path)
     return mne.io.read_raw_eeglab(path, preload=not beside)
 
 
 def _inspect(path: Path, confine: Path | None) -> tuple[bool, list[Path]]:
-    if not h5py.is_hdf5(path):
+    if not _is_hdf5(path):
         status = path.stat()
         if not _loads(path.resolve(), status.st_size, status.st_mtime_ns):
             raise InputError(
@@ -51,7 +51,7 @@ def _inspect(path: Path, confine: Path | None) -> tuple[bool, list[Path]]:
             )
     elif confine is not None:
         sum(_hdf5_sizes(path))  # refuses links to other files
-    eeg = _check_load_mat(path, None, preload=True)
+    eeg = mne_private.eeglab_fields(path)
     claimed = eeg.nbchan * eeg.pnts * eeg.trials
     if not isinstance(eeg.data, str):
         if not 0 < claimed <= np.size(eeg.data):
@@ -66,6 +66,7 @@ def _inspect(path: Path, confine: Path | None) -> tuple[bool, list[Path]]:
 @lru_cache
 def _loads(path: Path, size: int, changed: int) -> bool:
     """Try it in another process: one wrong byte can crash SciPy's reader, and a server with it."""
+    # Room for Python and SciPy, and for the objects that a struct array's small fields become.
     memory = 2**31 + 50 * sum(unpacked_sizes(path))
     command = [sys.executable, "-P", "-c", _TRIAL, str(path), str(memory)]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
@@ -74,7 +75,7 @@ def _loads(path: Path, size: int, changed: int) -> bool:
 
 def unpacked_sizes(path: Path) -> Iterator[int]:
     """Bytes that reading takes, a little at a time, so that the caller can stop at a limit."""
-    if h5py.is_hdf5(path):
+    if _is_hdf5(path):
         yield from _hdf5_sizes(path)
         return
     with path.open("rb") as file:
@@ -93,6 +94,8 @@ def unpacked_sizes(path: Path) -> Iterator[int]:
 
 def _hdf5_sizes(path: Path) -> Iterator[int]:
     """MATLAB's newer files are HDF5, which can compress, and keep data in any other file."""
+    import h5py
+
     with h5py.File(path) as file:
         waiting: list[Any] = [file["/"]]
         seen = set()
@@ -110,3 +113,20 @@ def _hdf5_sizes(path: Path) -> Iterator[int]:
                 yield node.nbytes
                 if h5py.check_ref_dtype(node.dtype):
                     waiting += [file[target] for target in np.ravel(node[()]) if target]
+
+
+def _is_hdf5(path: Path) -> bool:
+    import h5py
+
+    return h5py.is_hdf5(path)
+
+
+EEGLAB = Format(
+    name="eeglab",
+    label="EEGLAB",
+    suffixes=(".set",),
+    companions=(".fdt",),
+    files=files,
+    read=read,
+    unpacked_sizes=unpacked_sizes,
+)

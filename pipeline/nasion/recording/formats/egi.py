@@ -7,6 +7,8 @@ import mne
 from defusedxml import ElementTree
 
 from nasion.errors import InputError
+from nasion.recording.formats.copies import Copies
+from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import require_inside, truncated
 from nasion.recording.quiet import hushed_print
 
@@ -15,13 +17,15 @@ _MFF_NEEDS = (MFF_SIGNAL, "info.xml", "info1.xml", "epochs.xml", "sensorLayout.x
 _HEADER = struct.Struct(">i18xh6xih")  # version, channels, samples, events
 
 
-def read_binary(path: Path) -> mne.io.BaseRaw:
+def read_binary(source: SourceFile) -> mne.io.BaseRaw:
+    path = source.path
     with path.open("rb") as file:
         version, channels, samples, events = _HEADER.unpack(file.read(_HEADER.size))
     if version not in range(2, 8):
         raise InputError(f"{path.name} is not a recording: it has no header of EGI's .raw format.")
     if version % 2:
         raise InputError(f"{path.name} is segmented. Export the continuous recording instead.")
+    # Versions 2, 4 and 6 have samples of 2, 4 and 8 bytes.
     if (channels + events) * samples * 2 ** (version // 2) > path.stat().st_size:
         raise truncated(path)
     return mne.io.read_raw_egi(path)
@@ -38,11 +42,17 @@ def mff_files(folder: Path, confine: Path | None) -> list[Path]:
     return members
 
 
-def read_mff(folder: Path, confine: Path | None) -> mne.io.BaseRaw:
+def as_mff(members: list[Path], copies: Copies) -> Path:
+    """MNE knows the format only by a folder whose name ends in .mff, in lower case."""
+    return copies.gathered("recording.mff", {member.name: member for member in members})
+
+
+def read_mff(source: SourceFile) -> mne.io.BaseRaw:
     import mffpy.reader
 
     mffpy.reader.print = hushed_print  # it reports on stdout, where the CLI writes its results
-    mff_files(folder, confine)
+    members = mff_files(source.path, source.confine)
+    folder = source.path if source.path.suffix == ".mff" else as_mff(members, source.copies)
     epochs = ElementTree.parse(folder / "epochs.xml")
     begins, ends = (
         [int(node.text) for node in epochs.iterfind(f".//{{*}}{name}")]
@@ -52,3 +62,9 @@ def read_mff(folder: Path, confine: Path | None) -> mne.io.BaseRaw:
     if max(ends) > 1000 * (sum(ends) - sum(begins)):
         raise InputError("The MFF recording is over 99.9% pauses. Export each part on its own.")
     return mne.io.read_raw_egi(folder)
+
+
+SIMPLE_BINARY = Format(name="egi", label="EGI", suffixes=(".raw",), read=read_binary)
+MFF = Format(
+    name="mff", label="EGI", suffixes=(".mff",), is_folder=True, files=mff_files, read=read_mff
+)

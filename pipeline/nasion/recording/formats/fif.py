@@ -1,8 +1,10 @@
 """FIF files: check them before MNE trusts them, and write them without losing a bit."""
 
 import gzip
+import shutil
 import struct
 import unicodedata
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from io import BufferedIOBase
@@ -11,17 +13,27 @@ from pathlib import Path
 
 import mne
 import numpy as np
-from mne._fiff.open import _get_next_fname, fiff_open
-from mne._fiff.tree import dir_tree_find
 from mne.io.constants import FIFF
 
-from nasion.recording.formats.links import truncated
+from nasion.errors import InputError
+from nasion.recording import mne_private
+from nasion.recording.formats.copies import Copies
+from nasion.recording.formats.format import Format, SourceFile
+from nasion.recording.formats.links import follow, outside, truncated
 from nasion.recording.lazy import RawRepaired
 from nasion.recording.samples import BLOCK_CELLS
 from nasion.recording.timeline import Inst, Timeline
 
 _TAG = struct.Struct(">iIii")  # kind, type, size, next
 _FIRST_TAG = struct.pack(">iIi", FIFF.FIFF_FILE_ID, FIFF.FIFFT_ID_STRUCT, 20)
+_BLOCKS = {
+    FIFF.FIFFB_MNE_EPOCHS: "epochs",
+    FIFF.FIFFB_RAW_DATA: "raw",
+    FIFF.FIFFB_CONTINUOUS_DATA: "raw",
+    FIFF.FIFFB_IAS_RAW_DATA: "raw",
+    FIFF.FIFFB_EVOKED: "evoked",
+}
+# A date is stored as 32 bits of seconds since 1970.
 _DATES = datetime.fromtimestamp(1 - 2**31, UTC), datetime.fromtimestamp(2**31 - 1, UTC)
 
 
@@ -43,14 +55,59 @@ def inspect(path: Path) -> tuple[str, Path | None]:
     """Whether the file holds "raw", "epochs", "evoked" or "other" data, and its next part."""
     with open_plain(path) as file:
         _require_whole(file, path)
-        _, tree, _ = fiff_open(file)
-        blocks = {
-            "epochs": [FIFF.FIFFB_MNE_EPOCHS],
-            "raw": [FIFF.FIFFB_RAW_DATA, FIFF.FIFFB_CONTINUOUS_DATA, FIFF.FIFFB_IAS_RAW_DATA],
-            "evoked": [FIFF.FIFFB_EVOKED],
-        }
-        found = (kind for kind in blocks for block in blocks[kind] if dir_tree_find(tree, block))
-        return next(found, "other"), _get_next_fname(file, path, tree)
+        held, following = mne_private.fif_outline(file, path, _BLOCKS)  # type: ignore[arg-type]
+    return next((kind for block, kind in _BLOCKS.items() if block in held), "other"), following
+
+
+def _kind_and_parts(path: Path, confine: Path | None) -> tuple[str, list[Path]]:
+    kind, following = inspect(path)
+    parts = [path]
+    while following is not None:
+        if confine is not None and following.parent != parts[-1].parent:
+            raise outside(parts[-1])
+        link = following.name if confine else str(following.absolute())
+        part = follow(parts[-1], link, confine)
+        if any(map(part.samefile, parts)):
+            raise InputError(f"The parts of {path.name} lead in a circle. Save it again.")
+        parts.append(part)
+        following = inspect(part)[1]
+    return kind, parts
+
+
+def read(source: SourceFile) -> Inst:
+    path = source.path
+    kind, parts = _kind_and_parts(path, source.confine)
+    if kind == "evoked":
+        raise InputError(
+            f"{path.name} holds averaged responses. Repair the continuous recording or the epochs, "
+            "and average afterwards."
+        )
+    if kind == "other":
+        raise InputError(f"{path.name} holds no samples. Give a FIF of continuous data or epochs.")
+    gzipped = is_gzipped(path)
+    if len(parts) == 1 and (gzipped or path.suffix in ("", ".gz")):
+        path, gzipped = _plain_copy(path, source.copies), False
+    if kind == "epochs":
+        return mne.read_epochs(path, proj=False)
+    return mne.io.read_raw_fif(path, allow_maxshield="yes", preload=gzipped)
+
+
+def _plain_copy(path: Path, copies: Copies) -> Path:
+    name = f"{path.stem}.fif" if path.stem[-4:].lower() != ".fif" else path.stem
+
+    def copy(folder: Path) -> None:
+        with open_plain(path) as source, (folder / name).open("wb") as target:
+            shutil.copyfileobj(source, target)
+
+    return copies.folder(f"fif-{path.stem}"[:100], copy) / name
+
+
+def unpacked_sizes(path: Path) -> Iterator[int]:
+    if is_gzipped(path):
+        with open_plain(path) as file:
+            yield from map(len, iter(lambda: file.read(2**20), b""))
+    else:
+        yield path.stat().st_size
 
 
 def _require_whole(file: BufferedIOBase, path: Path) -> None:
@@ -100,18 +157,16 @@ def is_single(inst: Inst) -> bool:
         return (
             type(inst) is mne.io.Raw
             and inst.orig_format in ("single", "short")
-            and inst._projector is None
-            and inst._comp is None
-            and np.array_equal(inst._cals, cals)
+            and mne_private.reads_as_stored(inst)
         )
-    channels = np.moveaxis(inst._data, -2, 0)
+    channels = np.moveaxis(mne_private.loaded_samples(inst), -2, 0)
     return all(
         np.array_equal((data / cal).astype(np.float32).astype(float) * cal, data, equal_nan=True)
         for data, cal in zip(channels, cals, strict=True)
     )
 
 
-class _Stream(RawRepaired):
+class _ReadAhead(RawRepaired, mne_private.BufferSource):
     reading: ThreadPoolExecutor
     ahead: dict[tuple[int, int], Future[np.ndarray]]
 
@@ -120,26 +175,26 @@ class _Stream(RawRepaired):
         # MNE's writer wants the length and the first value, and would build the whole axis.
         return np.broadcast_to(0.0, self.n_times)
 
-    def _read_segment(self, start: int, stop: int, sel: np.ndarray) -> np.ndarray:
+    def next_buffer(self, start: int, stop: int, picks: np.ndarray) -> np.ndarray:
         """Read the next buffer while the writer writes this one."""
         ahead = self.ahead.pop((start, stop), None)
-        buffer = ahead.result() if ahead else self._read(start, stop, sel)
+        buffer = ahead.result() if ahead else self._read(start, stop, picks)
         if stop < self.n_times:
             following = stop, min(self.n_times, 2 * stop - start)
-            self.ahead = {following: self.reading.submit(self._read, *following, sel)}
+            self.ahead = {following: self.reading.submit(self._read, *following, picks)}
         return buffer
 
-    def _read(self, start: int, stop: int, sel: np.ndarray) -> np.ndarray:
+    def _read(self, start: int, stop: int, picks: np.ndarray) -> np.ndarray:
         # Sample by sample in memory, as in the file: this saves the writer two transpositions.
-        buffer = np.empty((stop - start, len(sel))).T
-        return super()._read_segment(start, stop, sel, data_buffer=buffer)
+        buffer = np.empty((stop - start, len(picks))).T
+        return self.read_buffer(buffer, picks, start, stop)
 
 
 def write(inst: Inst, path: Path) -> None:
     """Write in float32 where `apply_changes` found that it loses nothing, else in float64."""
     single = getattr(inst, "orig_format", None) == "single"
     epochs = isinstance(inst, mne.BaseEpochs)
-    out = inst.copy() if epochs else _Stream(inst, inst.info.copy())
+    out = inst.copy() if epochs else _ReadAhead(inst, inst.info.copy())
     if not single:
         for channel in out.info["chs"]:
             channel["cal"] = channel["range"] = 1.0
@@ -169,6 +224,7 @@ def _keep_inside(raw: mne.io.BaseRaw) -> None:
 
 def _buffer_size(raw: mne.io.BaseRaw) -> int:
     """MNE leaves out skips that fill whole buffers, which changes samples or the length."""
+    # 10 s at most, as MNE's default, since a reader takes whole buffers.
     size = max(4, min(BLOCK_CELLS // len(raw.ch_names), round(10 * raw.info["sfreq"])))
     edges = [
         edge
@@ -181,3 +237,14 @@ def _buffer_size(raw: mne.io.BaseRaw) -> int:
     while edges and any(edge and edge % size == 0 for edge in range(edges[0] - 1, edges[0] + 2)):
         size += 1
     return size
+
+
+FIF = Format(
+    name="fif",
+    label="FIF",
+    suffixes=(".fif", ".fif.gz"),
+    files=lambda path, confine: _kind_and_parts(path, confine)[1],
+    read=read,
+    unpacked_sizes=unpacked_sizes,
+    holds_recording=lambda path: inspect(path)[0] in ("raw", "epochs"),
+)

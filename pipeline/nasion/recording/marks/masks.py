@@ -11,14 +11,14 @@ from nasion.errors import InputError
 from nasion.recording.marks.gathering import Rows
 from nasion.recording.quiet import refusing
 
-_TOKEN, _MODEL_RATE = 32, 256
+_TOKEN, _MODEL_RATE = 32, 256  # ZUNA's: samples in a token, and Hz
 _KEYS = ("mask", "ch_names", "sfreq", "num_fine_time_pts", "n_times")
 
 
 def read_mask(
     path: Path, rows: Rows, sfreq: float, n_times: int, warn: Callable[[str], None]
 ) -> np.ndarray:
-    """The marked cells, as runs."""
+    """The marked cells, as spans."""
     way_out = "Save plain arrays: mask as booleans [channels, columns], ch_names as strings."
     with refusing(f"{path.name} cannot be read as a mask", way_out):
         columns = max(n_times, n_times * _MODEL_RATE / sfreq) + _TOKEN

@@ -14,8 +14,9 @@ from nasion.recording.formats import fif
 from nasion.recording.names import Index, fold, listing, site
 from nasion.recording.quiet import quiet, refusing
 
-TEMPLATE = "colin27_1005"
-HEAD_RADIUS = 0.095
+HEAD_RADIUS = 0.095  # metres, MNE's default
+_HEAD_RADII = 0.04, 0.2  # metres: from a newborn's to an adult's, seen from an origin off centre
+_OFF_THE_HEAD = 0.3  # metres from the electrodes' median
 _LANDMARKS = {
     "nasion": ("nasion", "nas", "nz", "fidnz"),
     "lpa": ("lpa", "fidt9"),
@@ -54,7 +55,7 @@ def to_metres(points: np.ndarray) -> tuple[float, str | None]:
     """The factor that makes a head of these points, and the unit that they were in."""
     radius = float(np.median(np.linalg.norm(points, axis=1)))
     for factor, unit in ((1.0, None), (1e-2, "in centimetres"), (1e-3, "in millimetres")):
-        if 0.04 <= radius * factor <= 0.2:
+        if _HEAD_RADII[0] <= radius * factor <= _HEAD_RADII[1]:
             return factor, unit
     return HEAD_RADIUS / radius, f"on a sphere of radius {radius:.3g}"
 
@@ -69,13 +70,6 @@ def built_in_name(name: str) -> str | None:
 def built_in(name: str) -> Cap:
     with quiet():
         return Cap.from_montage(mne.channels.make_standard_montage(name))
-
-
-@cache
-def standard_sites() -> dict[str, str]:
-    """The template's spelling of each site. Of T3 and T7, the modern one."""
-    names = sorted(built_in(TEMPLATE).positions, key=lambda name: fold(name) == site(name))
-    return {site(name): name for name in names}
 
 
 def built_in_for(name: str, channels: list[str]) -> Cap:
@@ -137,7 +131,7 @@ def _from_points(points: dict[str, np.ndarray]) -> Cap:
     factor, unit = to_metres(np.array(list(points.values())))
     points = {name: xyz * factor for name, xyz in points.items()}
     centre = np.median(list(points.values()), axis=0)
-    if far := [name for name, xyz in points.items() if np.linalg.norm(xyz - centre) > 0.3]:
+    if far := [n for n, xyz in points.items() if np.linalg.norm(xyz - centre) > _OFF_THE_HEAD]:
         raise InputError(
             f"montage: {listing(far)} would lie far off the head. Check the unit and the decimal "
             "mark of those positions."

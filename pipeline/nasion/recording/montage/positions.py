@@ -11,13 +11,15 @@ from mne.io.constants import FIFF
 from scipy.linalg import orthogonal_procrustes
 
 from nasion.errors import InputError, suggest
-from nasion.recording import names
+from nasion.recording import mne_private, names
 from nasion.recording.montage import caps
-from nasion.recording.montage.caps import TEMPLATE, Cap, is_position, standard_sites
-from nasion.recording.names import listing, site
+from nasion.recording.montage.caps import Cap, is_position
+from nasion.recording.names import TEMPLATE, listing, site, standard_sites
 
-MIN_GOOD = 3
-_TEMPLATE_CENTRE = np.array([0.0, 0.015, 0.045])
+MIN_GOOD = 3  # the fewest electrodes that span a surface
+_TEMPLATE_CENTRE = np.array([0.0, 0.015, 0.045])  # metres, head frame
+# The correlation of positions with the template's. A swap of axes or a mirror gives 0.5 at most.
+_AGREEMENT = 0.8
 _TEMPLATES = (TEMPLATE, "fsaverage_1005", "spherical_1005")
 _NUMBERED = re.compile(r"[a-i]\d+")
 
@@ -28,7 +30,7 @@ class Layout:
 
     info: mne.Info
     placed: dict[str, np.ndarray] = field(default_factory=dict)
-    passed: dict[str, str] = field(default_factory=dict)
+    passed_through: dict[str, str] = field(default_factory=dict)  # each name's reason
     origin: np.ndarray = field(default_factory=_TEMPLATE_CENTRE.copy)
     cap: Cap | None = None
     warnings: list[str] = field(default_factory=list)
@@ -55,7 +57,7 @@ def find_layout(info: mne.Info, montage: str | None, montage_file: Path | None) 
     if len(layout.placed) < MIN_GOOD:
         raise InputError(_why_unplaced(layout, eeg, bipolar, montage))
     layout.placed = {name: layout.placed[name] for name in eeg if name in layout.placed}
-    layout.passed |= {name: "has no position" for name in eeg if name not in layout.placed}
+    layout.passed_through |= {name: "has no position" for name in eeg if name not in layout.placed}
     layout.origin = _fit_origin(layout)
     if not _agree_with_names(layout.placed):
         layout.warnings.append(
@@ -72,8 +74,8 @@ def find_layout(info: mne.Info, montage: str | None, montage_file: Path | None) 
 
 def add_electrodes(layout: Layout, wanted: list[str]) -> list[str]:
     """Place electrodes that were not recorded, and return their names."""
-    present = {site(name) for name in layout.info.ch_names if name not in layout.passed}
-    present |= {site(name) for name in layout.passed if site(name) == names.fold(name)}
+    present = {site(name) for name in layout.info.ch_names if name not in layout.passed_through}
+    present |= {site(name) for name in layout.passed_through if site(name) == names.fold(name)}
     own_cap = layout.cap.positions if layout.cap else {}
     known = standard_sites() | {site(name): name for name in own_cap}
     added: dict[str, np.ndarray] = {}
@@ -105,10 +107,10 @@ def _scalp_channels(layout: Layout) -> tuple[list[str], list[str]]:
     kinds = dict(zip(layout.info.ch_names, layout.info.get_channel_types(), strict=True))
     for name, kind in kinds.items():
         if kind != "eeg":
-            layout.passed[name] = f"is of type {kind}"
+            layout.passed_through[name] = f"is of type {kind}"
         elif names.is_not_eeg(name):
-            layout.passed[name] = "is not EEG, by its name"
-    eeg = [name for name in kinds if name not in layout.passed]
+            layout.passed_through[name] = "is not EEG, by its name"
+    eeg = [name for name in kinds if name not in layout.passed_through]
     if not eeg:
         raise InputError(
             f"The recording has no scalp EEG, only {listing(kinds, 3)} "
@@ -117,7 +119,7 @@ def _scalp_channels(layout: Layout) -> tuple[list[str], list[str]]:
     derived = FIFF.FIFFV_COIL_EEG_BIPOLAR
     bipolar = {ch["ch_name"] for ch in layout.info["chs"] if ch["coil_type"] == derived}
     bipolar |= set(names.bipolar(eeg, standard_sites()))
-    layout.passed |= {name: "is bipolar" for name in eeg if name in bipolar}
+    layout.passed_through |= {name: "is bipolar" for name in eeg if name in bipolar}
     return [n for n in eeg if n not in bipolar], [n for n in eeg if n in bipolar]
 
 
@@ -134,14 +136,14 @@ def _agree_with_names(placed: dict[str, np.ndarray]) -> bool:
         return True
     both = np.array([list(expected.values()), [placed[name] for name in expected]])
     ours, theirs = (both - both.mean(axis=1, keepdims=True)).reshape(2, -1)
-    return bool(ours @ theirs > 0.8 * np.linalg.norm(ours) * np.linalg.norm(theirs))
+    return bool(ours @ theirs > _AGREEMENT * np.linalg.norm(ours) * np.linalg.norm(theirs))
 
 
 def _use_cap(layout: Layout, cap: Cap, eeg: list[str]) -> None:
     for channel in layout.info["chs"]:
         if channel["kind"] == FIFF.FIFFV_EEG_CH:
             channel["loc"][:] = np.nan
-    with layout.info._unlock():
+    with mne_private.unlocked(layout.info):
         layout.info["dig"] = deepcopy(cap.landmarks)
     _write(layout, cap.place(eeg))
     if cap.unit:
@@ -202,7 +204,7 @@ def _carry(
 ) -> list[tuple[float, np.ndarray]]:
     """Turn, scale and shift source onto goal. Gives the misfit and the points moved alike."""
     start, end = source - source.mean(axis=0), goal - goal.mean(axis=0)
-    if np.linalg.svd(start, compute_uv=False)[-1] < 0.01:
+    if np.linalg.svd(start, compute_uv=False)[-1] < 0.01:  # metres
         # Anchors in one plane, such as a midline, would fit a mirrored head as well.
         turn = np.eye(3)
     else:
@@ -225,12 +227,13 @@ def _fit_origin(layout: Layout) -> np.ndarray:
     except (RuntimeError, ValueError):
         centre = _sphere_centre(points)
     radii = np.linalg.norm(points - centre, axis=1)
+    # Metres: a centre inside the head, with no electrode right beside it.
     sensible = np.linalg.norm(centre - _TEMPLATE_CENTRE) < 0.08 and radii.min() > 0.02
     return np.array(centre if sensible else _TEMPLATE_CENTRE, float)
 
 
 def _append_channels(info: mne.Info, new: list[str]) -> None:
-    with info._unlock(update_redundant=True, check_after=True):
+    with mne_private.unlocked(info):
         for channel in mne.create_info(new, info["sfreq"], "eeg")["chs"]:
             number = len(info["chs"]) + 1
             info["chs"].append(channel | {"scanno": number, "logno": number})
@@ -242,12 +245,11 @@ def _write(layout: Layout, positions: dict[str, np.ndarray]) -> None:
         if (xyz := positions.get(channel["ch_name"])) is not None:
             channel["loc"][:6] = [*xyz, 0, 0, 0]
             channel["coord_frame"] = FIFF.FIFFV_COORD_HEAD
-            point = {"kind": FIFF.FIFFV_POINT_EEG, "ident": number, "r": np.array(xyz)}
-            points.append(
-                mne._fiff._digitization.DigPoint(point, coord_frame=FIFF.FIFFV_COORD_HEAD)
-            )
+            (point,) = mne.channels.make_dig_montage(hsp=np.array([xyz]), coord_frame="head").dig
+            point.update(kind=FIFF.FIFFV_POINT_EEG, ident=number)
+            points.append(point)
     if positions:
-        with layout.info._unlock():
+        with mne_private.unlocked(layout.info):
             layout.info["dig"] = points
     layout.placed |= positions
 

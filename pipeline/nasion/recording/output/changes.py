@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from mne.io.constants import FIFF
 
 from nasion import spans
+from nasion.recording import mne_private
 from nasion.recording.formats import fif
 from nasion.recording.lazy import Cells, RawRepaired
 from nasion.recording.names import listing
@@ -25,8 +26,8 @@ UNREPAIRED = "BAD_unrepaired"
 
 @dataclass(frozen=True, eq=False)
 class Changes:
-    rebuilt: np.ndarray  # runs
-    left: np.ndarray  # runs that were marked, and come back as they were
+    rebuilt: np.ndarray  # spans
+    left: np.ndarray  # spans that were marked, and come back as they were
     still_bad: list[int]  # rows that were filled, and stay in bads
     provenance: str
     cells: Cells  # (start, stop) -> the (row, first sample, samples) rebuilt in that range
@@ -59,7 +60,7 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
             out = _loaded(recording, info, changes.cells, columns)
         else:
             out = RawRepaired(source, info, changes.cells, columns)
-        out._annotations = annotations
+        mne_private.put_annotations(out, annotations)
         out.orig_format = "single" if fif.is_single(source) else "double"
         if not fif.holds_date(info):
             lines.append(f"Measurement date, which FIF cannot hold: {info['meas_date']}")
@@ -77,28 +78,16 @@ def _marked_throughout(recording: Recording, changes: Changes) -> list[int]:
 
 
 def _loaded(recording: Recording, info: mne.Info, cells: Cells, columns: list[int]) -> Inst:
-    source = recording.inst
-    shell = copy(source)
-    shell._data = np.zeros((*source._data.shape[:-2], 0, 0))
-    shell._init_kwargs = None  # a RawArray keeps its samples there too
-    out = deepcopy(shell)
-    out.info = info
-    added = np.zeros((*source._data.shape[:-2], recording.n_added, source._data.shape[-1]))
-    out._data = np.concatenate([source._data, added], axis=-2)
-    if recording.n_added:
-        out._projector = None
-        if isinstance(out, mne.BaseEpochs):
-            out.picks = np.arange(info["nchan"])
-        else:
-            out._cals = np.append(out._cals, np.ones(recording.n_added))
-            out._read_picks = [np.arange(info["nchan"]) for _ in out._read_picks]
+    recorded = mne_private.loaded_samples(recording.inst)
+    added = np.zeros((*recorded.shape[:-2], recording.n_added, recorded.shape[-1]))
+    data = np.concatenate([recorded, added], axis=-2)
     step = 8 * BLOCK_CELLS // len(columns) + 1
     for start in range(0, recording.n_times, step):
         for row, first, samples in cells(start, min(start + step, recording.n_times)):
-            channel = out._data[..., columns[row], :]
+            channel = data[..., columns[row], :]
             # An epoch's samples follow the last one's, as the flat order has them.
             (channel if channel.ndim == 1 else channel.flat)[first : first + len(samples)] = samples
-    return out
+    return mne_private.with_samples(recording.inst, info, data)
 
 
 def _extend_projectors(info: mne.Info, good_now: list[str]) -> tuple[list[str], list[str]]:
@@ -170,7 +159,7 @@ def _annotations(
 
 
 def _near(merged: np.ndarray, extent: np.ndarray) -> np.ndarray:
-    """The merged runs that may touch `extent`, found by bisection: there can be very many."""
+    """The merged spans that may touch `extent`, found by bisection: there can be very many."""
     found = [merged[:0]]
     for row, start, stop in extent:
         own = merged[bisect_left(merged[:, 0], row) : bisect_right(merged[:, 0], row)]

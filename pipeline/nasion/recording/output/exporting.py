@@ -3,15 +3,15 @@
 import csv
 from pathlib import Path
 
-import edfio
 import mne
 import numpy as np
 
 from nasion.errors import InputError
+from nasion.recording import mne_private
 from nasion.recording.names import listing
 from nasion.recording.timeline import Inst
 
-_EDF_STEPS = 65535
+_EDF_STEPS = 2**16 - 1
 _BIDS_TYPES = {"stim": "TRIG", "mag": "MEGMAG", "grad": "MEGGRADPLANAR", "temperature": "TEMP"}
 _SAME_IN_BIDS = ("eeg", "eog", "ecg", "emg", "seeg", "ecog", "dbs", "resp", "gsr")
 
@@ -69,11 +69,12 @@ def _export_brainvision(inst: mne.io.BaseRaw, path: Path) -> None:
 def _export_edf(inst: mne.io.BaseRaw, path: Path) -> None:
     # MNE pads the last record only at whole rates.
     raw = plain(inst, padding=-inst.n_times % max(int(inst.info["sfreq"]), 1))
-    np.nan_to_num(raw._data, copy=False, posinf=0, neginf=0)
+    samples = mne_private.loaded_samples(raw)
+    np.nan_to_num(samples, copy=False, posinf=0, neginf=0)
     if raw.info["meas_date"] and not 1985 <= raw.info["meas_date"].year <= 2084:
         raw.set_meas_date(None)
     # From 10 V on, microvolts overflow the header. Channels of this type are not scaled.
-    kinds = zip(raw.ch_names, raw.get_channel_types(), raw._data, strict=True)
+    kinds = zip(raw.ch_names, raw.get_channel_types(), samples, strict=True)
     huge = [name for name, kind, data in kinds if kind != "stim" and np.abs(data).max() > 9.9]
     raw.set_channel_types(dict.fromkeys(huge, "misc"), on_unit_change="ignore")
     raw.info["device_info"] = None
@@ -84,11 +85,13 @@ def _export_edf(inst: mne.io.BaseRaw, path: Path) -> None:
             )
     raw.export(path, physical_range="channelwise")
     if len(triggers := mne.pick_types(raw.info, stim=True, exclude=())):
-        _keep_codes(path, {pick: raw._data[pick] for pick in triggers})
+        _keep_codes(path, {pick: samples[pick] for pick in triggers})
 
 
 def _keep_codes(path: Path, triggers: dict[int, np.ndarray]) -> None:
     """Scaled like a voltage, the code 5 would be read back as 4.9999, and so as 4."""
+    import edfio
+
     edf = edfio.read_edf(path, lazy_load_data=False)
     signals = list(edf.signals)
     for pick, codes in triggers.items():

@@ -31,7 +31,7 @@ class Run:
 
     def open(self) -> mne.io.BaseRaw:
         """With the types and bad channels of channels.tsv, and the positions of electrodes.tsv."""
-        checked, _ = read_source(self.source.fpath, Options.parse({}))
+        checked = read_source(self.source.fpath, Options.parse({})).inst
         with reading(self.source.fpath):
             raw = mne_bids.read_raw_bids(self.source)
             self._place(raw)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nasion.errors import InputError
-from nasion.recording.formats import csv, fif
+from nasion.recording.formats.table import format_of
 from nasion.recording.output.writing import FORMATS, check_target, extension, save
 from nasion.recording.sources import files
 from nasion.recording.timeline import Inst
@@ -91,7 +91,7 @@ def _bids_items(root: Path, output: Path, ending: str) -> list[Item]:
 
 
 def _is_folder(path: Path) -> bool:
-    return path.is_dir() and files.format_of(path) is None
+    return path.is_dir() and format_of(path) is None
 
 
 def _files_of(path: Path) -> list[Path]:
@@ -117,17 +117,8 @@ def _looks_like_a_recording(path: Path) -> bool:
     named_fif = path.name.lower().endswith((".fif", ".fif.gz"))
     try:
         with files.reading(path):
-            match files.format_of(path):
-                case "fif":
-                    return fif.inspect(path)[0] in ("raw", "epochs")
-                case "csv":
-                    return csv.looks_like_samples(path)
-                case "zip":
-                    return ".mff" in path.name.lower()
-                case "tokens":
-                    return False
-                case kind:
-                    return kind is not None or named_fif
+            format = format_of(path)
+            return format.holds_recording(path) if format else named_fif
     except InputError:
         return named_fif
 

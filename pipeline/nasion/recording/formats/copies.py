@@ -1,0 +1,52 @@
+"""Plain copies of what MNE cannot read in stretches, or by its name: gzip, zip and odd names."""
+
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Self
+
+from nasion.files import TemporaryFolder, replacing
+
+UNPACKED = ".unpacked"
+
+
+class Copies:
+    """They go into the upload, to be removed with it, or else last as long as this object does."""
+
+    def __init__(self, upload: Path | None) -> None:
+        self._upload = upload
+        self._temporary: TemporaryFolder | None = None
+
+    @property
+    def are_temporary(self) -> bool:
+        return self._temporary is not None
+
+    def folder(self, name: str, fill: Callable[[Path], object]) -> Path:
+        """A folder filled by `fill`, unless an earlier call has made it."""
+        if not (folder := self._root() / name).exists():
+            folder.parent.mkdir(exist_ok=True)
+            with replacing(folder, durable=not self.are_temporary) as draft:
+                draft.mkdir()
+                fill(draft)
+        return folder
+
+    def gathered(self, name: str, files: Mapping[str, Path]) -> Path:
+        """A folder that holds just these files, under these names."""
+
+        def gather(folder: Path) -> None:
+            for new_name, file in files.items():
+                try:
+                    (folder / new_name).hardlink_to(file.resolve())
+                except OSError:
+                    shutil.copyfile(file, folder / new_name)
+
+        return self.folder(name, gather)
+
+    def _root(self) -> Path:
+        if self._upload:
+            return self._upload / UNPACKED
+        self._temporary = self._temporary or TemporaryFolder()
+        return self._temporary.path
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self

@@ -1,0 +1,39 @@
+"""What nasion must know of a format. Each format's module fills in one `Format`."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nasion.options import Options
+from nasion.recording.formats.copies import Copies
+from nasion.recording.timeline import Inst
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """The file that a recording is read from, with all that its reader may use."""
+
+    path: Path  # the main file; of a zip, the unpacked one, which lasts as long as `copies`
+    format: "Format"
+    options: Options
+    confine: Path | None  # the upload, outside which nothing is opened
+    copies: Copies
+    notes: list[str] = field(default_factory=list)  # the reader's, for the summary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    name: str
+    label: str  # as messages and the page show it
+    suffixes: tuple[str, ...]  # of the main file, in lower case
+    read: Callable[[SourceFile], Inst]  # the header only, where samples can be read in stretches
+    companions: tuple[str, ...] = ()  # the suffixes of its other files
+    is_folder: bool = False
+    # (main file, upload) -> all files, the main one first; of a folder, its members
+    files: Callable[[Path, Path | None], list[Path]] = lambda path, confine: [path]
+    # The bytes that reading takes, a little at a time, so that the caller can stop at a limit.
+    unpacked_sizes: Callable[[Path], Iterable[int]] = lambda path: [path.stat().st_size]
+    # Whether such a file in a study's folder is a recording, and not notes or positions.
+    holds_recording: Callable[[Path], bool] = lambda path: True
+    # Whether the file states its rate and unit, so that `sfreq` and `unit` do not apply.
+    states_rate: bool = True

@@ -1,0 +1,157 @@
+"""Every private name of MNE that nasion uses, each with the reason why no public call will do.
+
+tests/recording/test_mne_private.py fails when MNE changes one, and pyproject.toml caps MNE.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from configparser import ConfigParser
+from contextlib import AbstractContextManager
+from copy import copy, deepcopy
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import mne
+import numpy as np
+from mne._fiff.open import _get_next_fname, fiff_open
+from mne._fiff.tree import dir_tree_find
+
+Inst = TypeVar("Inst", mne.io.BaseRaw, mne.BaseEpochs)
+
+
+def loaded_samples(inst: Inst) -> np.ndarray:
+    """A loaded recording's own array. A Raw's `get_data` copies it."""
+    return inst._data
+
+
+def is_complex(inst: Inst) -> bool:
+    """Without reading a sample."""
+    return np.issubdtype(inst._data.dtype if inst.preload else inst._dtype, np.complexfloating)
+
+
+def read_stretch(
+    raw: mne.io.BaseRaw, out: np.ndarray, picks: np.ndarray, start: int, stop: int
+) -> None:
+    """From the file into `out`. `get_data` copies, and builds the whole recording's time axis."""
+    raw._read_segment(start, stop, picks, data_buffer=out)
+
+
+def event_rate(epochs: mne.BaseEpochs) -> float:
+    """The rate at which `events` counts samples, which resampling the epochs leaves as it was."""
+    return epochs._raw_sfreq
+
+
+def reader_state(raw: mne.io.BaseRaw) -> list[dict[str, Any]]:
+    """What the reader knows of each file, such as its layout. Every copy of the Raw keeps it."""
+    return raw._raw_extras
+
+
+def reads_as_stored(raw: mne.io.BaseRaw) -> bool:
+    """Whether a lazy Raw gives the stored numbers times `cal`, unprojected and uncompensated."""
+    cals = [channel["cal"] for channel in raw.info["chs"]]
+    return raw._projector is None and raw._comp is None and np.array_equal(raw._cals, cals)
+
+
+def put_annotations(inst: Inst, annotations: mne.Annotations | None) -> None:
+    """As they are. `set_annotations` crops and shifts them, and checks each one in a loop."""
+    inst._annotations = annotations
+
+
+def unlocked(info: mne.Info) -> AbstractContextManager[None]:
+    """For `dig` and `chs`. `set_montage` rewrites all points, and `add_channels` must load."""
+    return info._unlock(update_redundant=True)
+
+
+def with_samples(source: Inst, info: mne.Info, data: np.ndarray) -> Inst:
+    """A loaded recording with other samples, and maybe further channels after its own.
+
+    `copy` would hold the samples twice more, and a new RawArray or EpochsArray would lose the
+    source's class, file names, drop log and the like.
+    """
+    shell = copy(source)
+    shell._data = np.zeros((*data.shape[:-2], 0, 0))
+    shell._init_kwargs = None  # a RawArray keeps its samples there too
+    out = deepcopy(shell)
+    out.info, out._data = info, data
+    if n_added := info["nchan"] - source.info["nchan"]:
+        out._projector = None
+        if isinstance(out, mne.BaseEpochs):
+            out.picks = np.arange(info["nchan"])
+        else:
+            out._cals = np.append(out._cals, np.ones(n_added))
+            out._read_picks = [np.arange(info["nchan"]) for _ in out._read_picks]
+    return out
+
+
+class DerivedRaw(mne.io.BaseRaw):
+    """A lazy Raw whose samples come from `fill`. MNE's hooks for a new reader are private.
+
+    MNE calls the hook on a stand-in that has only the reader's state, so `fill` is given that.
+    """
+
+    def __init__(self, source: mne.io.BaseRaw, info: mne.Info, **state: Any) -> None:
+        super().__init__(
+            info,
+            first_samps=[source.first_samp],
+            last_samps=[source.last_samp],
+            # Named so that MNE refuses to save over the file that is being read.
+            filenames=[None if source.preload else source.filenames[0]],
+            raw_extras=[{"fill": self.fill, "source": source, "state": state}],
+            buffer_size_sec=source.buffer_size_sec,
+        )
+        self._cals = np.ones(info["nchan"])  # the source has applied them
+        self._orig_units = dict(source._orig_units)
+        self._annotations = source.annotations.copy()
+
+    @staticmethod
+    @abstractmethod
+    def fill(
+        out: np.ndarray, source: Any, picks: np.ndarray, start: int, stop: int, state: Any
+    ) -> None:
+        """Put volts into `out` [picks, stop - start]. Samples count from the source's first."""
+
+    def _read_segment_file(
+        self, data: np.ndarray, idx: Any, fi: int, start: int, stop: int, cals: Any, mult: Any
+    ) -> None:
+        extras = self._raw_extras[fi]
+        source, picks = extras["source"], np.arange(extras["orig_nchan"])[idx]
+        block = data if mult is None else np.empty((len(picks), stop - start))
+        first = source.first_samp
+        extras["fill"](block, source, picks, start - first, stop - first, extras["state"])
+        if mult is not None:  # a projector or a compensation
+            data[:] = mult @ block
+
+
+class BufferSource(mne.io.BaseRaw):
+    """A Raw that hands `save` its buffers itself, so that it can read ahead of the writer."""
+
+    @abstractmethod
+    def next_buffer(self, start: int, stop: int, picks: np.ndarray) -> np.ndarray: ...
+
+    def read_buffer(self, out: np.ndarray, picks: np.ndarray, start: int, stop: int) -> np.ndarray:
+        return super()._read_segment(start, stop, picks, data_buffer=out)
+
+    def _read_segment(self, start: int, stop: int, sel: np.ndarray) -> np.ndarray:
+        return self.next_buffer(start, stop, sel)
+
+
+def fif_outline(file: IO[bytes], path: Path, blocks: Iterable[int]) -> tuple[set[int], Path | None]:
+    """Which of `blocks` a FIF holds, and its next part. The public readers would open that part."""
+    _, tree, _ = fiff_open(file)
+    held = {block for block in blocks if dir_tree_find(tree, block)}
+    return held, _get_next_fname(file, path, tree)
+
+
+def brainvision_header(path: Path) -> tuple[ConfigParser, str]:
+    """A .vhdr's fields, and the name of its common section, without opening the files it names."""
+    from mne.io.brainvision.brainvision import _aux_hdr_info
+
+    _, header, section, _, _ = _aux_hdr_info(path)
+    return header, section
+
+
+def eeglab_fields(path: Path) -> Any:
+    """A .set's EEG structure as MNE will see it, without opening the file that it names."""
+    from mne.io.eeglab.eeglab import _check_load_mat
+
+    return _check_load_mat(path, None, preload=True)

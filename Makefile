@@ -16,6 +16,7 @@ check: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: .venv/installed-dev  ## QUICK=1 shortens it.
 	$(BIN)/python -m benchmarks.network $(if $(QUICK),--quick)

@@ -11,12 +11,10 @@ from pathlib import Path
 import nasion
 from benchmarks.random_weights import write_checkpoint
 from benchmarks.recordings import Cost, cost_of, repair_cost, write_recording
-from nasion.api import make_job
+from nasion.api import make_request
 from nasion.datasets.windows import matrices
-from nasion.engine.order import plan_job
+from nasion.engine.order import plan_only
 from nasion.engine.workers import LocalWorkers
-from nasion.jobs.finish import finish
-from nasion.jobs.prepare import prepare
 from nasion.recording import save
 from nasion.recording.simulation import simulate
 from nasion_service import Client
@@ -129,12 +127,13 @@ def _segments_seconds(client: Client, source: Path) -> float:
 def stage_costs(folder: Path, repeats: int) -> None:
     """The model's own input stands in for its output, which finishing does not mind."""
     options = {"model": write_checkpoint(folder / "tiny"), "bad_channels": BAD}
-    job = make_job("reconstruct", write_recording(folder / "stages_raw.fif", 1), "float32", options)
-    plan, _ = plan_job(job, LocalWorkers(), lambda *_: None)
-    segment = plan.segments[len(plan.segments) // 2]
-    epochs, draft = prepare(plan, segment)
-    tokens = matrices(epochs, "eeg_tokens")
-    stages = partial(prepare, plan, segment), partial(finish, plan, segment, epochs, draft, tokens)
+    job = make_request(
+        "reconstruct", write_recording(folder / "stages_raw.fif", 1), "float32", options
+    )
+    work = plan_only(job, LocalWorkers()).work
+    prepared = work.prepare(number := len(work.segments) // 2)
+    tokens = matrices(epochs := prepared.windows, "eeg_tokens")
+    stages = partial(work.prepare, number), partial(work.finish, number, prepared, tokens)
     preparing, finishing = (1000 * s / len(epochs) for s in medians(5 * repeats, *stages))
     print("For each 5 s window of a ZUNA repair, 64 channels at 1000 Hz")
     print(f"  prepare {preparing:.0f} ms, finish {finishing:.0f} ms, ", end="")

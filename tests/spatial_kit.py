@@ -6,7 +6,7 @@ import mne
 import numpy as np
 
 from nasion.detection.faults import survey
-from nasion.models.fill import fill
+from nasion.models.filling import fill
 from nasion.models.spline import Spline
 from nasion.recording.simulation import simulate
 from nasion.sampling.sensors import Sensors

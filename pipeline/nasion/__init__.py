@@ -1,15 +1,15 @@
 """Repair EEG: rebuild bad channels and spans, and measure how far to trust them."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import lazy_loader
 
 from nasion import zuna
 from nasion.errors import InputError, ModelError
 
 if TYPE_CHECKING:
     from nasion.api import Result, embed, preprocess, reconstruct
-    from nasion.datasets.dataset import EpochDataset
-    from nasion.datasets.storage import read_windows, write_windows
+    from nasion.datasets import EpochDataset, read_windows, write_windows
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,18 +24,15 @@ __all__ = [
     "write_windows",
     "zuna",
 ]
-_HOMES = {
-    "EpochDataset": "datasets.dataset",
-    "read_windows": "datasets.storage",
-    "write_windows": "datasets.storage",
-}
 
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `nasion.zuna.load` and `nasion --help` need none of MNE.
-    if name in __all__:
-        return getattr(import_module(f"nasion.{_HOMES.get(name, 'api')}"), name)
-    raise AttributeError(f"module 'nasion' has no attribute {name!r}")
+# Imported on first use, so that `nasion.zuna.load` and `nasion --help` need none of MNE.
+__getattr__, _, _ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "api": ["Result", "embed", "preprocess", "reconstruct"],
+        "datasets": ["EpochDataset", "read_windows", "write_windows"],
+    },
+)
 
 
 def __dir__() -> list[str]:

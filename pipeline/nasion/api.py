@@ -1,28 +1,23 @@
 """The Python interface: each call runs the stages in this process."""
 
-import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias, cast, get_args
 
 import mne
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from nasion.engine.job import Job, inspect
-from nasion.engine.order import Outcome, Progress, plan_job, run, windows_summary
-from nasion.engine.workers import LocalWorkers
+from nasion.engine import LocalWorkers, Progress, plan_only, run
 from nasion.errors import InputError, suggest
-from nasion.jobs.finish import finish
-from nasion.jobs.prepare import prepare
-from nasion.jobs.workspace import Scratch
-from nasion.jobs.write import Instance, repaired, with_summary
+from nasion.jobs import RESULT, Given, Product, Repair, Request, WindowsPlan, inspect
 from nasion.options import OPTIONS, Kind, Precision
-from nasion.report.evidence import Evidence, gather
+from nasion.recording import Inst
+from nasion.report import Evidence, gather, write_report
 
 Source: TypeAlias = str | os.PathLike[str] | mne.io.BaseRaw | mne.BaseEpochs
 
@@ -40,7 +35,7 @@ class Result:
         What was rebuilt, what was left, and how far to trust it.
     """
 
-    raw: Instance
+    raw: Inst
     summary: dict[str, Any]
     _evidence: Evidence = field(repr=False, compare=False)
 
@@ -54,8 +49,6 @@ class Result:
         path : path
             Ends in ``.html``. A file of that name is replaced.
         """
-        from nasion.report.document import write_report  # matplotlib is slow to import
-
         return write_report(self._evidence, path)
 
 
@@ -80,11 +73,9 @@ def reconstruct(recording: Source, *, precision: Precision = "auto", **options: 
     InputError
         If the recording or an option is refused.
     """
-    job = make_job("reconstruct", recording, precision, options)
-    plan, found, summary = run_here(job)
-    inst, summary = repaired(plan, job.recording, job.workspace, found, summary)
-    evidence = gather(job.source, job.recording, job.workspace, summary, job.options)
-    return Result(inst, summary.model_dump(mode="json"), evidence)
+    repair = cast(Repair, run_here(make_request("reconstruct", recording, precision, options)))
+    evidence = gather(repair.request, repair.summary)
+    return Result(repair.inst, repair.summary.model_dump(mode="json"), evidence)
 
 
 def preprocess(recording: Source, **options: Any) -> pa.RecordBatchReader:
@@ -103,7 +94,7 @@ def preprocess(recording: Source, **options: Any) -> pa.RecordBatchReader:
     epochs : pyarrow.RecordBatchReader
         Batches are computed as they are read, so leave the recording alone until then.
     """
-    return _windows(make_job("preprocess", recording, "auto", options))
+    return _windows(make_request("preprocess", recording, "auto", options))
 
 
 def embed(
@@ -125,22 +116,26 @@ def embed(
     latents : pyarrow.RecordBatchReader
         Batches are computed as they are read, so leave the recording alone until then.
     """
-    return _windows(make_job("embed", recording, precision, options))
+    return _windows(make_request("embed", recording, precision, options))
 
 
-def make_job(kind: Kind, source: Source, precision: Precision, options: dict[str, Any]) -> Job:
+def make_request(
+    kind: Kind, source: Source, precision: Precision, options: dict[str, Any]
+) -> Request:
     if precision not in (known := get_args(Precision)):
         hint = suggest(str(precision), known)
         raise InputError(f"Unknown precision {precision!r}.{hint} Choose from {', '.join(known)}.")
-    job = Job(kind, source, OPTIONS[kind].parse(options), Scratch(), precision)
-    inspect(job)  # a bad recording is refused before any weights are fetched
-    return job
+    request = Request(kind, Given(source), OPTIONS[kind].parse(options), precision=precision)
+    inspect(request)  # a bad recording is refused before any weights are fetched
+    return request
 
 
-def run_here(job: Job) -> Outcome:
+def run_here(request: Request) -> Product:
     # Segments already run side by side, and BLAS's own threads would only fight them.
     with threadpool_limits(1, "blas"), _progress_bar() as progress:
-        return run(job, LocalWorkers(), progress)
+        outcome = run(request, LocalWorkers(), progress)
+    request.workspace.keep_only(RESULT)
+    return outcome.write(request)
 
 
 @contextmanager
@@ -156,16 +151,8 @@ def _progress_bar() -> Iterator[Progress]:
         yield show
 
 
-def _windows(job: Job) -> pa.RecordBatchReader:
+def _windows(request: Request) -> pa.RecordBatchReader:
     workers = LocalWorkers()
-    plan, _ = plan_job(job, workers, lambda *_: None)
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for segment in plan.segments:
-            epochs, _ = prepare(plan, segment)
-            outputs = workers.infer(plan, epochs) if plan.model.checkpoint else []
-            yield finish(plan, segment, epochs, None, outputs)
-
-    first = next(rest := batches())
-    schema = with_summary(first.schema, plan, windows_summary(plan))
-    return pa.RecordBatchReader.from_batches(schema, itertools.chain([first], rest))
+    plan = cast(WindowsPlan, plan_only(request, workers))
+    numbers = range(len(plan.work.segments))
+    return plan.assemble(workers.compute(plan.work, number) for number in numbers).reader

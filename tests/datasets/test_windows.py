@@ -9,11 +9,10 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
-from nasion.api import make_job, run_here
+from nasion.api import make_request, run_here
 from nasion.datasets.latents import as_floats, quantise
 from nasion.datasets.windows import matrices
 from nasion.jobs import segments
-from nasion.jobs.write import stored_windows
 from nasion.recording.simulation import simulate
 
 
@@ -30,9 +29,8 @@ def test_latents_are_the_encoders_whatever_shared_their_batch(checkpoints, versi
     inputs = zip(rows(epochs, "eeg_tokens"), rows(epochs, "tok_idx"), strict=True)
     alone = [network.encode(x.copy(), at.copy(), [len(x)]).numpy() for x, at in inputs]
 
-    job = make_job("embed", raw, "float32", options)
-    plan, _, summary = run_here(job)
-    stored = stored_windows(plan, job.workspace, summary)
+    windows = run_here(make_request("embed", raw, "float32", options))
+    stored, summary = windows.reader, windows.summary
 
     assert len(alone) == summary.windows == 4
     for reader in (stored, nasion.embed(raw, precision="float32", **options)):

@@ -9,13 +9,12 @@ from safetensors.torch import save_file
 
 import nasion
 from nasion.datasets.windows import matrices
-from nasion.engine.job import Job, inspect
 from nasion.engine.order import run
 from nasion.engine.workers import LocalWorkers
-from nasion.jobs.workspace import Workspace
-from nasion.jobs.write import stored_windows
+from nasion.jobs import RESULT, Request, Uploaded, inspect
 from nasion.options import EmbedOptions
 from nasion.recording.simulation import simulate
+from nasion.store import FolderStore
 from nasion.zuna.recipes import RECIPES
 
 
@@ -42,19 +41,19 @@ def test_a_batch_of_mixed_montages_runs_through_the_stages(checkpoints, path, dt
     tensors["eeg_13"][1] = 0
     save_file(tensors, path)
     options = EmbedOptions(model=checkpoints["zuna1"])
-    (folder := path.with_name("job")).mkdir()
-    job = Job("embed", path, options, Workspace(folder), "float32", confine=path.parent)
+    source = Uploaded(FolderStore(path.parents[1]), path.parent.name, path.name)
+    job = Request("embed", source, options, precision="float32")
 
     header = inspect(job)
-    run(job, LocalWorkers())
-    plan, _, summary = run(job, LocalWorkers())  # resumed from its stored plan
-    last = stored_windows(plan, job.workspace, summary).read_all().to_pylist()[-1]
+    run(job, LocalWorkers(), resumable=True)
+    windows = run(job, LocalWorkers(), resumable=True).write(job)
+    last, summary = windows.reader.read_all().to_pylist()[-1], windows.summary
 
     tok_idx = RECIPES["zuna1"].tok_idx(tensors["chan_pos_13"].float().numpy(), 40)
     tokens = tensors["eeg_13"].float().reshape(-1, 32)
     expected = nasion.zuna.load(checkpoints["zuna1"]).encode(tokens, tok_idx, [200])
     assert (header.info["n_epochs"], header.n_channels, header.warnings) == (14, 5, [])
-    assert (len(plan.segments), summary.windows, last["onset"]) == (2, 14, 65)
+    assert (len(job.workspace.stored(RESULT)), summary.windows, last["onset"]) == (2, 14, 65)
     assert np.flatnonzero(last["dropped"]).tolist() == list(range(40, 80))
     assert_allclose(last["latent"], expected, atol=1e-4)
 

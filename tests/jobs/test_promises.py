@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
 from nasion.engine.workers import LocalWorkers
-from nasion.jobs import segments
 from nasion.recording.simulation import simulate
+from nasion.sampling import segments
 
 SECONDS, CHANNELS = 23, 8
 each_model = pytest.mark.parametrize("model", ["kriging", "spline", "zuna1.1", "zuna1"])

@@ -13,10 +13,9 @@ from numpy.testing import assert_array_equal
 
 import nasion
 from benchmarks.random_weights import write_checkpoint
-from nasion.api import make_job
+from nasion.api import make_request
 from nasion.engine.order import run
 from nasion.engine.workers import LocalWorkers
-from nasion.jobs.workspace import Workspace
 from nasion.options import RepairOptions, as_text
 from nasion.recording.simulation import simulate
 from nasion.summary import Score
@@ -124,9 +123,7 @@ def test_a_lazy_result_outlives_its_job_through_copies_and_pickles(raw, tmp_path
 
 def test_a_job_whose_weights_were_swapped_does_not_resume(tmp_path):
     options = {"model": write_checkpoint(tmp_path / "model"), "bad_channels": "Fz", "steps": 1}
-    job = make_job("reconstruct", simulate(5, n_channels=6), "float32", options)
-    job.workspace = Workspace(tmp_path / "work")
-    job.workspace.folder.mkdir()
+    job = make_request("reconstruct", simulate(5, n_channels=6), "float32", options)
     run(job, LocalWorkers())
     write_checkpoint(tmp_path / "model", seed=1)
 

@@ -20,7 +20,7 @@ def network(monkeypatch):
     seen = []
 
     def stand_in(function):
-        def infer(self, plan, epochs):
+        def infer(self, work, epochs):
             seen.append(epochs)
             return function(epochs)
 

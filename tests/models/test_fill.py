@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion.detection.faults import survey
-from nasion.models.fill import fill, margin
+from nasion.models.filling import fill, margin
 from nasion.models.spline import Spline
 from spatial_kit import blocks_of, mask_of, recording, repair, scatter, sensors_of
 

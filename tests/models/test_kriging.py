@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion.detection.faults import survey
-from nasion.models.fill import fill
+from nasion.models.filling import fill
 from spatial_kit import blocks_of, recording, repair, scatter
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

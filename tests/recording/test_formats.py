@@ -2,7 +2,6 @@
 
 import gc
 import gzip
-import pickle
 import shutil
 import subprocess
 import sys
@@ -180,20 +179,6 @@ def test_the_plain_copy_of_a_gzipped_file_lasts_as_long_as_the_result(raw, tmp_p
     del copy
     gc.collect()
     assert not plain.exists()
-
-
-@pytest.mark.parametrize("name", ["a.fif", "a.fif.gz", "a.edf", "a.csv"])
-def test_a_reader_for_workers_is_small_and_reads_the_same(raw, tmp_path, name):
-    recording = opened(write_as(raw, tmp_path / name), add_channels="Oz", exclude="F3")
-    expected = recording.read(100, 5000)
-
-    sent = pickle.dumps(recording.reader(tmp_path / "work"))
-    del recording
-    gc.collect()
-
-    assert len(sent) < 50_000
-    assert_array_equal(pickle.loads(sent).read(100, 5000), expected)
-    assert np.isnan(expected[-1]).all()
 
 
 @pytest.mark.parametrize("name", ["a.mff.zip", "A.MFF"])

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nasion
-from nasion.api import make_job, run_here
+from nasion.api import make_request, run_here
 from nasion.recording import Recording
 from nasion.recording.simulation import simulate
 from nasion.report.evidence import gather
@@ -142,11 +142,11 @@ def test_the_figures_show_the_repair_as_it_was_made(raw):
 def test_a_longer_recording_costs_the_report_no_more_reading(monkeypatch):
     def samples_read(seconds):
         options = {"bad_channels": "Fz", "model": "spline", "check": False}
-        job = make_job("reconstruct", simulate(seconds, 32, 6), "auto", options)
+        job = make_request("reconstruct", simulate(seconds, 32, 6), "auto", options)
         summary, lengths, read = run_here(job).summary, [], Recording.read
         with monkeypatch.context() as patch:
             patch.setattr(Recording, "read", lambda r, a, b: lengths.append(b - a) or read(r, a, b))
-            gather("x", job.recording, job.workspace, summary, job.options)
+            gather(job, summary)
         return sum(lengths)
 
     assert 0 < samples_read(1200) <= samples_read(120)

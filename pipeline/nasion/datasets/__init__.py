@@ -1,1 +1,25 @@
 """The Arrow formats, `EpochDataset`, and zuna-rs's files."""
+
+from typing import TYPE_CHECKING
+
+import lazy_loader
+
+from nasion.datasets import zuna_rs
+from nasion.datasets.cells import Found, cell_batch, cells_in, found_in
+from nasion.datasets.latents import latent_batch
+from nasion.datasets.storage import read_windows, write_arrow, write_windows
+from nasion.datasets.windows import (
+    WINDOWS,
+    fif_info,
+    matrices,
+    to_batch,
+    token_columns,
+    window_row,
+    window_schema,
+)
+
+if TYPE_CHECKING:
+    from nasion.datasets.dataset import EpochDataset
+
+# It imports torch.
+__getattr__, _, _ = lazy_loader.attach(__name__, submod_attrs={"dataset": ["EpochDataset"]})

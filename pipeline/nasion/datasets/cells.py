@@ -1,7 +1,8 @@
-"""Rebuilt cells as Arrow: one row per run of one channel, in volts, on the channel's own clock."""
+"""Rebuilt cells as Arrow: one row per span of one channel, in volts, on the channel's own clock."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,26 +21,33 @@ CELLS = pa.schema(
 )
 
 
-def cell_batch(
-    names: Sequence[str], samples: Sequence[np.ndarray], found: Mapping[str, np.ndarray]
-) -> pa.RecordBatch:
-    """Store the `samples` of each run of found["rebuilt"], with all of `found` as metadata."""
+class Found(NamedTuple):
+    """What a repair met in a segment, or in all of them, as spans."""
+
+    rebuilt: np.ndarray
+    marked: np.ndarray  # the same, unless all EEG is denoised
+    left: np.ndarray  # marked, but given back as recorded
+    bursts: np.ndarray
+
+
+def cell_batch(names: Sequence[str], samples: Sequence[np.ndarray], found: Found) -> pa.RecordBatch:
+    """Store the `samples` of each rebuilt span, with all of `found` as metadata."""
     rows = [
         {"channel": names[row], "row": row, "start": start, "samples": values}
-        for (row, start, _), values in zip(found["rebuilt"].tolist(), samples, strict=True)
+        for (row, start, _), values in zip(found.rebuilt.tolist(), samples, strict=True)
     ]
-    listed = json.dumps({name: cells.tolist() for name, cells in found.items()})
+    listed = json.dumps({name: cells.tolist() for name, cells in found._asdict().items()})
     by_time = sorted(rows, key=lambda row: row["start"])
     return to_batch(by_time, CELLS.with_metadata(CELLS.metadata | {b"found": listed}))
 
 
-def found_in(batch: pa.RecordBatch) -> dict[str, np.ndarray]:
+def found_in(batch: pa.RecordBatch) -> Found:
     listed = json.loads(batch.schema.metadata[b"found"])
-    return {name: spans.as_spans(cells) for name, cells in listed.items()}
+    return Found._make(spans.as_spans(listed.get(name, ())) for name in Found._fields)
 
 
 def cells_in(batch: pa.RecordBatch, start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:
-    """Yield the row, first sample and samples of each run, clipped to start:stop."""
+    """Yield the row, first sample and samples of each span, clipped to start:stop."""
     bounds, values = batch["samples"].offsets.to_numpy(), batch["samples"].values.to_numpy()
     rows, firsts = batch["row"].to_numpy(), batch["start"].to_numpy()
     for index in np.flatnonzero((firsts < stop) & (firsts + np.diff(bounds) > start)):

@@ -15,16 +15,16 @@ _CODING = ["latent_scale", "latent_zero_point"]
 
 
 def latent_batch(
-    epochs: pa.RecordBatch, latents: list[np.ndarray], width: int, options: EmbedOptions
+    windows: pa.RecordBatch, latents: list[np.ndarray], options: EmbedOptions
 ) -> pa.RecordBatch:
-    """Return `epochs` with each window's latents [S, width] in place of its tokens."""
+    """Return `windows` with each window's latents [S, width] in place of its tokens."""
     pooled = [
         _pool(latent, valid.values.to_numpy(zero_copy_only=False), tc.as_py(), options.pool)
-        for latent, valid, tc in zip(latents, epochs["valid"], epochs["tc"], strict=True)
+        for latent, valid, tc in zip(latents, windows["valid"], windows["tc"], strict=True)
     ]
-    added = {}
+    added, width = {}, latents[0].shape[1]
     if options.pool == "token":  # as int32, the indices would be a third of an int8 file
-        added["tok_idx"] = epochs["tok_idx"].cast(_vectors(pa.int8(), 4))
+        added["tok_idx"] = windows["tok_idx"].cast(_vectors(pa.int8(), 4))
     if options.latents == "int8":
         codes, scales, zero_points = zip(*map(quantise, pooled), strict=True)
         added["latent"] = to_column(codes, _vectors(pa.int8(), width))
@@ -32,11 +32,11 @@ def latent_batch(
         added["latent_zero_point"] = pa.array(zero_points, pa.int8())
     else:
         added["latent"] = to_column(pooled, _vectors(pa.float32(), width))
-    batch = epochs.drop_columns(INPUT_ONLY)
+    batch = windows.drop_columns(INPUT_ONLY)
     for name, column in added.items():
         batch = batch.append_column(name, column)
     marks = {FORMAT: LATENTS_FORMAT, b"pool": json.dumps(options.pool)}
-    return batch.replace_schema_metadata(epochs.schema.metadata | marks)
+    return batch.replace_schema_metadata(windows.schema.metadata | marks)
 
 
 def quantise(latent: np.ndarray) -> tuple[np.ndarray, float, int]:

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from nasion.datasets import zuna_rs
 from nasion.datasets.latents import INPUT_ONLY, LATENTS_FORMAT, as_floats
-from nasion.datasets.windows import EPOCHS, EPOCHS_FORMAT, FORMAT
+from nasion.datasets.windows import FORMAT, WINDOWS, WINDOWS_FORMAT
 from nasion.errors import InputError
 from nasion.files import replacing
 
 _COLUMNS = {
-    EPOCHS_FORMAT: set(EPOCHS.names),
-    LATENTS_FORMAT: {*EPOCHS.names, "latent"} - set(INPUT_ONLY),
+    WINDOWS_FORMAT: set(WINDOWS.names),
+    LATENTS_FORMAT: {*WINDOWS.names, "latent"} - set(INPUT_ONLY),
 }
 _KEYS = {"info", "recipe", "summary", "descriptions"}
 _WAY_OUT = "Give an Arrow file as preprocess or embed wrote it."

@@ -1,4 +1,4 @@
-"""The epoch batch: ZUNA's input as Arrow, one row per window, and its latents in the same form."""
+"""ZUNA's input as Arrow, one row per window. Its released name is `epochs/1`."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nasion.models import Tokenised
+from nasion.sampling import Sensors
 from nasion.zuna.filters import SFREQ
-from nasion.zuna.recipes import RECIPES, TOKEN, WINDOW_SECONDS, Recipe
+from nasion.zuna.recipes import TOKEN, WINDOW_SECONDS
 
 FORMAT = b"nasion.format"
-EPOCHS_FORMAT = b"epochs/1"
+WINDOWS_FORMAT = b"epochs/1"
 
 _ANNOTATION = pa.struct(
     [("onset", pa.float64()), ("duration", pa.float64()), ("description", pa.string())]
 )
-EPOCHS = pa.schema(
+WINDOWS = pa.schema(
     [
         ("eeg_tokens", pa.list_(pa.list_(pa.float32(), TOKEN))),
         ("tok_idx", pa.list_(pa.list_(pa.int32(), 4))),
@@ -38,13 +40,9 @@ EPOCHS = pa.schema(
 )
 
 
-def epoch_schema(info: Mapping[str, Any], recipe: Recipe | None) -> pa.Schema:
-    facts = {b"info": json.dumps(info), b"recipe": json.dumps(recipe_name(recipe))}
-    return EPOCHS.with_metadata({FORMAT: EPOCHS_FORMAT} | facts)
-
-
-def recipe_name(recipe: Recipe | None) -> str | None:
-    return next((name for name, known in RECIPES.items() if known == recipe), None)
+def window_schema(info: Mapping[str, Any], recipe: str) -> pa.Schema:
+    facts = {b"info": json.dumps(info), b"recipe": json.dumps(recipe)}
+    return WINDOWS.with_metadata({FORMAT: WINDOWS_FORMAT} | facts)
 
 
 def fif_info(
@@ -63,14 +61,25 @@ def fif_info(
     }
 
 
-def epoch_row(
-    recipe: Recipe, tokens: np.ndarray, dropped: np.ndarray, positions: np.ndarray, real: int
+def window_row(window: Tokenised, sensors: Sensors) -> dict[str, Any]:
+    columns = window.tokens, window.tok_idx, window.dropped, sensors.positions, window.real
+    return token_columns(*columns) | {
+        "window": window.number,
+        "onset": window.onset,
+        "channels": sensors.names,
+        "mean": window.mean.astype(np.float32),
+        "scale": window.scale.astype(np.float32),
+    }
+
+
+def token_columns(
+    tokens: np.ndarray, tok_idx: np.ndarray, dropped: np.ndarray, positions: np.ndarray, real: int
 ) -> dict[str, Any]:
     """Return the columns that follow from a window's tokens. Its first `real` samples are data."""
     steps = len(tokens) // len(positions)
     return {
         "eeg_tokens": tokens,
-        "tok_idx": recipe.tok_idx(positions, steps),
+        "tok_idx": tok_idx,
         "chan_pos": positions.astype(np.float32),
         "s": len(tokens),
         "tf": TOKEN,
@@ -78,6 +87,7 @@ def epoch_row(
         "tc": steps,
         "dropped": dropped.ravel(),
         "valid": np.arange(steps * TOKEN) < real,
+        "annotations": [],
     }
 
 

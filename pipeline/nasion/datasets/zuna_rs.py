@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from nasion.datasets.latents import as_floats
-from nasion.datasets.windows import EPOCHS_FORMAT, FORMAT, matrices
+from nasion.datasets.windows import FORMAT, WINDOWS_FORMAT, matrices
 from nasion.errors import InputError
 from nasion.files import replacing
 from nasion.zuna.recipes import TOKEN, WINDOW, WINDOW_SECONDS
@@ -43,9 +43,8 @@ class Tensor(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """A batch file. Each of its windows may have a montage of its own."""
+    """A batch file's header. Each of its windows may have a montage of its own."""
 
-    path: Path
     eeg: list[Tensor]
     chan_pos: list[Tensor]
     recipe: str | None  # known only if nasion wrote the file
@@ -54,17 +53,17 @@ class Batch:
     def n_channels(self) -> int:
         return max(tensor.shape[0] for tensor in self.eeg)
 
-    def read(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, path: Path, number: int) -> tuple[np.ndarray, np.ndarray]:
         """Return a window's normalised samples [C, 1280] and its positions [C, 3]."""
-        eeg, positions = self.eeg[number].read(self.path), self.chan_pos[number].read(self.path)
+        eeg, positions = self.eeg[number].read(path), self.chan_pos[number].read(path)
         if not np.isfinite(eeg).all():
             raise InputError(
-                f"{self.path.name}: eeg_{number} holds values that are not finite. "
+                f"{path.name}: eeg_{number} holds values that are not finite. "
                 "Write zeros for a masked channel."
             )
         if not (abs(positions) < 1).all():
             raise InputError(
-                f"{self.path.name}: chan_pos_{number} does not lie on a head. "
+                f"{path.name}: chan_pos_{number} does not lie on a head. "
                 "Give finite positions, in metres."
             )
         return eeg, positions
@@ -106,7 +105,7 @@ def open_batch(path: Path) -> Batch:
     floats = ("F32", "BF16")
     eeg = [find(f"eeg_{i}", floats, (None, WINDOW)) for i in range(int(count))]
     chan_pos = [find(f"chan_pos_{i}", floats, (one.shape[0], 3)) for i, one in enumerate(eeg)]
-    return Batch(path.absolute(), eeg, chan_pos, recipe)
+    return Batch(eeg, chan_pos, recipe)
 
 
 def write(windows: pa.RecordBatchReader, path: str | os.PathLike[str]) -> None:
@@ -141,7 +140,7 @@ def write(windows: pa.RecordBatchReader, path: str | os.PathLike[str]) -> None:
 
 
 def _tensors(windows: pa.RecordBatchReader) -> Iterator[tuple[str, np.ndarray]]:
-    epochs, count = windows.schema.metadata[FORMAT] == EPOCHS_FORMAT, 0
+    epochs, count = windows.schema.metadata[FORMAT] == WINDOWS_FORMAT, 0
     for batch in as_floats(windows):
         columns = ("eeg_tokens" if epochs else "latent", "tok_idx", "chan_pos")
         for values, tok_idx, positions in zip(*(matrices(batch, c) for c in columns), strict=True):

@@ -7,10 +7,18 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from nasion.detection.stuck import measure_stuck
-from nasion.models.kriging import relations
-from nasion.models.kriging.field import Field
-from nasion.models.kriging.fit import FEWEST_FRAMES, Kriging
-from nasion.models.linear.gaussian import apart, centre, condition, diagonal, invert, left_out
+from nasion.models import (
+    FEWEST_FRAMES,
+    Field,
+    Kriging,
+    apart,
+    centre,
+    condition,
+    diagonal,
+    invert,
+    left_out,
+    relations,
+)
 from nasion.sampling import TINY, TOP, Sample, Sensors, measure
 
 # Shares of the time that make a channel suspect.

@@ -1,23 +1,17 @@
-"""The infer stage: run epoch batches, of any jobs and montages, through one model."""
+"""The infer stage: run batches of windows, of any jobs and montages, through one model."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from nasion.datasets.windows import matrices
+from nasion.datasets import matrices
+from nasion.jobs import Sampling
 from nasion.zuna.filters import SFREQ
 
 if TYPE_CHECKING:
     from nasion.zuna.runner import Runner
-
-
-class Sampling(NamedTuple):
-    """What batch mates must agree on. Without it, windows are only encoded."""
-
-    steps: int
-    sampler: str
 
 
 def infer(

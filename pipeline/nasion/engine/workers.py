@@ -4,22 +4,21 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from nasion.engine.infer import Sampling, infer
-from nasion.jobs.finish import finish
-from nasion.jobs.prepare import AnyPlan, Draft, prepare
-from nasion.jobs.workspace import Workspace
-from nasion.models.registry import Model
-from nasion.options import Options, Precision, RepairOptions
+from nasion.engine.infer import infer
+from nasion.errors import ModelError
+from nasion.jobs import Prepared, Work, Workspace
+from nasion.models import Model
 
 if TYPE_CHECKING:
     from nasion.zuna.runner import Runner
 
 T = TypeVar("T")
+RunnerKey = tuple[str | None, str]  # the weights' digest, and the precision
 
 
 class Canceled(Exception):
@@ -31,7 +30,7 @@ class WorkerLost(Exception):
 
 
 class Task(NamedTuple):
-    """One segment of a plan, and where it is stored."""
+    """One segment of some work, and where it is stored."""
 
     workspace: Workspace
     series: str
@@ -44,55 +43,44 @@ class Workers(Protocol):
     @property
     def depth(self) -> int: ...
 
-    def load(self, model: Model, precision: Precision) -> Model:
+    def load(self, model: Model, precision: str) -> Model:
         """Make sure that the model can run, and return it with its precision settled."""
 
     def call(self, stage: str, function: Callable[..., T], *args: Any) -> T: ...
 
-    def run_segment(self, plan: AnyPlan, task: Task) -> None: ...
+    def run_segment(self, work: Work, task: Task) -> None: ...
 
     def cancel(self) -> None:
         """Make the calls in flight, and all later ones, raise Canceled soon."""
 
 
-def begin(plan: AnyPlan, task: Task) -> tuple[int, pa.RecordBatch | None, Draft | None]:
-    """Prepare a segment. Return its number of tokens for the model: with none, it is stored."""
-    epochs, draft = prepare(plan, plan.segments[task.number])
-    if plan.model.checkpoint and len(epochs):
-        return int(epochs["s"].to_numpy().sum()), epochs, draft
-    end(plan, task, epochs, draft, [])
-    return 0, None, None
+def count_tokens(work: Work, prepared: Prepared) -> int:
+    """How many tokens of a prepared segment must go through a network."""
+    if work.model.checkpoint is None or prepared.windows is None:
+        return 0
+    return int(prepared.windows["s"].to_numpy().sum())
 
 
-def end(
-    plan: AnyPlan,
-    task: Task,
-    epochs: pa.RecordBatch,
-    draft: Draft | None,
-    outputs: list[np.ndarray],
-) -> None:
-    batch = finish(plan, plan.segments[task.number], epochs, draft, outputs)
-    task.workspace.store(task.series, task.number, batch)
-
-
-def sampling_of(options: Options) -> tuple[int, Sampling | None]:
-    """Return the seed and the sampler's settings."""
-    if isinstance(options, RepairOptions):
-        return options.seed, Sampling(options.steps, options.sampler)
-    return 0, None
+def finish(
+    work: Work, number: int, prepared: Prepared, outputs: list[np.ndarray]
+) -> pa.RecordBatch:
+    if not all(np.isfinite(output).all() for output in outputs):
+        raise ModelError(f"{work.model.name} gave values that are not finite: check its weights.")
+    return work.finish(number, prepared, outputs)
 
 
 class LocalWorkers:
     depth = max(2, min(4, os.cpu_count() or 1))
 
-    # The last model stays loaded, since a study calls with one model for file after file.
-    _runners: dict[tuple[str | None, str], "Runner"] = {}  # noqa: RUF012
+    # The last job's models stay loaded, since a study calls with the same for file after file.
+    _runners: ClassVar[dict[RunnerKey, "Runner"]] = {}
     _model_lock = threading.RLock()
 
     def __init__(self) -> None:
         self._canceled = threading.Event()
+        self._in_use: set[RunnerKey] = set()
 
-    def load(self, model: Model, precision: Precision) -> Model:
+    def load(self, model: Model, precision: str) -> Model:
         from nasion.zuna.runner import resolve_precision
 
         model = replace(model, precision=resolve_precision(precision))
@@ -103,17 +91,18 @@ class LocalWorkers:
         self._stop_if_canceled()
         return function(*args)
 
-    def run_segment(self, plan: AnyPlan, task: Task) -> None:
-        tokens, epochs, draft = self.call("prepare", begin, plan, task)
-        if tokens:
-            end(plan, task, epochs, draft, self.infer(plan, epochs))
+    def run_segment(self, work: Work, task: Task) -> None:
+        task.workspace.save(task.series, task.number, self.compute(work, task.number))
 
-    def infer(self, plan: AnyPlan, epochs: pa.RecordBatch) -> list[np.ndarray]:
-        seed, sampling = sampling_of(plan.options)
+    def compute(self, work: Work, number: int) -> pa.RecordBatch:
+        prepared = self.call("prepare", work.prepare, number)
+        outputs = self.infer(work, prepared.windows) if count_tokens(work, prepared) else []
+        return finish(work, number, prepared, outputs)
+
+    def infer(self, work: Work, windows: pa.RecordBatch) -> list[np.ndarray]:
         with self._model_lock:
-            return infer(
-                self._runner(plan.model), [epochs], [seed], sampling, self._stop_if_canceled
-            )[0]
+            runner = self._runner(work.model)
+            return infer(runner, [windows], [work.seed], work.sampling, self._stop_if_canceled)[0]
 
     def cancel(self) -> None:
         self._canceled.set()
@@ -127,7 +116,9 @@ class LocalWorkers:
 
         assert model.checkpoint
         with self._model_lock:
-            if (key := (model.sha256, model.precision)) not in self._runners:
-                self._runners.clear()
+            self._in_use.add(key := (model.sha256, model.precision))
+            if key not in self._runners:
+                for other in self._runners.keys() - self._in_use:
+                    del self._runners[other]
                 self._runners[key] = Runner(model.checkpoint, model.precision)
             return self._runners[key]

@@ -1,1 +1,10 @@
 """One package for each kind of job. Its stages know nothing of Ray or HTTP."""
+
+from nasion.jobs.kind import Header, Outcome, Plan, Prepared, Product, Request, Sampling, Work
+from nasion.jobs.registry import inspect, kind_of
+from nasion.jobs.repair.check import BAND
+from nasion.jobs.repair.write import Repair
+from nasion.jobs.sources import Given, Uploaded
+from nasion.jobs.survey import survey_recording
+from nasion.jobs.windows.write import WindowsPlan
+from nasion.jobs.workspace import RESULT, StoredCells, Workspace

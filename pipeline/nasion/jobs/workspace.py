@@ -1,63 +1,46 @@
-"""The folder in which a job keeps its finished segments, from which it can resume."""
+"""Where a job keeps its finished segments, from which it can resume."""
 
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from nasion.datasets.cells import cells_in
-from nasion.files import replacing
+from nasion.datasets import cells_in
+from nasion.store import Store, TemporaryStore
 
 RESULT = "segments"  # the series that makes the result; the self-check's trials have their own
 
 
+@dataclass(frozen=True)
 class Workspace:
-    durable = True
+    store: Store = field(default_factory=TemporaryStore)
+    key: str = "work"
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def segment_key(self, series: str, number: int) -> str:
+        return f"{self.key}/{series}/{number:07d}.arrow"
 
-    def path(self, series: str, index: int) -> Path:
-        return self.folder / series / f"{index:07d}.arrow"
+    def has(self, series: str, number: int) -> bool:
+        return self.store.exists(self.segment_key(series, number))
 
-    def store(self, series: str, index: int, batch: pa.RecordBatch) -> None:
-        path = self.path(series, index)
-        path.parent.mkdir(exist_ok=True)  # not its parents: a deleted job stays deleted
+    def stored(self, series: str) -> set[int]:
+        names = self.store.list(f"{self.key}/{series}")
+        return {int(name.removesuffix(".arrow")) for name in names}
+
+    def save(self, series: str, number: int, batch: pa.RecordBatch) -> None:
         with (
-            replacing(path, durable=self.durable) as draft,
+            self.store.put(self.segment_key(series, number)) as draft,
             pa.ipc.new_file(str(draft), batch.schema) as writer,
         ):
             writer.write_batch(batch)
 
-    def load(self, series: str, index: int) -> pa.RecordBatch:
-        with pa.memory_map(str(self.path(series, index))) as file:
+    def load(self, series: str, number: int) -> pa.RecordBatch:
+        with self.store.open(self.segment_key(series, number)) as file:
             return pa.ipc.open_file(file).get_batch(0)
 
-
-class Scratch(Workspace):
-    """A temporary workspace that lasts as long as a result that reads from it."""
-
-    durable = False
-
-    def __init__(self, contents: dict[str, bytes] | None = None) -> None:
-        super().__init__(Path(tempfile.mkdtemp(prefix="nasion-")))
-        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
-        (self.folder / RESULT).mkdir()
-        for name, content in (contents or {}).items():
-            (self.folder / RESULT / name).write_bytes(content)
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        files = (self.folder / RESULT).iterdir()
-        return Scratch, ({file.name: file.read_bytes() for file in files},)
+    def keep_only(self, *names: str) -> None:
+        for name in set(self.store.list(self.key)) - set(names):
+            self.store.delete(f"{self.key}/{name}")
 
 
 @dataclass(frozen=True)

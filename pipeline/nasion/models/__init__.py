@@ -1,1 +1,12 @@
 """The `Model` protocol and its registry: the spline, kriging and ZUNA's adapter."""
+
+from nasion.models.base import Correction, FilledSegment, Filler, Model, Scalp, Tokenised
+from nasion.models.filling import fill, margin
+from nasion.models.kriging import relations
+from nasion.models.kriging.field import Field
+from nasion.models.kriging.fit import FEWEST_FRAMES, Kriging
+from nasion.models.linear.gaussian import apart, centre, condition, diagonal, invert, left_out
+from nasion.models.registry import BASELINES, BEST, BUILT_IN, Candidates, Catalog
+from nasion.models.zuna.model import ZunaModel
+from nasion.models.zuna.tokens import View
+from nasion.models.zuna.windows import Window, length_at_256, place_windows

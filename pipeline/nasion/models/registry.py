@@ -1,27 +1,34 @@
 """Which model a name stands for."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from nasion.errors import ModelError, suggest
-from nasion.options import Kind, Options, RepairOptions
-from nasion.zuna.checkpoint import PUBLISHED, Checkpoint, locate
-from nasion.zuna.recipes import RECIPES, Recipe
+from nasion.models.base import Model
+from nasion.models.kriging.model import KrigingModel
+from nasion.models.spline import SplineModel
+from nasion.models.zuna.model import ZunaModel
+from nasion.options import Kind, Options
+from nasion.zuna.checkpoint import PUBLISHED, locate
+from nasion.zuna.recipes import RECIPES
 
-SPATIAL = ("kriging", "spline")
+# The models that need no weights. A new one is a line here.
+BUILT_IN: dict[str, Model] = {
+    "kriging": KrigingModel("kriging"),
+    "spline": SplineModel("spline"),
+}
+BASELINES = [BUILT_IN["kriging"], BUILT_IN["spline"]]  # which every self-check scores too
+BEST = "best"
 
 
-@dataclass(frozen=True)
-class Model:
-    name: str
-    recipe: Recipe | None = None  # the spatial models have none
-    checkpoint: Checkpoint | None = None
-    precision: str = "float64"
+class Candidates(NamedTuple):
+    """The models that a job may run: one or, for `best`, all that are at hand."""
 
-    @property
-    def sha256(self) -> str | None:
-        return self.checkpoint.sha256 if self.checkpoint else None
+    models: list[Model]
+    skipped: dict[str, str]  # why `best` cannot try the others
 
 
 @dataclass(frozen=True)
@@ -38,37 +45,44 @@ class Catalog:
     def check(self, kind: Kind, options: Options) -> None:
         """Refuse, without touching any weights, a model that is not on offer for this job."""
         name = options.model
-        known = [*SPATIAL, "best", *self.sources]
+        known = [*BUILT_IN, BEST, *self.sources]
         could_be_own = not self.closed and ("/" in name or Path(name).is_dir())
         if name not in known and not could_be_own:
             choices = ", ".join(known) + ("" if self.closed else ", or a checkpoint's folder")
             raise ModelError(
                 f"Unknown model {name!r}.{suggest(name, known)} Choose from {choices}."
             )
-        denoises = isinstance(options, RepairOptions) and options.mode == "denoise"
-        if name in (*SPATIAL, "best") and (denoises or kind != "reconstruct"):
+        denoises = getattr(options, "mode", None) == "denoise"
+        if name in (*BUILT_IN, BEST) and (denoises or kind != "reconstruct"):
             needs = "mode=denoise" if denoises else kind
             raise ModelError(f"{needs} needs a ZUNA model, not {name}: use model=zuna1.1.")
 
-    def candidates(self, kind: Kind, options: Options) -> tuple[list[Model], dict[str, str]]:
-        """Return the models that a job may run and, for `best`, why the others cannot."""
+    def may_need_network(self, kind: Kind, name: str) -> bool:
+        return kind != "preprocess" and name not in BUILT_IN
+
+    def candidates(self, kind: Kind, options: Options) -> Candidates:
         self.check(kind, options)
-        name = options.model
-        if name in SPATIAL:
-            return [Model(name)], {}
-        if name != "best":
-            return [self.find(name, weights=kind != "preprocess")], {}
-        models, skipped = [Model(name) for name in SPATIAL], {}
+        if options.model != BEST:
+            return Candidates([self.find(options.model, weights=kind != "preprocess")], {})
+        models, skipped = list(BUILT_IN.values()), {}
         for name in self.sources:
             try:
                 models.append(self.find(name, download=False))
             except ModelError:
                 skipped[name] = "Its weights are not here: run it once by name to fetch them."
-        return models, skipped
+        return Candidates(models, skipped)
+
+    def at_hand(self, name: str) -> Model | None:
+        """Return the model if its needs can be known now. If not, it is judged when it runs."""
+        with suppress(ModelError):
+            return None if name == BEST else self.find(name, weights=False, download=False)
+        return None
 
     def find(self, name: str, *, weights: bool = True, download: bool = True) -> Model:
+        if name in BUILT_IN:
+            return BUILT_IN[name]
         source = self.sources.get(name, name)
         if source in RECIPES and not weights:
-            return Model(name, RECIPES[source], precision="float32")
-        checkpoint = locate(source, download)
-        return Model(name, RECIPES[checkpoint.version], checkpoint if weights else None, "float32")
+            return ZunaModel(name, None, "float32", version=source)
+        found = locate(source, download)
+        return ZunaModel(name, found if weights else None, "float32", version=found.version)

@@ -3,9 +3,11 @@
 import numpy as np
 from numpy.polynomial.legendre import legval
 
+from nasion.models.base import Filler, Model, Scalp
 from nasion.models.linear.filling import LinearFiller
 from nasion.models.linear.gaps import FADE, FORGETFUL
 from nasion.models.linear.gaussian import invert
+from nasion.options import Options
 from nasion.sampling import Sensors
 
 STIFFNESS = 4
@@ -32,3 +34,11 @@ class Spline(LinearFiller):
         self.precision = invert(kernel + SMOOTHING * np.eye(size))[None]
         self.spread = np.empty((1, 0, size))
         self.memory, self.hold = np.tile(FORGETFUL, (size, 1)), FADE
+
+
+class SplineModel(Model):
+    description = "MNE's spherical spline."
+    method = "spherical spline interpolation (Perrin et al., 1989)"
+
+    def fit(self, scalp: Scalp, options: Options) -> Filler:
+        return Spline(scalp.kriging.sensors)

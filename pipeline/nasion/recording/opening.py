@@ -18,8 +18,8 @@ from nasion.recording.marks.masks import read_mask
 from nasion.recording.montage.positions import MIN_GOOD, add_electrodes, find_layout
 from nasion.recording.names import Index, listing
 from nasion.recording.quiet import refusing
-from nasion.recording.samples import Samples, Spooled
-from nasion.recording.sources.reading import is_cheap_to_reread, read_source
+from nasion.recording.samples import Samples
+from nasion.recording.sources.reading import read_source
 from nasion.recording.timeline import Inst, Timeline
 
 
@@ -53,10 +53,6 @@ class Recording:
     def read(self, start: int, stop: int) -> np.ndarray:
         """Volts as recorded, in a new float64 [rows, stop - start] array. Added rows are NaN."""
         return self.samples.read(start, stop)
-
-    def reader(self, folder: Path) -> Samples | Spooled:
-        """A small object with the same `read`, for another process."""
-        return self.samples if is_cheap_to_reread(self.inst) else self.samples.spool(folder)
 
 
 def open_recording(

@@ -1,9 +1,6 @@
 """Read stretches of the working channels, in this process or in another."""
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 import mne
 import numpy as np
@@ -43,34 +40,6 @@ class Samples:
         """Volts, as a new float64 [rows, stop - start] array whose added rows are NaN."""
         out = _empty(len(self.picks), self.n_added, start, stop, self.n_times)
         read_into(out[: len(self.picks)], self.inst, self.picks, start, stop)
-        return out
-
-    def spool(self, folder: Path) -> "Spooled":
-        folder.mkdir(parents=True, exist_ok=True)
-        rows = len(self.picks)
-        step = BLOCK_CELLS // rows + 1
-        with NamedTemporaryFile(dir=folder, prefix="samples-", delete=False) as file:
-            for start in range(0, self.n_times, step):
-                file.write(self.read(start, min(start + step, self.n_times))[:rows].T.tobytes())
-            file.flush()
-            os.fsync(file.fileno())
-        path = Path(file.name).replace(folder / "samples.f64")
-        return Spooled(path.resolve(), rows, self.n_added, self.n_times)
-
-
-@dataclass(frozen=True)
-class Spooled:
-    """Samples in a file of float64 [n_times, rows]."""
-
-    path: Path
-    rows: int
-    n_added: int
-    n_times: int
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        out = _empty(self.rows, self.n_added, start, stop, self.n_times)
-        stored = np.memmap(self.path, np.float64, "r", shape=(self.n_times, self.rows))
-        out[: self.rows] = stored[start:stop].T
         return out
 
 

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import signal
 
-from nasion.datasets.cells import found_in
-from nasion.jobs.workspace import RESULT, StoredCells, Workspace
+from nasion.datasets import found_in
+from nasion.jobs import RESULT, StoredCells, Workspace
 from nasion.recording import Cells, Recording
 
 Filter = Literal["none", "drift", "band"]
@@ -32,11 +32,11 @@ def longest_read(recording: Recording) -> int:
 
 def cells_so_far(workspace: Workspace, known: dict[int, tuple[int, int]]) -> StoredCells:
     """What a job has rebuilt, even as it runs. `known` keeps its segments' bounds for next time."""
-    stored = {int(path.stem) for path in (workspace.folder / RESULT).glob("*.arrow")}
+    stored = workspace.stored(RESULT)
     bounds = np.zeros((max(stored, default=0) + 1, 2), np.int64)
     for number in stored:
         if number not in known:
-            rebuilt = found_in(workspace.load(RESULT, number))["rebuilt"]
+            rebuilt = found_in(workspace.load(RESULT, number)).rebuilt
             known[number] = (rebuilt[:, 1].min(), rebuilt[:, 2].max()) if len(rebuilt) else (0, 0)
         bounds[number] = known[number]
     return StoredCells(workspace, bounds)

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from nasion.errors import InputError
 from nasion.files import replacing
 from nasion.options import RepairOptions, as_text
-from nasion.report import figures, wording
+from nasion.report import wording
 from nasion.report.evidence import Evidence, worst_first
 
 
@@ -26,6 +26,8 @@ def write_report(evidence: Evidence, path: str | os.PathLike[str]) -> Path:
 
 
 def _render(evidence: Evidence) -> str:
+    from nasion.report import figures  # matplotlib is slow to import
+
     environment = Environment(
         loader=PackageLoader("nasion.report", "."),
         autoescape=True,

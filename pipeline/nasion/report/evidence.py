@@ -1,16 +1,13 @@
 """The little that a report needs of a recording, however long that is."""
 
-import os
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nasion import spans
-from nasion.jobs.workspace import Workspace
-from nasion.options import Options
+from nasion.jobs import Request
 from nasion.recording import Recording
 from nasion.report.display import Excerpt, Filter, cells_so_far, excerpt, from_above, longest_read
 from nasion.summary import Rebuilt, Summary
@@ -47,9 +44,8 @@ class Evidence:
     cases: list[Case]
 
 
-def gather(
-    source: Any, recording: Recording, workspace: Workspace, summary: Summary, options: Options
-) -> Evidence:
+def gather(request: Request, summary: Summary) -> Evidence:
+    recording, workspace, options = request.recording, request.workspace, request.options
     # Whole channels are all shown over the same stretches, which are then read once.
     read = lru_cache(STRETCHES + 1)(partial(excerpt, recording, cells_so_far(workspace, {})))
 
@@ -66,7 +62,7 @@ def gather(
         return Case(channel, names, start, *picked(start, stop, "drift"), stretches)
 
     return Evidence(
-        name=_name_of(source),
+        name=request.source.name,
         summary=summary,
         options=options.model_dump(mode="json"),
         channels=recording.names,
@@ -81,13 +77,6 @@ def gather(
 
 def worst_first(summary: Summary) -> list[Rebuilt]:
     return sorted(summary.rebuilt, key=lambda cells: (-(cells.expected_nmse or 0), -cells.seconds))
-
-
-def _name_of(source: Any) -> str:
-    """The name of a path, or of the file that a Raw or Epochs came from."""
-    if not isinstance(source, str | os.PathLike):
-        source = next(iter(getattr(source, "filenames", [])), getattr(source, "filename", None))
-    return Path(source).name if source else "Unnamed recording"
 
 
 def _length(recording: Recording) -> int:

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-from nasion.jobs.check import BAND
+from nasion.jobs import BAND
+from nasion.models import BUILT_IN
 from nasion.report.evidence import Evidence
 from nasion.summary import Summary
+from nasion.wording import count
 
 # The highest NMSE of each grade.
 GRADES = {"close": 0.2, "fair": 0.5, "rough": 0.8, "little better than a guess": float("inf")}
@@ -21,10 +23,7 @@ SOURCES = {
     "Warner et al., 2026b": "Warner C, Mago J, Huml JR, Millidge B (2026b). ZUNA1.1: A More "
     "Flexible EEG Foundation Model for Denoising and Super-Resolution. arXiv:2607.27308.",
 }
-METHODS = {
-    "kriging": "kriging, that is Gaussian-process regression over the scalp (Rasmussen and "
-    "Williams, 2006), with covariances fitted band by band to the recording's unmarked data",
-    "spline": "spherical spline interpolation (Perrin et al., 1989)",
+METHODS = {name: model.method for name, model in BUILT_IN.items()} | {
     "zuna1": "the ZUNA diffusion autoencoder (Warner et al., 2026a)",
     "zuna1.1": "the ZUNA1.1 diffusion autoencoder (Warner et al., 2026b)",
 }
@@ -33,10 +32,6 @@ SAMPLERS = {"euler": "Euler", "adams": "Adams–Bashforth"}
 
 def grade(nmse: float) -> str:
     return next(word for word, highest in GRADES.items() if not nmse > highest)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:

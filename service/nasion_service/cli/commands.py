@@ -125,6 +125,6 @@ def _serve(given: dict[str, Any]) -> int:
 def _run_jobs(kind: Kind, given: dict[str, Any]) -> int:
     options = {name: given.pop(name) for name in OPTIONS[kind].model_fields if name in given}
     OPTIONS[kind].parse(options)
-    from nasion_service.cli.study import Batch
+    from nasion_service.cli.study import Study
 
-    return Batch(kind, options, **given).run()
+    return Study(kind, options, **given).run()

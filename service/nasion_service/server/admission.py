@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import get_args
 
-from nasion.engine import job as pipeline
 from nasion.errors import InputError, suggest
-from nasion.jobs.workspace import Workspace
-from nasion.models.registry import SPATIAL
+from nasion.jobs import Header, Request, Uploaded, Workspace, inspect
 from nasion.options import OPTIONS, Kind, Options, RepairOptions
 from nasion.recording import main_file
+from nasion.store import FolderStore
 from nasion_service.server.settings import MEGABYTE, Settings
 
 
@@ -39,29 +38,33 @@ def find_recording(upload: Path, options: Options, settings: Settings) -> Path:
 
 def inspect_upload(
     kind: Kind, upload: Path, options: Options, settings: Settings
-) -> tuple[str, pipeline.Header]:
+) -> tuple[str, Header]:
     """Return the recording's name within the upload, and its header. This runs in an actor."""
-    source = find_recording(upload, options, settings)
-    job = pipeline.Job(
-        kind, source, options, Workspace(upload), catalog=settings.catalog, confine=upload
-    )
-    header = pipeline.inspect(job)
+    request = request_for(kind, upload, options, settings)
+    header = inspect(request)
     require_within_limits(header, settings)
-    return str(source.relative_to(upload)), header
+    return request.source.key.partition("/")[2], header
 
 
-def require_within_limits(header: pipeline.Header, settings: Settings) -> None:
+def request_for(kind: Kind, upload: Path, options: Options, settings: Settings) -> Request:
+    """A request to look at an upload with. Nothing is stored for it."""
+    filename = find_recording(upload, options, settings).relative_to(upload).as_posix()
+    source = Uploaded(store := FolderStore(upload.parent), upload.name, filename)
+    return Request(kind, source, options, Workspace(store), catalog=settings.catalog)
+
+
+def require_within_limits(header: Header, settings: Settings) -> None:
     _within(header.n_channels, "channels", settings, "max_channels")
     _within(header.info["sfreq"], "Hz", settings, "max_sfreq")
     _within(header.info["duration_s"] / 3600, "hours", settings, "max_hours")
     _within(header.n_spans, "spans", settings, "max_spans")
 
 
-def size_class(kind: Kind, options: Options, header: pipeline.Header) -> int:
+def size_class(needs_network: bool, header: Header) -> int:
     """Jobs a power of ten apart wait in separate lines, so a short one never waits for a long."""
     digits = len(str(header.n_channels * header.info["n_times_raw"]))
     # Nor does one that needs no network wait behind those that wait for a GPU.
-    return digits if kind == "preprocess" or options.model in SPATIAL else -digits
+    return -digits if needs_network else digits
 
 
 def _within(value: float, unit: str, settings: Settings, limit: str) -> None:

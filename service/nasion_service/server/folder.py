@@ -1,7 +1,6 @@
 """The layout of the data folder. The database's version is the folder's too."""
 
 import re
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,18 +10,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nasion.errors import InputError
-from nasion.files import sync
-from nasion.jobs.workspace import Workspace
+from nasion.files import remove, sync
+from nasion.jobs import Uploaded, Workspace
+from nasion.store import FolderStore, Store
 
 ID = re.compile("[0-9a-f]{32}")
 
 
 def new_id() -> str:
     return uuid.uuid4().hex
-
-
-def remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -51,8 +47,15 @@ class DataFolder:
     def job(self, id: str) -> Path:
         return self.jobs / id
 
+    @property
+    def store(self) -> Store:
+        return FolderStore(self.root)
+
+    def source(self, upload: str, filename: str) -> Uploaded:
+        return Uploaded(self.store, f"uploads/{upload}", filename)
+
     def workspace(self, id: str) -> Workspace:
-        return Workspace(self.job(id) / "work")
+        return Workspace(self.store, f"jobs/{id}/work")
 
     def result(self, id: str, format: str = "") -> Path:
         """The folder of a job's result, or of its copy in another format."""

@@ -14,7 +14,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from nasion.engine.workers import Canceled, WorkerLost
+from nasion.engine import Canceled, WorkerLost
 from nasion.errors import InputError, TooLargeError
 
 logger = logging.getLogger(__name__)

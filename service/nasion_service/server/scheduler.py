@@ -10,15 +10,14 @@ from typing import Any
 from prometheus_client import CollectorRegistry
 from prometheus_client import Counter as Meter
 
-from nasion.engine import job as pipeline
-from nasion.engine.cluster.fleet import Fleet
-from nasion.engine.cluster.workers import ClusterWorkers
-from nasion.engine.order import run
-from nasion.jobs.workspace import RESULT
-from nasion.models.registry import Catalog
+from nasion.engine import run
+from nasion.engine.cluster import ClusterWorkers, Fleet
+from nasion.files import remove
+from nasion.jobs import RESULT, Request
+from nasion.models import Catalog
 from nasion.options import OPTIONS
 from nasion.summary import Summary
-from nasion_service.server.folder import DataFolder, remove
+from nasion_service.server.folder import DataFolder
 from nasion_service.server.problems import explain
 from nasion_service.server.records import Job, Progress, Status
 from nasion_service.server.results import write_result
@@ -117,26 +116,20 @@ class Scheduler:
         def show(stage: str, done: int, total: int) -> None:
             running.progress = Progress(done=done, total=total, stage=stage)
 
-        upload, workspace = self._folder.upload(job.upload), self._folder.workspace(job.id)
-        workspace.folder.mkdir(parents=True, exist_ok=True)
-        for draft in self._folder.job(job.id).glob("draft-*"):
+        for draft in self._folder.job(job.id).glob(".*.part"):
             remove(draft)
-        work = pipeline.Job(
+        request = Request(
             job.kind,
-            upload / job.filename,
+            self._folder.source(job.upload, job.filename),
             OPTIONS[job.kind].parse(job.options),
-            workspace,
+            self._folder.workspace(job.id),
             job.precision,
             self._catalog,
-            confine=upload,
         )
-        plan, found, summary = run(work, running.workers, show)
-        show("write", len(plan.segments), len(plan.segments))
+        outcome = run(request, running.workers, show, resumable=True)
         long = len(job.info["ch_names"]) * job.info["n_times_raw"] > LONG_WRITE
-        result = self._folder.result(job.id)
-        return running.workers.call(
-            "write", write_result, plan, work, found, summary, result, long=long
-        )
+        result = f"jobs/{job.id}/result"
+        return running.workers.call("write", write_result, outcome, request, result, long=long)
 
     def _end(self, job: Job, running: Running, status: Status, **outcome: Any) -> None:
         progress = running.progress.model_copy(update={"stage": None})
@@ -153,7 +146,5 @@ class Scheduler:
         logger.info("Job %s %s.", job.id, status)
         if status == "succeeded":
             self._eeg_seconds.labels(job.kind).inc(job.info["duration_s"])
-            for path in self._folder.workspace(job.id).folder.iterdir():
-                if path.name != RESULT:  # which /stream reads
-                    remove(path) if path.is_dir() else path.unlink()
+            self._folder.workspace(job.id).keep_only(RESULT)  # which /stream reads
         return None

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 
-from nasion.engine.cluster.connection import connect
+from nasion.engine.cluster import connect
 from nasion.errors import InputError
-from nasion.models.registry import SPATIAL
+from nasion.models import BEST, BUILT_IN
 from nasion.options import RepairOptions
 from nasion_service.server.folder import DataFolder
 from nasion_service.server.settings import Settings, is_loopback
@@ -85,7 +85,7 @@ def _listen(host: str, port: int) -> socket.socket:
 def _check_models(settings: Settings) -> None:
     """A model that cannot be had stops the server now, not its first job."""
     catalog = settings.catalog
-    if reserved := {*SPATIAL, "best"} & set(settings.model):
+    if reserved := {*BUILT_IN, BEST} & set(settings.model):
         raise InputError(f"--model: the name {reserved.pop()} is taken. Choose another.")
     catalog.check("reconstruct", RepairOptions(model=settings.default_model))
     for name in {*settings.model, settings.default_model} & set(catalog.sources):

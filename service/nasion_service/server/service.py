@@ -14,12 +14,12 @@ from typing import Annotated, Self
 from fastapi import Depends, HTTPException, Request
 from prometheus_client import CollectorRegistry
 
-from nasion.engine.cluster.fleet import Fleet
-from nasion.engine.cluster.workers import ClusterWorkers
-from nasion.engine.workers import Canceled, WorkerLost
+from nasion.engine import Canceled, WorkerLost
+from nasion.engine.cluster import ClusterWorkers, Fleet
 from nasion.errors import InputError
+from nasion.files import remove
 from nasion_service.server import admission
-from nasion_service.server.folder import ID, DataFolder, new_id, remove
+from nasion_service.server.folder import ID, DataFolder, new_id
 from nasion_service.server.problems import explain
 from nasion_service.server.records import ACTIVE, Job
 from nasion_service.server.routes.forms import Form
@@ -144,7 +144,8 @@ class Service:
                     return earlier
                 self.require_room_in_queue(None)
                 self.upload(job.upload)
-                self.store.add(job, admission.size_class(kind, options, header), key, fingerprint)
+                needs_network = self.catalog.may_need_network(kind, options.model)
+                self.store.add(job, admission.size_class(needs_network, header), key, fingerprint)
             finally:
                 if not stored:
                     self.release(job.upload)

@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from nasion.options import Precision
 
 if TYPE_CHECKING:
-    from nasion.models.registry import Catalog
+    from nasion.models import Catalog
 
 MEGABYTE = 1_000_000
 
@@ -57,7 +57,7 @@ class Settings(BaseSettings):
 
     @property
     def catalog(self) -> "Catalog":
-        from nasion.models.registry import (
+        from nasion.models import (
             Catalog,  # loads SciPy, which `nasion --help` does not need
         )
 

@@ -167,9 +167,9 @@ def test_a_terminal_gets_a_progress_bar(fif, tmp_path, checkpoints):
 
 def test_help_and_import_load_neither_torch_nor_ray():
     script = (
-        "import sys, nasion; from nasion_service.cli import build_parser\n"
+        "import sys, nasion; from nasion_service.cli.commands import build_parser\n"
         "build_parser().format_help(); print({'torch', 'ray', 'mne'} & set(sys.modules))\n"
-        "from nasion.simulation import simulate\n"
+        "from nasion.recording import simulate\n"
         "nasion.reconstruct(simulate(3), bad_channels='Cz')\n"
         "print({'torch', 'ray'} & set(sys.modules))"
     )

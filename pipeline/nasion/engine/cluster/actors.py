@@ -7,22 +7,40 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import ray
+from cachetools import LRUCache
 
-from nasion.engine.infer import Sampling, infer
-from nasion.engine.workers import Canceled
+from nasion.engine.infer import infer
+from nasion.engine.workers import Canceled, Task, count_tokens, finish
+from nasion.jobs import Prepared, Sampling, Work
 from nasion.zuna.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from nasion.zuna.runner import Runner
 
-PLANS_KEPT = 32
+WORK_KEPT = 32  # by each actor; a job has one, and its self-check six more
 
 
-class SharedPlan(NamedTuple):
-    """A plan that is put in the object store once, and read once by each actor."""
+class SharedWork(NamedTuple):
+    """Work that is put in the object store once, and read once by each actor."""
 
     key: str
     pickled: "ray.ObjectRef[bytes]"
+
+
+def begin(work: Work, task: Task) -> tuple[int, pa.RecordBatch | None, Any]:
+    """Prepare a segment. Return its number of tokens for the model: with none, it is stored."""
+    prepared = work.prepare(task.number)
+    if tokens := count_tokens(work, prepared):
+        return tokens, prepared.windows, prepared.draft
+    end(work, task, prepared.windows, prepared.draft, [])
+    return 0, None, None
+
+
+def end(
+    work: Work, task: Task, windows: pa.RecordBatch | None, draft: Any, outputs: list[np.ndarray]
+) -> None:
+    batch = finish(work, task.number, Prepared(windows, draft), outputs)
+    task.workspace.save(task.series, task.number, batch)
 
 
 class Actor:
@@ -39,17 +57,15 @@ class Actor:
 class CpuActor(Actor):
     def __init__(self, label: str) -> None:
         super().__init__(label)
-        self._plans: dict[str, Any] = {}
+        self._kept: LRUCache[str, Work] = LRUCache(WORK_KEPT)
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
-        return function(*(self._plan(arg) if isinstance(arg, SharedPlan) else arg for arg in args))
+        return function(*(self._work(arg) if isinstance(arg, SharedWork) else arg for arg in args))
 
-    def _plan(self, shared: SharedPlan) -> Any:
-        plan = self._plans.pop(shared.key, None) or pickle.loads(ray.get(shared.pickled))
-        self._plans[shared.key] = plan
-        if len(self._plans) > PLANS_KEPT:
-            del self._plans[next(iter(self._plans))]
-        return plan
+    def _work(self, shared: SharedWork) -> Work:
+        if shared.key not in self._kept:
+            self._kept[shared.key] = pickle.loads(ray.get(shared.pickled))
+        return self._kept[shared.key]
 
 
 class ModelActor(Actor):

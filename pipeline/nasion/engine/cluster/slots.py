@@ -14,7 +14,7 @@ from nasion.engine.cluster.meters import Meters
 from nasion.engine.cluster.turns import Request, TurnQueue
 from nasion.engine.workers import Canceled, WorkerLost
 from nasion.errors import InputError
-from nasion.models.registry import Model
+from nasion.models import Model
 
 logger = logging.getLogger(__name__)
 

@@ -6,15 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import ray
-
-from nasion.engine.cluster.actors import SharedPlan
+from nasion.engine.cluster.actors import SharedWork, begin, end
 from nasion.engine.cluster.fleet import Fleet
 from nasion.engine.cluster.turns import BATCH_SHARE, Request, TurnQueue
-from nasion.engine.workers import Canceled, Task, WorkerLost, begin, end, sampling_of
-from nasion.jobs.prepare import AnyPlan
-from nasion.models.registry import Model
-from nasion.options import Precision
+from nasion.engine.workers import Canceled, Task, WorkerLost
+from nasion.jobs import Work
+from nasion.models import Model
 
 T = TypeVar("T")
 TRIES = 5
@@ -24,13 +21,13 @@ class ClusterWorkers:
     def __init__(self, fleet: Fleet, job: str, model: str = "") -> None:
         self._fleet, self._job, self._model = fleet, job, model
         self._canceled = threading.Event()
-        self._plans: dict[str, SharedPlan] = {}
+        self._shared: dict[str, SharedWork] = {}
 
     @property
     def depth(self) -> int:
         return len(self._fleet.cpu_slots) + (2 * BATCH_SHARE * self._fleet.gpus or 2)
 
-    def load(self, model: Model, precision: Precision) -> Model:
+    def load(self, model: Model, precision: str) -> Model:
         for slot in self._fleet.models_up:  # so that planning need not wait for a running batch
             if loaded := slot.loaded.get((model.sha256, precision)):
                 return replace(model, precision=loaded[0])
@@ -39,30 +36,31 @@ class ClusterWorkers:
         return replace(model, precision=settled)
 
     def call(self, stage: str, function: Callable[..., T], *args: Any, long: bool = False) -> T:
-        return self._retrying(lambda _: self._on_cpu(stage, (function, *args), long=long))
+        return self._retrying(
+            lambda _: self._on_cpu(stage, self._model, (function, *args), long=long)
+        )
 
     def peek(self, stage: str, function: Callable[..., T], *args: Any) -> T:
         """Make a short call for someone who is waiting, apart from the jobs."""
         payload = (f"{stage} {self._job[:8]}", 1, (function, *args))
         return self._retrying(lambda _: self._ask(self._fleet.header_queue, stage, payload))
 
-    def run_segment(self, plan: AnyPlan, task: Task) -> None:
-        seed, sampling = sampling_of(plan.options)
-        model = plan.model
+    def run_segment(self, work: Work, task: Task) -> None:
+        model, shared = work.model, self._share(work)
 
         def attempt(again: bool) -> None:
-            if again and task.workspace.path(task.series, task.number).exists():
+            if again and task.workspace.has(task.series, task.number):
                 return  # its actor died just after storing it
-            tokens, epochs, draft = self._on_cpu("prepare", (begin, plan, task), returns=3)
+            tokens, windows, draft = self._on_cpu("prepare", model.name, (begin, shared, task), 3)
             if tokens:
                 outputs = self._ask(
                     self._fleet.model_queue,
                     "infer",
-                    (model, sampling, seed, epochs),
+                    (model, work.sampling, work.seed, windows),
                     tokens=tokens,
-                    mates=None if again else (model.sha256, model.precision, sampling),
+                    mates=None if again else (model.sha256, model.precision, work.sampling),
                 )
-                self._on_cpu("finish", (end, plan, task, epochs, draft, outputs))
+                self._on_cpu("finish", model.name, (end, shared, task, windows, draft, outputs))
 
         self._retrying(attempt)
 
@@ -84,10 +82,10 @@ class ClusterWorkers:
             "lack of memory. See the server's log, add memory, or send fewer channels."
         )
 
-    def _on_cpu(self, stage: str, args: tuple, returns: int = 1, long: bool = False) -> Any:
-        model = next((arg.model.name for arg in args if isinstance(arg, AnyPlan)), self._model)
-        shared = [self._share(arg) if isinstance(arg, AnyPlan) else arg for arg in args]
-        payload = (f"{stage} {model} {self._job[:8]}", returns, shared)
+    def _on_cpu(
+        self, stage: str, model: str, args: tuple, returns: int = 1, long: bool = False
+    ) -> Any:
+        payload = (f"{stage} {model} {self._job[:8]}", returns, args)
         return self._ask(self._fleet.cpu_queue, stage, payload, long=long)
 
     def _ask(self, queue: TurnQueue, stage: str, payload: Any, **needs: Any) -> Any:
@@ -95,7 +93,8 @@ class ClusterWorkers:
         queue.put(request)
         return request.future.result()
 
-    def _share(self, plan: AnyPlan) -> SharedPlan:
-        if plan.key not in self._plans:
-            self._plans[plan.key] = SharedPlan(plan.key, ray.put(pickle.dumps(plan)))
-        return self._plans[plan.key]
+    def _share(self, work: Work) -> SharedWork:
+        if work.key not in self._shared:
+            pickled = self._fleet.cluster.put(pickle.dumps(work))
+            self._shared[work.key] = SharedWork(work.key, pickled)
+        return self._shared[work.key]

@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from nasion.errors import InputError
-from nasion.jobs.workspace import RESULT
+from nasion.jobs import RESULT
 from nasion_service.server.problems import documented
 from nasion_service.server.records import ACTIVE, Job
 from nasion_service.server.results import export_result, main_result
@@ -131,7 +131,7 @@ async def _segments(service: Service, id: str) -> AsyncIterator[bytes]:
         if job.progress.total and number == job.progress.total:
             yield END_OF_STREAM
             return
-        if not job.progress.total or not workspace.path(RESULT, number).exists():
+        if not job.progress.total or not workspace.has(RESULT, number):
             await asyncio.sleep(POLL)
             continue
         batch = await run_in_threadpool(workspace.load, RESULT, number)

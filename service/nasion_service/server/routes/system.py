@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from nasion import __version__
 from nasion.errors import ModelError
+from nasion.models import BEST, BUILT_IN
 from nasion_service.server.problems import documented
 from nasion_service.server.records import Status
 from nasion_service.server.service import TheService
@@ -19,10 +20,8 @@ from nasion_service.server.table import Store
 
 router = APIRouter(tags=["Server"])
 
-WITHOUT_WEIGHTS = {
-    "kriging": "Fitted to each recording. Needs no weights.",
-    "spline": "MNE's spherical spline.",
-    "best": "Tries each available model on the recording, and uses the winner.",
+WITHOUT_WEIGHTS = {name: model.description for name, model in BUILT_IN.items()} | {
+    BEST: "Tries each available model on the recording, and uses the winner.",
 }
 
 

@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from nasion.engine.job import Job, inspect
-from nasion.jobs.workspace import Workspace
+from nasion.jobs import Request, inspect
 from nasion.options import Options
-from nasion.recording import Recording
 from nasion_service.server import admission
 from nasion_service.server.settings import Settings
 
@@ -27,20 +25,18 @@ class Source(NamedTuple):
     settings: Settings
 
     def open(self) -> "Opened":
-        path = admission.find_recording(self.folder, self.options, self.settings)
         # Looking needs no model, and the job's own may no longer be on offer.
         options = self.options.model_copy(update={"model": "kriging", "mode": "repair"})
-        job = Job("reconstruct", path, options, Workspace(self.folder), confine=self.folder)
-        admission.require_within_limits(inspect(job), self.settings)
-        return Opened(path.name, job.recording)
+        request = admission.request_for("reconstruct", self.folder, options, self.settings)
+        admission.require_within_limits(inspect(request), self.settings)
+        return Opened(request)
 
 
 @dataclass
 class Opened:
-    name: str
-    recording: Recording
+    request: Request
     used_at: float = field(default_factory=time.monotonic)
-    segments: dict[Path, dict] = field(default_factory=dict)  # their bounds, by workspace
+    segments: dict[str, dict] = field(default_factory=dict)  # their bounds, by workspace
 
 
 _kept: dict[tuple[Path, str], Opened] = {}

@@ -13,8 +13,7 @@ from starlette.concurrency import run_in_threadpool
 
 from nasion.errors import InputError
 from nasion.options import RepairOptions
-from nasion.report import table
-from nasion.report.display import Filter
+from nasion.report import Filter, table
 from nasion_service.server.routes.forms import read_form
 from nasion_service.server.routes.page import views
 from nasion_service.server.routes.page.opened import READING, Source

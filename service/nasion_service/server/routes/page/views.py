@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from nasion.errors import InputError
-from nasion.jobs.plan import make_plan
-from nasion.jobs.workspace import Workspace
-from nasion.report import display
-from nasion.report.evidence import gather
+from nasion.jobs import Workspace, survey_recording
+from nasion.report import display, gather, write_report
 from nasion.summary import Summary
 from nasion_service.server.routes.page.opened import Source, opened
 
@@ -21,12 +19,12 @@ MOST_COLUMNS = 1024
 def outline(source: Source) -> dict[str, Any]:
     """All but the samples. Times count samples, and those of annotations seconds."""
     found = opened(source)
-    recording, notes = found.recording, []
+    recording, notes = found.request.recording, []
     if len(recording.annotations) > MOST_ANNOTATIONS:
         notes.append(f"Only the first {MOST_ANNOTATIONS:,} annotations are shown.")
     n_recorded = len(recording.names) - recording.n_added
     return {
-        "name": found.name,
+        "name": found.request.source.name,
         "channels": recording.names,
         "n_recorded": n_recorded,
         "places": display.from_above(recording).round(3).tolist(),
@@ -47,10 +45,10 @@ def outline(source: Source) -> dict[str, Any]:
 
 
 def suspects(source: Source) -> list[dict[str, str]]:
-    recording = source.open().recording
+    recording = source.open().request.recording
     return [
         {"channel": recording.names[suspect.row], "reason": suspect.reason}
-        for suspect in make_plan(recording, recording, source.options).suspects
+        for suspect in survey_recording(recording, recording, source.options).suspects
     ]
 
 
@@ -68,7 +66,7 @@ def tile(
     as recorded and then as repaired; uint8 [n, columns], whether a column holds rebuilt cells.
     """
     found = opened(source)
-    recording = found.recording
+    recording = found.request.recording
     longest = min(display.longest_read(recording), MOST_COLUMNS * step)
     if not start < stop <= min(recording.n_times, start + longest) or step > longest:
         raise InputError(
@@ -77,7 +75,7 @@ def tile(
     excerpt = None
     if workspace:
         with suppress(FileNotFoundError):  # a job that is canceled loses its segments
-            cells = display.cells_so_far(workspace, found.segments.setdefault(workspace.folder, {}))
+            cells = display.cells_so_far(workspace, found.segments.setdefault(workspace.key, {}))
             excerpt = display.excerpt(recording, cells, start, stop, filter)
     before, rows, after, rebuilt = excerpt or display.excerpt(recording, None, start, stop, filter)
     parts = [
@@ -89,7 +87,6 @@ def tile(
 
 
 def make_report(source: Source, workspace: Workspace, summary: Summary, path: Path) -> None:
-    from nasion.report.document import write_report  # matplotlib is slow to import
-
-    found = source.open()
-    write_report(gather(found.name, found.recording, workspace, summary, source.options), path)
+    request = source.open().request
+    request.options, request.workspace = source.options, workspace
+    write_report(gather(request, summary), path)

@@ -1,0 +1,1 @@
+"""`reconstruct`: rebuild the marked cells, and say how far to trust them."""

@@ -1,0 +1,102 @@
+"""From what the segments found and the self-check to a summary in plain words."""
+
+from functools import partial
+
+from nasion import spans
+from nasion.datasets import Found
+from nasion.jobs.repair.check import whole_rows
+from nasion.jobs.repair.expected import add_expected_errors
+from nasion.jobs.summarising import cells_by_row, survey_summary
+from nasion.jobs.survey import Survey
+from nasion.jobs.suspects import list_suspects
+from nasion.models import Model
+from nasion.options import RepairOptions
+from nasion.recording import listing
+from nasion.summary import Check, Left, Rebuilt, Summary
+from nasion.wording import count
+
+LITTLE_BETTER_THAN_A_GUESS = 0.8  # NMSE
+CLEARLY_WORSE = 1.05  # times the spline's score; less is within the check's noise
+_listed = partial(listing, most=8)
+
+
+def summarise_repair(
+    survey: Survey, options: RepairOptions, model: Model, found: Found, check: Check | None
+) -> Summary:
+    whole = whole_rows(survey, found.marked)
+    rebuilt = {
+        row: Rebuilt(
+            **dict(cells),
+            whole=row in whole or options.mode == "denoise",
+            added=row >= survey.scalp.n_recorded,
+        )
+        for row, cells in cells_by_row(survey.sensors, found.rebuilt).items()
+    }
+    if options.check:
+        add_expected_errors(rebuilt, survey, options, model, found.marked, whole, check)
+    reason = "Every channel is marked there, so there are no neighbours to repair from."
+    left = cells_by_row(survey.sensors, found.left).values()
+    summary = survey_summary(
+        survey,
+        model,
+        _message(survey, options, model, list(rebuilt.values())),
+        whole,
+        rebuilt=list(rebuilt.values()),
+        left=[Left(**dict(cells), reason=reason) for cells in left],
+        suspects=list_suspects(survey, found.bursts, options),
+        check=check,
+    )
+    summary.warnings += _warnings(survey, summary, found)
+    return summary
+
+
+def _message(survey: Survey, options: RepairOptions, model: Model, rebuilt: list[Rebuilt]) -> str:
+    if options.mode == "denoise":
+        return f"Replaced {len(rebuilt)} channels with the reconstruction of {model.name}."
+    if not rebuilt:
+        nothing = "rebuilt" if len(survey.signal.spans) else "marked"
+        return f"Nothing was {nothing}, so the recording is unchanged."
+    whole = [channel.channel for channel in rebuilt if channel.whole]
+    partly = [channel for channel in rebuilt if not channel.whole]
+    parts = [_listed(whole)] if whole else []
+    if partly:
+        how_many = count(sum(channel.n_spans for channel in partly), "span")
+        parts.append(f"{how_many} of {_listed(channel.channel for channel in partly)}")
+    return f"Rebuilt {' and '.join(parts)} with {model.name}."
+
+
+def _warnings(survey: Survey, summary: Summary, found: Found) -> list[str]:
+    names, warnings = survey.sensors.names, []
+    unasked = spans.subtract(found.marked, spans.merge(survey.signal.spans, found.bursts))
+    if rows := sorted(set(unasked[:, 0].tolist()) - set(survey.signal.bad_rows)):
+        channels = _listed(names[row] for row in rows)
+        warnings.append(f"{channels}: samples that were not finite were rebuilt too.")
+    if summary.left:
+        warnings.append(
+            f"{max(cells.seconds for cells in summary.left):.3g} s in which every channel is "
+            "marked came back as recorded: there were no neighbours to repair from."
+        )
+    if still_bad := [channel.channel for channel in summary.rebuilt if channel.still_bad]:
+        warnings.append(
+            f"{_listed(still_bad)}: filled but still marked bad, since the expected error is "
+            "above max_error."
+        )
+    if poor := [
+        channel.channel
+        for channel in summary.rebuilt
+        if (channel.expected_nmse or 0) > LITTLE_BETTER_THAN_A_GUESS
+    ]:
+        warnings.append(f"{_listed(poor)}: expect the repair to be little better than a guess.")
+    if summary.check:
+        ours, spline = (summary.check.scores[name].nmse for name in (summary.model, "spline"))
+        if ours > CLEARLY_WORSE * spline:
+            warnings.append(
+                f"On this recording {summary.model} did worse than the spline (NMSE {ours:.2g} "
+                f"against {spline:.2g}). Try model=best."
+            )
+    if broken := [s.channel for s in summary.suspects if not s.repaired and s.kind != "bursts"]:
+        warnings.append(
+            f"{_listed(broken)}: suspect but not marked, so left as recorded. Mark what you agree "
+            "with, or set detect=true."
+        )
+    return warnings

@@ -1,0 +1,85 @@
+"""A repair's segments: fill the marked cells and, where a network corrects them, add its change."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from nasion import spans
+from nasion.datasets import WINDOWS, Found, cell_batch, to_batch, window_row
+from nasion.jobs.filling import Filling
+from nasion.jobs.kind import Prepared, Sampling, Work
+from nasion.models import Correction, FilledSegment, Model, Scalp
+from nasion.options import RepairOptions
+from nasion.sampling import Segment, Signal
+
+
+class Draft(NamedTuple):
+    """A segment as it was filled."""
+
+    rows: np.ndarray
+    data: np.ndarray  # [rows, the segment's samples]
+    found: Found  # in aligned samples
+    correction: Correction | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RepairWork(Work):
+    filling: Filling
+    denoises: bool
+
+    @classmethod
+    def of(
+        cls,
+        signal: Signal,
+        scalp: Scalp,
+        segments: list[Segment],
+        model: Model,
+        options: RepairOptions,
+    ) -> Self:
+        return cls(
+            model=model,
+            segments=segments,
+            sampling=Sampling(options.steps, options.sampler),
+            seed=options.seed,
+            filling=Filling.of(signal, scalp, model, options),
+            denoises=options.mode == "denoise",
+        )
+
+    def prepare(self, number: int) -> Prepared:
+        segment, signal, scalp = self.segments[number], self.filling.signal, self.filling.scalp
+        filled = self.filling.fill(segment, self.model)
+        left = self._left_alone(filled)
+        marked = wanted = spans.subtract(filled.marked, left)
+        if self.denoises:
+            everything = [(filled.first, filled.first + filled.data.shape[1])]
+            wanted = spans.subtract(spans.on_rows(range(len(filled.data)), everything), left)
+        found = Found._make(
+            signal.recorded(segment.piece, spans.clip(cells, segment.start, segment.stop))
+            for cells in Found(rebuilt=wanted, marked=marked, left=left, bursts=filled.bursts)
+        )
+        rows = np.unique(found.rebuilt[:, 0])
+        data = filled.data[rows, segment.start - filled.first : segment.stop - filled.first]
+        windows, correction = (
+            self.model.correct(scalp, filled, wanted, found.rebuilt) if len(rows) else ([], None)
+        )
+        table = [window_row(window, scalp.kriging.sensors) for window in windows]
+        batch = to_batch(table, WINDOWS) if table else None
+        return Prepared(batch, Draft(rows, data, found, correction))
+
+    def finish(self, number: int, prepared: Prepared, outputs: list[np.ndarray]) -> pa.RecordBatch:
+        rows, data, found, correction = prepared.draft
+        data = data + correction.change(outputs) if correction else data
+        within = spans.shift(found.rebuilt, -self.segments[number].start)
+        samples = [data[np.searchsorted(rows, row), start:stop] for row, start, stop in within]
+        on_own_clocks = Found._make(spans.shift(x, self.filling.signal.delays) for x in found)
+        return cell_batch(self.filling.scalp.kriging.sensors.names, samples, on_own_clocks)
+
+    def _left_alone(self, filled: FilledSegment) -> np.ndarray:
+        """Where every channel is marked, only a short gap can be filled, and only by a network."""
+        scalp = self.filling.scalp
+        longest = round(self.model.longest_blackout * scalp.kriging.sensors.sfreq)
+        row, start, stop = filled.bridged.T
+        # An added electrode has no samples of its own to come back as.
+        return filled.bridged[(stop - start > longest) & (row < scalp.n_recorded)]

@@ -1,0 +1,1 @@
+"""`preprocess` and `embed`: ZUNA's windows, or its latents, as a table."""

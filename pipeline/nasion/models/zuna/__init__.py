@@ -1,0 +1,1 @@
+"""ZUNA as a model: kriging fills, and the network corrects the fill window by window."""

@@ -1,0 +1,39 @@
+"""Cutting a recording into segments, the units of work. None crosses a boundary."""
+
+import math
+from typing import NamedTuple
+
+from nasion.sampling.signal import Piece, Signal
+from nasion.zuna.recipes import WINDOW_SECONDS
+
+SEGMENT_CELLS = 4_000_000  # 32 MB, of which a worker holds a few copies
+MOST_WINDOWS = 12  # a minute, so that progress shows and a crash loses little
+
+
+class Segment(NamedTuple):
+    piece: Piece  # own samples, between two boundaries
+    extent: Piece  # the piece in aligned samples, where the grid of windows begins
+    start: int
+    stop: int
+
+
+def window_start(extent: Piece, number: int, sfreq: float) -> int:
+    """Return the first sample of a 5 s window of the grid, or the end where there is none."""
+    return min(extent[1], extent[0] + math.ceil(number * WINDOW_SECONDS * sfreq))
+
+
+def windows_per_segment(n_channels: int, sfreq: float) -> int:
+    return max(1, min(MOST_WINDOWS, int(SEGMENT_CELLS / (n_channels * sfreq * WINDOW_SECONDS))))
+
+
+def cut_segments(signal: Signal, pieces: list[Piece], sfreq: float, size: int) -> list[Segment]:
+    """Cover every sample with segments of `size` windows."""
+    return [
+        Segment(piece, extent, *(window_start(extent, at, sfreq) for at in (first, first + size)))
+        for piece, extent in zip(pieces, map(signal.extent, pieces), strict=True)
+        for first in range(0, _count_windows(extent, sfreq), size)
+    ]
+
+
+def _count_windows(extent: Piece, sfreq: float) -> int:
+    return math.floor((extent[1] - extent[0] - 1) / (WINDOW_SECONDS * sfreq)) + 1

@@ -51,6 +51,7 @@ def test_a_folder_gives_one_item_for_each_recording(tmp_path):
         "cut.fif": "cut.fif",
         "day 2/a.fif.gz": "day 2/a.fif",
     }
+    assert [file.name for file in items[2].files] == ["b.vhdr", "b.eeg", "b.vmrk"]
     for item in items:
         if item.name == "cut.fif":
             with pytest.raises(InputError, match="truncated"):
@@ -142,7 +143,11 @@ def test_a_bids_dataset_gives_a_derivative_that_mne_bids_reads(tmp_path, format)
 
 def test_a_real_bids_dataset_gives_its_bads_and_positions(shared, tmp_path):
     root = shutil.copytree(shared / "recordings/formats/bids/tiny_bids", tmp_path / "raw")
+    (root / "task-rest_eeg.json").write_text("{}")
+    (root / "task-other_eeg.json").write_text("{}")
     (item,) = find_items([root], tmp_path / "out")
+    beside = {*(root / "sub-01/ses-eeg").rglob("*.*"), root / "task-rest_eeg.json"}
+    assert (item.files[0].suffix, set(item.files)) == (".vhdr", beside)
 
     result = run(item)
 

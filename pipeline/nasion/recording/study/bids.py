@@ -18,16 +18,22 @@ from nasion.recording.output import exporting
 from nasion.recording.quiet import refusing
 from nasion.recording.sources.files import reading
 from nasion.recording.sources.reading import read_source
+from nasion.recording.study.sidecars import Sidecars
 from nasion.recording.timeline import Inst
 
 DESCRIPTION = "dataset_description.json"
 _EXTENSIONS = (".vhdr", ".edf", ".bdf", ".set", ".fif")
+_SIDECARS = (
+    *("eeg.json", "channels.tsv", "channels.json", "events.tsv", "events.json"),
+    *("electrodes.tsv", "electrodes.json", "coordsystem.json", "scans.tsv"),
+)
 
 
 @dataclass(frozen=True)
 class Run:
     source: mne_bids.BIDSPath
     derived: mne_bids.BIDSPath
+    sidecars: list[Path]
 
     def open(self) -> mne.io.BaseRaw:
         """With the types and bad channels of channels.tsv, and the positions of electrodes.tsv."""
@@ -165,6 +171,7 @@ def find_runs(root: Path, output: Path, extension: str) -> list[Run]:
         ]
         # BIDS has no FIF for EEG.
         ending = ".vhdr" if extension == ".fif" else extension
+        sidecars = Sidecars(root)
         return [
             Run(
                 source,
@@ -174,8 +181,9 @@ def find_runs(root: Path, output: Path, extension: str) -> list[Run]:
                     description=f"{source.description or ''}nasion",
                     extension=ending,
                 ),
+                [file for kind in _SIDECARS for file in sidecars.of(path, kind)],
             )
-            for source in sources
+            for path, source in zip(paths, sources, strict=True)
             if int(source.split or 1) == 1
         ]
 

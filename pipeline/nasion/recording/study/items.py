@@ -24,6 +24,8 @@ class Item:
     target: Path
     open: Callable[[], Path | Inst]
     write: Callable[[Inst, dict[str, Any]], object]  # the result, and its summary
+    # Every file whose content can change the result, the main one first. One may be missing.
+    files: tuple[Path, ...]
 
 
 def find_items(inputs: list[Path], output: Path, format: str = "fif") -> list[Item]:
@@ -38,7 +40,8 @@ def find_items(inputs: list[Path], output: Path, format: str = "fif") -> list[It
     ):
         if not single:
             raise InputError(f"{output.name} is one file. For several recordings, give a folder.")
-        return [_item(inputs[0], inputs[0].name, output, _files_of(inputs[0]))]
+        own = _files_of(inputs[0])
+        return [_item(inputs[0], inputs[0].name, output, own, own)]
     if output.exists() and not output.is_dir():
         raise InputError(f"{output.name} is a file. Give a folder, or a name that ends in .fif.")
 
@@ -58,7 +61,7 @@ def find_items(inputs: list[Path], output: Path, format: str = "fif") -> list[It
     sources = [part for group in parts.values() for part in group]
     for (file, relative), stem in zip(mains, _distinct_stems(mains), strict=True):
         target = output / relative.parent / (stem + FORMATS[format])
-        items.append(_item(file, str(relative), target, sources))
+        items.append(_item(file, str(relative), target, parts[file.resolve()], sources))
     if not items:
         raise InputError(f"There is no recording in {', '.join(map(str, inputs))}.")
     if len({item.target for item in items}) < len(items):
@@ -66,9 +69,10 @@ def find_items(inputs: list[Path], output: Path, format: str = "fif") -> list[It
     return items
 
 
-def _item(path: Path, name: str, target: Path, sources: list[Path]) -> Item:
+def _item(path: Path, name: str, target: Path, own: list[Path], sources: list[Path]) -> Item:
     check_target(target, sources)
-    return Item(name, target, partial(Path, path), partial(_save, target, sources))
+    write = partial(_save, target, sources)
+    return Item(name, target, partial(Path, path), write, tuple(dict.fromkeys([path, *own])))
 
 
 def _save(target: Path, sources: list[Path], inst: Inst, summary: dict[str, Any]) -> None:
@@ -84,7 +88,11 @@ def _bids_items(root: Path, output: Path, ending: str) -> list[Item]:
         )
     return [
         Item(
-            run.source.fpath.name, run.derived.directory / run.derived.basename, run.open, run.write
+            run.source.fpath.name,
+            run.derived.directory / run.derived.basename,
+            run.open,
+            run.write,
+            (*_files_of(run.source.fpath), *run.sidecars),
         )
         for run in find_runs(root, output, ending)
     ]

@@ -48,7 +48,7 @@ class FakeActor:
 class FakeCluster:
     """`bodies` puts a test's own class in place of an actor's."""
 
-    here = HEAD.id
+    here, dashboard = HEAD.id, None
 
     def __init__(self, *others, bodies=None):
         self.members, self.bodies = [HEAD, *others], bodies or {}

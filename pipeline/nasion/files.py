@@ -1,6 +1,7 @@
 """Writing files so that they are there whole or not at all."""
 
 import os
+import re
 import shutil
 import uuid
 import weakref
@@ -26,6 +27,10 @@ def remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def is_draft(name: str) -> bool:
+    return re.fullmatch(r"\.[0-9a-f]{32}\.part", name) is not None
 
 
 @contextmanager

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
 
-from nasion.files import TemporaryFolder, remove, replacing
+from nasion.files import TemporaryFolder, is_draft, remove, replacing
 
 
 class Store(Protocol):
@@ -23,16 +23,57 @@ class Store(Protocol):
     def open(self, key: str) -> pa.NativeFile:
         """Open a file for reading at any place, or raise FileNotFoundError."""
 
+    def stream(self, key: str) -> BinaryIO:
+        """The same, for one pass over a file of any size: nothing is kept in memory or fetched."""
+
     def local(self, key: str) -> Path:
         """Return a file or a folder as a path on this machine, for readers that need one."""
 
     def exists(self, key: str) -> bool: ...
 
-    def list(self, key: str) -> list[str]:
-        """Return the sorted names of what is stored directly below `key`."""
+    def stored_at(self, key: str) -> float:
+        """Return when `key` was put, in Unix time, or raise FileNotFoundError."""
+
+    def list(self, key: str, unfinished: bool = False) -> list[str]:
+        """Return the sorted names directly below `key`, if asked with those of puts cut short."""
 
     def delete(self, key: str) -> None:
         """Remove a file or a folder, if it is there, with what was being written below it."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A key with its store, to hand to any process in place of a path."""
+
+    store: Store
+    key: str
+
+    def __truediv__(self, name: str) -> "Stored":
+        return Stored(self.store, f"{self.key}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    def put(self) -> AbstractContextManager[Path]:
+        return self.store.put(self.key)
+
+    def local(self) -> Path:
+        return self.store.local(self.key)
+
+    def exists(self) -> bool:
+        return self.store.exists(self.key)
+
+    def list(self, unfinished: bool = False) -> list[str]:
+        return self.store.list(self.key, unfinished)
+
+    def delete(self) -> None:
+        self.store.delete(self.key)
+
+    def delete_unfinished(self) -> None:
+        """Remove what puts that were cut short left directly below. None may be under way."""
+        for name in set(self.list(unfinished=True)) - set(self.list()):
+            (self / name).delete()
 
 
 @dataclass(frozen=True)
@@ -49,15 +90,24 @@ class FolderStore:
     def open(self, key: str) -> pa.NativeFile:
         return pa.memory_map(str(self.local(key)))
 
+    def stream(self, key: str) -> BinaryIO:
+        return self.local(key).open("rb")
+
     def local(self, key: str) -> Path:
         return self.root / key
 
     def exists(self, key: str) -> bool:
         return self.local(key).exists()
 
-    def list(self, key: str) -> list[str]:
-        names = (path.name for path in self.local(key).glob("*"))
-        return sorted(name for name in names if not (name[0] == "." and name.endswith(".part")))
+    def stored_at(self, key: str) -> float:
+        return self.local(key).stat().st_mtime
+
+    def list(self, key: str, unfinished: bool = False) -> list[str]:
+        try:
+            names = sorted(path.name for path in self.local(key).iterdir())
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [name for name in names if unfinished or not is_draft(name)]
 
     def delete(self, key: str) -> None:
         remove(self.local(key))

@@ -27,7 +27,7 @@ def start(monkeypatch):
     monkeypatch.setattr(fleet_module, "NODE_POLL", 0.01)
 
     def start(cluster, **settings):
-        fleet = stack.enter_context(Fleet(CollectorRegistry(), cluster=cluster, **settings))
+        fleet = stack.enter_context(Fleet(cluster, CollectorRegistry(), **settings))
         eventually(lambda: fleet.ready, 10)
         return fleet
 

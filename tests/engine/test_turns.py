@@ -2,16 +2,16 @@ import threading
 
 import pytest
 
-from nasion.engine.cluster.turns import BATCH_SHARE, Request, TurnQueue
+from nasion.engine.cluster.turns import BATCH_SHARE, Ticket, TurnQueue
 from nasion.engine.workers import Canceled
 
 
 def queued(*jobs, canceled=None, **needs):
     queue = TurnQueue()
-    requests = [Request(job, canceled or threading.Event(), "", None, **needs) for job in jobs]
-    for request in requests:
-        queue.put(request)
-    return queue, requests
+    tickets = [Ticket(job, canceled or threading.Event(), "", None, **needs) for job in jobs]
+    for ticket in tickets:
+        queue.put(ticket)
+    return queue, tickets
 
 
 def take(queue):
@@ -28,7 +28,7 @@ def test_jobs_take_turns_however_much_each_has_waiting():
 def test_a_batch_mixes_jobs_up_to_the_token_budget():
     queue, _ = queued(*"aaabc", tokens=10, mates="zuna")
 
-    assert [request.job for request in queue.fill_batch(take(queue), 35)] == ["a", "b", "c"]
+    assert [ticket.job for ticket in queue.fill_batch(take(queue), 35)] == ["a", "b", "c"]
 
 
 def test_a_batch_leaves_half_of_a_jobs_work_for_the_next():
@@ -39,8 +39,8 @@ def test_a_batch_leaves_half_of_a_jobs_work_for_the_next():
 
 def test_other_models_and_retried_work_stay_out_of_a_batch():
     queue, _ = queued(*"ab", mates=None)
-    queue.put(Request("c", threading.Event(), "", None, mates="zuna"))
-    queue.put(Request("d", threading.Event(), "", None, mates="other"))
+    queue.put(Ticket("c", threading.Event(), "", None, mates="zuna"))
+    queue.put(Ticket("d", threading.Event(), "", None, mates="other"))
 
     assert [len(queue.fill_batch(take(queue), 1000)) for _ in range(3)] == [1, 1, 1]
     assert take(queue).job == "d"
@@ -50,17 +50,17 @@ def test_a_closed_queue_leaves_no_one_waiting():
     queue, [early] = queued("a")
 
     queue.close()
-    queue.put(late := Request("b", threading.Event(), "", None))
+    queue.put(late := Ticket("b", threading.Event(), "", None))
 
-    assert [type(request.future.exception(0)) for request in (early, late)] == [Canceled, Canceled]
+    assert [type(ticket.future.exception(0)) for ticket in (early, late)] == [Canceled, Canceled]
 
 
 def test_a_canceled_jobs_requests_leave_the_queue():
-    queue, requests = queued(*"aa", canceled=(canceled := threading.Event()))
+    queue, tickets = queued(*"aa", canceled=(canceled := threading.Event()))
     canceled.set()
 
     queue.drop_canceled()
 
     assert take(queue) is None
     with pytest.raises(Canceled):
-        requests[1].future.result(0)
+        tickets[1].future.result(0)

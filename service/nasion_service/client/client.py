@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from nasion_service.client.recordings import Instance, Source
 
 JobState = dict[str, Any]  # a job as the server showed it at one moment
-Job = JobState
 ENDED = ("succeeded", "failed", "canceled")
 
 

@@ -5,13 +5,13 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     import mne
 
-    Instance = mne.io.BaseRaw | mne.BaseEpochs
-    Source = str | os.PathLike[str] | Instance
+    Instance: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
+    Source: TypeAlias = str | os.PathLike[str] | Instance
 
 EPOCHS_ENDING = "-epo.fif"
 

@@ -7,7 +7,7 @@ from nasion.errors import InputError, suggest
 from nasion.jobs import Header, Request, Uploaded, Workspace, inspect
 from nasion.options import OPTIONS, Kind, Options, RepairOptions
 from nasion.recording import main_file
-from nasion.store import FolderStore
+from nasion.store import FolderStore, Stored
 from nasion_service.server.settings import MEGABYTE, Settings
 
 
@@ -37,10 +37,10 @@ def find_recording(upload: Path, options: Options, settings: Settings) -> Path:
 
 
 def inspect_upload(
-    kind: Kind, upload: Path, options: Options, settings: Settings
+    kind: Kind, upload: Stored, options: Options, settings: Settings
 ) -> tuple[str, Header]:
     """Return the recording's name within the upload, and its header. This runs in an actor."""
-    request = request_for(kind, upload, options, settings)
+    request = request_for(kind, upload.local(), options, settings)
     header = inspect(request)
     require_within_limits(header, settings)
     return request.source.key.partition("/")[2], header

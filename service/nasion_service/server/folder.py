@@ -1,6 +1,7 @@
 """The layout of the data folder. The database's version is the folder's too."""
 
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +11,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nasion.errors import InputError
-from nasion.files import remove, sync
-from nasion.jobs import Uploaded, Workspace
-from nasion.store import FolderStore, Store
+from nasion.files import remove
+from nasion.jobs import Workspace
+from nasion.store import FolderStore, Store, Stored
 
 ID = re.compile("[0-9a-f]{32}")
 
@@ -34,32 +35,23 @@ class DataFolder:
         return self.root / "ray-token"
 
     @property
-    def uploads(self) -> Path:
-        return self.root / "uploads"
-
-    @property
-    def jobs(self) -> Path:
-        return self.root / "jobs"
-
-    def upload(self, id: str) -> Path:
-        return self.uploads / id
-
-    def job(self, id: str) -> Path:
-        return self.jobs / id
-
-    @property
     def store(self) -> Store:
         return FolderStore(self.root)
 
-    def source(self, upload: str, filename: str) -> Uploaded:
-        return Uploaded(self.store, f"uploads/{upload}", filename)
+    @property
+    def uploads(self) -> Stored:
+        return Stored(self.store, "uploads")
+
+    @property
+    def jobs(self) -> Stored:
+        return Stored(self.store, "jobs")
 
     def workspace(self, id: str) -> Workspace:
-        return Workspace(self.store, f"jobs/{id}/work")
+        return Workspace(self.store, (self.jobs / id / "work").key)
 
-    def result(self, id: str, format: str = "") -> Path:
-        """The folder of a job's result, or of its copy in another format."""
-        return self.job(id) / (f"result-{format}" if format else "result")
+    def result(self, id: str, format: str = "") -> Stored:
+        """The folder of a job's result, or of its copy in another format. It holds one file."""
+        return self.jobs / id / (f"result-{format}" if format else "result")
 
     @contextmanager
     def owned(self) -> Iterator[None]:
@@ -75,8 +67,7 @@ class DataFolder:
             ) from None
         with lock:
             remove(self.root / "incoming")
-            for name in ("incoming", "uploads", "jobs"):
-                (self.root / name).mkdir(exist_ok=True)
+            (self.root / "incoming").mkdir()
             yield
 
     @contextmanager
@@ -91,10 +82,8 @@ class DataFolder:
 
     def keep(self, incoming: Path) -> None:
         """Make an upload safe from a power cut. Its folder's name is its id."""
-        for path in [*incoming.rglob("*"), incoming]:
-            sync(path)
-        incoming.rename(self.upload(incoming.name))
-        sync(self.uploads)
+        with (self.uploads / incoming.name).put() as draft:
+            shutil.move(incoming, draft)
 
     def _is_ours(self) -> bool:
         """The server deletes what it finds left over, so it takes no folder with others' files."""

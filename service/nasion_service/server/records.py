@@ -1,4 +1,4 @@
-"""A job as the API shows it, and as the store holds it."""
+"""A job as the API shows it, and as the job table holds it."""
 
 from datetime import datetime
 from typing import Any, Literal

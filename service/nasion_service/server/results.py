@@ -1,4 +1,4 @@
-"""Writing a job's result, and its copies in other formats. These run in CPU actors."""
+"""Making a job's result, and its copies in other formats. CPU actors do the writing."""
 
 import re
 import zipfile
@@ -7,27 +7,70 @@ from pathlib import Path
 import pyarrow as pa
 
 from nasion.datasets import zuna_rs
-from nasion.files import remove, replacing
-from nasion.jobs import Outcome, Request
+from nasion.engine import run
+from nasion.engine.cluster import ClusterWorkers, Fleet
+from nasion.files import remove
+from nasion.jobs import Outcome, Request, Uploaded
+from nasion.options import OPTIONS
 from nasion.recording import FORMATS, save
+from nasion.store import Stored
 from nasion.summary import Summary
 from nasion_service.client import read_fif
+from nasion_service.server.folder import DataFolder
+from nasion_service.server.records import Job, Progress
+from nasion_service.server.settings import Settings
+
+LONG_WRITE = 50_000_000  # cells, which take a second or so
 
 
-def write_result(outcome: Outcome, request: Request, key: str) -> Summary:
-    """Store the result as the one file below `key`, and return the completed summary."""
+def request_of(job: Job, folder: DataFolder, settings: Settings) -> Request:
+    """Any actor can open the job's recording and its segments from this."""
+    return Request(
+        job.kind,
+        Uploaded(folder.store, (folder.uploads / job.upload).key, job.filename),
+        OPTIONS[job.kind].parse(job.options),
+        folder.workspace(job.id),
+        job.precision,
+        settings.catalog,
+    )
+
+
+class ClusterExecution:
+    def __init__(self, job: Job, folder: DataFolder, fleet: Fleet, settings: Settings) -> None:
+        self._job, self._folder, self._settings = job, folder, settings
+        self._workers = ClusterWorkers(fleet, job.id, job.options["model"])
+        self.progress = Progress()
+
+    def run(self) -> Summary:
+        job = self._job
+        (self._folder.jobs / job.id).delete_unfinished()
+        request = request_of(job, self._folder, self._settings)
+        outcome = run(request, self._workers, self._show, resumable=True)
+        long = len(job.info["ch_names"]) * job.info["n_times_raw"] > LONG_WRITE
+        result = self._folder.result(job.id)
+        return self._workers.call("write", write_result, outcome, request, result, long=long)
+
+    def cancel(self) -> None:
+        self._workers.cancel()
+
+    def _show(self, stage: str, done: int, total: int) -> None:
+        self.progress = Progress(done=done, total=total, stage=stage)
+
+
+def write_result(outcome: Outcome, request: Request, folder: Stored) -> Summary:
+    """Store the result as the one file in `folder`, and return the completed summary."""
     stem = re.sub(r"(?i)([-_](raw|epo))?(\.[a-z]+)?(\.gz)?$", "", request.source.name, count=1)
-    product, store = outcome.write(request), request.workspace.store
-    store.delete(key)
-    with store.put(key) as draft:
+    product = outcome.write(request)
+    folder.delete()
+    with folder.put() as draft:
         draft.mkdir()
         _zip_if_several(product.save(draft / product.file_name(stem)))
     return product.summary
 
 
-def export_result(result: Path, format: str, folder: Path) -> None:
-    source = main_result(result)
-    with replacing(folder) as draft:
+def export_result(result: Stored, format: str, folder: Stored) -> None:
+    source = main_result(result).local()
+    with folder.put() as draft:
         draft.mkdir()
         if format == "zuna-rs":
             file = pa.ipc.open_file(pa.memory_map(str(source)))
@@ -45,9 +88,10 @@ def export_result(result: Path, format: str, folder: Path) -> None:
         remove(parts)
 
 
-def main_result(folder: Path) -> Path:
-    [file] = folder.iterdir()
-    return file
+def main_result(folder: Stored) -> Stored:
+    if not (names := folder.list()):
+        raise FileNotFoundError(folder.key)
+    return folder / names[0]
 
 
 def _zip_if_several(files: list[Path]) -> None:

@@ -5,7 +5,6 @@ import signal
 import socket
 from contextlib import ExitStack, closing
 from types import FrameType
-from typing import TYPE_CHECKING
 
 import uvicorn
 
@@ -14,11 +13,10 @@ from nasion.errors import InputError
 from nasion.models import BEST, BUILT_IN
 from nasion.options import RepairOptions
 from nasion_service.server.folder import DataFolder
+from nasion_service.server.routes.app import create_app
+from nasion_service.server.service import Service
 from nasion_service.server.settings import Settings, is_loopback
-from nasion_service.server.table import Store
-
-if TYPE_CHECKING:
-    from nasion_service.server.service import Service
+from nasion_service.server.table import JobTable
 
 
 def serve(settings: Settings) -> None:
@@ -32,18 +30,14 @@ def serve(settings: Settings) -> None:
     folder = DataFolder(settings.data_dir.expanduser().resolve())
     with ExitStack() as stack:
         stack.enter_context(folder.owned())
-        store = stack.enter_context(closing(Store(folder.database)))
+        table = stack.enter_context(closing(JobTable(folder.database)))
         listener = stack.enter_context(_listen(settings.host, settings.port))
         _check_models(settings)
         print("Joining Ray…" if settings.ray_address else "Starting Ray…", flush=True)
-        dashboard = stack.enter_context(
+        cluster = stack.enter_context(
             connect(settings.ray_address, folder.ray_token, settings.dashboard)
         )
-        # These import Ray, which `connect` had to configure first.
-        from nasion_service.server.routes.app import create_app
-        from nasion_service.server.service import Service
-
-        service = stack.enter_context(Service(settings, folder, store, dashboard))
+        service = stack.enter_context(Service(settings, folder, table, cluster))
         # No access log: a query can hold channel names.
         config = uvicorn.Config(
             create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=3
@@ -61,7 +55,7 @@ def serve(settings: Settings) -> None:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, service: "Service") -> None:
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
         super().__init__(config)
         self._service = service
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -15,44 +16,49 @@ from fastapi import Depends, HTTPException, Request
 from prometheus_client import CollectorRegistry
 
 from nasion.engine import Canceled, WorkerLost
-from nasion.engine.cluster import ClusterWorkers, Fleet
+from nasion.engine.cluster import Cluster, ClusterWorkers, Fleet
 from nasion.errors import InputError
-from nasion.files import remove
+from nasion.store import FolderStore, Stored
 from nasion_service.server import admission
 from nasion_service.server.folder import ID, DataFolder, new_id
 from nasion_service.server.problems import explain
 from nasion_service.server.records import ACTIVE, Job
+from nasion_service.server.results import ClusterExecution
 from nasion_service.server.routes.forms import Form
 from nasion_service.server.scheduler import Scheduler
 from nasion_service.server.settings import Settings
-from nasion_service.server.table import Store
+from nasion_service.server.table import JobTable
 
 logger = logging.getLogger(__name__)
 
 DAY = 86_400
 TIDY_SECONDS = 60
+NO_SUCH_JOB = "There is no such job: it may have been deleted, or have expired."
 
 
 class Service:
     def __init__(
-        self, settings: Settings, folder: DataFolder, store: Store, dashboard: str | None
+        self, settings: Settings, folder: DataFolder, table: JobTable, cluster: Cluster
     ) -> None:
-        self.settings, self.folder, self.store = settings, folder, store
-        self.dashboard = settings.dashboard_url or dashboard
+        self.settings, self.folder, self.table = settings, folder, table
+        self.dashboard = settings.dashboard_url or cluster.dashboard
         self.catalog = settings.catalog
         self.registry = CollectorRegistry()
-        self.fleet = Fleet(self.registry, settings.cpu_actors, not settings.wait_for_gpu)
+        self.fleet = Fleet(cluster, self.registry, settings.cpu_actors, not settings.wait_for_gpu)
+        execution_of = partial(ClusterExecution, folder=folder, fleet=self.fleet, settings=settings)
         self.scheduler = Scheduler(
-            store, folder, self.fleet, self.catalog, settings.running_jobs, self.registry
+            table, folder, execution_of, settings.running_jobs, self.registry
         )
         self.default_model_fault: str | None = None
         self.stopping = False
         self._warmer = self.workers("default")
         self._references = threading.RLock()  # an upload must not go while a job is added to it
         self._closing = threading.Event()
+        self._deleting: set[str] = set()
 
     def __enter__(self) -> Self:
         self.fleet.__enter__()
+        self.folder.uploads.delete_unfinished()
         if self.settings.default_model in self.catalog.sources:
             self.default_model_fault = f"{self.settings.default_model} is not loaded yet."
             threading.Thread(target=self._warm, daemon=True).start()
@@ -71,13 +77,13 @@ class Service:
         return ClusterWorkers(self.fleet, id)
 
     def job(self, id: str) -> Job:
-        if job := self.store.get(id):
+        if job := self.table.get(id):
             return self.with_progress(job)
-        raise HTTPException(404, "There is no such job: it may have been deleted, or have expired.")
+        raise HTTPException(404, NO_SUCH_JOB)
 
     def with_progress(self, job: Job) -> Job:
         if job.status == "running" and (running := self.scheduler.running.get(job.id)):
-            job.progress = running.progress
+            job.progress = running.execution.progress
         return job
 
     def add_to(self, id: str, stage: str, function: Callable[..., object], *args: object) -> None:
@@ -85,19 +91,19 @@ class Service:
         try:
             self.workers(id).call(stage, function, *args, long=stage == "export")
         finally:
-            if not self.store.status(id):
-                remove(self.folder.job(id))
-                self.job(id)
+            if id in self._deleting or not self.table.status(id):
+                (self.folder.jobs / id).delete()
+                raise HTTPException(404, NO_SUCH_JOB)
 
-    def upload(self, id: str) -> Path:
-        if ID.fullmatch(id) and (path := self.folder.upload(id)).is_dir():
-            return path
+    def upload(self, id: str) -> Stored:
+        if ID.fullmatch(id) and (upload := self.folder.uploads / id).exists():
+            return upload
         raise HTTPException(404, "There is no such upload: send the recording again.")
 
     def require_room_in_queue(self, key: str | None) -> None:
-        if key and self.store.by_key(key):
+        if key and self.table.by_key(key):
             return
-        counts = self.store.counts()
+        counts = self.table.counts()
         if sum(counts.get(status, 0) for status in ACTIVE) >= self.settings.max_queue:
             detail = f"The queue is full, at {self.settings.max_queue} jobs. Try again later."
             raise HTTPException(429, detail, {"Retry-After": "5"})
@@ -116,7 +122,10 @@ class Service:
                 "Send a recording as `file`, or else the id of an earlier `upload` that holds "
                 "every file, a montage or mask too."
             )
-        upload, id = self.upload(stored) if stored else incoming, new_id()
+        upload = (
+            self.upload(stored) if stored else Stored(FolderStore(incoming.parent), incoming.name)
+        )
+        id = new_id()
         try:
             filename, header = self.workers(id).peek(
                 "header", admission.inspect_upload, kind, upload, options, self.settings
@@ -145,7 +154,7 @@ class Service:
                 self.require_room_in_queue(None)
                 self.upload(job.upload)
                 needs_network = self.catalog.may_need_network(kind, options.model)
-                self.store.add(job, admission.size_class(needs_network, header), key, fingerprint)
+                self.table.add(job, admission.size_class(needs_network, header), key, fingerprint)
             finally:
                 if not stored:
                     self.release(job.upload)
@@ -156,21 +165,25 @@ class Service:
     def delete(self, job: Job) -> None:
         if ended := self.scheduler.cancel(job.id):
             ended.wait()
-        # The files first: a full disk has no room for the database's change until they are gone.
-        remove(self.folder.job(job.id))
-        self.store.delete(job.id)
+        self._deleting.add(job.id)
+        try:
+            # The files first: a full disk has no room for the table's change until they are gone.
+            (self.folder.jobs / job.id).delete()
+            self.table.delete(job.id)
+        finally:
+            self._deleting.discard(job.id)
         self.release(job.upload)
 
     def release(self, upload: str) -> bool:
         """Remove an upload unless a job uses it, and say whether it is gone."""
         with self._references:
-            if self.store.uses(upload):
+            if self.table.uses(upload):
                 return False
-            remove(self.folder.upload(upload))
+            (self.folder.uploads / upload).delete()
             return True
 
     def _replayed(self, key: str | None, fingerprint: str) -> Job | None:
-        if not key or not (earlier := self.store.by_key(key)):
+        if not key or not (earlier := self.table.by_key(key)):
             return None
         if earlier[1] != fingerprint:
             raise InputError("This Idempotency-Key was used for another request: choose a new one.")
@@ -194,19 +207,21 @@ class Service:
         while not self._closing.is_set():
             try:
                 self.scheduler.start_waiting()
-                for id in self.store.ended_before(time.time() - retention):
-                    if job := self.store.get(id):
+                for id in self.table.ended_before(time.time() - retention):
+                    if job := self.table.get(id):
                         self.delete(job)
-                for upload in self.folder.uploads.iterdir():
-                    if not self.store.uses(upload.name) and _age(upload) > min(DAY, retention):
-                        self.release(upload.name)
+                for upload in self.folder.uploads.list():
+                    if not self.table.uses(upload) and self._age(upload) > min(DAY, retention):
+                        self.release(upload)
             except Exception as error:
                 explain(error)
             self._closing.wait(min(TIDY_SECONDS, retention))
 
-
-def _age(path: Path) -> float:
-    return time.time() - path.stat().st_mtime
+    def _age(self, upload: str) -> float:
+        try:
+            return time.time() - self.folder.store.stored_at((self.folder.uploads / upload).key)
+        except FileNotFoundError:
+            return 0
 
 
 async def _of_app(request: Request) -> Service:

@@ -1,4 +1,4 @@
-"""The job database. It alone changes a job's status, so a late result cannot undo a cancel."""
+"""The job table. It alone changes a job's status, so a late result cannot undo a cancel."""
 
 import sqlite3
 import threading
@@ -31,7 +31,7 @@ MIGRATIONS = [
 ]
 
 
-class Store:
+class JobTable:
     def __init__(self, path: Path) -> None:
         self._writing = threading.RLock()
         self._reading = threading.Lock()

@@ -16,7 +16,7 @@ import nasion
 from nasion.datasets.windows import matrices
 from nasion.recording.simulation import simulate
 from nasion_service import JobFailedError
-from nasion_service.server.table import MIGRATIONS, Store
+from nasion_service.server.table import MIGRATIONS, JobTable
 from processes import titled
 from waiting import eventually
 
@@ -42,7 +42,7 @@ def test_a_data_folder_of_a_later_format_is_refused(tmp_path):
         database.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
 
     with pytest.raises(nasion.InputError, match="newer nasion"):
-        Store(tmp_path / "jobs.sqlite")
+        JobTable(tmp_path / "jobs.sqlite")
 
 
 def test_one_request_repairs_a_recording(post, http, fif, tmp_path):

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import ray
 from cachetools import LRUCache
 
+from nasion.engine.cluster.base import Ref
 from nasion.engine.infer import infer
-from nasion.engine.workers import Canceled, Task, count_tokens, finish
+from nasion.engine.workers import Canceled, RunnerKey, Task, count_tokens, finish
 from nasion.jobs import Prepared, Sampling, Work
 from nasion.zuna.checkpoint import Checkpoint
 
@@ -24,7 +24,12 @@ class SharedWork(NamedTuple):
     """Work that is put in the object store once, and read once by each actor."""
 
     key: str
-    pickled: "ray.ObjectRef[bytes]"
+    pickled: Ref
+
+
+class Loaded(NamedTuple):
+    precision: str  # as it was settled on this device
+    token_budget: int
 
 
 def begin(work: Work, task: Task) -> tuple[int, pa.RecordBatch | None, Any]:
@@ -63,8 +68,11 @@ class CpuActor(Actor):
         return function(*(self._work(arg) if isinstance(arg, SharedWork) else arg for arg in args))
 
     def _work(self, shared: SharedWork) -> Work:
+        import ray
+
         if shared.key not in self._kept:
-            self._kept[shared.key] = pickle.loads(ray.get(shared.pickled))
+            pickled: Any = ray.get(shared.pickled)
+            self._kept[shared.key] = pickle.loads(pickled)
         return self._kept[shared.key]
 
 
@@ -72,12 +80,9 @@ class ModelActor(Actor):
     def __init__(self, label: str, threads: int) -> None:
         super().__init__(label)
         self._threads = threads
-        self._runners: dict[tuple[str, str], Runner] = {}
+        self._runners: dict[RunnerKey, Runner] = {}
 
-    def load(
-        self, checkpoint: Checkpoint, precision: str, weights: np.ndarray | None
-    ) -> tuple[str, int]:
-        """Load the weights once. Return the precision that was settled, and the token budget."""
+    def load(self, checkpoint: Checkpoint, precision: str, weights: np.ndarray | None) -> Loaded:
         import torch
 
         from nasion.zuna.runner import Runner, resolve_precision
@@ -88,11 +93,11 @@ class ModelActor(Actor):
             runner = Runner(checkpoint, precision, weights)
             runner.warm()
             self._runners[key] = runner
-        return precision, self._runners[key].token_budget
+        return Loaded(precision, self._runners[key].token_budget)
 
     def infer(
         self,
-        model: tuple[str, str],
+        model: RunnerKey,
         sampling: Sampling | None,
         seeds: list[int],
         *batches: pa.RecordBatch,
@@ -104,5 +109,7 @@ class ModelActor(Actor):
 
 
 def _stop_if_canceled() -> None:
+    import ray
+
     if ray.get_runtime_context().is_canceled():
         raise Canceled

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+# Nodes that see the data folder declare this Ray resource.
+DATA_RESOURCE = "nasion_data"
+
 Ref = Any  # a value in the object store, or one that a call has yet to give
 
 
@@ -23,6 +26,7 @@ class ActorHandle(Protocol):
 
 class Cluster(Protocol):
     here: str  # the id of the server's node
+    dashboard: str | None  # its address
 
     def nodes(self) -> list[Node]:
         """Return the nodes that are alive."""

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-# Nodes that see the data folder declare this Ray resource.
-DATA_RESOURCE = "nasion_data"
+from nasion.engine.cluster.base import Cluster
+
 ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -27,14 +27,16 @@ EMBEDDED = {
 
 
 @contextmanager
-def connect(address: str | None, token_file: Path, dashboard: bool = True) -> Iterator[str | None]:
-    """Join a cluster, or start one on loopback with a token in `token_file`. Give its dashboard."""
+def connect(address: str | None, token_file: Path, dashboard: bool = True) -> Iterator[Cluster]:
+    """Join a cluster, or start one on loopback with a token in `token_file`."""
     os.environ.update(ALWAYS | NO_CALL_METRICS)
     if address is None:
         os.environ.update(EMBEDDED)
     if address is None and "RAY_AUTH_TOKEN" not in os.environ:
         os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(_with_token(token_file)))
     import ray
+
+    from nasion.engine.cluster.on_ray import RayCluster
 
     quietly: dict[str, Any] = {"logging_level": "error", "log_to_driver": False}
     with tempfile.TemporaryDirectory(prefix="nasion-ray-") as home:
@@ -46,7 +48,7 @@ def connect(address: str | None, token_file: Path, dashboard: bool = True) -> It
         else:
             context = ray.init(address, runtime_env={"env_vars": NO_CALL_METRICS}, **quietly)
         try:
-            yield f"http://{context.dashboard_url}" if context.dashboard_url else None
+            yield RayCluster(f"http://{context.dashboard_url}" if context.dashboard_url else None)
         finally:
             ray.shutdown(wait_for_processes=True)
 

@@ -10,8 +10,7 @@ from prometheus_client import CollectorRegistry
 
 from nasion.engine.cluster.base import Cluster, Node
 from nasion.engine.cluster.meters import Meters
-from nasion.engine.cluster.on_ray import RayCluster
-from nasion.engine.cluster.slots import ModelSlot, Slot
+from nasion.engine.cluster.slots import CpuCall, CpuSlot, ModelCall, ModelSlot, Slot
 from nasion.engine.cluster.turns import TurnQueue
 
 logger = logging.getLogger(__name__)
@@ -25,15 +24,16 @@ class Fleet:
 
     def __init__(
         self,
+        cluster: Cluster,
         registry: CollectorRegistry,
         cpu_actors: int | None = None,
         cpu_models: bool = True,
-        cluster: Cluster | None = None,
     ) -> None:
         self.meters = Meters(registry)
-        self.cpu_queue, self.header_queue, self.model_queue = TurnQueue(), TurnQueue(), TurnQueue()
+        self.cpu_queue, self.header_queue = TurnQueue[CpuCall](), TurnQueue[CpuCall]()
+        self.model_queue = TurnQueue[ModelCall]()
         self._cpu_models = cpu_models
-        self.cluster = cluster = cluster or RayCluster()
+        self.cluster = cluster
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._follow_gpus, daemon=True)
         self.model_slots: dict[tuple[str, int], ModelSlot] = {}
@@ -44,13 +44,13 @@ class Fleet:
         cpus = sum(node.cpus for node in with_data or nodes if with_data or node.id == cluster.here)
         count = cpu_actors or max(1, min(MOST_CPU_ACTORS, cpus))
         self.cpu_slots = [
-            Slot(f"nasion cpu {number}", cluster, near_data, self.cpu_queue, self.meters)
+            CpuSlot(f"nasion cpu {number}", cluster, near_data, self.cpu_queue, self.meters)
             for number in range(count)
         ]
         self.cpu_slots[0].takes_long = count == 1  # one stays free of long writes, for short jobs
         # Uploads are checked apart from the jobs, so that a busy cluster still answers at once.
         self.header_slots = [
-            Slot(f"nasion header {number}", cluster, near_data, self.header_queue, self.meters)
+            CpuSlot(f"nasion header {number}", cluster, near_data, self.header_queue, self.meters)
             for number in range(1 + count // 8)
         ]
 
@@ -65,7 +65,7 @@ class Fleet:
         self._watcher.join()
         for queue in (self.cpu_queue, self.header_queue, self.model_queue):
             queue.close()
-        slots = [*self.header_slots, *self.cpu_slots, *self.model_slots.values()]
+        slots: list[Slot] = [*self.header_slots, *self.cpu_slots, *self.model_slots.values()]
         for slot in slots:
             slot.retired.set()
         for slot in slots:

@@ -6,8 +6,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError, TaskCancelledError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nasion.engine.cluster.base import Node, Ref
-from nasion.engine.cluster.connection import DATA_RESOURCE
+from nasion.engine.cluster.base import DATA_RESOURCE, Node, Ref
 from nasion.engine.workers import Canceled, WorkerLost
 
 
@@ -25,7 +24,8 @@ class RayActor:
 
 
 class RayCluster:
-    def __init__(self) -> None:
+    def __init__(self, dashboard: str | None) -> None:
+        self.dashboard = dashboard
         self.here = ray.get_runtime_context().get_node_id()
 
     def nodes(self) -> list[Node]:
@@ -42,7 +42,7 @@ class RayCluster:
         if node:
             place = {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
         # No CPUs are reserved: the pools are sized from the cluster, so none waits for another.
-        remote = ray.remote(actor).options(name=name, num_cpus=0, num_gpus=gpus, **place)
+        remote: Any = ray.remote(actor).options(name=name, num_cpus=0, num_gpus=gpus, **place)
         return RayActor(remote.remote(*args))
 
     def put(self, value: Any) -> Ref:

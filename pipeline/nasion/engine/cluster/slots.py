@@ -4,31 +4,49 @@ import itertools
 import logging
 import threading
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from nasion.engine.cluster.actors import CpuActor, ModelActor
+from nasion.engine.cluster.actors import CpuActor, Loaded, ModelActor
 from nasion.engine.cluster.base import ActorHandle, Cluster, Ref
 from nasion.engine.cluster.meters import Meters
-from nasion.engine.cluster.turns import Request, TurnQueue
-from nasion.engine.workers import Canceled, WorkerLost
+from nasion.engine.cluster.turns import Ticket, TurnQueue
+from nasion.engine.workers import Canceled, RunnerKey, WorkerLost
 from nasion.errors import InputError
+from nasion.jobs import Sampling
 from nasion.models import Model
 
 logger = logging.getLogger(__name__)
 
+P = TypeVar("P")
 POLL = 0.2  # seconds between looks at whether a slot is retired, or its call canceled
 CANCEL_GRACE = 2  # seconds that a canceled CPU call may take before its actor is replaced
+RESTART_PAUSE = 5  # seconds after an actor could not start
 _serial = itertools.count(1)
 
 
-class Slot(threading.Thread):
-    kind = "cpu"
+class CpuCall(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    model: str = ""  # to name the call by
+    returns: int = 1  # the values after the first stay in the object store
+
+
+class ModelCall(NamedTuple):
+    model: Model
+    windows: Ref | None = None  # with none, the model is only loaded
+    sampling: Sampling | None = None
+    seed: int = 0
+
+
+class Slot(threading.Thread, Generic[P]):
+    kind: str
     actor: ActorHandle
 
     def __init__(
-        self, name: str, cluster: Cluster, node: str | None, queue: TurnQueue, meters: Meters
+        self, name: str, cluster: Cluster, node: str | None, queue: TurnQueue[P], meters: Meters
     ) -> None:
         super().__init__(name=name, daemon=True)
         self.cluster, self.node, self.queue, self.meters = cluster, node, queue, meters
@@ -44,30 +62,25 @@ class Slot(threading.Thread):
                 self.retired.wait(POLL)
             except Exception:
                 logger.exception("The actor %s could not start.", self.name)
-                self.retired.wait(5)
+                self.retired.wait(RESTART_PAUSE)
 
     def create(self, name: str) -> ActorHandle:
-        return self.cluster.start(CpuActor, self.name, name=name, node=self.node)
+        raise NotImplementedError
 
-    def serve(self, batch: list[Request]) -> list[Any]:
-        """Return a result for each request of `batch`, which this may lengthen."""
-        [request] = batch
-        name, returns, args = request.payload
-        first, *rest = self.actor.call("run", *args, name=name, returns=returns)
-        value = self.wait(first, batch)
-        return [(value, *rest) if rest else value]
+    def serve(self, batch: list[Ticket[P]]) -> list[Any]:
+        """Return a result for each ticket of `batch`, which this may lengthen."""
+        raise NotImplementedError
 
     def abandon(self, ref: Ref, seconds: float) -> None:
         """Called again and again while a call runs on that nobody wants any more."""
-        if seconds > CANCEL_GRACE:
-            self.actor.kill()
+        raise NotImplementedError
 
-    def wait(self, ref: Ref, batch: list[Request]) -> Any:
+    def wait(self, ref: Ref, batch: list[Ticket[P]]) -> Any:
         wanted_at = time.monotonic()
         while not self.cluster.done(ref, POLL):
             if self.retired.is_set():
                 raise WorkerLost
-            if batch and all(request.canceled.is_set() for request in batch):
+            if batch and all(ticket.canceled.is_set() for ticket in batch):
                 self.abandon(ref, time.monotonic() - wanted_at)
             else:
                 wanted_at = time.monotonic()
@@ -81,21 +94,21 @@ class Slot(threading.Thread):
             self.up.set()
             with self.meters.actors.labels(self.kind).track_inprogress():
                 while not self.retired.is_set():
-                    if request := self.queue.take(POLL, lambda r: self.takes_long or not r.long):
-                        self._handle(request)
+                    if ticket := self.queue.take(POLL, lambda t: self.takes_long or not t.long):
+                        self._handle(ticket)
         finally:
             self.up.clear()
             self.actor.kill()
 
-    def _handle(self, request: Request) -> None:
+    def _handle(self, ticket: Ticket[P]) -> None:
         try:
             self._ping()
-        except WorkerLost:  # it died while idle, through no fault of this request
-            self.queue.put(request, front=True)
+        except WorkerLost:  # it died while idle, through no fault of this ticket
+            self.queue.put(ticket, front=True)
             raise
-        batch = [request]
+        batch = [ticket]
         try:
-            with self.meters.stage_seconds.labels(request.stage).time():
+            with self.meters.stage_seconds.labels(ticket.stage).time():
                 results = self.serve(batch)
         except Exception as error:
             for member in batch:  # whose fault a shared batch was shows when each is retried alone
@@ -110,34 +123,57 @@ class Slot(threading.Thread):
         self.wait(self.actor.call("ping", name=None)[0], [])
 
 
-class ModelSlot(Slot):
+class CpuSlot(Slot[CpuCall]):
+    kind = "cpu"
+
+    def create(self, name: str) -> ActorHandle:
+        return self.cluster.start(CpuActor, self.name, name=name, node=self.node)
+
+    def serve(self, batch: list[Ticket[CpuCall]]) -> list[Any]:
+        [ticket] = batch
+        call = ticket.payload
+        name = " ".join(filter(None, [ticket.stage, call.model, ticket.job[:8]]))
+        first, *rest = self.actor.call(
+            "run", call.function, *call.args, name=name, returns=call.returns
+        )
+        value = self.wait(first, batch)
+        return [(value, *rest) if rest else value]
+
+    def abandon(self, ref: Ref, seconds: float) -> None:
+        if seconds > CANCEL_GRACE:
+            self.actor.kill()
+
+
+class ModelSlot(Slot[ModelCall]):
     kind = "model"
     gpus = 0
     threads = 1
 
     def create(self, name: str) -> ActorHandle:
-        self.loaded: dict[tuple[str | None, str], tuple[str, int]] = {}
+        self.loaded: dict[RunnerKey, Loaded] = {}
         return self.cluster.start(
             ModelActor, self.name, self.threads, name=name, node=self.node, gpus=self.gpus
         )
 
-    def serve(self, batch: list[Request]) -> list[Any]:
-        model, sampling, _, epochs = batch[0].payload
+    def serve(self, batch: list[Ticket[ModelCall]]) -> list[Any]:
+        call = batch[0].payload
+        model = call.model
         precision, budget = self._load(model)
-        if epochs is None:
+        if call.windows is None:
             return [precision]
         batch[:] = self.queue.fill_batch(batch[0], budget)
-        jobs = sorted({request.job[:8] for request in batch})
-        self.meters.batch_fill.observe(min(1, sum(request.tokens for request in batch) / budget))
+        jobs = sorted({ticket.job[:8] for ticket in batch})
+        self.meters.batch_fill.observe(min(1, sum(ticket.tokens for ticket in batch) / budget))
         self.meters.batch_jobs.observe(len(jobs))
-        _, _, seeds, refs = zip(*(request.payload for request in batch), strict=True)
-        args = (model.sha256, precision), sampling, list(seeds), *refs
+        seeds = [ticket.payload.seed for ticket in batch]
+        windows = [ticket.payload.windows for ticket in batch]
+        args = (model.sha256, precision), call.sampling, seeds, *windows
         name = f"infer {model.name} {' '.join(jobs)}"
         first, *outputs = self.actor.call("infer", *args, name=name, returns=1 + len(batch))
-        self.loaded[model.sha256, model.precision] = precision, self.wait(first, batch)
+        self.loaded[model.sha256, model.precision] = Loaded(precision, self.wait(first, batch))
         return outputs
 
-    def wait(self, ref: Ref, batch: list[Request]) -> Any:
+    def wait(self, ref: Ref, batch: list[Ticket[ModelCall]]) -> Any:
         try:
             return super().wait(ref, batch)
         except (InputError, Canceled, WorkerLost):
@@ -149,9 +185,9 @@ class ModelSlot(Slot):
     def abandon(self, ref: Ref, seconds: float) -> None:
         self.cluster.cancel(ref)  # the sampler stops at its next step, and the weights stay loaded
 
-    def _load(self, model: Model) -> tuple[str, int]:
+    def _load(self, model: Model) -> Loaded:
         assert model.checkpoint
-        if (key := (model.checkpoint.sha256, model.precision)) not in self.loaded:
+        if (key := (model.sha256, model.precision)) not in self.loaded:
             weights = None
             if self.node != self.cluster.here:
                 weights = self.cluster.put(
@@ -159,5 +195,5 @@ class ModelSlot(Slot):
                 )
             args = model.checkpoint, model.precision, weights
             settled = self.wait(self.actor.call("load", *args, name=f"load {model.name}")[0], [])
-            self.loaded[key] = self.loaded[key[0], settled[0]] = settled
+            self.loaded[key] = self.loaded[model.sha256, settled.precision] = settled
         return self.loaded[key]

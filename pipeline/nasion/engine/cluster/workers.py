@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 
 from nasion.engine.cluster.actors import SharedWork, begin, end
 from nasion.engine.cluster.fleet import Fleet
-from nasion.engine.cluster.turns import BATCH_SHARE, Request, TurnQueue
+from nasion.engine.cluster.slots import CpuCall, ModelCall
+from nasion.engine.cluster.turns import BATCH_SHARE, Ticket, TurnQueue
 from nasion.engine.workers import Canceled, Task, WorkerLost
 from nasion.jobs import Work
 from nasion.models import Model
 
 T = TypeVar("T")
+P = TypeVar("P")
 TRIES = 5
 
 
@@ -30,20 +32,19 @@ class ClusterWorkers:
     def load(self, model: Model, precision: str) -> Model:
         for slot in self._fleet.models_up:  # so that planning need not wait for a running batch
             if loaded := slot.loaded.get((model.sha256, precision)):
-                return replace(model, precision=loaded[0])
-        payload = (replace(model, precision=precision), None, 0, None)
-        settled = self._retrying(lambda _: self._ask(self._fleet.model_queue, "load", payload))
+                return replace(model, precision=loaded.precision)
+        call = ModelCall(replace(model, precision=precision))
+        settled = self._retrying(lambda _: self._ask(self._fleet.model_queue, "load", call))
         return replace(model, precision=settled)
 
     def call(self, stage: str, function: Callable[..., T], *args: Any, long: bool = False) -> T:
-        return self._retrying(
-            lambda _: self._on_cpu(stage, self._model, (function, *args), long=long)
-        )
+        call = CpuCall(function, args, self._model)
+        return self._retrying(lambda _: self._on_cpu(stage, call, long))
 
     def peek(self, stage: str, function: Callable[..., T], *args: Any) -> T:
         """Make a short call for someone who is waiting, apart from the jobs."""
-        payload = (f"{stage} {self._job[:8]}", 1, (function, *args))
-        return self._retrying(lambda _: self._ask(self._fleet.header_queue, stage, payload))
+        call = CpuCall(function, args)
+        return self._retrying(lambda _: self._ask(self._fleet.header_queue, stage, call))
 
     def run_segment(self, work: Work, task: Task) -> None:
         model, shared = work.model, self._share(work)
@@ -51,16 +52,19 @@ class ClusterWorkers:
         def attempt(again: bool) -> None:
             if again and task.workspace.has(task.series, task.number):
                 return  # its actor died just after storing it
-            tokens, windows, draft = self._on_cpu("prepare", model.name, (begin, shared, task), 3)
+            tokens, windows, draft = self._on_cpu(
+                "prepare", CpuCall(begin, (shared, task), model.name, returns=3)
+            )
             if tokens:
                 outputs = self._ask(
                     self._fleet.model_queue,
                     "infer",
-                    (model, work.sampling, work.seed, windows),
+                    ModelCall(model, windows, work.sampling, work.seed),
                     tokens=tokens,
                     mates=None if again else (model.sha256, model.precision, work.sampling),
                 )
-                self._on_cpu("finish", model.name, (end, shared, task, windows, draft, outputs))
+                args = shared, task, windows, draft, outputs
+                self._on_cpu("finish", CpuCall(end, args, model.name))
 
         self._retrying(attempt)
 
@@ -82,16 +86,13 @@ class ClusterWorkers:
             "lack of memory. See the server's log, add memory, or send fewer channels."
         )
 
-    def _on_cpu(
-        self, stage: str, model: str, args: tuple, returns: int = 1, long: bool = False
-    ) -> Any:
-        payload = (f"{stage} {model} {self._job[:8]}", returns, args)
-        return self._ask(self._fleet.cpu_queue, stage, payload, long=long)
+    def _on_cpu(self, stage: str, call: CpuCall, long: bool = False) -> Any:
+        return self._ask(self._fleet.cpu_queue, stage, call, long=long)
 
-    def _ask(self, queue: TurnQueue, stage: str, payload: Any, **needs: Any) -> Any:
-        request = Request(self._job, self._canceled, stage, payload, **needs)
-        queue.put(request)
-        return request.future.result()
+    def _ask(self, queue: TurnQueue[P], stage: str, payload: P, **needs: Any) -> Any:
+        ticket = Ticket(self._job, self._canceled, stage, payload, **needs)
+        queue.put(ticket)
+        return ticket.future.result()
 
     def _share(self, work: Work) -> SharedWork:
         if work.key not in self._shared:

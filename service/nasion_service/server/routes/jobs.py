@@ -56,7 +56,7 @@ def list_jobs(
     status: Status | None = None,
 ) -> JobPage:
     """Newest first."""
-    rows = service.store.page(limit + 1, 2**62 if before is None else before, status)
+    rows = service.table.page(limit + 1, 2**62 if before is None else before, status)
     query = f"limit={limit}" + (f"&status={status}" if status else "")
     older = f"/jobs?{query}&before={rows[limit - 1][0]}" if len(rows) > limit else None
     return JobPage(jobs=[service.with_progress(job) for _, job in rows[:limit]], next=older)
@@ -83,7 +83,7 @@ def delete_job(id: str, service: TheService) -> None:
 async def _once_ended(request: Request, service: Service, id: str, prefer: str) -> Job:
     asked = re.search(r'\bwait\s*=\s*"?([0-9]{1,9})', prefer, re.IGNORECASE)
     deadline = time.monotonic() + (min(int(asked[1]), LONGEST_WAIT) if asked else 0)
-    while time.monotonic() < deadline and service.store.status(id) in ACTIVE:
+    while time.monotonic() < deadline and service.table.status(id) in ACTIVE:
         if service.stopping or await request.is_disconnected():
             break
         await asyncio.sleep(POLL)

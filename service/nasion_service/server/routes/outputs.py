@@ -1,49 +1,30 @@
 """What a job gives out: its result, its progress and its segments as they finish."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from typing import Any, Literal
 
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import FileResponse, StreamingResponse
+from sse_starlette import EventSourceResponse
 from starlette.concurrency import run_in_threadpool
-from starlette.types import Receive, Scope, Send
 
 from nasion.errors import InputError
 from nasion.jobs import RESULT
 from nasion_service.server.problems import documented
 from nasion_service.server.records import ACTIVE, Job
 from nasion_service.server.results import export_result, main_result
+from nasion_service.server.routes.downloads import Download, unless_deleted
 from nasion_service.server.service import Service, TheService
 
 router = APIRouter(prefix="/jobs/{id}", tags=["Results"], responses=documented(404))
 
 POLL = 0.1
-KEEP_ALIVE = 15
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 REPAIR_FORMATS = ("fif", "edf", "brainvision", "eeglab")
 WINDOW_FORMATS = ("arrow", "zuna-rs")
 Format = Literal["fif", "edf", "brainvision", "eeglab", "arrow", "zuna-rs"]
-
-
-class Download(FileResponse):
-    """Starlette answers a bad Range in plain text. Ours is a problem document."""
-
-    chunk_size = 1 << 20
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def refuse_errors(message: Any) -> None:
-            if message.get("status", 200) >= 400:
-                ranges = {"Content-Range": self._whole()} if message["status"] == 416 else None
-                raise HTTPException(message["status"], "That Range is not in the file.", ranges)
-            await send(message)
-
-        await super().__call__(scope, receive, refuse_errors)
-
-    def _whole(self) -> str:
-        return f"bytes */{self.headers['content-length']}"
 
 
 def _gives(*media_types: str) -> dict[str, Any]:
@@ -58,31 +39,30 @@ _FILE = _gives("application/octet-stream", "application/zip")
     response_class=FileResponse,
     responses={200: _FILE, 206: _FILE, **documented(400, 409, 416, 503, 507)},
 )
-def get_result(id: str, service: TheService, format: Format | None = None) -> FileResponse:
+def get_result(id: str, service: TheService, format: Format | None = None) -> Download:
     """The FIF, or the Arrow file of windows. Several files come as a zip. Takes `Range`."""
     job = require_success(service.job(id))
     formats = REPAIR_FORMATS if job.kind == "reconstruct" else WINDOW_FORMATS
     folder = service.folder.result(id)
-    if not folder.exists():
-        raise HTTPException(404, "The job is being deleted, and its result is gone.")
     if format not in (None, *formats):
         raise InputError(f"The result of {job.kind} comes as {', '.join(formats)}, not {format}.")
     if format and format != formats[0]:
         original, folder = folder, service.folder.result(id, format)
         if not folder.exists():
             service.add_to(id, "export", export_result, original, format, folder)
-    file = main_result(folder)
-    media_type = "application/zip" if file.suffix == ".zip" else "application/octet-stream"
-    return Download(file, filename=file.name, media_type=media_type)
+    with unless_deleted():
+        file = main_result(folder)
+    zipped = file.name.endswith(".zip")
+    return Download(file, file.name, "application/zip" if zipped else "application/octet-stream")
 
 
 @router.get(
     "/events", response_class=StreamingResponse, responses={200: _gives("text/event-stream")}
 )
-async def get_events(id: str, service: TheService) -> StreamingResponse:
+async def get_events(id: str, service: TheService) -> EventSourceResponse:
     """Server-sent events: the job, whenever its status or progress changes, until it ends."""
     service.job(id)
-    return StreamingResponse(_events(service, id), media_type="text/event-stream")
+    return EventSourceResponse(_events(service, id), sep="\n")
 
 
 @router.get(
@@ -107,22 +87,19 @@ def require_success(job: Job) -> Job:
 
 
 async def _events(service: Service, id: str) -> AsyncIterator[str]:
-    shown, sent_at = None, time.monotonic()
-    while not service.stopping and (stored := service.store.get(id)):
+    shown = None
+    while not service.stopping and (stored := service.table.get(id)):
         job = service.with_progress(stored)
         if (job.status, job.progress) != shown:
-            shown, sent_at = (job.status, job.progress), time.monotonic()
-            yield f"data: {job.model_dump_json()}\n\n"
-        elif time.monotonic() - sent_at > KEEP_ALIVE:
-            sent_at = time.monotonic()
-            yield ": still here\n\n"
+            shown = job.status, job.progress
+            yield job.model_dump_json()
         if job.status not in ACTIVE:
             return
         await asyncio.sleep(POLL)
 
 
 async def _segments(service: Service, id: str) -> AsyncIterator[bytes]:
-    """Read from the disk, so that no reader can hold up the job."""
+    """Read from the store, so that no reader can hold up the job."""
     workspace, number = service.folder.workspace(id), 0
     while True:
         job = service.job(id)
@@ -131,10 +108,11 @@ async def _segments(service: Service, id: str) -> AsyncIterator[bytes]:
         if job.progress.total and number == job.progress.total:
             yield END_OF_STREAM
             return
-        if not job.progress.total or not workspace.has(RESULT, number):
+        if not job.progress.total or not await run_in_threadpool(workspace.has, RESULT, number):
             await asyncio.sleep(POLL)
             continue
-        batch = await run_in_threadpool(workspace.load, RESULT, number)
+        with unless_deleted():
+            batch = await run_in_threadpool(workspace.load, RESULT, number)
         if number == 0:
             kept = {key: value for key, value in batch.schema.metadata.items() if key != b"found"}
             yield batch.schema.with_metadata(kept).serialize().to_pybytes()

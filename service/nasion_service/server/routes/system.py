@@ -16,7 +16,7 @@ from nasion.models import BEST, BUILT_IN
 from nasion_service.server.problems import documented
 from nasion_service.server.records import Status
 from nasion_service.server.service import TheService
-from nasion_service.server.table import Store
+from nasion_service.server.table import JobTable
 
 router = APIRouter(tags=["Server"])
 
@@ -81,12 +81,12 @@ def models(service: TheService) -> Models:
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(service: TheService) -> bytes:
     """In Prometheus's text format."""
-    return generate_latest(service.registry) + generate_latest(JobCounts(service.store))
+    return generate_latest(service.registry) + generate_latest(JobCounts(service.table))
 
 
 class JobCounts(Collector):
-    def __init__(self, store: Store) -> None:
-        self._counts = store.counts()
+    def __init__(self, table: JobTable) -> None:
+        self._counts = table.counts()
 
     def collect(self) -> Iterator[Metric]:
         jobs = GaugeMetricFamily("nasion_jobs", "Jobs by status", labels=["status"])

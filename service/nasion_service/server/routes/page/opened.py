@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nasion.jobs import Request, inspect
 from nasion.options import Options
+from nasion.store import Stored
 from nasion_service.server import admission
 from nasion_service.server.settings import Settings
 
@@ -20,9 +21,13 @@ READING = {"montage", "sfreq", "unit", "mask", "exclude", "add_channels"}
 class Source(NamedTuple):
     """An upload, and how to read it."""
 
-    folder: Path
+    upload: Stored
     options: Options
     settings: Settings
+
+    @property
+    def folder(self) -> Path:
+        return self.upload.local()
 
     def open(self) -> "Opened":
         # Looking needs no model, and the job's own may no longer be on offer.

@@ -77,7 +77,7 @@ async def copy_upload(id: str, request: Request, service: TheService) -> Upload:
     with service.folder.incoming() as incoming:
         form = await read_form(request, incoming, service.settings)
         replaced = {*form.digests, form.fields.get("without")}
-        for path in service.upload(id).iterdir():
+        for path in (await run_in_threadpool(lambda: service.upload(id).local())).iterdir():
             if path.is_file() and path.name not in replaced:
                 await run_in_threadpool(_link, path, incoming / path.name)
         files = sorted(path.name for path in incoming.iterdir())
@@ -122,7 +122,7 @@ def _link(source: Path, target: Path) -> None:
 
 def _lines(service: Service) -> Iterator[table.Line]:
     before = 2**62
-    while rows := service.store.page(100, before, None):
+    while rows := service.table.page(100, before, None):
         before = rows[-1][0]
         for _, job in rows:
             if job.kind == "reconstruct":

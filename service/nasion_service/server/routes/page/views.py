@@ -1,7 +1,6 @@
 """What the page and the report show of a recording. These run in actors."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from nasion.errors import InputError
 from nasion.jobs import Workspace, survey_recording
 from nasion.report import display, gather, write_report
+from nasion.store import Stored
 from nasion.summary import Summary
 from nasion_service.server.routes.page.opened import Source, opened
 
@@ -86,7 +86,10 @@ def tile(
     return b"".join(part.tobytes() for part in parts)
 
 
-def make_report(source: Source, workspace: Workspace, summary: Summary, path: Path) -> None:
+def make_report(source: Source, workspace: Workspace, summary: Summary, page: Stored) -> None:
     request = source.open().request
     request.options, request.workspace = source.options, workspace
-    write_report(gather(request, summary), path)
+    with page.put() as draft:
+        named = draft.with_suffix(".html")  # as write_report demands
+        write_report(gather(request, summary), named)
+        named.rename(draft)

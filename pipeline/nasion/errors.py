@@ -16,6 +16,16 @@ class TooLargeError(InputError):
     """An input is past the limit on its size."""
 
 
+class DiskFullError(OSError):
+    """A write failed for want of room. `filename` is a folder on that disk."""
+
+    def __str__(self) -> str:
+        return (
+            f"The disk that holds {self.filename} is full. Make room, or choose another place: "
+            "for temporary files, with TMPDIR."
+        )
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean 'X'?" for the nearest known name, or nothing if none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

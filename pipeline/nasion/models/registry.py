@@ -78,6 +78,14 @@ class Catalog:
             return None if name == BEST else self.find(name, weights=False, download=False)
         return None
 
+    def weights_at_hand(self, name: str) -> dict[str, str]:
+        """Return the digest of each checkpoint that `name` may run, if it needs no download."""
+        digests = {}
+        for candidate in self.sources if name == BEST else [name]:
+            with suppress(ModelError):
+                digests[candidate] = self.find(candidate, download=False).sha256
+        return {candidate: digest for candidate, digest in digests.items() if digest}
+
     def find(self, name: str, *, weights: bool = True, download: bool = True) -> Model:
         if name in BUILT_IN:
             return BUILT_IN[name]

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from nasion import __version__
 from nasion.errors import InputError, suggest
 from nasion.options import OPTIONS, Kind, Precision
+from nasion_service.cli.signals import exit_code, unwinding_when_stopped
 from nasion_service.server.settings import Settings
 
 JOBS: dict[Kind, str] = {
@@ -36,8 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"nasion: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as interrupt:
+        return exit_code(interrupt)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -127,4 +128,5 @@ def _run_jobs(kind: Kind, given: dict[str, Any]) -> int:
     OPTIONS[kind].parse(options)
     from nasion_service.cli.study import Study
 
-    return Study(kind, options, **given).run()
+    with unwinding_when_stopped():
+        return Study(kind, options, **given).run()

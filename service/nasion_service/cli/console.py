@@ -18,18 +18,23 @@ class Row(NamedTuple):
     summary: dict[str, Any] | None = None
     error: str = ""
     report: Path | None = None
+    why_again: str | None = None  # of an output that was there, and out of date
 
 
 def show(rows: Sequence[Row]) -> None:
     if len(rows) > 1:
         say(*_table(rows))
-    elif (summary := rows[0].summary) is None:
-        print(printable(f"nasion: {rows[0].error}"), file=sys.stderr)
     elif rows[0].status == "skipped":
         say(f"{rows[0].target} is already done. --overwrite makes it again.")
+    elif (summary := rows[0].summary) is None:
+        print(printable(f"nasion: {rows[0].error}"), file=sys.stderr)
     else:
         written = filter(None, [rows[0].target, rows[0].report])
-        say(*describe(summary), *(f"Wrote {path}" for path in written))
+        say(*_again(rows[0]), *describe(summary), *(f"Wrote {path}" for path in written))
+
+
+def _again(row: Row) -> list[str]:
+    return [f"Made again: {row.why_again}."] if row.why_again else []
 
 
 def describe(summary: dict[str, Any]) -> list[str]:
@@ -63,7 +68,8 @@ def _table(rows: Sequence[Row]) -> list[str]:
         said = row.summary["message"] if row.summary else row.error
         lines.append(f"{row.name:{width}}  {row.status:7}  {said}")
         warnings = row.summary["warnings"] if row.summary and row.status == "done" else []
-        lines += [f"{'':{width + 11}}Warning: {warning}" for warning in warnings]
+        more = [*_again(row), *(f"Warning: {warning}" for warning in warnings)]
+        lines += [f"{'':{width + 11}}{line}" for line in more]
     counts = Counter(row.status for row in rows)
     return [*lines, ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))]
 

@@ -1,13 +1,13 @@
 """`make demo`: hide a good channel, have the service rebuild it, and compare with the truth."""
 
 import sys
-import tempfile
 from pathlib import Path
 
 import mne
 import numpy as np
 
 from nasion.errors import InputError
+from nasion.files import staging
 from nasion.options import RepairOptions
 from nasion.recording import open_recording, simulate
 from nasion_service.cli.console import describe
@@ -30,7 +30,7 @@ def demo(source: Path | None) -> None:
     name = truth.names[row]
     print(f"Starting the service, and marking the good channel {name} of {source.name} as bad…")
     with (
-        tempfile.TemporaryDirectory() as folder,
+        staging() as folder,
         ServerProcess(Path(folder, "data"), Path(folder, "log"), "--no-dashboard") as server,
         Client(server.url) as client,
     ):

@@ -10,14 +10,17 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from tqdm import tqdm
 
-from nasion.api import Source, make_request, run_here
+from nasion.api import make_request, run_here
 from nasion.datasets import zuna_rs
-from nasion.files import staging
-from nasion.jobs import Repair
-from nasion.options import Kind, Precision, RepairOptions
+from nasion.engine import method_digest
+from nasion.files import discard_own_drafts, staging
+from nasion.jobs import Product, Repair
+from nasion.models import BEST, Catalog
+from nasion.options import OPTIONS, Kind, Precision
 from nasion.recording import Item, check_target
 from nasion.report import gather, write_report
 from nasion_service.cli.console import Row
+from nasion_service.cli.signals import exit_code
 from nasion_service.client import Client, JobState, read_fif
 
 UPLOADS = 4  # at once
@@ -25,50 +28,69 @@ WATCHED = 8
 SummaryFields = dict[str, Any]
 
 
-class Order(NamedTuple):
+@dataclass(frozen=True)
+class Order:
     """One recording that is to be run."""
 
     item: Item
-    source: Source
+    options: dict[str, Any]
     report: Path | None
-    key: str | None  # with the same key, a run that was interrupted finds its job again
+
+
+class Written(NamedTuple):
+    files: list[Path]  # the main one first
+    summary: SummaryFields
+
+
+class Finished(Protocol):
+    def write(self) -> Written: ...
+
+    def write_report(self, path: Path) -> None: ...
 
 
 class Started(Protocol):
-    def complete(self) -> SummaryFields:
-        """Write the order's outputs."""
+    def finish(self) -> Finished:
+        """Do the work, or wait for it. Nothing is written yet."""
 
 
-class Entry(Protocol):
-    """A recording of the study, in its two steps. Neither raises."""
+class Steps(Protocol):
+    """A recording of the study. Neither step raises."""
 
-    def begin(self, runner: "Runner") -> None: ...
+    def begin(self) -> None: ...
 
     def end(self) -> Row: ...
 
 
 class Runner(Protocol):
-    default_model: str
+    keeps_jobs: bool  # whether work goes on, once started, without this command
+    settings: dict[str, Any]  # what decides a result unless an option says otherwise
 
-    def start(self, order: Order) -> Started: ...
+    def method(self, model: str) -> dict[str, str]:
+        """Return digests of the code, and of the weights at hand that this model may use."""
 
-    def run_all(self, entries: Sequence[Entry]) -> Iterator[Row]:
+    def start(self, order: Order, key: str | None) -> Started:
+        """With the same key, a run that was interrupted finds its job again."""
+
+    def run_all(self, entries: Sequence[Steps]) -> Iterator[Row]:
         """Yield each entry's row once it has ended."""
 
 
-@dataclass
 class Here:
-    kind: Kind
-    options: dict[str, Any]
-    precision: Precision
-    default_model: str = RepairOptions().model
+    keeps_jobs = False
 
-    def start(self, order: Order) -> Started:
+    def __init__(self, kind: Kind, precision: Precision | None) -> None:
+        self.kind, self.precision = kind, precision or "auto"
+        self.settings = {"kind": kind, "model": OPTIONS[kind]().model, "precision": precision}
+
+    def method(self, model: str) -> dict[str, str]:
+        return {"code": method_digest(), **Catalog().weights_at_hand(model)}
+
+    def start(self, order: Order, key: str | None) -> Started:
         return _LocalRun(self, order)
 
-    def run_all(self, entries: Sequence[Entry]) -> Iterator[Row]:
+    def run_all(self, entries: Sequence[Steps]) -> Iterator[Row]:
         for entry in entries:
-            entry.begin(self)
+            entry.begin()
             yield entry.end()
 
 
@@ -77,50 +99,83 @@ class _LocalRun:
     runner: Here
     order: Order
 
-    def complete(self) -> SummaryFields:
-        runner, (item, source, report, _) = self.runner, self.order
-        request = make_request(runner.kind, source, runner.precision, runner.options)
-        if runner.kind != "reconstruct":
-            item.target.parent.mkdir(parents=True, exist_ok=True)
-            windows = run_here(request)
-            windows.save(item.target)
-            return windows.summary.model_dump(mode="json")
+    def finish(self) -> Finished:
+        kind, item = self.runner.kind, self.order.item
+        request = make_request(kind, item.open(), self.runner.precision, self.order.options)
+        if kind != "reconstruct":
+            return _LocalWindows(item, run_here(request))
         check_target(item.target, inst=request.recording.inst)
-        repair = cast(Repair, run_here(request))
-        item.write(repair.inst, summary := repair.summary.model_dump(mode="json"))
-        if report:
-            report.parent.mkdir(parents=True, exist_ok=True)
-            write_report(
-                replace(gather(request, repair.summary), name=Path(item.name).name), report
-            )
-        return summary
+        return _LocalRepair(item, cast(Repair, run_here(request)))
+
+
+@dataclass
+class _LocalRepair:
+    item: Item
+    repair: Repair
+
+    def write(self) -> Written:
+        summary = self.repair.summary.model_dump(mode="json")
+        return Written(self.item.write(self.repair.inst, summary), summary)
+
+    def write_report(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        evidence = gather(self.repair.request, self.repair.summary)
+        write_report(replace(evidence, name=Path(self.item.name).name), path)
+
+
+@dataclass
+class _LocalWindows:
+    item: Item
+    windows: Product
+
+    def write(self) -> Written:
+        self.windows.save(self.item.target)
+        return Written([self.item.target], self.windows.summary.model_dump(mode="json"))
+
+    def write_report(self, path: Path) -> None:
+        raise NotImplementedError("Only a repair has a report.")
 
 
 class OnServer:
-    def __init__(self, kind: Kind, options: dict[str, Any], client: Client) -> None:
-        self.kind, self.options, self.client = kind, options, client
+    keeps_jobs = True
+
+    def __init__(self, kind: Kind, client: Client) -> None:
+        self.kind, self.client = kind, client
         # With this, a wrong address or token fails once and now, not for each file.
-        self.default_model: str = client.models()["default"]
+        default = client.models()["default"]
+        model = default if kind == "reconstruct" else OPTIONS[kind]().model
+        self.settings = {"kind": kind, "model": model, "precision": None}
 
-    def start(self, order: Order) -> Started:
-        source, key = order.source, order.key
-        job = self.client.submit(source, kind=self.kind, idempotency_key=key, **self.options)
+    def method(self, model: str) -> dict[str, str]:
+        offered = self.client.models()  # a server of the first release tells neither digest
+        weights = {
+            offer["name"]: offer["weights_sha256"]
+            for offer in offered["models"]
+            if offer.get("weights_sha256") and model in (offer["name"], BEST)
+        }
+        return {"code": offered.get("method", ""), **weights}
+
+    def start(self, order: Order, key: str | None) -> Started:
+        source = order.item.open()
+        key = key if isinstance(source, Path) else None  # an object's upload differs each time
+        job = self.client.submit(source, kind=self.kind, idempotency_key=key, **order.options)
         if key and job["status"] in ("failed", "canceled"):
-            job = self.client.submit(source, kind=self.kind, **self.options)
-        return _RemoteRun(self.client, order, job)
+            job = self.client.submit(source, kind=self.kind, **order.options)
+        return _RemoteRun(self.client, order.item, job)
 
-    def run_all(self, entries: Sequence[Entry]) -> Iterator[Row]:
+    def run_all(self, entries: Sequence[Steps]) -> Iterator[Row]:
         """Uploads run ahead of the results, so the server has all the work as soon as it can."""
         uploading, watching = ThreadPoolExecutor(UPLOADS), ThreadPoolExecutor(WATCHED)
         try:
-            rows = [watching.submit(_end, x, uploading.submit(x.begin, self)) for x in entries]
+            rows = [watching.submit(_end, x, uploading.submit(x.begin)) for x in entries]
             yield from (row.result() for row in as_completed(rows))
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
             print("\nnasion: the server goes on. Run this again to collect.", file=sys.stderr)
-            os._exit(130)  # threads that wait on the network cannot be told to stop
+            discard_own_drafts()
+            os._exit(exit_code(interrupt))  # threads that wait on the network cannot be stopped
 
 
-def _end(entry: Entry, begun: Future[None]) -> Row:
+def _end(entry: Steps, begun: Future[None]) -> Row:
     begun.result()
     return entry.end()
 
@@ -128,24 +183,25 @@ def _end(entry: Entry, begun: Future[None]) -> Row:
 @dataclass
 class _RemoteRun:
     client: Client
-    order: Order
+    item: Item
     job: JobState
 
-    def complete(self) -> SummaryFields:
-        client, job, (item, _, report, _) = self.client, self.job, self.order
-        with tqdm(desc=item.name, unit="segment", disable=None, leave=False) as bar:
-            for state in client.watch(job):
+    def finish(self) -> Finished:
+        with tqdm(desc=self.item.name, unit="segment", disable=None, leave=False) as bar:
+            for state in self.client.watch(self.job):
                 bar.total, bar.n = state["progress"]["total"] or None, state["progress"]["done"]
                 bar.set_postfix_str(state["progress"]["stage"] or state["status"])
-        summary: SummaryFields = client.wait(job)["summary"]
-        with staging(item.target.parent) as folder:
-            format = "zuna-rs" if zuna_rs.is_named(item.target) else None
-            file = client.download(job, folder, format)[0]
-            if job["kind"] == "reconstruct":
-                item.write(read_fif(file, preload=False), summary)
-            else:
-                file.replace(item.target)
-        if report:
-            report.parent.mkdir(parents=True, exist_ok=True)
-            client.report(job, report)
-        return summary
+        return replace(self, job=self.client.wait(self.job))
+
+    def write(self) -> Written:
+        target, summary = self.item.target, self.job["summary"]
+        with staging(target.parent) as folder:
+            format = "zuna-rs" if zuna_rs.is_named(target) else None
+            file = self.client.download(self.job, folder, format)[0]
+            if self.job["kind"] != "reconstruct":
+                return Written([file.replace(target)], summary)
+            return Written(self.item.write(read_fif(file, preload=False), summary), summary)
+
+    def write_report(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.client.report(self.job, path)

@@ -3,20 +3,21 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 
 from tqdm import tqdm
 
 from nasion.datasets import zuna_rs
 from nasion.errors import InputError
-from nasion.files import replacing
+from nasion.files import clear_abandoned_drafts, replacing
 from nasion.options import Kind, Precision
 from nasion.recording import Item, find_items
 from nasion.report import table
-from nasion_service.cli import console
+from nasion_service.cli import console, ledger
 from nasion_service.cli.console import Row
-from nasion_service.cli.ledger import Ledger, fingerprint, origin
-from nasion_service.cli.runners import Here, OnServer, Order, Runner, Started
+from nasion_service.cli.entry import FolderOutput, NamedOutput, StudyEntry
+from nasion_service.cli.runners import Here, OnServer, Order, Runner
 from nasion_service.client import Client
 
 WINDOW_SUFFIXES = {"arrow": ".arrow", "zuna-rs": zuna_rs.SUFFIX}
@@ -40,11 +41,12 @@ class Study:
             raise InputError("A server has its own --precision: set it on `nasion serve`.")
         items = self._items()
         self._check_report(items)
+        self._clear_up(items)
         with ExitStack() as stack:
-            runner: Runner = Here(self.kind, self.options, self.precision or "auto")
+            runner: Runner = Here(self.kind, self.precision)
             if self.server:
-                runner = OnServer(self.kind, self.options, stack.enter_context(Client(self.server)))
-            ended = runner.run_all([StudyEntry(self, item) for item in items])
+                runner = OnServer(self.kind, stack.enter_context(Client(self.server)))
+            ended = runner.run_all([self._entry(item, runner) for item in items])
             bar = tqdm(
                 ended, total=len(items), unit="file", disable=len(items) < 2 or None, leave=False
             )
@@ -83,11 +85,22 @@ class Study:
         if len(items) > 1:
             raise InputError("--report: one file cannot report on several recordings. Name none.")
 
-    def report_of(self, item: Item) -> Path | None:
+    def _clear_up(self, items: list[Item]) -> None:
+        """After runs that were killed."""
+        folders = {self.output, self.output / ledger.FOLDER, *(x.target.parent for x in items)}
         if isinstance(self.report, Path):
-            return self.report
+            folders.add(self.report.parent)
+        for folder in {*folders, Path(gettempdir())}:
+            clear_abandoned_drafts(folder)
+
+    def _entry(self, item: Item, runner: Runner) -> StudyEntry:
         stem = Path(item.target.name.removesuffix(".gz")).stem
-        return item.target.with_name(f"{stem}_report.html") if self.report else None
+        beside = item.target.with_name(f"{stem}_report.html")
+        report = self.report if isinstance(self.report, Path) else beside if self.report else None
+        order = Order(item, self.options, report)
+        if item.target == self.output:
+            return NamedOutput(order, runner, self.overwrite)
+        return FolderOutput(order, runner, self.overwrite, ledger.Ledger(self.output), beside)
 
     def _write_table(self, rows: list[Row]) -> None:
         lines = [table.line(row.name, row.status, row.summary, row.error) for row in rows]
@@ -95,62 +108,3 @@ class Study:
         with replacing(path := self.output / table.FILE_NAME) as draft:
             draft.write_bytes(table.as_csv(lines))
         console.say(f"Wrote {path}, which lists first what is worth a second look.")
-
-
-class StudyEntry:
-    """One recording: skipped if the ledger says that it is done, and otherwise run and recorded."""
-
-    _started: Started
-
-    def __init__(self, study: Study, item: Item) -> None:
-        self._study, self._item, self._ledger = study, item, Ledger(study.output)
-        self._report = study.report_of(item)
-        self._in_folder = item.target != study.output
-        self._row: Row | None = None
-
-    def begin(self, runner: Runner) -> None:
-        try:
-            self._begin(runner)
-        except Exception as error:  # one recording must not cost the others their results
-            self._row = self._failure(error)
-
-    def end(self) -> Row:
-        try:
-            return self._row or self._complete()
-        except Exception as error:
-            return self._failure(error)
-
-    @property
-    def _outputs(self) -> list[Path]:
-        """Those that the ledger keeps. A report that was named may lie anywhere."""
-        beside = self._report and not isinstance(self._study.report, Path)
-        return [self._item.target, *([self._report] if self._report and beside else [])]
-
-    def _begin(self, runner: Runner) -> None:
-        study, item, source = self._study, self._item, self._item.open()
-        asked = {"kind": study.kind, "precision": study.precision, "target": item.target.name}
-        self._request = fingerprint(source, {"model": runner.default_model} | study.options | asked)
-        self._origin = origin(source)
-        if self._in_folder and item.target.exists() and not study.overwrite:
-            if (earlier := self._ledger.recall(item.target)).get("origin") != self._origin:
-                raise InputError(
-                    f"{item.target} is already there, and was not made from this recording or "
-                    "has changed since. Choose another folder, or give --overwrite."
-                )
-            requests = {self._ledger.recall(output).get("request") for output in self._outputs}
-            if requests == {self._request} and not isinstance(study.report, Path):
-                self._row = Row(item.name, item.target, "skipped", earlier["summary"])
-                return
-        key = self._request if isinstance(source, Path) and not study.overwrite else None
-        self._started = runner.start(Order(item, source, self._report, key))
-
-    def _complete(self) -> Row:
-        summary = self._started.complete()
-        for output in self._outputs if self._in_folder else ():
-            self._ledger.record(output, origin=self._origin, request=self._request, summary=summary)
-        return Row(self._item.name, self._item.target, "done", summary, report=self._report)
-
-    def _failure(self, error: Exception) -> Row:
-        unexpected = f"nasion failed unexpectedly ({type(error).__name__}: {error})."
-        said = str(error) if isinstance(error, InputError | OSError) else unexpected
-        return Row(self._item.name, self._item.target, "failed", error=said)

@@ -3,7 +3,6 @@
 import io
 import os
 import shutil
-import tempfile
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -143,7 +142,7 @@ class Client:
 
     def result(self, job: JobState | str) -> "Instance | pa.Table":
         """Wait for the job and load its result: a Raw or Epochs, or the table of windows."""
-        with tempfile.TemporaryDirectory() as folder:
+        with staging() as folder:
             file = self.download(job, folder)[0]
             if file.suffix != ".arrow":
                 return read_fif(file, preload=True)

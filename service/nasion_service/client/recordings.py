@@ -1,11 +1,12 @@
 """MNE's objects as the files that travel, and back. MNE is imported only once it is needed."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
+
+from nasion.files import staging
 
 if TYPE_CHECKING:
     import mne
@@ -26,7 +27,7 @@ def as_files(recording: "Source") -> Iterator[list[Path]]:
         yield recording_files(Path(recording))
         return
     ending = EPOCHS_ENDING if isinstance(recording, mne.BaseEpochs) else "_raw.fif"
-    with tempfile.TemporaryDirectory() as folder:
+    with staging() as folder:
         path = Path(folder) / f"recording{ending}"
         recording.save(path, fmt="double", verbose="error")
         yield recording_files(path)

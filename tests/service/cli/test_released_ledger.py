@@ -29,13 +29,19 @@ def output():
         shutil.rmtree(PLACE)
 
 
-def test_the_same_request_is_skipped(output, capsys):
-    before = output.stat().st_mtime_ns
+def test_the_same_request_is_made_again_by_todays_method_and_then_skipped(output, capsys):
+    assert [main([*COMMAND, "--bad-channels=Fz"]) for _ in range(2)] == [0, 0]
 
-    assert main([*COMMAND, "--bad-channels=Fz"]) == 0
+    said = capsys.readouterr().out
+    assert said.startswith("Made again: nasion's method changed.") and "already done" in said
 
-    assert "already done" in capsys.readouterr().out
-    assert output.stat().st_mtime_ns == before
+
+def test_an_output_that_was_edited_since_is_kept(output, capsys):
+    output.write_text("edited")
+
+    assert main([*COMMAND, "--bad-channels=Fz"]) == 1
+
+    assert "--overwrite" in capsys.readouterr().err and output.read_text() == "edited"
 
 
 def test_its_output_is_known_as_ours_and_replaced_without_overwrite(output, capsys):

@@ -78,7 +78,7 @@ class Run:
             montage = mne.channels.make_dig_montage(placed, coord_frame="head")
             raw.set_montage(montage, on_missing="ignore")
 
-    def write(self, inst: Inst, summary: dict[str, Any]) -> None:
+    def write(self, inst: Inst, summary: dict[str, Any]) -> list[Path]:
         root, ending = self.derived.root, self.derived.extension
         exporting.check(inst, ending)
         problem = f"{self.derived.fpath.name} cannot be written"
@@ -95,6 +95,8 @@ class Run:
             self.derived.directory.mkdir(parents=True, exist_ok=True)
             others = [path for path in main.parent.iterdir() if path != main]
             publish([*others, main], self.derived.directory)
+        run = main.name.rpartition("_")[0]
+        return [self.derived.directory / x.name for x in (main, *others) if x.name.startswith(run)]
 
     def _write_draft(self, inst: mne.io.BaseRaw, draft: mne_bids.BIDSPath) -> mne.io.BaseRaw:
         raw = exporting.plain(inst)

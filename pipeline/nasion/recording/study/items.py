@@ -23,7 +23,7 @@ class Item:
     name: str
     target: Path
     open: Callable[[], Path | Inst]
-    write: Callable[[Inst, dict[str, Any]], object]  # the result, and its summary
+    write: Callable[[Inst, dict[str, Any]], list[Path]]  # returns its own files, main one first
     # Every file whose content can change the result, the main one first. One may be missing.
     files: tuple[Path, ...]
 
@@ -75,8 +75,8 @@ def _item(path: Path, name: str, target: Path, own: list[Path], sources: list[Pa
     return Item(name, target, partial(Path, path), write, tuple(dict.fromkeys([path, *own])))
 
 
-def _save(target: Path, sources: list[Path], inst: Inst, summary: dict[str, Any]) -> None:
-    save(inst, target, sources)
+def _save(target: Path, sources: list[Path], inst: Inst, summary: dict[str, Any]) -> list[Path]:
+    return save(inst, target, sources)
 
 
 def _bids_items(root: Path, output: Path, ending: str) -> list[Item]:

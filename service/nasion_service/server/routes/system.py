@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 from pydantic import BaseModel, Field
 
 from nasion import __version__
+from nasion.engine import method_digest
 from nasion.errors import ModelError
 from nasion.models import BEST, BUILT_IN
 from nasion_service.server.problems import documented
@@ -34,11 +35,13 @@ class ModelOffer(BaseModel):
     name: str
     available: bool = Field(description="If not, the first job that names it tries a download.")
     description: str
+    weights_sha256: str | None = None
 
 
 class Models(BaseModel):
     default: str
     models: list[ModelOffer]
+    method: str = Field(description="A digest that changes with the code that makes results.")
     gpus: int
     dashboard: str | None = Field(description="The address of Ray's dashboard.")
 
@@ -69,10 +72,13 @@ def models(service: TheService) -> Models:
             fault = service.default_model_fault if name == service.settings.default_model else None
         except ModelError:
             said = fault = "Its weights are not on this server. The first job tries a download."
-        offers.append(ModelOffer(name=name, available=not fault, description=fault or said))
+        offer = ModelOffer(name=name, available=not fault, description=fault or said)
+        offer.weights_sha256 = service.catalog.weights_at_hand(name).get(name)
+        offers.append(offer)
     return Models(
         default=service.settings.default_model,
         models=offers,
+        method=method_digest(),
         gpus=service.fleet.gpus,
         dashboard=service.dashboard,
     )

@@ -5,7 +5,7 @@ from numpy.polynomial.legendre import legval
 
 from nasion.models.base import Filler, Model, Scalp
 from nasion.models.linear.filling import LinearFiller
-from nasion.models.linear.gaps import FADE, FORGETFUL
+from nasion.models.linear.gaps import FORGETFUL, NEAR
 from nasion.models.linear.gaussian import invert
 from nasion.options import Options
 from nasion.sampling import Sensors
@@ -33,7 +33,8 @@ class Spline(LinearFiller):
         self.offsets = np.zeros(size)
         self.precision = invert(kernel + SMOOTHING * np.eye(size))[None]
         self.spread = np.empty((1, 0, size))
-        self.memory, self.hold = np.tile(FORGETFUL, (size, 1)), FADE
+        self.memory, self.reach = np.tile(FORGETFUL, (size, 1)), NEAR
+        self.moment_precision = self.precision[0]
 
 
 class SplineModel(Model):

@@ -2,6 +2,7 @@
 
 from nasion.sampling import bursts, frames
 from nasion.sampling.blocks import Block, choose_blocks, read_blocks
+from nasion.sampling.brief import BRIEF, CROWDED, fill_brief
 from nasion.sampling.patching import gap_ends, patch
 from nasion.sampling.segments import Segment, cut_segments, window_start, windows_per_segment
 from nasion.sampling.sensors import EYES, TINY, Sensors

@@ -100,7 +100,10 @@ def hide(gaps: np.ndarray, frame: int, beside: int = 0) -> tuple[np.ndarray, np.
     counts = np.zeros((len(gaps), len(present)))
     counts[rows] = np.count_nonzero(marked, axis=2) - blackout
     missing = counts[:, 1:] + counts[:, :-1]
-    rank = np.maximum(missing, 0.5 * maximum_filter1d(missing > 0, 2 * beside + 1))
+    rank = missing.copy()
+    for apart in range(1, beside + 1):  # the nearer a gap, the sooner hidden
+        near = maximum_filter1d(missing[rows] > 0, 2 * apart + 1)
+        rank[rows] = np.maximum(rank[rows], near * 0.5**apart)
     fewest = np.where(present > 0, present, len(gaps)).min(axis=1)
     kept = (np.minimum(fewest[1:], fewest[:-1]) + 1) // 2
     hidden = rank > np.sort(rank, axis=0)[kept - 1, np.arange(len(kept))]
@@ -108,7 +111,10 @@ def hide(gaps: np.ndarray, frame: int, beside: int = 0) -> tuple[np.ndarray, np.
 
 
 def groups(hidden: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield each set of hidden channels with the frames that share it."""
+    """Yield each set of hidden channels with the frames that share it.
+
+    Where `hidden` holds numbers, frames share a set only if those are the same.
+    """
     frames: dict[bytes, list[int]] = {}
     for index in np.flatnonzero(hidden.any(axis=0)):
         frames.setdefault(hidden[:, index].tobytes(), []).append(int(index))

@@ -7,6 +7,8 @@ from nasion.spans import from_mask
 
 def patch(data: np.ndarray, gaps: np.ndarray, reach: int) -> None:
     """Roughly fill gaps that hold zeros, in place: follow the other channels from the ends."""
+    if not gaps.any():
+        return
     level = data.sum(axis=0) / np.maximum((~gaps).sum(axis=0), 1)
     # Summed from steps, so that it does not jump when a channel with an offset drops out.
     paired = ~(gaps[:, 1:] | gaps[:, :-1])

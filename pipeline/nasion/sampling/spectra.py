@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
+from scipy.spatial.distance import cdist
 
 from nasion.sampling import bursts, frames
+from nasion.sampling.brief import CROWDED, fill_brief
 from nasion.sampling.patching import patch
 from nasion.sampling.sensors import TINY, Sensors
 
@@ -68,9 +70,12 @@ def measure(blocks: list[np.ndarray], sensors: Sensors) -> Sample:
         if block.shape[1] < 2 * hop:
             continue
         gaps = ~np.isfinite(block)
-        hidden, patched = frames.hide(gaps, 2 * hop)
-        hidden[:, patched > MOST_PATCHED] = True
         block = np.where(gaps, 0, block) if gaps.any() else block
+        hidden, patched = frames.hide(gaps, 2 * hop)
+        if patched.any():  # too many channels have gaps for frames to do without them
+            gaps = fill_brief(block, gaps, _any_head(sensors), sfreq, CROWDED)
+            hidden, patched = frames.hide(gaps, 2 * hop)
+        hidden[:, patched > MOST_PATCHED] = True
         if patched.any():
             patch(block, gaps, 2 * hop)
         spectra += [frames.analyse(block, 2 * hop, tuple(bins)), spectra[0]]
@@ -79,6 +84,14 @@ def measure(blocks: list[np.ndarray], sensors: Sensors) -> Sample:
     found, limits = _bursts(joined, marked, sensors.positions)
     restless = (found & ~marked).sum(axis=1) / (~marked).sum(axis=1).clip(1)
     return Sample(2 * hop, sfreq, edges, columns, joined, marked | found, restless, limits)
+
+
+def _any_head(sensors: Sensors) -> np.ndarray:
+    """A precision for gaps in the sample itself, when nothing has been fitted yet."""
+    distance = cdist(sensors.positions, sensors.positions)
+    precision = np.linalg.inv(np.exp(-distance / 0.15) + 0.02 * np.eye(len(distance)))
+    sums = precision.sum(axis=0)
+    return precision - np.outer(sums, sums) / sums.sum()  # blind to the reference
 
 
 def _bursts(

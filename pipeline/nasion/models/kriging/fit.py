@@ -7,12 +7,12 @@ import numpy as np
 from nasion.models.kriging import relations
 from nasion.models.kriging.field import Field
 from nasion.models.linear.filling import LinearFiller
-from nasion.models.linear.gaps import FORGETFUL
+from nasion.models.linear.gaps import FAR, FORGETFUL
 from nasion.models.linear.gaussian import condition, diagonal, invert, left_out
 from nasion.sampling import TINY, TOP, Sample, Sensors, bursts, measure
 
 FEWEST_FRAMES = 8  # clean ones, for a channel to be trusted
-HOLD = 2.0  # seconds
+QUICK = 15  # Hz; a straight line across a brief gap follows most of what is slower
 TYPICAL = 0.95  # a typical error over the predicted one, which a few poor channels pull up
 
 
@@ -34,7 +34,7 @@ class Kriging(LinearFiller):
     avoids_bursts = True
 
     def __init__(self, sample: Sample, sensors: Sensors, distrusted: np.ndarray) -> None:
-        self.sensors, self.distrusted, self.hold = sensors, distrusted, HOLD
+        self.sensors, self.distrusted, self.reach = sensors, distrusted, FAR
         self.frame, self.edges, self.scored = sample.frame, sample.edges, sample.hertz < TOP
         self.burst_limits = sample.burst_limits
         clean = np.where(distrusted, -1, (~sample.hidden).sum(axis=1))
@@ -45,6 +45,8 @@ class Kriging(LinearFiller):
         split = relations.first_look(waves, sensors.positions[trusted])
         field = Field(split.mean(axis=0).real, sensors.positions, trusted)
         self.precision, measured, tested = relations.regress(waves, split, field.among)
+        lost = np.minimum(1, (sample.hertz + 1) / QUICK) ** 2
+        self.moment_precision = invert(np.tensordot(lost, invert(self.precision).real, 1))
         spread, errors = condition(invert(field.everywhere), np.flatnonzero(~trusted))
         self.spread = spread[:, :, trusted]
 

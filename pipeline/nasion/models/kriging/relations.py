@@ -6,12 +6,16 @@ import numpy as np
 from scipy import fft
 
 from nasion.models.kriging.field import kernels
-from nasion.models.linear.gaps import FADE, FORGETFUL, LAGS, cell_length
+from nasion.models.linear.gaps import FAR, FORGETFUL, LAGS, cell_length
 from nasion.models.linear.gaussian import centre, condition, diagonal, invert, left_out
 from nasion.sampling import TINY, TOP, Sample, frames
 
 LOUDEST = 10  # times the usual power, beyond which a frame counts for no more
 SHRINKAGES = np.array([0.003, 0.03, 0.15, 0.4, 0.8])
+ALL_FRAMES = 0.7  # of the shrinkage that was best for half of the frames
+OWN_NOISE = 0.1  # of what a channel's prediction misses, added since such noise comes and goes
+LAGS_BESIDE = 0.5  # of the time lags in the bands beside it, which a band is shrunk toward
+POOLED = 0.5  # of a channel's memory is the mean one of all channels
 LASTING = 1.0  # seconds, after which what is left of a level is drift
 FROM_KERNELS = 0.08  # of what a band is shrunk toward; the bands beside it give the rest
 
@@ -61,8 +65,11 @@ def _shrink(
     sizes = np.tensordot(measured.real, invert(shapes.mean(axis=0)), 2)[:, None, None]
     apart = abs(np.arange(len(fields))[:, None] - np.arange(len(fields)))
     worth = np.sqrt(np.diff(waves.columns)) * (waves.hertz < TOP)
-    shares = np.where(apart, np.exp(-apart / 2) * worth, 1e-9)
-    beside = np.tensordot(shares / shares.sum(axis=1, keepdims=True), measured.real / sizes, 1)
+    shares = np.where(apart, np.exp(-apart) * worth, 1e-9)
+    beside = np.tensordot(shares / shares.sum(axis=1, keepdims=True), measured / sizes, 1)
+    if np.iscomplexobj(beside):
+        beside.imag *= LAGS_BESIDE
+        beside.imag[[0, -1]] = 0  # these two bands have no lags
     prior = (1 - FROM_KERNELS) * beside * sizes + FROM_KERNELS * fields
     return measured + np.reshape(by, (-1, 1, 1)) * (prior - measured)
 
@@ -79,10 +86,16 @@ def regress(waves: Sample, split: np.ndarray, fields: np.ndarray) -> tuple[np.nd
         for error, by in zip(errors, SHRINKAGES, strict=True):
             error += left_out(invert(train + by * (prior - train)), test) / 2
     best = np.log(errors).mean(axis=2).argmin(axis=0)
-    precision = invert(_shrink(split.mean(axis=0), fields, waves, SHRINKAGES[best]))
+
+    def fitted(split: np.ndarray) -> np.ndarray:
+        covariance = _shrink(split.mean(axis=0), fields, waves, ALL_FRAMES * SHRINKAGES[best])
+        own = OWN_NOISE / diagonal(invert(covariance)).clip(TINY)
+        return invert(covariance + own[:, None] * np.eye(own.shape[1]))
+
+    precision = fitted(split)
     if waves.hidden.any():  # now the frames with hidden channels can count too
         split = _halves(waves, precision, np.ones(waves.hidden.shape[1]))
-        precision = invert(_shrink(split.mean(axis=0), fields, waves, SHRINKAGES[best]))
+        precision = fitted(split)
     return precision, split.mean(axis=0).real, errors[best, np.arange(len(best))]
 
 
@@ -109,7 +122,7 @@ def memory(
     columns, precision = sample.columns[: slow.sum() + 1], precision[slow]
     spectra, hop = sample.spectra[..., : columns[-1]].copy(), columns[-1]
     spectra[..., 0] -= usual[:, None]
-    seen = 1.0 * ~sample.hidden
+    seen = 1.0 * (~sample.hidden & ((~sample.hidden).sum(axis=0) > 1))  # one alone misses nothing
     for rows, indices in frames.groups(sample.hidden & seen.any(axis=0)):
         weights = condition(precision, rows)[0]
         spectra[rows[:, None], indices] = frames.weigh(weights, spectra[:, indices], columns)
@@ -120,12 +133,14 @@ def memory(
     miss *= (seen * np.sqrt(np.minimum(1, LOUDEST * typical / power)))[..., None]
 
     signal, rate = frames.synthesise(miss, 2 * hop), 2 * hop * sample.sfreq / sample.frame
-    length = fft.next_fast_len(signal.shape[1] + 2 * round(FADE * rate) + 4, real=True)
+    length = fft.next_fast_len(signal.shape[1] + 2 * round(FAR.fade * rate) + 4, real=True)
     lagged = fft.irfft(abs(fft.rfft(signal, length)) ** 2, length)
     lagged = np.array([np.interp(LAGS * rate, np.arange(length), row) for row in lagged])
     cell = cell_length(sample.sfreq) / sample.sfreq
     leak = np.minimum(1, (np.pi * sample.hertz[~slow] * cell) ** -2)  # into a cell's mean
-    lagged *= (1 - LAGS / FADE) / (hop * counts)
+    lagged *= (1 - LAGS / FAR.fade) / (hop * counts)
+    sizes = lagged[:, :1] + TINY
+    lagged += POOLED * (sizes * (lagged / sizes).mean(axis=0) - lagged)
     return np.c_[np.c_[lagged, leak @ errors[~slow]] + FORGETFUL[:-1], lasting]
 
 

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from nasion.models.linear.gaps import CONTEXT, FADE, continue_miss
+from nasion.models.linear.gaps import NEAR, Reach, continue_miss
 from nasion.models.linear.gaussian import condition
-from nasion.sampling import Sensors, frames, patch
+from nasion.sampling import BRIEF, CROWDED, Sensors, fill_brief, frames, patch
 
+PATCH = 0.4  # seconds in which the rough fill of a long gap leaves its ends
 BATCH = 64  # frames transformed at once, to stay in the cache
 
 
@@ -23,14 +24,16 @@ class LinearFiller:
     precision: np.ndarray  # [bands, trusted, trusted]
     spread: np.ndarray  # [bands, others, trusted], weights that predict the other channels
     memory: np.ndarray  # [channels, lags + 2], of what an estimate misses: see `gaps.continue_miss`
-    hold: float  # seconds of a gap across which a channel's drift is followed
+    reach: Reach  # of a trusted channel's memory
+    moment_precision: np.ndarray  # [trusted, trusted], for the frequencies that a brief gap loses
 
     @property
     def margin(self) -> int:
         sfreq, hop = self.sensors.sfreq, self.frame // 2
-        joining = math.ceil((self.hold + CONTEXT) * sfreq) + 2
-        of_trusted = max(math.ceil(FADE * sfreq), _beside(self) * hop) + self.frame + joining
-        of_others = self.frame + math.ceil((FADE + CONTEXT) * sfreq) + 2
+        patching = max(math.ceil(PATCH * sfreq), _beside(self) * hop)
+        brief = math.ceil((CROWDED + 0.02) * sfreq) + self.frame + 2
+        of_trusted = brief + patching + self.frame + self.reach.samples(sfreq)
+        of_others = self.frame + NEAR.samples(sfreq)
         return of_trusted + (0 if self.trusted.all() else of_others)
 
     def rebuild(
@@ -44,7 +47,8 @@ class LinearFiller:
         padded, inside = frames.pad(data, first, self.frame, trusted)
         padded -= self.offsets[trusted, None]
         if np.isin(np.flatnonzero(unusable.any(axis=1)), trusted).any():
-            _complete(self, padded, frames.pad(unusable, first, self.frame, trusted)[0], inside)
+            gaps = frames.pad(unusable, first, self.frame, trusted)[0]
+            _complete(self, padded, gaps, inside, first)
         wanted = np.asarray(marked.any(axis=1))
         for index in np.flatnonzero(wanted[trusted]):
             row = trusted[index]
@@ -58,16 +62,31 @@ class LinearFiller:
                 _join_at_ends(self, row, data[row], estimate, marked[row])
 
 
-def _complete(model: LinearFiller, padded: np.ndarray, gaps: np.ndarray, inside: slice) -> None:
+def _complete(
+    model: LinearFiller, padded: np.ndarray, gaps: np.ndarray, inside: slice, first: int
+) -> None:
     """Fill the gaps of the trusted channels from each other, in place."""
-    rows = np.flatnonzero(gaps.any(axis=1))
-    padded[rows] = np.where(gaps[rows], 0, padded[rows])
-    hidden, patched = frames.hide(gaps, model.frame, _beside(model))
+    sfreq, precision = model.sensors.sfreq, model.moment_precision
+    np.copyto(padded, 0, where=gaps)
+    crowded = np.repeat(frames.hide(gaps, model.frame)[1] > 0, model.frame // 2)
+    longest = np.where(np.r_[crowded, crowded[-model.frame // 2 :]], CROWDED, BRIEF)[inside]
+    gaps[:, inside] = fill_brief(
+        padded[:, inside], gaps[:, inside], precision, sfreq, longest, first
+    )
+    frames.mirror(gaps, inside)
+    frames.mirror(padded, inside)
+    if not len(rows := np.flatnonzero(gaps.any(axis=1))):
+        return
+    hidden, patched = frames.hide(gaps, model.frame)
     if patched.any():
-        patch(padded, gaps, round(FADE * model.sensors.sfreq))
+        patch(padded, gaps, round(PATCH * sfreq))
     estimates = padded[rows]
-    for group, indices in frames.groups(hidden):
-        weights = condition(model.precision, group)[0]
+    # Beside its gap a channel is predicted too, to see what that misses. It still serves others.
+    watched = frames.hide(gaps, model.frame, _beside(model))[0]
+    for group, indices in frames.groups(watched + 2 * hidden.view(np.int8)):
+        weights, absent = condition(model.precision, group)[0], hidden[group, indices[0]]
+        if absent.any() and not absent.all():
+            weights[:, absent] = condition(model.precision, group[absent])[0]
         weights[:, np.arange(len(group)), group] = -1  # so it is the change that is added
         _add(estimates, np.searchsorted(rows, group), model, weights, padded, indices)
     channels = np.flatnonzero(model.trusted)
@@ -101,11 +120,11 @@ def _join_at_ends(
     if gap.all():
         channel[:] = estimate
     else:
-        hold = model.hold if model.trusted[row] else FADE
-        miss = continue_miss(channel - estimate, gap, model.memory[row], hold, model.sensors.sfreq)
+        reach = model.reach if model.trusted[row] else NEAR
+        miss = continue_miss(channel - estimate, gap, model.memory[row], reach, model.sensors.sfreq)
         channel[gap] = estimate[gap] + miss
 
 
 def _beside(model: LinearFiller) -> int:
     """Frames beside a gap in which the estimate is needed too."""
-    return math.ceil(CONTEXT * model.sensors.sfreq / (model.frame // 2))
+    return math.ceil(model.reach.context * model.sensors.sfreq / (model.frame // 2))

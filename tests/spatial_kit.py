@@ -5,7 +5,7 @@ from functools import cache
 import mne
 import numpy as np
 
-from nasion.detection.faults import survey
+from nasion.detection import survey
 from nasion.models.filling import fill
 from nasion.models.spline import Spline
 from nasion.recording.simulation import simulate

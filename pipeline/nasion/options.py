@@ -1,16 +1,28 @@
 """Every option of a job, defined once for Python, the CLI, the REST form and the web page."""
 
+import hashlib
+import io
 import os
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WrapValidator,
+    field_validator,
+)
 
 from nasion.errors import InputError, suggest
 
 Kind = Literal["reconstruct", "preprocess", "embed"]
 Precision = Literal["auto", "float32", "bfloat16", "int8"]
+DetectKind = Literal["flat", "saturated", "noisy", "bridged", "unrelated", "bursts", "hum"]
+DETECT_KINDS: tuple[DetectKind, ...] = get_args(DetectKind)
 
 _SECONDS = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*"
 _SPAN = re.compile(rf"{_SECONDS}[-–]{_SECONDS}(?::(.+))?")
@@ -22,6 +34,45 @@ class Span(NamedTuple):
     start: float
     stop: float
     channel: str | None = None
+
+
+class MaskArray(str):
+    """A mask that was given as an array. As text, such as in the provenance, it is its digest."""
+
+    flags: Any  # bool, of two dimensions
+
+    def as_npz(self) -> bytes:
+        import numpy as np
+
+        np.savez_compressed(file := io.BytesIO(), mask=self.flags)
+        return file.getvalue()
+
+
+def _mask(value: Any, as_name: Callable[[Any], Any]) -> Any:
+    if isinstance(value, MaskArray):
+        return value
+    if not (isinstance(value, list | tuple) or hasattr(value, "__array__")):
+        return as_name(value)
+    import numpy as np
+
+    given = np.asarray(value)
+    if given.ndim != 2 or not (given.dtype == bool or np.isin(given, (0, 1)).all()):
+        raise ValueError(
+            "give booleans, channel by sample or epoch by channel, such as autoreject's "
+            f"log.labels > 0. This array is {given.dtype} {list(given.shape)}"
+        )
+    flags = given.astype(bool)  # a copy: a job may outlast the call
+    digest = hashlib.sha256(np.packbits(flags).tobytes()).hexdigest()[:16]
+    mask = MaskArray(f"array {list(flags.shape)}, SHA-256 {digest}")
+    mask.flags = flags
+    return mask
+
+
+def _kinds(value: Any) -> Any:
+    kinds = _items(value)
+    if isinstance(kinds, Collection) and "doubtful" in kinds:
+        raise ValueError("what is doubtful may be brain, so only a mark of your own repairs it")
+    return kinds
 
 
 def _items(value: Any) -> Any:
@@ -86,13 +137,28 @@ class Options(BaseModel):
         description="Positions: one of MNE's built-in montages, or a positions file.",
         examples=["biosemi64"],
     )
-    mask: NameOrPath | None = Field(None, description="A mask file (.npz) of upstream ZUNA.")
+    mask: Annotated[NameOrPath | None, WrapValidator(_mask)] = Field(
+        None,
+        description="Cells to rebuild, as a .npz: channel by sample, epoch by channel, or ZUNA's.",
+    )
     sfreq: float | None = Field(None, gt=0, description="Sampling rate of a CSV file, in Hz.")
     unit: Literal["V", "mV", "uV"] | None = Field(None, description="Unit of a CSV file.")
     channel_delays: Annotated[dict[str, int], BeforeValidator(_delays)] = Field(
         {}, description="Samples by which channels lag the others.", examples=["C3:4,C4:4"]
     )
     detect: bool = Field(False, description="Also mark the channels and bursts that look broken.")
+    detect_kinds: Annotated[list[DetectKind], BeforeValidator(_kinds)] = Field(
+        [kind for kind in DETECT_KINDS if kind != "hum"],
+        description="The kinds of suspect that detect repairs. Hum must be named.",
+        examples=["flat,saturated"],
+    )
+    max_rebuilt: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="Refuse a recording of which a larger share of the channels would be rebuilt.",
+        examples=["0.2"],
+    )
 
     @field_validator("bad_spans")
     @classmethod

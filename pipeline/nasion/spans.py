@@ -46,6 +46,15 @@ def shift(spans: np.ndarray, samples: int | np.ndarray) -> np.ndarray:
     return np.column_stack([spans[:, 0], spans[:, 1:] + by])
 
 
+def split(spans: np.ndarray, every: int) -> np.ndarray:
+    """Cut spans at each multiple of `every`, such as an epoch's length."""
+    first = spans[:, 1] // every
+    counts = (spans[:, 2] - 1) // every - first + 1
+    parts = np.repeat(spans, counts, axis=0)
+    low = every * (np.arange(len(parts)) + np.repeat(first + counts - counts.cumsum(), counts))
+    return np.column_stack([parts[:, 0], parts[:, 1:].clip(low[:, None], low[:, None] + every)])
+
+
 def on_rows(rows: Iterable[int], bounds: Iterable) -> np.ndarray:
     """Return every (start, stop) of `bounds` on each of `rows`."""
     pairs = list(bounds)

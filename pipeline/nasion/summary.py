@@ -16,6 +16,9 @@ class Cells(BaseModel):
     spans: list[tuple[int, int]] = Field(
         description=f"First sample and the one after the last, for up to {MOST_SPANS} stretches."
     )
+    epochs: list[int] | None = Field(
+        None, description="Of a recording in epochs, all that hold these samples, counted from 0."
+    )
 
 
 class Rebuilt(Cells):
@@ -34,6 +37,8 @@ class Suspect(Cells):
     kind: str
     reason: str
     repaired: bool
+    # Summaries of 0.1.0 lack it, and had spans of one kind only.
+    whole: bool = Field(default_factory=lambda given: given.get("kind") != "bursts")
 
 
 # JSON has no infinity, and a corrupt sample can give one.
@@ -62,6 +67,7 @@ class Summary(BaseModel):
     weights_sha256: str | None = None
     rebuilt: list[Rebuilt] = []
     left: list[Left] = []
+    left_epochs: list[int] = Field([], description="Epochs with too little left to be filled.")
     passed: dict[str, str] = Field({}, description="Channels neither rebuilt nor used, and why.")
     suspects: list[Suspect] = []
     check: Check | None = None

@@ -2,8 +2,9 @@ import mne
 import numpy as np
 import pytest
 
+import nasion
 from benchmarks.spoiling import spoil
-from nasion.detection.faults import survey
+from nasion.detection import examine
 from nasion.recording.simulation import simulate
 from spatial_kit import blocks_of, mask_of, recording, repair, sensors_of
 
@@ -12,7 +13,7 @@ CZ = 9
 
 
 def suspects(data, sensors):
-    found = survey(blocks_of(data, sensors), sensors)[1]
+    found = examine(blocks_of(data, sensors), sensors)[0]
     return {sensors.names[suspect.row]: suspect.kind for suspect in found}
 
 
@@ -46,11 +47,11 @@ def test_alpha_that_only_one_of_a_few_electrodes_sees_is_no_fault(shared):
     [
         ("flat", 0, "flat"),
         ("flat", 1, "flat"),
-        ("dropouts", 0.5, "flat"),
+        ("dropouts", 1, "flat"),
         ("saturated", 0.2, "saturated"),
         ("white noise", 0.4, "noisy"),
         ("slow noise", 0.5, "noisy"),
-        ("mains", 0.5, "noisy"),
+        ("mains", 0.5, "hum"),
         ("gain", 0.7, "noisy"),
         ("unrelated", 1, "unrelated"),
         ("bridged", 0.8, "bridged"),
@@ -84,14 +85,18 @@ def test_a_zero_reference_is_no_fault_but_a_dead_channel_is(row):
 @pytest.mark.parametrize("model", ["kriging", "spline"])
 @pytest.mark.parametrize("shape", ["noise", "plateau"])
 def test_a_burst_is_always_found_and_repaired_only_on_request(model, shape):
-    truth, sensors = recording()
-    data, noise = truth.copy(), np.random.default_rng(0).normal(size=128)
-    data[CZ, 1300:1428] += 300e-6 * (noise if shape == "noise" else 1)
+    raw = simulate(30, 128)
+    truth, noise = raw.get_data(), np.random.default_rng(0).normal(size=128)
+    raw["Cz", 1300:1428] = truth[CZ, 1300:1428] + 300e-6 * (noise if shape == "noise" else 1)
+    data = raw.get_data()
 
-    left, repaired = (repair(data, sensors, model, repair_bursts=on) for on in (False, True))
+    left, repaired = (
+        nasion.reconstruct(raw, model=model, detect=on, check=False) for on in (False, True)
+    )
 
-    [[row, start, stop]] = left.bursts
-    assert row == CZ and 1300 - 64 <= start <= 1300 and 1428 <= stop <= 1428 + 64
-    assert (left.data == data).all()
-    assert abs(repaired.data - truth).max() < 30e-6
-    assert ((repaired.data != data) == mask_of(left.bursts, data.shape)).all()
+    [suspect] = left.summary["suspects"]
+    [[start, stop]] = suspect["spans"]
+    assert suspect["channel"] == "Cz" and 1300 - 64 <= start <= 1300 and 1428 <= stop <= 1428 + 64
+    assert (left.raw.get_data() == data).all()
+    assert abs(repaired.raw.get_data() - truth).max() < 30e-6
+    assert ((repaired.raw.get_data() != data) == mask_of([(CZ, start, stop)], data.shape)).all()

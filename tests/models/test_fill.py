@@ -55,8 +55,8 @@ def test_any_marks_are_filled_and_named_and_nothing_else_changes(model, seed, sh
 
 
 @models
-@given(seed=seeds, repair_bursts=st.booleans())
-def test_the_result_does_not_depend_on_where_the_recording_is_cut(model, seed, repair_bursts):
+@given(seed=seeds)
+def test_the_result_does_not_depend_on_where_the_recording_is_cut(model, seed):
     rng = np.random.default_rng(seed)
     data, sensors = recording(40, rng.choice([100, 500]), 12)
     length = data.shape[1]
@@ -65,14 +65,15 @@ def test_the_result_does_not_depend_on_where_the_recording_is_cut(model, seed, r
         data[rng.integers(12), start : start + 90] += rng.normal(0, 3e-4, 90)
     kriging, _ = survey(blocks_of(scatter(data, rng), sensors), sensors)
     chosen = pickle.loads(pickle.dumps(kriging if model == "kriging" else Spline(sensors)))
-    whole = fill(chosen, data.copy(), 0, kriging, repair_bursts)
+    whole = fill(chosen, data.copy(), 0, kriging)
 
     for start, stop in np.sort(rng.integers(length, size=(3, 2))):
         low, high = max(0, start - margin(chosen, kriging)), stop + margin(chosen, kriging)
-        part = fill(chosen, data[:, low:high].copy(), low, kriging, repair_bursts)
+        part = fill(chosen, data[:, low:high].copy(), low, kriging)
         middle = np.s_[:, start - low : stop - low]
         assert_allclose(part.data[middle], whole.data[:, start:stop], rtol=0, atol=1e-12)
-        assert_array_equal(
-            mask_of(part.bursts, part.data.shape)[middle],
-            mask_of(whole.bursts, data.shape)[:, start:stop],
-        )
+        for cause in {*part.bursts, *whole.bursts}:
+            assert_array_equal(
+                mask_of(part.bursts.get(cause, []), part.data.shape)[middle],
+                mask_of(whole.bursts.get(cause, []), data.shape)[:, start:stop],
+            )

@@ -1,7 +1,7 @@
 """Rebuilt cells as Arrow: one row per span of one channel, in volts, on the channel's own clock."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from nasion import spans
 from nasion.datasets.windows import FORMAT, to_batch
+from nasion.sampling import bursts
+from nasion.sampling.bursts import Bursts
 
 CELLS = pa.schema(
     [
@@ -27,7 +29,17 @@ class Found(NamedTuple):
     rebuilt: np.ndarray
     marked: np.ndarray  # the same, unless all EEG is denoised
     left: np.ndarray  # marked, but given back as recorded
-    bursts: np.ndarray
+    bursts: Bursts
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Found":
+        changed = {cause: change(cells) for cause, cells in self.bursts.items()}
+        return Found(change(self.rebuilt), change(self.marked), change(self.left), changed)
+
+    @staticmethod
+    def join(each: Sequence["Found"]) -> "Found":
+        *cells, met = zip(*each, strict=True)
+        rebuilt, marked, left = (spans.merge(*groups) for groups in cells)
+        return Found(rebuilt, marked, left, bursts.join(met))
 
 
 def cell_batch(names: Sequence[str], samples: Sequence[np.ndarray], found: Found) -> pa.RecordBatch:
@@ -36,14 +48,18 @@ def cell_batch(names: Sequence[str], samples: Sequence[np.ndarray], found: Found
         {"channel": names[row], "row": row, "start": start, "samples": values}
         for (row, start, _), values in zip(found.rebuilt.tolist(), samples, strict=True)
     ]
-    listed = json.dumps({name: cells.tolist() for name, cells in found._asdict().items()})
+    listed = json.dumps(found._asdict(), default=np.ndarray.tolist)
     by_time = sorted(rows, key=lambda row: row["start"])
     return to_batch(by_time, CELLS.with_metadata(CELLS.metadata | {b"found": listed}))
 
 
 def found_in(batch: pa.RecordBatch) -> Found:
     listed = json.loads(batch.schema.metadata[b"found"])
-    return Found._make(spans.as_spans(listed.get(name, ())) for name in Found._fields)
+    rebuilt, marked, left = (spans.as_spans(listed.get(name, ())) for name in Found._fields[:3])
+    met = listed.get("bursts") or {}
+    if isinstance(met, list):  # 0.1.0 gave them no cause
+        met = {"lone": met}
+    return Found(rebuilt, marked, left, {cause: spans.as_spans(x) for cause, x in met.items()})
 
 
 def cells_in(batch: pa.RecordBatch, start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:

@@ -1,3 +1,6 @@
 """What looks broken, and why."""
 
-from nasion.detection.faults import Suspect, survey
+from nasion.detection.faults import examine, survey
+from nasion.detection.suspects import BURSTS, Findings, Suspect
+
+__all__ = ["BURSTS", "Findings", "Suspect", "examine", "survey"]

@@ -5,6 +5,6 @@ from nasion.jobs.registry import inspect, kind_of
 from nasion.jobs.repair.check import BAND
 from nasion.jobs.repair.write import Repair
 from nasion.jobs.sources import Given, Uploaded
-from nasion.jobs.survey import survey_recording
+from nasion.jobs.suspects import find_faults, find_suspects
 from nasion.jobs.windows.write import WindowsPlan
 from nasion.jobs.workspace import RESULT, StoredCells, Workspace

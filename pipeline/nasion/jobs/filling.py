@@ -24,11 +24,11 @@ class Filling:
     signal: Signal
     scalp: Scalp
     filler: Filler
-    repairs_bursts: bool
+    lists_bursts: bool  # as no search went before
 
     @classmethod
     def of(cls, signal: Signal, scalp: Scalp, model: Model, options: Options) -> Self:
-        return cls(signal, scalp, model.fit(scalp, options), options.detect)
+        return cls(signal, scalp, model.fit(scalp, options), not options.detect)
 
     def fill(self, segment: Segment, model: Model) -> FilledSegment:
         kriging, (low, high) = self.scalp.kriging, segment.extent
@@ -36,9 +36,11 @@ class Filling:
         reach = margin(self.filler, kriging)
         first = max(low, segment.start - before - reach)
         data = self.signal.read(segment.piece, first, min(high, segment.stop + after + reach))
-        filled = fill(self.filler, data, first - low, kriging, self.repairs_bursts)
-        found = spans.merge(filled.rebuilt, filled.bridged), filled.bridged, filled.bursts
-        return FilledSegment(segment, first, filled.data, *(spans.shift(x, first) for x in found))
+        filled = fill(self.filler, data, first - low, kriging, self.lists_bursts)
+        found = spans.merge(filled.rebuilt, filled.bridged), filled.bridged
+        marked, bridged = (spans.shift(cells, first) for cells in found)
+        met = {cause: spans.shift(cells, first) for cause, cells in filled.bursts.items()}
+        return FilledSegment(segment, first, filled.data, marked, bridged, met)
 
 
 def with_deviation(survey: Survey, models: list[Model], options: Options, crew: Crew) -> Survey:

@@ -1,13 +1,13 @@
 """The part of a summary that every job on a recording has."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nasion import __version__
+from nasion import __version__, spans
 from nasion.jobs.survey import Survey
 from nasion.models import Model
-from nasion.sampling import Sensors
 from nasion.summary import MOST_SPANS, Cells, Summary
 
 
@@ -32,14 +32,36 @@ def survey_summary(
     )
 
 
-def cells_by_row(sensors: Sensors, cells: np.ndarray) -> dict[int, Cells]:
-    by_row = {row: cells[cells[:, 0] == row, 1:] for row in np.unique(cells[:, 0]).tolist()}
-    return {
-        row: Cells(
-            channel=sensors.names[row],
-            seconds=np.diff(bounds).sum() / sensors.sfreq,
-            n_spans=len(bounds),
-            spans=bounds[:MOST_SPANS].tolist(),
-        )
-        for row, bounds in by_row.items()
-    }
+class Outline(NamedTuple):
+    """What it takes to tell spans by their channel's name, in seconds and by epoch."""
+
+    names: Sequence[str]
+    sfreq: float
+    epoch_length: int | None
+
+    @classmethod
+    def of(cls, survey: Survey) -> Self:
+        return cls(survey.sensors.names, survey.sensors.sfreq, survey.epoch_length)
+
+    def cells(self, cells: np.ndarray) -> dict[int, Cells]:
+        merged = spans.merge(cells)
+        rows, firsts = np.unique(merged[:, 0], return_index=True)
+        return {
+            row: Cells(
+                channel=self.names[row],
+                seconds=np.diff(own[:, 1:]).sum() / self.sfreq,
+                n_spans=len(own),
+                spans=own[:MOST_SPANS, 1:].tolist(),
+                epochs=self._epochs(own),
+            )
+            for row, own in zip(rows.tolist(), np.split(merged, firsts)[1:], strict=True)
+        }
+
+    def _epochs(self, cells: np.ndarray) -> list[int] | None:
+        if (length := self.epoch_length) is None:
+            return None
+        return np.unique(spans.split(cells, length)[:, 1] // length).tolist()
+
+
+def cells_by_row(survey: Survey, cells: np.ndarray) -> dict[int, Cells]:
+    return Outline.of(survey).cells(cells)

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from nasion import detection
+from nasion import detection, spans
 from nasion.datasets import fif_info
 from nasion.errors import InputError
-from nasion.jobs.kind import Header, Request
+from nasion.jobs.kind import Crew, Header, Request
+from nasion.jobs.limits import FEWEST_GOOD, Marks
+from nasion.jobs.search import Search
 from nasion.models import Scalp, length_at_256
 from nasion.options import Options
 from nasion.recording import Recording
 from nasion.sampling import Block, Piece, Reader, Sensors, Signal, choose_blocks, read_blocks
 from nasion.zuna.recipes import WINDOW
 
-FEWEST_GOOD = 3
 LONGEST_DELAY = 10  # seconds
 
 
@@ -25,9 +26,12 @@ class Survey:
     signal: Signal
     scalp: Scalp
     pieces: list[Piece]
+    epoch_length: int | None
     rejected: np.ndarray  # [n, 2], times that no fit may learn from
+    unfilled: np.ndarray  # [n, 2], the epochs with too little left
     blocks: list[Block]  # the sample that was fitted to
-    suspects: list[detection.Suspect]
+    suspects: list[detection.Suspect]  # among the channels that are not marked
+    searched: detection.Findings | None  # with `detect`, before any of it was marked
     passed: dict[str, str]
     warnings: list[str]
     notes: list[str]
@@ -46,6 +50,8 @@ class Survey:
 
 def header_of(recording: Recording, options: Options) -> Header:
     read_delays(recording, options)
+    marks = Marks(recording, tuple(recording.bad_rows), recording.spans)
+    marks.require_at_most(options.max_rebuilt)
     n_channels, n_spans = len(recording.names), len(recording.spans)
     return Header(describe(recording), list(recording.warnings), n_channels, n_spans)
 
@@ -70,33 +76,75 @@ def read_delays(recording: Recording, options: Options) -> np.ndarray:
     return np.array([delays.get(row, 0) for row in range(len(recording.names))], np.int64)
 
 
-def survey_request(request: Request) -> Survey:
-    recording, options = request.recording, request.options
-    reader = request.source.reader(recording, options, request.workspace)
-    return survey_recording(recording, reader, options)
+def survey_job(request: Request, crew: Crew) -> Survey:
+    """With `detect`, the whole recording is searched first, its segments side by side."""
+    searched = None
+    if request.options.detect:
+        searched = crew.call("plan", _begin_search, request).run_on(crew)
+    return crew.call("plan", survey_request, request, searched)
 
 
-def survey_recording(recording: Recording, reader: Reader, options: Options) -> Survey:
-    """Merge the marks, look for suspects and fit kriging."""
-    names, sfreq = recording.names, recording.sfreq
-    delays = read_delays(recording, options)
-    signal = Signal(reader, tuple(recording.bad_rows), recording.spans, delays)
-    sensors = Sensors(names, recording.positions, recording.origin, sfreq)
-    blocks = choose_blocks(recording.pieces, recording.rejected, sfreq, len(names))
+def _begin_search(request: Request) -> Search:
+    return begin_search(request.recording, _reader(request), request.options)
+
+
+def survey_request(request: Request, searched: detection.Findings | None = None) -> Survey:
+    return survey_recording(request.recording, _reader(request), request.options, searched)
+
+
+def _reader(request: Request) -> Reader:
+    return request.source.reader(request.recording, request.options, request.workspace)
+
+
+def begin_search(recording: Recording, reader: Reader, options: Options) -> Search:
+    signal, sensors = _as_marked(recording, reader, options)
+    blocks = choose_blocks(recording.pieces, recording.rejected, sensors.sfreq, len(sensors.names))
     sample = read_blocks(signal, blocks, recording.rejected)
-    kriging, suspects = detection.survey(sample, sensors)
-    if detected := [suspect.row for suspect in suspects if options.detect]:
-        signal = signal.marking(detected)
+    return Search(signal, recording.pieces, *detection.examine(sample, sensors))
+
+
+def _as_marked(recording: Recording, reader: Reader, options: Options) -> tuple[Signal, Sensors]:
+    delays = read_delays(recording, options)
+    return (
+        Signal(reader, tuple(recording.bad_rows), recording.spans, delays),
+        Sensors(recording.names, recording.positions, recording.origin, recording.sfreq),
+    )
+
+
+def survey_recording(
+    recording: Recording,
+    reader: Reader,
+    options: Options,
+    searched: detection.Findings | None = None,
+) -> Survey:
+    """Merge the marks, look for suspects and fit kriging.
+
+    What `detect` finds becomes marks like any other, so a table of them gives the same repair.
+    """
+    names, sfreq = recording.names, recording.sfreq
+    signal, sensors = _as_marked(recording, reader, options)
+    if options.detect:
+        searched = searched or begin_search(recording, reader, options).run_here()
+        rows, more = searched.marks(options.detect_kinds)
+        signal = signal.marking(rows, spans.shift(more, -signal.delays))
+    marks = Marks(recording, signal.bad_rows, signal.spans)
+    marks.require_at_most(options.max_rebuilt)
+    left_epochs, length = marks.left_epochs(), recording.epoch_length or 0
+    unfilled = length * (np.array(left_epochs, np.int64)[:, None] + [0, 1])
+    rejected = spans.merge(spans.on_rows([0], np.r_[recording.rejected, unfilled]))[:, 1:]
+    blocks = choose_blocks(recording.pieces, rejected, sfreq, len(names))
+    kriging, suspects = detection.survey(read_blocks(signal, blocks, rejected), sensors)
     _require_good_channels(signal, blocks, names)
-    if detected:  # or a bridged pair would be rebuilt from what it taught the model
-        kriging = kriging.refit(read_blocks(signal, blocks, recording.rejected))
     return Survey(
         signal=signal,
         scalp=Scalp(kriging, len(names) - recording.n_added),
         pieces=recording.pieces,
-        rejected=recording.rejected,
+        epoch_length=recording.epoch_length,
+        rejected=rejected,
+        unfilled=unfilled,
         blocks=blocks,
         suspects=suspects,
+        searched=searched,
         passed=recording.passed,
         warnings=recording.warnings,
         notes=recording.notes,

@@ -8,6 +8,7 @@ import numpy as np
 
 from nasion.options import Options
 from nasion.sampling import Piece, Segment
+from nasion.sampling.bursts import Bursts
 from nasion.zuna.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class FilledSegment(NamedTuple):
     data: np.ndarray
     marked: np.ndarray
     bridged: np.ndarray  # the marked cells at which no channel was good
-    bursts: np.ndarray
+    bursts: Bursts
 
 
 class Tokenised(NamedTuple):

@@ -17,7 +17,7 @@ class Filled:
     data: np.ndarray
     rebuilt: np.ndarray  # spans estimated from other channels
     bridged: np.ndarray  # spans, one for each channel, where every channel was marked
-    bursts: np.ndarray  # spans that look broken
+    bursts: bursts.Bursts
 
 
 def margin(model: Filler, watch: Kriging | None = None) -> int:
@@ -30,20 +30,21 @@ def fill(
     data: np.ndarray,
     first: int,
     watch: Kriging | None = None,
-    repair_bursts: bool = False,
+    list_bursts: bool = True,
 ) -> Filled:
     """Replace the NaN in `data`, in place. `first` is its first sample's index in its piece.
 
-    Bursts that `watch` finds are replaced with `repair_bursts`.
+    Without `list_bursts`, `watch` looks for them only where they could spoil a repair.
     """
     marked = ~np.isfinite(data)
     blackout = marked.all(axis=0)
-    found = watch.find_bursts(data, first) if watch else spans.as_spans()
-    unusable = marked
-    if len(found) and (repair_bursts or model.avoids_bursts):
-        unusable = marked | spans.to_mask(found, data.shape)
-    marked = unusable if repair_bursts else marked
     rows = np.flatnonzero(marked.any(axis=1))
+    avoids, found, unusable = model.avoids_bursts and len(rows) > 0, {}, marked
+    if watch and (list_bursts or avoids):
+        searched = bursts.Watch(watch.sensors, watch.burst_limits).without(watch.distrusted)
+        found = searched.find(data, first)
+    if found and avoids:
+        unusable = marked | spans.to_mask(spans.merge(*found.values()), data.shape)
     if len(rows):
         model.rebuild(data, marked, unusable, first)
     rebuilt, bridged = (spans.from_mask(marked[rows] & part) for part in (~blackout, blackout))

@@ -9,7 +9,7 @@ import numpy as np
 
 from nasion import spans
 from nasion.errors import InputError
-from nasion.options import Options
+from nasion.options import MaskArray, Options
 from nasion.recording.formats import fif
 from nasion.recording.formats.format import SourceFile
 from nasion.recording.glance import sample_warnings
@@ -35,6 +35,7 @@ class Recording:
     origin: np.ndarray  # the head's centre
     sfreq: float
     n_times: int
+    epoch_length: int | None  # samples, if it is in epochs, which are laid end to end
     n_added: int
     pieces: list[tuple[int, int]]
     bad_rows: list[int]
@@ -100,9 +101,11 @@ def _describe(
         gathering.from_spans(options.bad_spans, rows, sfreq, n_times, warnings.append),
     ]
     if options.mask:
-        if (path := _option_file(options.mask, confine)) is None:
+        given = options.mask
+        mask = given.flags if isinstance(given, MaskArray) else _option_file(given, confine)
+        if mask is None:
             raise InputError(f"mask: there is no file {options.mask!r:.200} with the recording.")
-        masked = read_mask(path, rows, sfreq, n_times, warnings.append)
+        masked = read_mask(mask, rows, timeline, warnings.append)
         throughout = masked[:, 2] - masked[:, 1] == n_times
         bad_rows |= set(masked[throughout, 0].tolist())
         marked_spans.append(masked[~throughout])
@@ -131,6 +134,7 @@ def _describe(
         origin=layout.origin,
         sfreq=sfreq,
         n_times=n_times,
+        epoch_length=timeline.epoch_length,
         n_added=len(added),
         pieces=pieces,
         bad_rows=sorted(bad_rows),

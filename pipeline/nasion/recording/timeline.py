@@ -40,6 +40,7 @@ class Timeline:
             self._zeros = np.array([inst.first_time])
             self._length = int(inst.n_times)
         self.n_times = len(self._zeros) * self._length
+        self.epoch_length = self._length if isinstance(inst, mne.BaseEpochs) else None
 
     def annotated(self) -> Iterator[Annotated]:
         notes = self.inst.annotations

@@ -113,7 +113,7 @@ def _neighbours(
     recording: Recording, summary: Summary, row: int, start: int, stop: int
 ) -> list[int]:
     """The nearest recorded channels, and of those the sound ones first."""
-    doubtful = {suspect.channel for suspect in summary.suspects if suspect.kind != "bursts"}
+    doubtful = {suspect.channel for suspect in summary.suspects if suspect.whole}
     doubtful |= {recording.names[bad] for bad in recording.bad_rows}
     touched = {
         cells.channel

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 from scipy.spatial.distance import cdist
 
+from nasion import spans
 from nasion.sampling import bursts, frames
 from nasion.sampling.brief import CROWDED, fill_brief
+from nasion.sampling.bursts import Bursts
 from nasion.sampling.patching import patch
-from nasion.sampling.sensors import TINY, Sensors
+from nasion.sampling.sensors import Sensors
 
 FRAME = 0.5  # seconds
 BANDS = (3, 7, 13, 19, 31, 45, 55, 65)  # Hz, between bands; 50 and 60 Hz have one each
@@ -28,8 +29,8 @@ class Sample:
     columns: np.ndarray  # [bands + 1], each band's first column; wide bands skip some bins
     spectra: np.ndarray  # [channels, frames, columns]
     hidden: np.ndarray  # bool [channels, frames], marks and bursts
-    restless: np.ndarray  # [channels], share of the unmarked frames that lie in bursts
-    burst_limits: np.ndarray  # [channels], the isolation beyond which a frame may be one
+    bursts: list[Bursts]  # of each block
+    burst_limits: np.ndarray  # see `bursts.usual_levels`
 
     @property
     def hertz(self) -> np.ndarray:
@@ -65,11 +66,14 @@ def measure(blocks: list[np.ndarray], sensors: Sensors) -> Sample:
     bins = np.interp(np.arange(columns[-1]), columns, edges).round().astype(int)
 
     spectra, masks = [np.zeros((size, 1, len(bins)), complex)], [np.ones((size, 1), bool)]
-    for block in blocks:
+    limits, found = bursts.in_sample(blocks, sensors)
+    for block, lone in zip(blocks, found, strict=True):
         block = block[:, : block.shape[1] - block.shape[1] % hop]
         if block.shape[1] < 2 * hop:
             continue
         gaps = ~np.isfinite(block)
+        if lone:
+            gaps |= spans.to_mask(spans.merge(*lone.values()), gaps.shape)
         block = np.where(gaps, 0, block) if gaps.any() else block
         hidden, patched = frames.hide(gaps, 2 * hop)
         if patched.any():  # too many channels have gaps for frames to do without them
@@ -80,10 +84,9 @@ def measure(blocks: list[np.ndarray], sensors: Sensors) -> Sample:
             patch(block, gaps, 2 * hop)
         spectra += [frames.analyse(block, 2 * hop, tuple(bins)), spectra[0]]
         masks += [hidden, masks[0]]
-    joined, marked = np.hstack(spectra), np.hstack(masks)
-    found, limits = _bursts(joined, marked, sensors.positions)
-    restless = (found & ~marked).sum(axis=1) / (~marked).sum(axis=1).clip(1)
-    return Sample(2 * hop, sfreq, edges, columns, joined, marked | found, restless, limits)
+    return Sample(
+        2 * hop, sfreq, edges, columns, np.hstack(spectra), np.hstack(masks), found, limits
+    )
 
 
 def _any_head(sensors: Sensors) -> np.ndarray:
@@ -92,15 +95,3 @@ def _any_head(sensors: Sensors) -> np.ndarray:
     precision = np.linalg.inv(np.exp(-distance / 0.15) + 0.02 * np.eye(len(distance)))
     sums = precision.sum(axis=0)
     return precision - np.outer(sums, sums) / sums.sum()  # blind to the reference
-
-
-def _bursts(
-    spectra: np.ndarray, marked: np.ndarray, positions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    waves = 2 * spectra[..., 1:].view(float).swapaxes(0, 1)
-    waves[marked.T] = np.nan
-    alone = bursts.isolation(waves)
-    usual = np.ma.median(np.ma.masked_invalid(alone), axis=0)
-    limits = bursts.OVER_USUAL * np.ma.maximum(usual, np.ma.median(usual)).filled(np.inf) + TINY
-    found = bursts.stand_out(waves, np.where(alone > limits, alone, 0), positions)
-    return maximum_filter1d(found, 3), limits

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nasion import spans
 from nasion.datasets import Found, found_in
 from nasion.errors import ModelError
 from nasion.jobs.filling import with_deviation
@@ -13,7 +12,7 @@ from nasion.jobs.repair.check import self_check
 from nasion.jobs.repair.summarise import summarise_repair
 from nasion.jobs.repair.work import RepairWork
 from nasion.jobs.repair.write import RepairOutcome
-from nasion.jobs.survey import Survey, header_of, survey_request
+from nasion.jobs.survey import Survey, header_of, survey_job
 from nasion.jobs.workspace import RESULT, Workspace
 from nasion.models import Candidates, Model
 from nasion.options import RepairOptions
@@ -31,7 +30,7 @@ class RepairJob:
 
     def plan(self, request: Request, candidates: Candidates, crew: Crew) -> "RepairPlan":
         options = RepairOptions.model_validate(request.options)
-        survey = crew.call("plan", survey_request, request)
+        survey = survey_job(request, crew)
         models, skipped = _fitting(survey, candidates)
         survey = with_deviation(survey, models, options, crew)
         model, scores = models[0], None
@@ -44,7 +43,7 @@ class RepairJob:
         sfreq = survey.sensors.sfreq
         size = min(windows_per_segment(len(survey.sensors.names), sfreq), model.windows_per_segment)
         segments = cut_segments(survey.signal, survey.pieces, sfreq, size)
-        work = RepairWork.of(survey.signal, survey.scalp, segments, model, options)
+        work = RepairWork.of(survey.signal, survey.scalp, segments, model, options, survey.unfilled)
         return RepairPlan(survey, options, work, scores)
 
 
@@ -86,4 +85,4 @@ def _fitting(survey: Survey, candidates: Candidates) -> Candidates:
 
 def _join_found(workspace: Workspace, count: int) -> Found:
     each = [found_in(workspace.load(RESULT, number)) for number in range(count)]
-    return Found._make(spans.merge(*groups) for groups in zip(*each, strict=True))
+    return Found.join(each)

@@ -6,13 +6,14 @@ from nasion import spans
 from nasion.datasets import Found
 from nasion.jobs.repair.check import whole_rows
 from nasion.jobs.repair.expected import add_expected_errors
+from nasion.jobs.repair.extent import extent_warnings, list_left
 from nasion.jobs.summarising import cells_by_row, survey_summary
 from nasion.jobs.survey import Survey
-from nasion.jobs.suspects import list_suspects
+from nasion.jobs.suspects import list_suspects, suspect_warnings
 from nasion.models import Model
 from nasion.options import RepairOptions
 from nasion.recording import listing
-from nasion.summary import Check, Left, Rebuilt, Summary
+from nasion.summary import Check, Rebuilt, Summary
 from nasion.wording import count
 
 LITTLE_BETTER_THAN_A_GUESS = 0.8  # NMSE
@@ -30,23 +31,24 @@ def summarise_repair(
             whole=row in whole or options.mode == "denoise",
             added=row >= survey.scalp.n_recorded,
         )
-        for row, cells in cells_by_row(survey.sensors, found.rebuilt).items()
+        for row, cells in cells_by_row(survey, found.rebuilt).items()
     }
     if options.check:
         add_expected_errors(rebuilt, survey, options, model, found.marked, whole, check)
-    reason = "Every channel is marked there, so there are no neighbours to repair from."
-    left = cells_by_row(survey.sensors, found.left).values()
     summary = survey_summary(
         survey,
         model,
         _message(survey, options, model, list(rebuilt.values())),
         whole,
         rebuilt=list(rebuilt.values()),
-        left=[Left(**dict(cells), reason=reason) for cells in left],
+        left=list_left(survey, found.left),
+        left_epochs=(survey.unfilled[:, 0] // (survey.epoch_length or 1)).tolist(),
         suspects=list_suspects(survey, found.bursts, options),
         check=check,
     )
+    summary.warnings += extent_warnings(survey, summary, found.marked)
     summary.warnings += _warnings(survey, summary, found)
+    summary.warnings += suspect_warnings(summary.suspects, options)
     return summary
 
 
@@ -67,15 +69,10 @@ def _message(survey: Survey, options: RepairOptions, model: Model, rebuilt: list
 
 def _warnings(survey: Survey, summary: Summary, found: Found) -> list[str]:
     names, warnings = survey.sensors.names, []
-    unasked = spans.subtract(found.marked, spans.merge(survey.signal.spans, found.bursts))
+    unasked = spans.subtract(found.marked, survey.signal.spans)
     if rows := sorted(set(unasked[:, 0].tolist()) - set(survey.signal.bad_rows)):
         channels = _listed(names[row] for row in rows)
         warnings.append(f"{channels}: samples that were not finite were rebuilt too.")
-    if summary.left:
-        warnings.append(
-            f"{max(cells.seconds for cells in summary.left):.3g} s in which every channel is "
-            "marked came back as recorded: there were no neighbours to repair from."
-        )
     if still_bad := [channel.channel for channel in summary.rebuilt if channel.still_bad]:
         warnings.append(
             f"{_listed(still_bad)}: filled but still marked bad, since the expected error is "
@@ -94,9 +91,4 @@ def _warnings(survey: Survey, summary: Summary, found: Found) -> list[str]:
                 f"On this recording {summary.model} did worse than the spline (NMSE {ours:.2g} "
                 f"against {spline:.2g}). Try model=best."
             )
-    if broken := [s.channel for s in summary.suspects if not s.repaired and s.kind != "bursts"]:
-        warnings.append(
-            f"{_listed(broken)}: suspect but not marked, so left as recorded. Mark what you agree "
-            "with, or set detect=true."
-        )
     return warnings

@@ -1,5 +1,6 @@
 """A repair's segments: fill the marked cells and, where a network corrects them, add its change."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -28,6 +29,7 @@ class Draft(NamedTuple):
 class RepairWork(Work):
     filling: Filling
     denoises: bool
+    unfilled: np.ndarray  # spans of row 0: times at which marked cells come back as recorded
 
     @classmethod
     def of(
@@ -37,6 +39,7 @@ class RepairWork(Work):
         segments: list[Segment],
         model: Model,
         options: RepairOptions,
+        unfilled: Iterable = (),
     ) -> Self:
         return cls(
             model=model,
@@ -45,6 +48,7 @@ class RepairWork(Work):
             seed=options.seed,
             filling=Filling.of(signal, scalp, model, options),
             denoises=options.mode == "denoise",
+            unfilled=spans.on_rows([0], unfilled),
         )
 
     def prepare(self, number: int) -> Prepared:
@@ -55,9 +59,8 @@ class RepairWork(Work):
         if self.denoises:
             everything = [(filled.first, filled.first + filled.data.shape[1])]
             wanted = spans.subtract(spans.on_rows(range(len(filled.data)), everything), left)
-        found = Found._make(
-            signal.recorded(segment.piece, spans.clip(cells, segment.start, segment.stop))
-            for cells in Found(rebuilt=wanted, marked=marked, left=left, bursts=filled.bursts)
+        found = Found(rebuilt=wanted, marked=marked, left=left, bursts=filled.bursts).map(
+            lambda x: signal.recorded(segment.piece, spans.clip(x, segment.start, segment.stop))
         )
         rows = np.unique(found.rebuilt[:, 0])
         data = filled.data[rows, segment.start - filled.first : segment.stop - filled.first]
@@ -73,13 +76,21 @@ class RepairWork(Work):
         data = data + correction.change(outputs) if correction else data
         within = spans.shift(found.rebuilt, -self.segments[number].start)
         samples = [data[np.searchsorted(rows, row), start:stop] for row, start, stop in within]
-        on_own_clocks = Found._make(spans.shift(x, self.filling.signal.delays) for x in found)
+        on_own_clocks = found.map(lambda x: spans.shift(x, self.filling.signal.delays))
         return cell_batch(self.filling.scalp.kriging.sensors.names, samples, on_own_clocks)
 
     def _left_alone(self, filled: FilledSegment) -> np.ndarray:
-        """Where every channel is marked, only a short gap can be filled, and only by a network."""
+        """Where every channel is marked, only a short gap can be filled, and only by a network.
+
+        Nor is an epoch filled of which too little is left.
+        """
         scalp = self.filling.scalp
         longest = round(self.model.longest_blackout * scalp.kriging.sensors.sfreq)
         row, start, stop = filled.bridged.T
         # An added electrode has no samples of its own to come back as.
-        return filled.bridged[(stop - start > longest) & (row < scalp.n_recorded)]
+        left = filled.bridged[(stop - start > longest) & (row < scalp.n_recorded)]
+        if not len(epochs := spans.clip(self.unfilled, *filled.segment.piece)):
+            return left
+        own = spans.on_rows(range(scalp.n_recorded), epochs[:, 1:])
+        elsewhere = spans.subtract(filled.marked, spans.shift(own, -self.filling.signal.delays))
+        return spans.merge(left, spans.subtract(filled.marked, elsewhere))

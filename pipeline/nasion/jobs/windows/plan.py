@@ -7,13 +7,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from nasion import spans
 from nasion.datasets import to_batch, window_row, window_schema
 from nasion.errors import InputError
 from nasion.jobs.filling import Filling, with_deviation
 from nasion.jobs.kind import Crew, Header, Prepared, Request
 from nasion.jobs.summarising import survey_summary
-from nasion.jobs.survey import Survey, describe, header_of, survey_request
+from nasion.jobs.survey import Survey, describe, header_of, survey_job
 from nasion.jobs.suspects import list_suspects
 from nasion.jobs.windows.write import TableWork, WindowsPlan
 from nasion.models import Candidates, Model, View, Window, ZunaModel, length_at_256, place_windows
@@ -41,7 +40,8 @@ class WindowsJob:
     def plan(self, request: Request, candidates: Candidates, crew: Crew) -> WindowsPlan:
         model = cast(ZunaModel, candidates.models[0])
         options = WindowOptions.model_validate(request.options)
-        survey, info, annotations = crew.call("plan", _survey, request)
+        survey = survey_job(request, crew)
+        info, annotations = crew.call("plan", _described, request)
         n_channels, sfreq = len(survey.sensors.names), survey.sensors.sfreq
         _require_fit(model, n_channels, survey.pieces, sfreq, options)
         survey = with_deviation(survey, [model], options, crew)
@@ -61,7 +61,7 @@ class WindowsJob:
             model,
             f"Made {count(total, 'window')} of {n_channels} channels.",
             list(survey.signal.bad_rows),
-            suspects=list_suspects(survey, spans.as_spans(), options),
+            suspects=list_suspects(survey, {}, options),
             windows=total,
         )
         descriptions = sorted({description for _, _, description in annotations})
@@ -102,8 +102,8 @@ class WindowsWork(TableWork):
         ]
 
 
-def _survey(request: Request) -> tuple[Survey, dict[str, Any], list[Annotation]]:
-    return survey_request(request), describe(request.recording), request.recording.annotations
+def _described(request: Request) -> tuple[dict[str, Any], list[Annotation]]:
+    return describe(request.recording), request.recording.annotations
 
 
 def _require_fit(

@@ -9,7 +9,7 @@ from nasion.models.kriging.field import Field
 from nasion.models.linear.filling import LinearFiller
 from nasion.models.linear.gaps import FAR, FORGETFUL
 from nasion.models.linear.gaussian import condition, diagonal, invert, left_out
-from nasion.sampling import TINY, TOP, Sample, Sensors, bursts, measure
+from nasion.sampling import TINY, TOP, Sample, Sensors, measure
 
 FEWEST_FRAMES = 8  # clean ones, for a channel to be trusted
 QUICK = 15  # Hz; a straight line across a brief gap follows most of what is slower
@@ -88,12 +88,6 @@ class Kriging(LinearFiller):
         """Fit afresh to other blocks, with the same suspects."""
         sample = measure(blocks, self.sensors)
         return Kriging(sample, self.sensors, self.distrusted)
-
-    def find_bursts(self, data: np.ndarray, first: int) -> np.ndarray:
-        """Return the runs in which a trusted channel looks broken."""
-        rows = np.flatnonzero(self.trusted)
-        with np.errstate(invalid="ignore"):
-            return bursts.find(data, first, self.sensors, self.burst_limits, rows)
 
     def expected(self, missing: np.ndarray) -> Expected:
         """Return the errors to expect while the channels in `missing` are marked."""

@@ -50,7 +50,7 @@ def outline(id: str, request: Request, service: TheService) -> JSONResponse:
 
 
 @router.get("/ui/uploads/{id}/suspects")
-def suspects(id: str, request: Request, service: TheService) -> list[dict[str, str]]:
+def suspects(id: str, request: Request, service: TheService) -> list[dict[str, Any]]:
     return _look(service.workers(id).call, views.suspects, id, request, service)
 
 

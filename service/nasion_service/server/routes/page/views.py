@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nasion.errors import InputError
-from nasion.jobs import Workspace, survey_recording
+from nasion.jobs import Workspace, find_suspects
 from nasion.report import display, gather, write_report
 from nasion.store import Stored
 from nasion.summary import Summary
@@ -44,12 +44,10 @@ def outline(source: Source) -> dict[str, Any]:
     }
 
 
-def suspects(source: Source) -> list[dict[str, str]]:
+def suspects(source: Source) -> list[dict[str, Any]]:
+    """As a summary lists them. `repaired` tells what `detect=true` would repair."""
     recording = source.open().request.recording
-    return [
-        {"channel": recording.names[suspect.row], "reason": suspect.reason}
-        for suspect in survey_recording(recording, recording, source.options).suspects
-    ]
+    return [one.model_dump(mode="json") for one in find_suspects(recording, source.options)]
 
 
 def tile(

@@ -232,17 +232,18 @@ OPTIONS: dict[Kind, type[Options]] = {
 }
 
 
+def spell(value: Any) -> str:
+    """Return an option's value as a form or a command line spells it."""
+    match value:
+        case Span(start, stop, channel):
+            return f"{start!r}-{stop!r}" + (f":{channel}" if channel else "")
+        case list():
+            return ",".join(map(spell, value))
+        case dict():
+            return ",".join(f"{name}:{delay}" for name, delay in value.items())
+    return "" if value is None else str(value)
+
+
 def as_text(options: Options) -> dict[str, str]:
-    """Return the options that were given, as a form or a command line spells them."""
-
-    def text(value: Any) -> str:
-        match value:
-            case Span(start, stop, channel):
-                return f"{start!r}-{stop!r}" + (f":{channel}" if channel else "")
-            case list():
-                return ",".join(map(text, value))
-            case dict():
-                return ",".join(f"{name}:{delay}" for name, delay in value.items())
-        return "" if value is None else str(value)
-
-    return {name: text(getattr(options, name)) for name in sorted(options.model_fields_set)}
+    """Return the options that were given, as text."""
+    return {name: spell(getattr(options, name)) for name in sorted(options.model_fields_set)}

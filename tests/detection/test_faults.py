@@ -79,7 +79,8 @@ def test_a_zero_reference_is_no_fault_but_a_dead_channel_is(row):
     assert suspects(referenced, sensors) == {}
     assert suspects(dead, sensors) == {sensors.names[row]: "flat"}
     referenced[row - 5] = 0
-    assert suspects(referenced, sensors) == {sensors.names[row - 5]: "flat"}
+    found = suspects(referenced, sensors)
+    assert [name for name in found if found[name] == "flat"] == [sensors.names[row - 5]]
 
 
 @pytest.mark.parametrize("model", ["kriging", "spline"])

@@ -10,7 +10,7 @@ from nasion.sampling import TINY, Sensors, bursts
 from nasion.sampling.bursts import NEAR, median, power
 
 FLAT = 0.07  # of the usual channel's range
-LIKE_A_REFERENCE = 0.5  # between what true references and dead channels score in `_as_reference`
+DEAD, REFERENCE = 0.35, 0.55  # dead channels mostly score less in `_as_reference`, references more
 SMOOTH = 0.06  # metres, the scale of the field from which a reference is predicted
 
 
@@ -26,7 +26,10 @@ def find_flat(levels: np.ndarray, sensors: Sensors) -> tuple[list[Suspect], np.n
     floor, ceiling = (
         f.reduce(x, axis=1, initial=np.nan) for f, x in ((np.fmin, low), (np.fmax, high))
     )
-    dead = still.copy()
+    dead = {
+        row: Suspect(row, "flat", f"It barely moves {share[row]:.0%} of the time.", useless=True)
+        for row in np.flatnonzero(still).tolist()
+    }
     # A file's rounding can leave a zero channel a little beside zero.
     if zero := [
         row
@@ -35,11 +38,13 @@ def find_flat(levels: np.ndarray, sensors: Sensors) -> tuple[list[Suspect], np.n
     ]:
         others = np.flatnonzero(~still & (seen > seen.max() / 2))
         fits = [_as_reference(levels, sensors, row, others) for row in zero]
-        dead[zero[np.argmax(fits)]] = max(fits) < LIKE_A_REFERENCE
-    return [
-        Suspect(row, "flat", f"It barely moves {share[row]:.0%} of the time.", useless=True)
-        for row in np.flatnonzero(dead).tolist()
-    ], still
+        best = int(zero[np.argmax(fits)])
+        if max(fits) > REFERENCE:
+            del dead[best]
+        elif max(fits) > DEAD:
+            reason = "It is zero throughout: it may be the reference, or dead."
+            dead[best] = Suspect(best, "doubtful", reason, useless=True)
+    return list(dead.values()), still
 
 
 def _as_reference(levels: np.ndarray, sensors: Sensors, row: int, others: np.ndarray) -> float:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from nasion import __version__
 from nasion.errors import InputError, suggest
-from nasion.options import OPTIONS, Kind, Precision
+from nasion.options import OPTIONS, Kind, Precision, spell
 from nasion_service.cli.signals import exit_code, unwinding_when_stopped
 from nasion_service.server.settings import Settings
 
@@ -87,7 +87,7 @@ def _add_fields(parser: argparse.ArgumentParser, model: type[BaseModel], title: 
         said = [field.description or ""]
         said += [f"Example: {example}" for example in field.examples or []]
         if field.default not in (None, [], {}) or field.default == 0:
-            said.append(f"Default: {str(field.default).lower()}.")
+            said.append(f"Default: {spell(field.default).lower()}.")
         details: dict[str, Any] = {"help": " ".join(said).replace("%", "%%")}
         flag = name.replace("_", "-")
         if field.annotation is bool:

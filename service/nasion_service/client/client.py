@@ -16,7 +16,7 @@ from httpx_sse import EventSource
 
 from nasion.errors import InputError
 from nasion.files import replacing, staging
-from nasion.options import OPTIONS, Kind, as_text
+from nasion.options import OPTIONS, Kind, MaskArray, as_text
 from nasion_service.client.connection import Connection, ServiceError
 from nasion_service.client.recordings import as_files, read_fif
 
@@ -70,7 +70,11 @@ class Client:
         """Upload a path, a Raw or an Epochs with the options of `kind`, and return the job."""
         if kind not in OPTIONS:
             raise InputError(f"Unknown kind {kind!r}. Choose from {', '.join(OPTIONS)}.")
-        fields = as_text(OPTIONS[kind].parse(options)) | {"kind": kind}
+        parsed = OPTIONS[kind].parse(options)
+        fields, arrays = as_text(parsed) | {"kind": kind}, []
+        if isinstance(parsed.mask, MaskArray):
+            arrays.append(("mask", ("mask.npz", parsed.mask.as_npz())))
+            del fields["mask"]
         key = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
         with as_files(recording) as paths:
             parts = [("file", path) for path in paths]
@@ -82,7 +86,8 @@ class Client:
             def send() -> httpx.Response:
                 with ExitStack() as stack:
                     files = [(f, (p.name, stack.enter_context(p.open("rb")))) for f, p in parts]
-                    return self._server.http.post("/jobs", data=fields, files=files, headers=key)
+                    every = [*files, *arrays]
+                    return self._server.http.post("/jobs", data=fields, files=every, headers=key)
 
             return self._server.retrying(send).json()
 

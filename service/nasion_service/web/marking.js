@@ -85,7 +85,8 @@ export class Marking {
     if (signal.aborted) return;
     if (suspects instanceof Error) return this.#showSuspects([], suspects.message);
     surveys.set(url, suspects);
-    this.#showSuspects(suspects, "No channel seems broken.");
+    const channels = suspects.filter(({ whole }) => whole);
+    this.#showSuspects(channels, "No channel seems broken.");
   }
 
   /** The service's message names the option that would help, so that one is put beside it. */

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nasion.options import OPTIONS
+from nasion.options import OPTIONS, spell
 
 FILES = {
     "type": "array",
@@ -33,7 +33,7 @@ def job_form() -> dict[str, Any]:
             kinds = [kind for kind, other in OPTIONS.items() if name in other.model_fields]
             said = [schema["description"]]
             if name != "model" and schema["default"] not in (None, [], {}):
-                said.append(f"Default: {str(schema['default']).lower()}.")
+                said.append(f"Default: {spell(schema['default']).lower()}.")
             said += [f"Example: {example}" for example in schema.get("examples", [])]
             said += [f"For {' and '.join(kinds)}."] if len(kinds) < len(OPTIONS) else []
             given = schema.get("anyOf", [schema])[0]  # the other member is null

@@ -6,8 +6,7 @@ from functools import partial
 import torch
 
 from benchmarks.upstream_worker import now
-from nasion.zuna import products
-from nasion.zuna.kernels import choose_kernels, has_bfloat16
+from nasion.zuna.kernels import choose_kernels, has_bfloat16, products
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -49,3 +48,5 @@ def _products(precision: str, x: torch.Tensor, weight: torch.Tensor) -> Iterator
     yield partial(torch.mm, x, weight.T, out=x.new_empty(len(x), len(weight)))
     if precision == "float32" and x.is_cpu and torch.backends.mkldnn.is_available():
         yield partial(products.Float32OneDnn(weight), x)
+    elif precision == "bfloat16":
+        yield partial(choose_kernels(precision, x.device, race=False).linear(weight), x)

@@ -15,9 +15,10 @@ from torch.profiler import ProfilerActivity, profile
 
 from benchmarks import upstream
 from benchmarks.ceiling import ceiling, seconds
-from benchmarks.random_weights import distance, random_window, write_checkpoint
+from benchmarks.random_weights import write_checkpoint
 from nasion.zuna.checkpoint import locate
-from nasion.zuna.runner import Runner, Window
+from nasion.zuna.runner import Runner, Window, random_window
+from nasion.zuna.selftest import distance
 
 UPSTREAM_BATCH = 5  # windows of 64 channels in upstream's 15,000 tokens
 

@@ -18,14 +18,15 @@ import torch
 
 from benchmarks import chart, sampler, upstream
 from benchmarks.ceiling import ceiling
-from benchmarks.random_weights import SLOTS, distance, random_window, write_checkpoint
+from benchmarks.random_weights import write_checkpoint
 from benchmarks.upstream_worker import now
 from nasion import zuna
 from nasion.zuna.config import Config
 from nasion.zuna.kernels import has_bfloat16
 from nasion.zuna.model import Zuna
 from nasion.zuna.network import Layout
-from nasion.zuna.runner import Window
+from nasion.zuna.runner import SLOTS, Window, random_window
+from nasion.zuna.selftest import distance
 
 CPU = torch.device("cpu")
 CHART = Path(__file__).parents[1] / "docs/speed.svg"

@@ -2,9 +2,10 @@
 
 from tempfile import TemporaryDirectory
 
-from benchmarks.random_weights import distance, random_window, write_checkpoint
+from benchmarks.random_weights import write_checkpoint
 from nasion.zuna.checkpoint import locate
-from nasion.zuna.runner import Runner
+from nasion.zuna.runner import Runner, random_window
+from nasion.zuna.selftest import distance
 
 
 def main() -> None:

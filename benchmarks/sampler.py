@@ -6,9 +6,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
-from benchmarks.random_weights import distance, random_window, write_checkpoint
+from benchmarks.random_weights import write_checkpoint
 from nasion import zuna
+from nasion.zuna.runner import random_window
 from nasion.zuna.sampler import SAMPLERS
+from nasion.zuna.selftest import distance
 
 PASSES = (5, 10, 20, 50)
 SIGMA = 0.1

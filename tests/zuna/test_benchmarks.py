@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from benchmarks import chart, gpu, network, sampler, upstream
-from benchmarks.random_weights import distance, random_window
 from nasion import zuna
+from nasion.zuna.runner import random_window
+from nasion.zuna.selftest import distance
 
 
 def test_the_cpu_benchmark_times_the_real_sampler(tiny, monkeypatch):

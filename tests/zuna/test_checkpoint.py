@@ -142,7 +142,9 @@ def hub(tiny, tmp_path, monkeypatch):
             server.requests.append((self.path, self.headers["User-Agent"]))
             found = self.path.startswith("/Zyphra/ZUNA1.1/resolve/")
             body = (tiny / self.path.rpartition("/")[2]).read_bytes() if found else b""
-            self.send_response(200 if found else 403)
+            busy = server.next_fault("busy")
+            self.send_response(429 if busy else 200 if found else 403)
+            self.send_header("Retry-After", "7")
             self.send_header("X-Repo-Commit", COMMIT)
             self.send_header("ETag", hashlib.sha256(body).hexdigest())
             self.send_header("Content-Length", str(len(body)))
@@ -150,13 +152,15 @@ def hub(tiny, tmp_path, monkeypatch):
             return body
 
         def do_GET(self):
-            self.wfile.write(self.do_HEAD())
+            body = self.do_HEAD()
+            self.wfile.write(body[:100] if server.next_fault("cut") else body)
 
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests = []
+        server.requests, server.faults = [], []
+        server.next_fault = lambda kind: server.faults[:1] == [kind] and server.faults.pop(0)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
         template = address + "/{repo_id}/resolve/{revision}/{filename}"
@@ -185,6 +189,47 @@ def test_published_weights_are_downloaded_once_and_nothing_else_is_sent(tiny, hu
     assert hub.requests == []
 
 
+@pytest.fixture
+def waits(monkeypatch):
+    seconds = []
+    monkeypatch.setattr("time.sleep", seconds.append)
+    return seconds
+
+
+def stored_files(tmp_path):
+    return list(tmp_path.glob("cache/models--*/blobs/*"))
+
+
+@pytest.mark.parametrize("faults", [["busy"] * 2, ["cut"] * 8, ["busy", *["cut"] * 7, "busy"]])
+def test_a_busy_hub_or_a_broken_download_is_tried_again(tiny, hub, waits, tmp_path, faults):
+    hub.faults += faults
+
+    assert locate("zuna1.1").sha256 == locate(tiny).sha256
+
+    assert not hub.faults and len(stored_files(tmp_path)) == 2
+    assert (7 in waits) == ("busy" in faults)
+
+
+@pytest.mark.parametrize(("fault", "said"), [("busy", "429"), ("cut", "peer closed")])
+def test_a_download_that_keeps_failing_leaves_nothing(hub, waits, tmp_path, fault, said):
+    hub.faults += [fault] * 100
+
+    with pytest.raises(ModelError, match=f"Cannot download.*{said}.*kriging"):
+        locate("zuna1.1")
+
+    assert stored_files(tmp_path) == []
+
+
+def test_the_part_that_a_killed_download_left_is_deleted(hub, tmp_path):
+    part = tmp_path / "cache/models--Zyphra--ZUNA1.1/blobs/abc.12345678.incomplete"
+    part.parent.mkdir(parents=True)
+    part.write_bytes(b"half")
+
+    locate("zuna1.1")
+
+    assert not part.exists()
+
+
 @pytest.mark.parametrize("reachable", [True, False])
 def test_weights_that_cannot_be_had_say_how_to_supply_them(hub, reachable, monkeypatch):
     if not reachable:
@@ -210,7 +255,7 @@ def test_a_mistyped_name_is_not_sent_to_the_hub(hub, tmp_path, monkeypatch, name
 def test_describing_needs_no_torch_and_loading_needs_little_else(tiny):
     script = """
 import sys
-others = "huggingface_hub matplotlib mne pyarrow pydantic ray scipy threadpoolctl tqdm"
+others = "huggingface_hub matplotlib mne pyarrow pydantic ray scipy stamina threadpoolctl tqdm"
 sys.modules.update(dict.fromkeys(others.split()))
 import nasion.zuna.checkpoint
 nasion.zuna.checkpoint.locate(sys.argv[1])

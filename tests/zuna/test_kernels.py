@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from nasion import InputError, ModelError, zuna
-from nasion.zuna import attention, kernels, model, products
+from nasion.zuna import kernels, model
 from nasion.zuna.checkpoint import locate
-from nasion.zuna.kernels import Kernels, choose_kernels, settle_precision
+from nasion.zuna.kernels import Kernels, attention, choose_kernels, products, settle_precision
 from nasion.zuna.network import Layout, Network
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
@@ -23,6 +23,7 @@ FLOAT32, BFLOAT16 = torch.float32, torch.bfloat16
 needs_onednn = pytest.mark.skipif(
     not torch.cpu.get_capabilities().get("avx2"), reason="needs oneDNN on x86"
 )
+needs_bfloat16 = pytest.mark.skipif(not kernels.has_bfloat16(CPU), reason="needs AVX-512 BF16")
 
 
 def on_x86(*values):
@@ -53,6 +54,7 @@ PATHS = [
     on_x86(products.Float32OneDnn, attention.by_head, FLOAT32, 1e-5),
     (products.Bfloat16, attention.fused, BFLOAT16, 0.01),
     (products.Bfloat16, attention.by_head, BFLOAT16, 0.01),
+    pytest.param(products.Bfloat16OneDnn, attention.by_head, BFLOAT16, 0.01, marks=needs_bfloat16),
     (products.Int8, attention.by_head, BFLOAT16, 0.04),
     on_x86(products.Int8WithoutVnni, attention.fused, FLOAT32, 0.06),
 ]
@@ -256,6 +258,16 @@ def test_a_long_job_compiles_and_goes_on_where_it_cannot(tiny, make_windows, com
         assert_close(network.encode(*windows[0][:2], [40]), expected)
 
     assert caplog.text.count("runs uncompiled") == 1
+
+
+def test_torchs_own_switch_runs_the_layers_uncompiled(tiny, make_windows, monkeypatch, caplog):
+    monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
+    monkeypatch.setattr("torch._dynamo.config.disable", True)  # torch reads it once, at import
+    network, windows = zuna.load(tiny), make_windows([8])
+
+    network.compile()
+
+    assert sample(network, windows).equal(sample(zuna.load(tiny), windows)) and not caplog.text
 
 
 def test_an_unknown_precision_or_device_is_refused(tiny):

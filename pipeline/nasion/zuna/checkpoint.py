@@ -2,8 +2,12 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
+import textwrap
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +20,8 @@ from nasion.zuna.config import Config, Version
 PUBLISHED = {"zuna1.1": "Zyphra/ZUNA1.1", "zuna1": "Zyphra/ZUNA"}
 CONFIG = "config.json"
 WEIGHTS = "model-00001-of-00001.safetensors"
+BUSY = (408, 429, 500, 502, 503, 504)  # HTTP statuses that pass
+LONGEST_WAIT = 60.0  # seconds between two tries of a download
 
 WAY_OUT = (
     f"Give as the model a folder that holds {CONFIG} and {WEIGHTS} "
@@ -80,28 +86,65 @@ def _describe(folder: Path, sizes_and_times: tuple[tuple[int, int], ...]) -> Che
 def _from_hub(repository: str, download: bool) -> Path:
     """The cached copy if there is one, so a study keeps its weights and makes no request."""
     try:
-        from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
+        from huggingface_hub import constants
     except ImportError:
         raise ModelError(f"Finding {repository} needs huggingface_hub. {WAY_OUT}") from None
 
-    def fetch(cached: bool) -> Path:
-        config = hf_hub_download(repository, CONFIG, local_files_only=cached)
-        folder = Path(config).parent  # named after its commit
-        hf_hub_download(repository, WEIGHTS, revision=folder.name, local_files_only=cached)
-        return folder
-
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
-        return fetch(cached=True)
+        return _fetch(repository, cached=True)
     except (OSError, ValueError):
         if not download:
             raise ModelError(f"{repository} has not been downloaded. {WAY_OUT}") from None
+    start = time.time()
     try:
-        # This fails at once on a machine with no way out, where the download would keep retrying.
-        get_hf_file_metadata(hf_hub_url(repository, WEIGHTS))
-        return fetch(cached=False)
+        return _download(repository)
     except Exception as error:  # the hub, its HTTP client and its storage share no base class
-        reason = " ".join(str(error.__cause__ or error).split())[:120]
+        reason = textwrap.shorten(str(error.__cause__ or error), 160, placeholder=" …")
         raise ModelError(
             f"Cannot download {repository} from the Hugging Face Hub ({reason}). {WAY_OUT}"
         ) from error
+    finally:
+        # The hub deletes the part that it has after an error, but cannot when it is killed.
+        cache = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+        for part in cache.glob("blobs/*.incomplete"):
+            with suppress(OSError):
+                if part.stat().st_mtime < start:
+                    part.unlink()
+
+
+def _fetch(repository: str, cached: bool) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    # The large file is first, so that its failure leaves no half of a checkpoint.
+    folder = Path(hf_hub_download(repository, WEIGHTS, local_files_only=cached)).parent
+    hf_hub_download(repository, CONFIG, revision=folder.name, local_files_only=cached)  # its commit
+    return folder
+
+
+def _download(repository: str) -> Path:
+    """Try again while the hub is busy or the connection breaks, but not if it never answered."""
+    import stamina
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    logging.getLogger("stamina").addHandler(logging.NullHandler())  # its line is for machines
+    answered = False
+
+    def may_pass(error: BaseException) -> bool | float:
+        response = getattr(error.__cause__ or error, "response", None)
+        if response is None:  # an errno is this machine's fault, such as a full disk
+            return answered and isinstance(error, Exception) and not getattr(error, "errno", None)
+        if response.status_code not in BUSY:
+            return False
+        wait = response.headers.get("Retry-After", "")
+        return min(float(wait), LONGEST_WAIT) if wait.isdecimal() else True
+
+    @stamina.retry(on=may_pass, attempts=5, timeout=None, wait_initial=2, wait_max=LONGEST_WAIT)
+    def attempt() -> Path:
+        nonlocal answered
+        # This fails at once on a machine with no way out, where the download would keep retrying.
+        get_hf_file_metadata(hf_hub_url(repository, WEIGHTS))
+        answered = True
+        return _fetch(repository, cached=False)
+
+    return attempt()

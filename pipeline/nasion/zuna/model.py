@@ -11,8 +11,9 @@ from torch import Tensor
 
 from nasion.errors import InputError, ModelError
 from nasion.zuna.checkpoint import CONFIG, WAY_OUT, Checkpoint
-from nasion.zuna.compiler import Compiler
-from nasion.zuna.kernels import choose_kernels, settle_precision, usable_device
+from nasion.zuna.devices import explaining, usable_device
+from nasion.zuna.kernels import choose_kernels, settle_precision
+from nasion.zuna.kernels.compiler import Compiler
 from nasion.zuna.network import Layout, Network
 from nasion.zuna.sampler import SAMPLERS
 
@@ -34,8 +35,9 @@ class Zuna:
         self.device = usable_device(device)
         self.precision = settle_precision(precision, self.device)
         self._kernels = choose_kernels(self.precision, self.device, race=not self.config.is_toy)
-        self._network = _load(checkpoint, weights, self.device)
-        self._network.pack(self._kernels)
+        with explaining(device):
+            self._network = _load(checkpoint, weights, self.device)
+            self._network.pack(self._kernels)
         self._encoder_compiler = Compiler(self._network.encoder.layers, self.config)
         self._decoder_compiler = Compiler(self._network.decoder.layers, self.config)
 

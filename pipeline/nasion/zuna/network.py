@@ -43,8 +43,8 @@ class Context(NamedTuple):
     It has rank E + 1, so keys and values cost a thirtieth of what they would from its D columns.
     """
 
-    rows: Tensor  # [S, E + 1], or one row that stands for all
-    basis: Tensor  # [D, E + 1]
+    rows: Tensor  # [S, E + 1 and zeros], or one row that stands for all
+    basis: Tensor  # [D, E + 1 and zeros]
 
 
 def unit(x: Tensor, eps: float) -> Tensor:
@@ -53,10 +53,18 @@ def unit(x: Tensor, eps: float) -> Tensor:
 
 
 def rotate(x: Tensor, layout: Layout) -> Tensor:
-    """Turn each pair of adjacent numbers of x [S, H, d] by its row's angle."""
-    a, b = x.unflatten(-1, (-1, 2)).unbind(-1)
+    """Turn x [S, H, d] by its rows' angles. A pair has one number in each half of a head."""
+    a, b = x.chunk(2, -1)
     cos, sin = layout.cos, layout.sin
-    return torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(-2)
+    return torch.cat([a * cos - b * sin, a * sin + b * cos], -1)
+
+
+def part_pairs(weight: Tensor, head_dim: int) -> Tensor:
+    """Reorder rows [H * d, ...] for `rotate`: checkpoints have a pair's numbers side by side.
+
+    Halves suit vector instructions, and scores do not depend on an order that q and k share.
+    """
+    return weight.unflatten(0, (-1, head_dim // 2, 2)).transpose(1, 2).flatten(0, 2)
 
 
 class Norm(nn.Module):
@@ -114,14 +122,20 @@ class Attention(nn.Module):
 
     def pack(self, kernels: Kernels) -> None:
         self.kernels = kernels
+        for turned in (self.wq, self.wk, self.q_norm, self.k_norm):
+            for weight in turned.parameters():
+                weight.copy_(part_pairs(weight, self.heads[1]))
+        self.pack_inputs(self.wq.weight, self.wk.weight, self.wv.weight)
         self.out = kernels.linear(self.wo.weight)
         del self.wq, self.wk, self.wv, self.wo
 
+    def pack_inputs(self, wq: Tensor, wk: Tensor, wv: Tensor) -> None:
+        raise NotImplementedError
+
 
 class SelfAttention(Attention):
-    def pack(self, kernels: Kernels) -> None:
-        self.qkv = kernels.linear(torch.cat([self.wq.weight, self.wk.weight, self.wv.weight]))
-        super().pack(kernels)
+    def pack_inputs(self, wq: Tensor, wk: Tensor, wv: Tensor) -> None:
+        self.qkv = self.kernels.linear(torch.cat([wq, wk, wv]))
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
         q, k, v = self.qkv(x).chunk(3, -1)
@@ -129,13 +143,13 @@ class SelfAttention(Attention):
 
 
 class CrossAttention(Attention):
-    def pack(self, kernels: Kernels) -> None:
-        self.q = kernels.linear(self.wq.weight)
-        self.kv = torch.cat([self.wk.weight, self.wv.weight])
-        super().pack(kernels)
+    def pack_inputs(self, wq: Tensor, wk: Tensor, wv: Tensor) -> None:
+        self.q = self.kernels.linear(wq)
+        self.kv = torch.cat([wk, wv]).to(self.kernels.attention_dtype)
 
     def forward(self, x: Tensor, context: Context, gain: Tensor, layout: Layout) -> Tensor:
-        k, v = F.linear(context.rows, self.kv @ (gain[:, None] * context.basis)).chunk(2, -1)
+        rows, basis = (x.to(self.kv.dtype) for x in (context.rows, gain[:, None] * context.basis))
+        k, v = F.linear(rows, self.kv @ basis).chunk(2, -1)
         if v.shape[0] == 1:  # any weighted mean of equal values is that value
             return self.out(v)
         return self.attend(self.q(x), k, v, layout)
@@ -240,7 +254,9 @@ class Decoder(nn.Module):
         """What every layer and step takes from the latents [S, E]."""
         power = self.encoder_proj(latent).square().mean(-1, keepdim=True)
         rows = F.pad(latent, (0, 1), value=1.0) * torch.rsqrt(power + self.config.norm_eps)
-        return Context(rows, torch.column_stack([self.encoder_proj.weight, self.encoder_proj.bias]))
+        basis = torch.column_stack([self.encoder_proj.weight, self.encoder_proj.bias])
+        # Matrix units work on 16 columns at a time.
+        return Context(*(F.pad(x, (0, -x.shape[1] % 16)) for x in (rows, basis)))
 
     def forward(self, z: Tensor, t: float, context: Context, layout: Layout) -> Tensor:
         time = self.t_embedder(t)

@@ -10,13 +10,16 @@ import torch
 from nasion.errors import ModelError
 from nasion.zuna.checkpoint import Checkpoint
 from nasion.zuna.config import Config
+from nasion.zuna.devices import explaining, out_of_memory
 from nasion.zuna.kernels import settle_precision
 from nasion.zuna.model import Zuna
+from nasion.zuna.selftest import proven_device
 
 logger = logging.getLogger(__name__)
 
 CPU_BUDGET = 2048  # larger batches make the products no faster, and fall out of the cache
 GPU_BUDGET = 65536
+SLOTS = 40  # tokens of one channel in 5 s
 
 
 class Window(NamedTuple):
@@ -25,13 +28,9 @@ class Window(NamedTuple):
     noise: np.ndarray | None = None  # standard normal [S, 32]; None asks for the latents
 
 
-def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
 def resolve_precision(precision: str) -> str:
     """What `precision` means on this machine. Only "auto" changes."""
-    return settle_precision(precision, torch.device(best_device()))
+    return settle_precision(precision, torch.device(proven_device()))
 
 
 def gpu_budget(config: Config, free_bytes: int) -> int:
@@ -47,7 +46,7 @@ class Runner:
     def __init__(
         self, checkpoint: Checkpoint, precision: str = "auto", weights: np.ndarray | None = None
     ) -> None:
-        self.device = best_device()
+        self.device = proven_device()
         self.model = Zuna(checkpoint, self.device, precision, weights)
         self.precision = self.model.precision
         self.token_budget = CPU_BUDGET
@@ -80,12 +79,13 @@ class Runner:
             if interrupt:
                 interrupt()
             batch = self._next_batch(windows, len(results))
-            try:
-                results += self._run_batch(batch, steps, sampler, interrupt)
-            except (MemoryError, RuntimeError) as error:
-                if not _out_of_memory(error):
-                    raise
-                self._shrink(batch)
+            with explaining(self.device):
+                try:
+                    results += self._run_batch(batch, steps, sampler, interrupt)
+                except (MemoryError, RuntimeError) as error:
+                    if not out_of_memory(error):
+                        raise
+                    self._shrink(batch)
         return results
 
     def _next_batch(self, windows: Sequence[Window], start: int) -> Sequence[Window]:
@@ -133,8 +133,11 @@ class Runner:
         logger.warning("Out of memory at %d tokens: going on with %d.", size, self.token_budget)
 
 
-def _out_of_memory(error: Exception) -> bool:
-    # The CPU's allocator raises a plain RuntimeError.
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        "DefaultCPUAllocator" in str(error)
-    )
+def random_window(channels: int, seed: int = 0) -> Window:
+    """5 s of noise in the place of EEG, with the first channel blanked."""
+    rng = np.random.default_rng(seed)
+    places = rng.integers(10, 40, (channels, 3)).repeat(SLOTS, axis=0)
+    tok_idx = np.column_stack([places, np.tile(np.arange(SLOTS), channels)]).astype(np.int32)
+    tokens, noise = rng.standard_normal((2, channels * SLOTS, 32), np.float32)
+    tokens[:SLOTS] = 0
+    return Window(0.1 * tokens, tok_idx, noise)

@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if unknown:
             raise InputError(f"Unknown option {unknown[0]!r}.{suggest(unknown[0], flags)}")
-        return _serve(given) if command == "serve" else _run_jobs(command, given)
+        return _run_jobs(command, given) if command in JOBS else OTHERS[command](given)
     except (InputError, OSError) as error:
         print(f"nasion: {error}", file=sys.stderr)
         return 1
@@ -58,6 +58,8 @@ def build_parser() -> argparse.ArgumentParser:
         _add_fields(job, OPTIONS[kind], "options")
     variables = "Each flag is also a NASION_* variable. NASION_TOKEN is the bearer token."
     _add_fields(command("serve", "Run the service.", epilog=variables), Settings, "settings")
+    doctor = command("doctor", "Try what this machine can do, and print it.", epilog=variables)
+    _add_fields(doctor, Settings, "settings", only=("model", "precision", "data_dir"))
     return parser
 
 
@@ -79,9 +81,12 @@ def _add_job_flags(parser: argparse.ArgumentParser, kind: Kind) -> None:
         add("--precision", choices=get_args(Precision), help="Of ZUNA. Default: auto.")
 
 
-def _add_fields(parser: argparse.ArgumentParser, model: type[BaseModel], title: str) -> None:
+def _add_fields(
+    parser: argparse.ArgumentParser, model: type[BaseModel], title: str, only: Sequence[str] = ()
+) -> None:
     group = parser.add_argument_group(title)
-    for name, field in model.model_fields.items():
+    for name in only or model.model_fields:
+        field = model.model_fields[name]
         if name == "token":  # a command line is visible to every user of the machine
             continue
         said = [field.description or ""]
@@ -110,17 +115,28 @@ class _Joining(argparse.Action):
         setattr(namespace, self.dest, f"{getattr(namespace, self.dest, '')},{values}".strip(","))
 
 
-def _serve(given: dict[str, Any]) -> int:
+def _settings(given: dict[str, Any]) -> Settings:
     try:
-        settings = Settings(**given)
+        return Settings(**given)
     except ValidationError as error:
         fault = error.errors()[0]
         flag = str(fault["loc"][0]).replace("_", "-")
         raise InputError(f"--{flag}: {fault['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _serve(given: dict[str, Any]) -> int:
+    settings = _settings(given)
     from nasion_service.server.serve import serve
 
     serve(settings)
     return 0
+
+
+def _doctor(given: dict[str, Any]) -> int:
+    settings = _settings(given)
+    from nasion_service.cli.doctor import doctor
+
+    return doctor(settings)
 
 
 def _run_jobs(kind: Kind, given: dict[str, Any]) -> int:
@@ -130,3 +146,6 @@ def _run_jobs(kind: Kind, given: dict[str, Any]) -> int:
 
     with unwinding_when_stopped():
         return Study(kind, options, **given).run()
+
+
+OTHERS = {"serve": _serve, "doctor": _doctor}

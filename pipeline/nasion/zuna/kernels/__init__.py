@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from nasion.errors import InputError, ModelError
-from nasion.zuna import attention, products
+from nasion.errors import InputError
+from nasion.zuna.kernels import attention, products
 
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
 
@@ -34,14 +34,6 @@ def settle_precision(precision: str, device: torch.device) -> str:
     return precision
 
 
-def usable_device(name: str | torch.device) -> torch.device:
-    try:
-        return torch.empty(0, device=name).device
-    except (AssertionError, ImportError, RuntimeError) as error:  # it depends on torch's build
-        reason = str(error).partition("\n")[0][:100]
-        raise ModelError(f"Cannot use the device {name!r} ({reason}): try 'cpu'.") from None
-
-
 def has_bfloat16(device: torch.device) -> bool:
     """Whether it has instructions for bfloat16. Emulation is five times slower than float32."""
     if device.type == "cuda":
@@ -62,7 +54,7 @@ def choose_kernels(precision: str, device: torch.device, race: bool) -> Kernels:
         plain_loop = onednn and not _cpu_has("avx512_vnni")
         linear = products.Int8WithoutVnni if plain_loop else products.Int8
     elif precision == "bfloat16":
-        linear = products.Bfloat16
+        linear = products.Bfloat16OneDnn if onednn and has_bfloat16(device) else products.Bfloat16
     else:
         linear = _fastest_float32() if race else products.Float32
 

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nasion.zuna.compiler import opaque
+from nasion.zuna.kernels.compiler import opaque
 
 # torch.compile cannot see through oneDNN's packed weights.
 
 
 @opaque(lambda x, weight: x.new_empty(x.shape[0], weight.shape[0]))
-def onednn_float32(x: Tensor, weight: Tensor) -> Tensor:
+def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
 
 
@@ -37,12 +37,20 @@ class Bfloat16(Float32):
 
 
 class Float32OneDnn(nn.Module):
+    """The weights are put in oneDNN's order once, for about 1024 rows, and not at each product."""
+
+    dtype = torch.float32
+
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)  # for about 1024 rows
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.to(self.dtype), 1024)
 
     def forward(self, x: Tensor) -> Tensor:
-        return onednn_float32(x, self.weight)
+        return onednn_linear(x.to(self.dtype), self.weight)
+
+
+class Bfloat16OneDnn(Float32OneDnn):
+    dtype = torch.bfloat16
 
 
 class Int8(nn.Module):

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from nasion.zuna.compiler import opaque
-from nasion.zuna.products import onednn_float32
+from nasion.zuna.kernels.compiler import opaque
+from nasion.zuna.kernels.products import onednn_linear
 
-QUERY_BLOCK = 512  # keeps the scores in the cache, and memory linear in the window's size
+QUERY_BLOCK = 256  # keeps the scores in the cache, and memory linear in the window's size
 
 attention = opaque(lambda q, *_: q.new_empty(q.shape))
 
@@ -31,16 +31,17 @@ def fused(q: Tensor, k: Tensor, v: Tensor, bounds: Tensor, longest: int) -> Tens
 @attention
 def by_head(q: Tensor, k: Tensor, v: Tensor, bounds: Tensor, longest: int) -> Tensor:
     """Plain products through oneDNN, for CPUs whose fused kernel runs on a slower library."""
-    linear = onednn_float32 if q.dtype == torch.float32 else F.linear  # oneDNN too
-    out = q.new_empty(q.shape)
+    wide = q.dtype == torch.float32
+    linear = onednn_linear if wide else F.linear  # oneDNN too
+    out, q = q.new_empty(q.shape), q * q.shape[2] ** -0.5
     for start, stop in pairwise(bounds.tolist()):
         for head in range(q.shape[1]):
-            keys = k[start:stop, head].contiguous()
-            values = v[start:stop, head].T.contiguous()
+            keys, values = k[start:stop, head].contiguous(), v[start:stop, head].T
+            if wide:  # F.linear reads them as they lie
+                values = values.contiguous()
             for first in range(start, stop, QUERY_BLOCK):
                 rows = slice(first, min(first + QUERY_BLOCK, stop))
-                scores = linear(q[rows, head] * q.shape[2] ** -0.5, keys)
-                out[rows, head] = linear(scores.softmax(-1), values)
+                out[rows, head] = linear(linear(q[rows, head], keys).softmax(-1), values)
     return out
 
 

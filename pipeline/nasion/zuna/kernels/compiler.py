@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -36,6 +37,11 @@ def opaque(empty_result: Function) -> Callable[[Function], Function]:
     return register
 
 
+def switched_off() -> bool:
+    """torch's own switch. Asked for a whole graph in spite of it, torch would raise."""
+    return os.environ.get("TORCH_COMPILE_DISABLE") == "1"
+
+
 class Compiler:
     """Counts the work asked of `layers`, which are alike and so share their compiled code."""
 
@@ -51,7 +57,7 @@ class Compiler:
 
     def start(self) -> None:
         """The next call compiles. If that fails, as without a compiler, the layers run as is."""
-        if self.tried:
+        if self.tried or switched_off():
             return
         self.tried = True
         self._compiled = torch.compile(

@@ -1,0 +1,128 @@
+"""What this machine can do, found by trying it. It names no host or key, so it can be shared."""
+
+import os
+import platform
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from typing import NamedTuple
+
+import psutil
+import torch
+
+from nasion.errors import ModelError
+from nasion.models import Catalog
+from nasion.zuna import selftest
+from nasion.zuna.checkpoint import PUBLISHED, locate
+from nasion.zuna.kernels import compiler
+from nasion.zuna.model import Zuna
+from nasion.zuna.runner import Runner, random_window, resolve_precision
+
+PACKAGES = ("nasion", "torch", "mne", "numpy", "scipy", "pyarrow", "ray")
+INSTRUCTIONS = ("avx2", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_bf16", "neon", "bf16")
+TIMED_CHANNELS = 19
+TIMED_STEPS = {"cpu": 2, "cuda": 50}  # all 50 would take a CPU minutes
+
+
+class Finding(NamedTuple):
+    subject: str
+    said: str
+    ok: bool = True
+
+
+def examine(catalog: Catalog, precision: str = "auto", gpu_declared: bool = False) -> list[Finding]:
+    return list(findings(catalog, precision, gpu_declared))
+
+
+def findings(catalog: Catalog, precision: str, gpu_declared: bool = False) -> Iterator[Finding]:
+    """Each as soon as it is known, since timing a model can take a minute."""
+    yield Finding("system", f"{platform.platform()}, Python {platform.python_version()}")
+    yield Finding("packages", ", ".join(f"{name} {version(name)}" for name in PACKAGES))
+    yield Finding("cpu", _cpu())
+    yield from (Finding("card", card) for card in _cards())
+    yield (gpu := _tried("gpu", partial(_gpu, gpu_declared)))
+    if not gpu.ok:
+        return
+    yield Finding("precision", f"{resolve_precision(precision)} (asked for: {precision})")
+    yield Finding("compiler", _compiler())
+    for name, source in catalog.sources.items():
+        yield _tried(name, partial(_weights, source, precision))
+
+
+def _tried(subject: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(subject, check())
+    except ModelError as error:
+        return Finding(subject, str(error), ok=False)
+
+
+def _cpu() -> str:
+    has = torch.cpu.get_capabilities()
+    instructions = ", ".join(name for name in INSTRUCTIONS if has.get(name)) or "none that help"
+    return (
+        f"{has.get('cpu_name') or platform.machine()}, {psutil.cpu_count()} threads, "
+        f"{psutil.virtual_memory().total / 1e9:.0f} GB; instructions: {instructions}"
+    )
+
+
+def _cards() -> list[str]:
+    """As the driver sees them, which it does even where torch cannot use them."""
+    query = "--query-gpu=name,compute_cap,memory.total,memory.free,driver_version"
+    try:
+        listed = subprocess.check_output(
+            ["nvidia-smi", query, "--format=csv,noheader"], text=True, timeout=20
+        )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    said = "{}, compute capability {}, {} with {} free, driver {}"
+    return [said.format(*line.rsplit(", ", 4)) for line in listed.splitlines()]
+
+
+def _gpu(declared: bool) -> str:
+    build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
+    device = selftest.proven_device(declared)
+    if device == "cpu":
+        return f"none, so ZUNA runs on the CPU (this torch is {build})"
+    apart = ", ".join(f"{value:.1e} in {name}" for name, value in selftest.prove(device).items())
+    return f"passes its self-test, apart from the CPU by {apart} (this torch is {build})"
+
+
+def _compiler() -> str:
+    if compiler.switched_off():
+        return "switched off by TORCH_COMPILE_DISABLE, so ZUNA runs uncompiled"
+    name = os.environ.get("CXX") or {"Windows": "cl", "Darwin": "clang++"}.get(
+        platform.system(), "g++"
+    )
+    found = shutil.which(name)
+    return f"{name} is here" if found else f"{name} is missing, so ZUNA runs uncompiled and slower"
+
+
+def _weights(source: str, precision: str) -> str:
+    try:
+        checkpoint = locate(source, download=False)
+    except ModelError:
+        if source not in PUBLISHED:
+            raise
+        return "its weights are not here: the first job that names it downloads them"
+    runner = Runner(checkpoint, precision)
+    # Float32 on the CPU is the reference, which the tests tie to upstream.
+    parity = "float32 on the CPU is the reference itself"
+    if (runner.device, runner.precision) != ("cpu", "float32"):
+        expected = selftest.probe(Zuna(checkpoint, "cpu", "float32"))
+        apart = selftest.distance(selftest.probe(runner.model), expected)
+        parity = f"{runner.precision} on {runner.device} is {apart:.2%} from float32 on the CPU"
+        if not apart <= selftest.TOLERANCE[runner.precision]:
+            raise ModelError(f"{parity}, which is too far: use --precision float32.")
+    steps = TIMED_STEPS[runner.device]
+    window = random_window(TIMED_CHANNELS)
+    runner.warm()
+    runner.run([window], steps=1)
+    start = time.perf_counter()
+    runner.run([window], steps)
+    return (
+        f"{checkpoint.version}, sha256 {checkpoint.sha256[:12]}; {parity}; 5 s of {TIMED_CHANNELS} "
+        f"channels take {time.perf_counter() - start:.2f} s at {steps} steps"
+    )

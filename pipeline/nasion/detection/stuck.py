@@ -10,7 +10,7 @@ from nasion.sampling import TINY, Sensors, bursts
 from nasion.sampling.bursts import NEAR, median, power
 
 FLAT = 0.07  # of the usual channel's range
-DEAD, REFERENCE = 0.35, 0.55  # dead channels mostly score less in `_as_reference`, references more
+DEAD, REFERENCE = 0.42, 0.55  # dead channels mostly score less in `_as_reference`, references more
 SMOOTH = 0.06  # metres, the scale of the field from which a reference is predicted
 
 

@@ -194,6 +194,11 @@ class RepairOptions(Options):
     mode: Literal["repair", "denoise"] = Field(
         "repair", description="Replace the marked cells, or all EEG with ZUNA's reconstruction."
     )
+    fill: Literal["mean", "draw", "matrix"] = Field(
+        "mean",
+        description="mean for waveforms and averages, draw for spectra and connectivity, "
+        "matrix for ICA.",
+    )
     check: bool = Field(True, description="Measure the repair on good cells hidden for the test.")
     max_error: float = Field(
         0.8, ge=0, description="A channel whose expected NMSE is higher is filled but stays bad."
@@ -202,7 +207,7 @@ class RepairOptions(Options):
     sampler: Literal["euler", "adams"] = Field(
         "euler", description="ZUNA's own, or a second-order one at the same cost a step."
     )
-    seed: int = Field(0, ge=0, lt=2**63, description="Seed of ZUNA's noise.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seed of the noise of ZUNA, or of a draw.")
 
 
 class WindowOptions(Options):

@@ -61,6 +61,19 @@ def on_rows(rows: Iterable[int], bounds: Iterable) -> np.ndarray:
     return as_spans((row, start, stop) for row in rows for start, stop in pairs)
 
 
+def throughout(spans: np.ndarray, pieces: Iterable) -> list[int]:
+    """Return the rows on which the spans cover every (start, stop) of `pieces`."""
+    rows = np.unique(spans[:, 0])
+    return np.setdiff1d(rows, subtract(on_rows(rows, pieces), spans)[:, 0]).tolist()
+
+
+def holding(spans: np.ndarray, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Return for each cell the index of the span that it lies in, or -1. The spans are merged."""
+    starts, stops = (np.r_[spans[:, 0] * _ROW + edge, 0] for edge in spans[:, 1:].T)
+    found = np.searchsorted(starts[:-1], rows * _ROW + times, "right") - 1
+    return np.where(rows * _ROW + times < stops[found], found, -1)
+
+
 def to_mask(spans: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     mask = np.zeros(shape, bool)
     for row, start, stop in clip(spans, 0, shape[1]):

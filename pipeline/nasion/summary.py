@@ -1,10 +1,15 @@
 """What a finished job says about itself. Fields may be added; none is ever renamed or removed."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, Field
+from pydantic.json_schema import SkipJsonSchema
 
 MOST_SPANS = 1000
+BANDS = {"delta": (1, 4), "theta": (4, 8), "alpha": (8, 13), "beta": (13, 30), "gamma": (30, 45)}
+
+# JSON has no infinity, and a corrupt sample can give one.
+Finite = Annotated[float, AfterValidator(lambda value: value if value < 1e30 else 1e30)]
 
 
 class Cells(BaseModel):
@@ -21,11 +26,21 @@ class Cells(BaseModel):
     )
 
 
+class Band(BaseModel):
+    expected_nmse: Finite
+    expected_power: Finite = Field(description="The written signal's power over the true one's.")
+
+
 class Rebuilt(Cells):
-    whole: bool
+    """A channel's figures are those of its worst span."""
+
+    whole: bool = Field(description="No sample of it is as recorded, but where all were marked.")
     added: bool = False
     expected_nmse: float | None = Field(None, description="0 is perfect; 1 is a guess.")
     expected_uv: float | None = Field(None, description="Root mean square error, in µV.")
+    span_nmse: list[float] = Field([], description="The expected NMSE of each of `spans`.")
+    worst_span: tuple[int, int] | None = Field(None, description="It may be past those listed.")
+    bands: dict[str, Band] = Field({}, description="Those from delta to gamma that the rate has.")
     still_bad: bool = Field(False, description="Filled, but too doubtful to leave `bads`.")
 
 
@@ -41,13 +56,15 @@ class Suspect(Cells):
     whole: bool = Field(default_factory=lambda given: given.get("kind") != "bursts")
 
 
-# JSON has no infinity, and a corrupt sample can give one.
-Finite = Annotated[float, AfterValidator(lambda value: value if value < 1e30 else 1e30)]
+class BandScore(NamedTuple):
+    nmse: float
+    power: float  # the rebuilt signal's over the true one's
 
 
 class Score(BaseModel):
     nmse: Finite
     uv: Finite
+    bands: SkipJsonSchema[dict[str, BandScore]] = Field({}, exclude=True)  # for `Rebuilt.bands`
 
 
 class Check(BaseModel):

@@ -173,9 +173,7 @@ def test_the_expected_error_is_right_to_a_factor_of_two(cells):
         marked = without(data, (rows, cells))
         kriging, _ = survey(blocks_of(marked, sensors), sensors)
         errors = (fill(kriging, marked, 0).data - data)[rows, cells].var(axis=1)
-        power = (data[rows] - np.delete(data, rows, axis=0).mean(axis=0)).var(axis=1)
-        expected = kriging.expected(np.isin(range(32), rows))
-        ratios += [errors / expected.variance[rows], errors / power / expected.nmse[rows]]
+        ratios.append(errors / kriging.error_variance(np.isin(range(32), rows))[rows])
 
     assert np.mean(abs(np.log2(ratios)) < 1) > 0.75
 
@@ -191,4 +189,4 @@ def test_a_degenerate_sample_still_gives_a_usable_model(sample):
     repaired = fill(kriging, without(data, CZ, (0, np.s_[300:500])), 0, kriging).data
 
     assert np.var(repaired[CZ] - data[CZ]) < np.var(data[CZ])
-    assert np.isfinite(kriging.expected(np.arange(19) == CZ).nmse).all()
+    assert np.isfinite(kriging.error_variance(np.arange(19) == CZ)).all()

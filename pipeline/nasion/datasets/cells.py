@@ -18,6 +18,7 @@ CELLS = pa.schema(
         ("row", pa.int32()),
         ("start", pa.int64()),
         ("samples", pa.list_(pa.float64())),
+        ("figures", pa.list_(pa.float64())),  # for the summary; as many in each row, or none
     ],
     metadata={FORMAT: b"cells/1"},
 )
@@ -42,11 +43,15 @@ class Found(NamedTuple):
         return Found(rebuilt, marked, left, bursts.join(met))
 
 
-def cell_batch(names: Sequence[str], samples: Sequence[np.ndarray], found: Found) -> pa.RecordBatch:
-    """Store the `samples` of each rebuilt span, with all of `found` as metadata."""
+def cell_batch(
+    names: Sequence[str], samples: Sequence[np.ndarray], figures: np.ndarray, found: Found
+) -> pa.RecordBatch:
+    """Store the `samples` and `figures` of each rebuilt span, with all of `found` as metadata."""
     rows = [
-        {"channel": names[row], "row": row, "start": start, "samples": values}
-        for (row, start, _), values in zip(found.rebuilt.tolist(), samples, strict=True)
+        {"channel": names[row], "row": row, "start": start, "samples": values, "figures": sums}
+        for (row, start, _), values, sums in zip(
+            found.rebuilt.tolist(), samples, figures, strict=True
+        )
     ]
     listed = json.dumps(found._asdict(), default=np.ndarray.tolist)
     by_time = sorted(rows, key=lambda row: row["start"])
@@ -60,6 +65,12 @@ def found_in(batch: pa.RecordBatch) -> Found:
     if isinstance(met, list):  # 0.1.0 gave them no cause
         met = {"lone": met}
     return Found(rebuilt, marked, left, {cause: spans.as_spans(x) for cause, x in met.items()})
+
+
+def figures_in(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+    """Return the row and first sample of each span, and its figures."""
+    cells = np.c_[batch["row"].to_numpy(), batch["start"].to_numpy()]
+    return cells, batch["figures"].values.to_numpy().reshape(len(cells), -1 if len(cells) else 0)
 
 
 def cells_in(batch: pa.RecordBatch, start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:

@@ -30,10 +30,11 @@ class Filling:
     def of(cls, signal: Signal, scalp: Scalp, model: Model, options: Options) -> Self:
         return cls(signal, scalp, model.fit(scalp, options), not options.detect)
 
-    def fill(self, segment: Segment, model: Model) -> FilledSegment:
+    def fill(self, segment: Segment, model: Model, beyond: int = 0) -> FilledSegment:
+        """The fill holds for the model's margins and `beyond` more samples on either side."""
         kriging, (low, high) = self.scalp.kriging, segment.extent
         before, after = model.margins(segment, kriging.sensors.sfreq)
-        reach = margin(self.filler, kriging)
+        reach = margin(self.filler, kriging) + beyond
         first = max(low, segment.start - before - reach)
         data = self.signal.read(segment.piece, first, min(high, segment.stop + after + reach))
         filled = fill(self.filler, data, first - low, kriging, self.lists_bursts)

@@ -12,7 +12,7 @@ from nasion.errors import InputError
 from nasion.jobs.kind import Crew, Header, Request
 from nasion.jobs.limits import FEWEST_GOOD, Marks
 from nasion.jobs.search import Search
-from nasion.models import Scalp, length_at_256
+from nasion.models import Scalp, fingerprint, length_at_256
 from nasion.options import Options
 from nasion.recording import Recording
 from nasion.sampling import Block, Piece, Reader, Sensors, Signal, choose_blocks, read_blocks
@@ -133,11 +133,12 @@ def survey_recording(
     unfilled = length * (np.array(left_epochs, np.int64)[:, None] + [0, 1])
     rejected = spans.merge(spans.on_rows([0], np.r_[recording.rejected, unfilled]))[:, 1:]
     blocks = choose_blocks(recording.pieces, rejected, sfreq, len(names))
-    kriging, suspects = detection.survey(read_blocks(signal, blocks, rejected), sensors)
+    sample = read_blocks(signal, blocks, rejected)
+    kriging, suspects = detection.survey(sample, sensors)
     _require_good_channels(signal, blocks, names)
     return Survey(
         signal=signal,
-        scalp=Scalp(kriging, len(names) - recording.n_added),
+        scalp=Scalp(kriging, len(names) - recording.n_added, fingerprint(sample)),
         pieces=recording.pieces,
         epoch_length=recording.epoch_length,
         rejected=rejected,

@@ -2,9 +2,12 @@
 
 from nasion.models.base import Correction, FilledSegment, Filler, Model, Scalp, Tokenised
 from nasion.models.filling import fill, margin
+from nasion.models.fills.draw import Draw
+from nasion.models.fills.noise import fingerprint
 from nasion.models.kriging import relations
 from nasion.models.kriging.field import Field
 from nasion.models.kriging.fit import FEWEST_FRAMES, Kriging
+from nasion.models.kriging.outlook import RANGES, Sums, expect
 from nasion.models.linear.gaussian import apart, centre, condition, diagonal, invert, left_out
 from nasion.models.registry import BASELINES, BEST, BUILT_IN, Candidates, Catalog
 from nasion.models.zuna.model import ZunaModel

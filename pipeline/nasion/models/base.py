@@ -12,6 +12,7 @@ from nasion.sampling.bursts import Bursts
 from nasion.zuna.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
+    from nasion.models.fills.draw import Draw
     from nasion.models.kriging.fit import Kriging
 
 
@@ -38,6 +39,7 @@ class Scalp(NamedTuple):
 
     kriging: "Kriging"  # it has the sensors, and knows which channels to trust
     n_recorded: int  # rows from here on are added electrodes
+    fingerprint: int = 0  # of its unmarked data, so that no two recordings share a draw
     deviation: float = 0.0  # of the whole recording, in volts, if a model `needs_deviation`
 
 
@@ -80,12 +82,17 @@ class Model(ABC):
 
     description: ClassVar[str]  # in a list of models
     method: ClassVar[str]  # in a paper's methods, after "was reconstructed by"
+    fills: ClassVar[tuple[str, ...]] = ("mean",)  # the values of `fill` that it takes
     predicts_own_error: ClassVar[bool] = False  # otherwise the self-check scales kriging's
     windows_per_segment: ClassVar[int] = 1 << 30  # at most
     check_windows: ClassVar[int] = 12
 
     @abstractmethod
     def fit(self, scalp: Scalp, options: Options) -> Filler: ...
+
+    def draw(self, scalp: Scalp, seed: int) -> "Draw":
+        """For a model whose `fills` have "draw": what adds to its mean."""
+        raise NotImplementedError
 
     @property
     def sha256(self) -> str | None:

@@ -56,6 +56,13 @@ class Catalog:
         if name in (*BUILT_IN, BEST) and (denoises or kind != "reconstruct"):
             needs = "mode=denoise" if denoises else kind
             raise ModelError(f"{needs} needs a ZUNA model, not {name}: use model=zuna1.1.")
+        fill = getattr(options, "fill", "mean")
+        if name != BEST and fill not in BUILT_IN.get(name, ZunaModel).fills:
+            takers = " or ".join(key for key, model in BUILT_IN.items() if fill in model.fills)
+            which = name if name in BUILT_IN else "ZUNA"
+            raise ModelError(
+                f"{which} takes no fill but the default, mean. For fill={fill}, use {takers}."
+            )
 
     def may_need_network(self, kind: Kind, name: str) -> bool:
         return kind != "preprocess" and name not in BUILT_IN
@@ -70,7 +77,11 @@ class Catalog:
                 models.append(self.find(name, download=False))
             except ModelError:
                 skipped[name] = "Its weights are not here: run it once by name to fetch them."
-        return Candidates(models, skipped)
+        fill = getattr(options, "fill", "mean")
+        skipped |= {
+            one.name: f"It takes no fill={fill}." for one in models if fill not in one.fills
+        }
+        return Candidates([one for one in models if fill in one.fills], skipped)
 
     def at_hand(self, name: str) -> Model | None:
         """Return the model if its needs can be known now. If not, it is judged when it runs."""

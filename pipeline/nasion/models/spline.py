@@ -4,9 +4,11 @@ import numpy as np
 from numpy.polynomial.legendre import legval
 
 from nasion.models.base import Filler, Model, Scalp
+from nasion.models.fills.draw import Draw
+from nasion.models.fills.matrix import Matrix
 from nasion.models.linear.filling import LinearFiller
 from nasion.models.linear.gaps import FORGETFUL, NEAR
-from nasion.models.linear.gaussian import invert
+from nasion.models.linear.gaussian import condition, invert
 from nasion.options import Options
 from nasion.sampling import Sensors
 
@@ -36,10 +38,23 @@ class Spline(LinearFiller):
         self.memory, self.reach = np.tile(FORGETFUL, (size, 1)), NEAR
         self.moment_precision = self.precision[0]
 
+    def weights_from(self, seen: np.ndarray) -> np.ndarray:
+        """Return the weights [1, others, seen] that predict the channels which are not `seen`."""
+        return condition(self.precision, np.flatnonzero(~seen))[0][:, :, seen]
+
 
 class SplineModel(Model):
     description = "MNE's spherical spline."
     method = "spherical spline interpolation (Perrin et al., 1989)"
+    fills = ("mean", "draw", "matrix")
 
     def fit(self, scalp: Scalp, options: Options) -> Filler:
-        return Spline(scalp.kriging.sensors)
+        spline, trusted = Spline(scalp.kriging.sensors), scalp.kriging.trusted
+        if getattr(options, "fill", None) == "matrix":
+            return Matrix(spline, trusted, spline.weights_from(trusted)[0])
+        return spline
+
+    def draw(self, scalp: Scalp, seed: int) -> Draw:
+        spline, trusted = Spline(scalp.kriging.sensors), scalp.kriging.trusted
+        among = invert(invert(spline.precision)[:, trusted][:, :, trusted])
+        return Draw(scalp.kriging, among, spline.weights_from(trusted), (seed, scalp.fingerprint))

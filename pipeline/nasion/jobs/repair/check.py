@@ -16,11 +16,12 @@ from nasion.jobs.workspace import Workspace
 from nasion.models import BASELINES, Model, Scalp
 from nasion.options import RepairOptions
 from nasion.sampling import Segment, Signal, read_blocks, window_start
-from nasion.summary import Check, Score
+from nasion.summary import BANDS, BandScore, Check, Score
 from nasion.zuna.recipes import WINDOW_SECONDS
 
 REFIT_SECONDS = 50  # at least, of the sample; more changes a score little
 BAND = (0.5, 45)
+HERTZ = np.array([BAND, *BANDS.values()])
 GLITCH = 10  # times a window's usual swing. One such window would outweigh all the others.
 # One trial each. A mirror image keeps a cluster's shape and is seldom its neighbour.
 MIRRORS = np.array([[-1, 1, 1], [1, -1, 1], [-1, -1, 1]])
@@ -60,8 +61,8 @@ def self_check(
     return crew.call("check", score, survey, trials, names, crew.workspace)
 
 
-def whole_rows(survey: Survey, marks: np.ndarray) -> list[int]:
-    """Return the rows that are marked throughout, or as good as."""
+def _mostly_marked(survey: Survey, marks: np.ndarray) -> list[int]:
+    """Return the rows that are marked too much to be tested themselves."""
     lengths = np.bincount(marks[:, 0], marks[:, 2] - marks[:, 1], len(survey.sensors.names))
     nearly = np.flatnonzero(lengths >= 0.9 * np.diff(survey.pieces).sum())
     return sorted({*survey.signal.bad_rows, *nearly.tolist()})
@@ -71,7 +72,7 @@ def make_trials(survey: Survey, marks: np.ndarray, windows: int) -> list[Trial]:
     """Plan up to three trials over `windows` windows in all. With no marks, hide one channel."""
     sample = read_blocks(survey.signal, survey.blocks, survey.rejected)
     slots = _cleanest_slots(survey, sample, windows)
-    whole = whole_rows(survey, marks)
+    whole = _mostly_marked(survey, marks)
     partial = marks[~np.isin(marks[:, 0], whole)]
     suspects = [suspect.row for suspect in survey.suspects]
     good = np.setdiff1d(np.flatnonzero(survey.scalp.kriging.trusted), whole + suspects)
@@ -106,8 +107,11 @@ def score(
     survey: Survey, trials: Sequence[Trial], models: Sequence[str], workspace: Workspace
 ) -> Check | None:
     """Compare each model's stored trial segments with what was recorded."""
-    # Squared error of each model, the signal's power and the number of cells, by hidden channel.
-    sums: dict[tuple[int, int], np.ndarray] = defaultdict(lambda: np.zeros(len(models) + 2))
+    # By hidden channel, sums of squares in each of HERTZ: each model's error, each model's
+    # signal, and the true signal.
+    shape = len(HERTZ), 2 * len(models) + 1
+    sums: dict[tuple[int, int], np.ndarray] = defaultdict(lambda: np.zeros(shape))
+    counts: dict[tuple[int, int], int] = defaultdict(int)
     for number, trial in enumerate(trials):
         for index, slot in enumerate(trial.segments):
             truth = survey.signal.read(slot.piece, slot.start, slot.stop)
@@ -125,21 +129,27 @@ def score(
             ]
             referenced = truth - truth[visible if visible.any() else known].mean(axis=0)
             for row in rows.tolist():
-                filtered = _in_band(np.array([x[row] for x in (*errors, referenced)]), survey)
-                powers = np.square(filtered[:, hidden[row]]).sum(axis=1)
-                sums[number, row] += [*powers, hidden[row].sum()]
+                filtered = _in_bands(np.array([x[row] for x in (*errors, referenced)]), survey)
+                missed, true = np.split(filtered[..., hidden[row]], [-1], axis=1)
+                sums[number, row] += np.square(np.hstack([missed, missed + true, true])).sum(axis=2)
+                counts[number, row] += hidden[row].sum()
     if not sums:
         return None
-    *squared_errors, power, cells = np.array(list(sums.values())).T + np.finfo(float).tiny
+    squares, cells = np.array(list(sums.values())) + np.finfo(float).tiny, list(counts.values())
+    ratios = np.exp(np.mean(np.log(squares) - np.log(squares[..., -1:]), axis=0).clip(-30, 30))
+    nmse, power = np.split(ratios[:, :-1].T, 2)  # each [models, HERTZ]
     return Check(
         windows=sum(len(trial.segments) for trial in trials),
         channels=[survey.sensors.names[row] for row in sorted({row for _, row in sums})],
         scores={
             name: Score(
-                nmse=np.exp(np.mean(np.log(error) - np.log(power)).clip(-30, 30)),
-                uv=1e6 * stats.gmean(error / cells) ** 0.5,
+                nmse=nmse[index, 0],
+                uv=1e6 * stats.gmean(squares[:, 0, index] / cells) ** 0.5,
+                bands=dict(
+                    zip(BANDS, map(BandScore, nmse[index, 1:], power[index, 1:]), strict=True)
+                ),
             )
-            for name, error in zip(models, squared_errors, strict=True)
+            for index, name in enumerate(models)
         },
     )
 
@@ -201,8 +211,8 @@ def _repaired(
     return repaired
 
 
-def _in_band(data: np.ndarray, survey: Survey) -> np.ndarray:
+def _in_bands(data: np.ndarray, survey: Survey) -> np.ndarray:
+    """Return [HERTZ, rows, samples]."""
     frequencies = np.arange(data.shape[1]) * survey.sensors.sfreq / (2 * data.shape[1])
-    return fft.idct(
-        fft.dct(signal.detrend(data)) * ((frequencies >= BAND[0]) & (frequencies <= BAND[1]))
-    )
+    passed = (frequencies >= HERTZ[:, :1]) & (frequencies <= HERTZ[:, 1:])
+    return fft.idct(fft.dct(signal.detrend(data)) * passed[:, None])

@@ -25,11 +25,13 @@ def list_left(survey: Survey, left: np.ndarray) -> list[Left]:
     ]
 
 
-def extent_warnings(survey: Survey, summary: Summary, marked: np.ndarray) -> list[str]:
-    """`marked` are the marked cells that were rebuilt."""
+def extent_warnings(
+    survey: Survey, summary: Summary, marked: np.ndarray, bad: list[int]
+) -> list[str]:
+    """`marked` are the marked cells that were rebuilt, and `bad` the rows marked throughout."""
     warnings, size = [], survey.scalp.n_recorded
     worth = channels_worth(marked[marked[:, 0] < size], survey.pieces)
-    if (rebuilt := max(worth, size - summary.measured_channels)) > MUCH * size:
+    if (rebuilt := max(worth, sum(row < size for row in bad))) > MUCH * size:
         warnings.append(
             f"{rebuilt} of {size} channels were rebuilt, over a quarter of the cap: they add no "
             "information of their own. Check the marks, or set max_rebuilt to refuse such a job."

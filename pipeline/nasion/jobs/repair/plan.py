@@ -9,6 +9,7 @@ from nasion.errors import ModelError
 from nasion.jobs.filling import with_deviation
 from nasion.jobs.kind import Crew, Header, Request
 from nasion.jobs.repair.check import self_check
+from nasion.jobs.repair.expected import sum_by_span
 from nasion.jobs.repair.summarise import summarise_repair
 from nasion.jobs.repair.work import RepairWork
 from nasion.jobs.repair.write import RepairOutcome
@@ -44,7 +45,7 @@ class RepairJob:
         size = min(windows_per_segment(len(survey.sensors.names), sfreq), model.windows_per_segment)
         segments = cut_segments(survey.signal, survey.pieces, sfreq, size)
         work = RepairWork.of(survey.signal, survey.scalp, segments, model, options, survey.unfilled)
-        return RepairPlan(survey, options, work, scores)
+        return RepairPlan(survey, options, work.as_result(options), scores)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,10 @@ class RepairPlan:
         found = crew.call("tally", _join_found, crew.workspace, len(self.work.segments))
         if options.check and scores is None and len(found.rebuilt):
             scores = self_check(survey, options, [model], found.marked, found.rebuilt, crew)
-        summary = crew.call("summarise", summarise_repair, survey, options, model, found, scores)
+        sums = crew.call("tally", sum_by_span, crew.workspace, len(self.work.segments), found)
+        summary = crew.call(
+            "summarise", summarise_repair, survey, options, model, found, sums, scores
+        )
         signal = survey.signal
         bounds = [signal.own_range(one.piece, one.start, one.stop) for one in self.work.segments]
         return RepairOutcome(summary, found, np.array(bounds), signal.bad_rows, signal.spans)

@@ -4,13 +4,12 @@ from functools import partial
 
 from nasion import spans
 from nasion.datasets import Found
-from nasion.jobs.repair.check import whole_rows
 from nasion.jobs.repair.expected import add_expected_errors
 from nasion.jobs.repair.extent import extent_warnings, list_left
 from nasion.jobs.summarising import cells_by_row, survey_summary
 from nasion.jobs.survey import Survey
 from nasion.jobs.suspects import list_suspects, suspect_warnings
-from nasion.models import Model
+from nasion.models import Model, Sums
 from nasion.options import RepairOptions
 from nasion.recording import listing
 from nasion.summary import Check, Rebuilt, Summary
@@ -22,19 +21,24 @@ _listed = partial(listing, most=8)
 
 
 def summarise_repair(
-    survey: Survey, options: RepairOptions, model: Model, found: Found, check: Check | None
+    survey: Survey,
+    options: RepairOptions,
+    model: Model,
+    found: Found,
+    sums: Sums,
+    check: Check | None,
 ) -> Summary:
-    whole = whole_rows(survey, found.marked)
+    whole = spans.throughout(spans.merge(found.rebuilt, found.left), survey.pieces)
+    bad = spans.throughout(spans.merge(found.marked, found.left), survey.pieces)
     rebuilt = {
         row: Rebuilt(
             **dict(cells),
-            whole=row in whole or options.mode == "denoise",
+            whole=row in whole,
             added=row >= survey.scalp.n_recorded,
         )
         for row, cells in cells_by_row(survey, found.rebuilt).items()
     }
-    if options.check:
-        add_expected_errors(rebuilt, survey, options, model, found.marked, whole, check)
+    add_expected_errors(rebuilt, found.rebuilt, bad, sums, options, model, check)
     summary = survey_summary(
         survey,
         model,
@@ -46,7 +50,7 @@ def summarise_repair(
         suspects=list_suspects(survey, found.bursts, options),
         check=check,
     )
-    summary.warnings += extent_warnings(survey, summary, found.marked)
+    summary.warnings += extent_warnings(survey, summary, found.marked, bad)
     summary.warnings += _warnings(survey, summary, found)
     summary.warnings += suspect_warnings(summary.suspects, options)
     return summary

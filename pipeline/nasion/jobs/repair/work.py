@@ -1,7 +1,7 @@
 """A repair's segments: fill the marked cells and, where a network corrects them, add its change."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +11,8 @@ from nasion import spans
 from nasion.datasets import WINDOWS, Found, cell_batch, to_batch, window_row
 from nasion.jobs.filling import Filling
 from nasion.jobs.kind import Prepared, Sampling, Work
-from nasion.models import Correction, FilledSegment, Model, Scalp
+from nasion.jobs.repair.expected import expect_of_segment
+from nasion.models import Correction, Draw, FilledSegment, Kriging, Model, Scalp
 from nasion.options import RepairOptions
 from nasion.sampling import Segment, Signal
 
@@ -23,6 +24,7 @@ class Draft(NamedTuple):
     data: np.ndarray  # [rows, the segment's samples]
     found: Found  # in aligned samples
     correction: Correction | None
+    figures: np.ndarray  # [rebuilt spans, sums], of what to expect
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,6 +32,8 @@ class RepairWork(Work):
     filling: Filling
     denoises: bool
     unfilled: np.ndarray  # spans of row 0: times at which marked cells come back as recorded
+    judge: Kriging | None = None  # says what to expect of each span
+    draw: Draw | None = None
 
     @classmethod
     def of(
@@ -51,9 +55,16 @@ class RepairWork(Work):
             unfilled=spans.on_rows([0], unfilled),
         )
 
+    def as_result(self, options: RepairOptions) -> Self:
+        """Add what the job's result needs, and the self-check's trials of the mean do not."""
+        scalp = self.filling.scalp
+        judge = scalp.kriging.as_matrix() if options.fill == "matrix" else scalp.kriging
+        draw = self.model.draw(scalp, options.seed) if options.fill == "draw" else None
+        return replace(self, judge=judge if options.check and judge.learnt else None, draw=draw)
+
     def prepare(self, number: int) -> Prepared:
         segment, signal, scalp = self.segments[number], self.filling.signal, self.filling.scalp
-        filled = self.filling.fill(segment, self.model)
+        filled = self.filling.fill(segment, self.model, self.draw.margin if self.draw else 0)
         left = self._left_alone(filled)
         marked = wanted = spans.subtract(filled.marked, left)
         if self.denoises:
@@ -63,21 +74,28 @@ class RepairWork(Work):
             lambda x: signal.recorded(segment.piece, spans.clip(x, segment.start, segment.stop))
         )
         rows = np.unique(found.rebuilt[:, 0])
+        figures = np.empty((len(found.rebuilt), 0))
+        if self.judge and len(rows):
+            figures = expect_of_segment(self.judge, signal, filled, found.rebuilt)
+        if self.draw and len(rows):
+            cells = spans.to_mask(spans.shift(filled.marked, -filled.first), filled.data.shape)
+            self.draw.add(filled.data, cells, filled.first, segment.extent[0])
         data = filled.data[rows, segment.start - filled.first : segment.stop - filled.first]
         windows, correction = (
             self.model.correct(scalp, filled, wanted, found.rebuilt) if len(rows) else ([], None)
         )
         table = [window_row(window, scalp.kriging.sensors) for window in windows]
         batch = to_batch(table, WINDOWS) if table else None
-        return Prepared(batch, Draft(rows, data, found, correction))
+        return Prepared(batch, Draft(rows, data, found, correction, figures))
 
     def finish(self, number: int, prepared: Prepared, outputs: list[np.ndarray]) -> pa.RecordBatch:
-        rows, data, found, correction = prepared.draft
+        rows, data, found, correction, figures = prepared.draft
         data = data + correction.change(outputs) if correction else data
         within = spans.shift(found.rebuilt, -self.segments[number].start)
         samples = [data[np.searchsorted(rows, row), start:stop] for row, start, stop in within]
         on_own_clocks = found.map(lambda x: spans.shift(x, self.filling.signal.delays))
-        return cell_batch(self.filling.scalp.kriging.sensors.names, samples, on_own_clocks)
+        names = self.filling.scalp.kriging.sensors.names
+        return cell_batch(names, samples, figures, on_own_clocks)
 
     def _left_alone(self, filled: FilledSegment) -> np.ndarray:
         """Where every channel is marked, only a short gap can be filled, and only by a network.

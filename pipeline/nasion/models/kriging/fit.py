@@ -1,10 +1,10 @@
 """Kriging: a model of the scalp's signals, band by band, fitted to one recording."""
 
-from dataclasses import dataclass
+from copy import copy
 
 import numpy as np
 
-from nasion.models.kriging import relations
+from nasion.models.kriging import power, relations
 from nasion.models.kriging.field import Field
 from nasion.models.linear.filling import LinearFiller
 from nasion.models.linear.gaps import FAR, FORGETFUL
@@ -14,14 +14,6 @@ from nasion.sampling import TINY, TOP, Sample, Sensors, measure
 FEWEST_FRAMES = 8  # clean ones, for a channel to be trusted
 QUICK = 15  # Hz; a straight line across a brief gap follows most of what is slower
 TYPICAL = 0.95  # a typical error over the predicted one, which a few poor channels pull up
-
-
-@dataclass(frozen=True, eq=False)
-class Expected:
-    """Expected errors for each channel, meaningful for the missing ones."""
-
-    variance: np.ndarray  # V², above 0.5 Hz
-    nmse: np.ndarray  # below 45 Hz, over the power against the mean of the remaining channels
 
 
 class Kriging(LinearFiller):
@@ -41,6 +33,7 @@ class Kriging(LinearFiller):
         self.trusted = trusted = clean >= min(FEWEST_FRAMES, np.sort(clean)[-2])
         sample = sample.pick(trusted)
         waves = sample.waves()
+        self.learnt = waves.hidden.shape[1] > 0  # if not, all is as for any head, and has no scale
 
         split = relations.first_look(waves, sensors.positions[trusted])
         field = Field(split.mean(axis=0).real, sensors.positions, trusted)
@@ -61,9 +54,34 @@ class Kriging(LinearFiller):
         self.calibration = tested * diagonal(self.precision)
         usual = 1 / diagonal(smooth) - field.extra_noise
         self.errors = diagonal(errors) * self._roughness(left_out(smooth, measured), usual)
-        mixing = np.array([self._by_channel(np.eye(len(offsets)), band) for band in self.spread])
-        self.power = (mixing @ measured @ mixing.mT)[self.scored].sum(axis=0)
-        self.power[~trusted, ~trusted] += self.errors[self.scored].sum(axis=0)
+        self.errors *= TYPICAL
+
+        # For the others, [bands, others] in V², against the mean of the trusted channels.
+        self.measured, self.error_covariance = measured, errors
+        self.written = self.power_of(self.spread)
+        self.power = self.written + self.errors
+        self.true_power = power.true_power(
+            sensors.positions, trusted, diagonal(measured), self.written, self.errors
+        )
+        self.bin_shares = power.bin_shares(waves)
+        self.matrix = self._one_matrix(field.everywhere.real, errors.real)
+
+    def power_of(self, weights: np.ndarray) -> np.ndarray:
+        """Return the power [bands, rows] of weighted sums of the trusted channels."""
+        return (weights @ self.measured * weights.conj()).real.sum(axis=2).clip(TINY)
+
+    def _one_matrix(self, covariances: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Return weights [others, trusted] for all bands. Each band's relative error counts."""
+        worth = self.scored / diagonal(errors).sum(axis=1).clip(TINY)
+        pooled = np.tensordot(worth / worth.sum(), covariances, 1)[None]
+        return condition(invert(pooled), np.flatnonzero(~self.trusted))[0][0][:, self.trusted]
+
+    def as_matrix(self) -> "Kriging":
+        """Return a copy whose expectations are those of `fill=matrix`."""
+        other = copy(self)
+        other.errors = self.errors + self.power_of(self.matrix - self.spread)
+        other.written = self.power_of(self.matrix[None])
+        return other
 
     def _by_channel(self, trusted: np.ndarray, others: np.ndarray | float) -> np.ndarray:
         """Join values for the trusted channels and for the others along the first axis."""
@@ -89,20 +107,14 @@ class Kriging(LinearFiller):
         sample = measure(blocks, self.sensors)
         return Kriging(sample, self.sensors, self.distrusted)
 
-    def expected(self, missing: np.ndarray) -> Expected:
-        """Return the errors to expect while the channels in `missing` are marked."""
-        hidden = np.flatnonzero(missing[self.trusted])
-        visible = self.trusted & ~missing
-        if not visible.any():
-            return Expected(np.diag(self.power), np.ones(len(missing)))
-        scale = np.sqrt(self.calibration[:, hidden, None])
+    def error_variance(self, missing: np.ndarray) -> np.ndarray:
+        """Return each channel's usual error in V², while the channels in `missing` are marked."""
+        hidden, variances = np.flatnonzero(missing[self.trusted]), np.zeros(len(missing))
+        if len(hidden) == self.trusted.sum():
+            return self._by_channel(diagonal(self.measured).sum(axis=0), self.power.sum(axis=0))
+        scale = np.sqrt(TYPICAL * self.calibration[:, hidden, None])
         errors = scale * condition(self.precision, hidden)[1].real * scale.mT
-        variances = np.zeros((len(errors), len(missing)))
-        variances[:, self.trusted & missing] = diagonal(errors)
-        spread = self.spread[:, :, hidden]
-        variances[:, ~self.trusted] = self.errors + (spread @ errors * spread).sum(axis=2)
-        variances *= TYPICAL
-        contrast = np.eye(len(missing)) - visible / visible.sum()
-        power = (contrast @ self.power * contrast).sum(axis=1)
-        nmse = variances[self.scored].sum(axis=0) / np.maximum(power, TINY)
-        return Expected(variances.sum(axis=0), nmse)
+        variances[self.trusted & missing] = diagonal(errors).sum(axis=0)
+        spread = self.spread[:, :, hidden].real
+        variances[~self.trusted] = (self.errors + (spread @ errors * spread).sum(axis=2)).sum(0)
+        return variances

@@ -1,6 +1,8 @@
 """Kriging as a model that a job can name."""
 
 from nasion.models.base import Filler, Model, Scalp
+from nasion.models.fills.draw import Draw
+from nasion.models.fills.matrix import Matrix
 from nasion.options import Options
 
 
@@ -10,7 +12,15 @@ class KrigingModel(Model):
         "kriging, that is Gaussian-process regression over the scalp (Rasmussen and Williams, "
         "2006), with covariances fitted band by band to the recording's unmarked data"
     )
+    fills = ("mean", "draw", "matrix")
     predicts_own_error = True
 
     def fit(self, scalp: Scalp, options: Options) -> Filler:
-        return scalp.kriging
+        kriging = scalp.kriging
+        if getattr(options, "fill", None) == "matrix":
+            return Matrix(kriging, kriging.trusted, kriging.matrix)
+        return kriging
+
+    def draw(self, scalp: Scalp, seed: int) -> Draw:
+        kriging = scalp.kriging
+        return Draw(kriging, kriging.precision, kriging.spread, (seed, scalp.fingerprint))

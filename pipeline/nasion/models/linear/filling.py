@@ -33,8 +33,11 @@ class LinearFiller:
         patching = max(math.ceil(PATCH * sfreq), _beside(self) * hop)
         brief = math.ceil((CROWDED + 0.02) * sfreq) + self.frame + 2
         of_trusted = brief + patching + self.frame + self.reach.samples(sfreq)
-        of_others = self.frame + NEAR.samples(sfreq)
-        return of_trusted + (0 if self.trusted.all() else of_others)
+        return of_trusted + (0 if self.trusted.all() else self.margin_of_others)
+
+    @property
+    def margin_of_others(self) -> int:
+        return self.frame + NEAR.samples(self.sensors.sfreq)
 
     def rebuild(
         self, data: np.ndarray, marked: np.ndarray, unusable: np.ndarray, first: int
@@ -59,7 +62,7 @@ class LinearFiller:
             every = np.arange(padded.shape[1] // (self.frame // 2) - 1)
             _add(estimates, np.arange(len(rows)), self, weights, padded, every)
             for row, estimate in zip(rows, estimates[:, inside], strict=True):
-                _join_at_ends(self, row, data[row], estimate, marked[row])
+                join_at_ends(self, row, data[row], estimate, marked[row])
 
 
 def _complete(
@@ -91,9 +94,7 @@ def _complete(
         _add(estimates, np.searchsorted(rows, group), model, weights, padded, indices)
     channels = np.flatnonzero(model.trusted)
     for row, estimate in zip(rows, estimates, strict=True):
-        _join_at_ends(
-            model, channels[row], padded[row, inside], estimate[inside], gaps[row, inside]
-        )
+        join_at_ends(model, channels[row], padded[row, inside], estimate[inside], gaps[row, inside])
     frames.mirror(padded, inside)
 
 
@@ -113,7 +114,7 @@ def _add(
         out[rows, stretch] += frames.predict(weights, padded[:, stretch], model.frame, model.edges)
 
 
-def _join_at_ends(
+def join_at_ends(
     model: LinearFiller, row: int, channel: np.ndarray, estimate: np.ndarray, gap: np.ndarray
 ) -> None:
     """Put the estimate into the channel's gaps, corrected to meet it at their ends."""

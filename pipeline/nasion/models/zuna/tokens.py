@@ -55,5 +55,5 @@ class View:
             return variance
         if missing.all():
             return variance / np.maximum(1 - share, LEAST_SEEN)
-        expected = self.scalp.kriging.expected(missing).variance
+        expected = self.scalp.kriging.error_variance(missing)
         return variance + share * np.where(missing, expected, 0)

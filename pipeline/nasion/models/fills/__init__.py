@@ -1,0 +1,1 @@
+"""The fills that a linear model offers besides its mean: `matrix` and `draw`."""

@@ -1,6 +1,7 @@
 """What the spline and kriging share: a Gaussian model of the channels, blind to their reference."""
 
 import numpy as np
+from scipy.linalg import get_lapack_funcs
 
 from nasion.sampling import TINY
 
@@ -10,10 +11,38 @@ def invert(covariance: np.ndarray) -> np.ndarray:
 
     Weights drawn from the result sum to one, so a repair comes out in the data's own reference.
     """
-    covariance = centre(covariance)
     size = covariance.shape[-1]
-    scale = diagonal(covariance).mean(axis=-1)[..., None, None] + TINY
-    return np.linalg.inv(covariance + scale / size) - 1 / (scale * size)
+    matrices = covariance.reshape(-1, size, size)
+    result = np.empty(matrices.shape, np.result_type(matrices, 1.0))
+    for some in in_cache(matrices):
+        shifted = centre(matrices[some])
+        scale = diagonal(shifted).mean(axis=-1)[:, None, None] + TINY
+        shifted += scale / size
+        np.subtract(_inverses(shifted), 1 / (scale * size), out=result[some])
+    return result.reshape(covariance.shape)
+
+
+def _inverses(matrices: np.ndarray) -> np.ndarray:
+    """By Cholesky's factors, which takes half the time once matrices are not small."""
+    if matrices.shape[-1] >= 40:
+        factorise, invert_factor = get_lapack_funcs(("potrf", "trtri"), (matrices,))
+        factors, indefinite = zip(*(factorise(x.T, lower=True) for x in matrices), strict=True)
+        if not any(indefinite):  # as rounding can make them, or lags that were shrunk on their own
+            roots = [invert_factor(x, lower=True, overwrite_c=True)[0] for x in factors]
+            return np.array([root.T @ root.conj() for root in roots])
+    return np.linalg.inv(matrices)
+
+
+def in_cache(matrices: np.ndarray) -> list[slice]:
+    """Cut a stack into parts that stay in the cache, and whose temporary copies stay small."""
+    step = max(1, 20_000 // matrices.shape[-1] ** 2)
+    return [slice(first, first + step) for first in range(0, len(matrices), step)]
+
+
+def add_diagonal(matrices: np.ndarray, values: np.ndarray | float) -> np.ndarray:
+    """In place."""
+    np.einsum("...ii->...i", matrices)[...] += values
+    return matrices
 
 
 def diagonal(matrices: np.ndarray) -> np.ndarray:
@@ -23,7 +52,8 @@ def diagonal(matrices: np.ndarray) -> np.ndarray:
 def centre(covariance: np.ndarray) -> np.ndarray:
     """Return covariances [..., n, n] of the same channels, referenced to their mean."""
     covariance = covariance - covariance.mean(axis=-1, keepdims=True)
-    return covariance - covariance.mean(axis=-2, keepdims=True)
+    covariance -= covariance.mean(axis=-2, keepdims=True)
+    return covariance
 
 
 def apart(covariances: np.ndarray) -> np.ndarray:

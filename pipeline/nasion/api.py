@@ -1,6 +1,7 @@
 """The Python interface: each call runs the stages in this process."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from nasion.engine import LocalWorkers, Progress, plan_only, run
 from nasion.errors import InputError, suggest
 from nasion.jobs import RESULT, Given, Product, Repair, Request, WindowsPlan, inspect
 from nasion.options import OPTIONS, Kind, Precision
-from nasion.recording import Inst
+from nasion.recording import Inst, Writable, output_for, with_remarks
 from nasion.report import Evidence, gather, write_report
 
 Source: TypeAlias = str | os.PathLike[str] | mne.io.BaseRaw | mne.BaseEpochs
@@ -31,6 +32,7 @@ class Result:
     raw : mne.io.Raw or mne.Epochs
         The recording with its marked cells rebuilt. It is loaded if the input was. Otherwise it
         reads the input file as it goes, like any lazy Raw: call ``load_data`` to change it.
+        It raises an InputError once that file has changed.
     summary : dict
         What was rebuilt, what was left, and how far to trust it.
     """
@@ -38,6 +40,31 @@ class Result:
     raw: Inst
     summary: dict[str, Any]
     _evidence: Evidence = field(repr=False, compare=False)
+    _writable: Writable = field(repr=False, compare=False)
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
+        """Write the repair as it was made, whatever has been done to `raw` since.
+
+        If the input was a path and this is its format, the output is a copy of that file in which
+        only the rebuilt samples differ. Any other format is a conversion. `summary` then says,
+        among its notes, what this format lost.
+
+        Parameters
+        ----------
+        path : path
+            Its extension gives the format. All files are written, or none.
+        overwrite : bool
+            Whether to replace an earlier output. An input is never replaced.
+
+        Returns
+        -------
+        path : Path
+        """
+        path = self._writable.save(Path(path), overwrite=overwrite)[0]
+        self.summary.update(with_remarks(self.summary, path))
+        for warning in output_for(self.summary, path).get("warnings", ()):
+            warnings.warn(warning, RuntimeWarning, stacklevel=2)
+        return path
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one self-contained HTML page on the repair, and return its path.
@@ -75,7 +102,8 @@ def reconstruct(recording: Source, *, precision: Precision = "auto", **options: 
     """
     repair = cast(Repair, run_here(make_request("reconstruct", recording, precision, options)))
     evidence = gather(repair.request, repair.summary)
-    return Result(repair.inst, repair.summary.model_dump(mode="json"), evidence)
+    summary = repair.summary.model_dump(mode="json")
+    return Result(repair.writable.own_copy(), summary, evidence, repair.writable)
 
 
 def preprocess(recording: Source, **options: Any) -> pa.RecordBatchReader:

@@ -203,6 +203,9 @@ class RepairOptions(Options):
     max_error: float = Field(
         0.8, ge=0, description="A channel whose expected NMSE is higher is filled but stays bad."
     )
+    annotate: bool = Field(
+        True, description="Say in the output's annotations what was rebuilt, or leave them alone."
+    )
     steps: int = Field(50, ge=1, description="Steps of ZUNA's sampler.")
     sampler: Literal["euler", "adams"] = Field(
         "euler", description="ZUNA's own, or a second-order one at the same cost a step."

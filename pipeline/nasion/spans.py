@@ -4,6 +4,7 @@ An array of spans has int64 rows of (channel, start, stop), with stop excluded.
 """
 
 from collections.abc import Iterable
+from fractions import Fraction
 
 import numpy as np
 
@@ -84,3 +85,13 @@ def to_mask(spans: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 def from_mask(mask: np.ndarray) -> np.ndarray:
     rows, edges = np.nonzero(np.diff(mask, prepend=False, append=False))
     return np.column_stack([rows[::2], edges[::2], edges[1::2]])
+
+
+def rescale(spans: np.ndarray, n_times: int, new_n_times: int) -> np.ndarray:
+    """Return spans that cover the same time, in the same recording at another rate."""
+    if n_times == new_n_times:
+        return spans
+    ratio = Fraction(new_n_times, n_times)
+    starts, stops = spans[:, 1:].T * ratio.numerator
+    edges = starts // ratio.denominator, -(-stops // ratio.denominator)
+    return np.column_stack([spans[:, 0], *edges])

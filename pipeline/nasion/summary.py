@@ -1,6 +1,6 @@
 """What a finished job says about itself. Fields may be added; none is ever renamed or removed."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
@@ -76,12 +76,23 @@ class Check(BaseModel):
     skipped: dict[str, str] = Field({}, description="Models that `best` could not try, and why.")
 
 
+class Output(BaseModel):
+    """A format in which a repair can be written."""
+
+    format: str = Field(description="What to give as `format`.")
+    label: str
+    patched: bool = Field(False, description="Whether it is the input's own file, repaired.")
+    warnings: list[str] = []
+    notes: list[str] = Field([], description="What it loses of this recording, or changes.")
+
+
 class Summary(BaseModel):
     message: str
     version: str
     model: str
     precision: str
     weights_sha256: str | None = None
+    sfreq: float | None = Field(None, description="The rate at which `spans` count samples.")
     rebuilt: list[Rebuilt] = []
     left: list[Left] = []
     left_epochs: list[int] = Field([], description="Epochs with too little left to be filled.")
@@ -92,3 +103,18 @@ class Summary(BaseModel):
     windows: int | None = Field(None, description="Rows in a `preprocess` or `embed` result.")
     warnings: list[str] = []
     notes: list[str] = []
+    outputs: list[Output] = Field([], description="Those that will work. The first is `same`.")
+
+    def at_rate(self, sfreq: float) -> Self:
+        """Count samples at another rate, as that of a file's EEG or of its fastest signal."""
+        ratio, summary = sfreq / (self.sfreq or sfreq), self.model_copy(deep=True)
+        summary.sfreq = sfreq
+
+        def moved(span: tuple[int, int]) -> tuple[int, int]:
+            return round(span[0] * ratio), round(span[1] * ratio)
+
+        for cells in (*summary.rebuilt, *summary.left, *summary.suspects):
+            cells.spans = list(map(moved, cells.spans))
+        for rebuilt in summary.rebuilt:
+            rebuilt.worst_span = rebuilt.worst_span and moved(rebuilt.worst_span)
+        return summary

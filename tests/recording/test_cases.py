@@ -148,7 +148,7 @@ def test_a_whole_bad_region_is_repaired_with_a_warning(shared):
 
 def test_a_headband_with_one_bad_channel_gets_an_honest_expected_error(shared):
     path = shared / "recordings/formats/csv/muse_lsl.csv"
-    true = opened(path).inst.pick(["AF7"]).filter(1, 40).get_data()
+    true = opened(path).inst.pick(["AF7"]).load_data().filter(1, 40).get_data()
 
     result = reconstruct(path, bad_channels="AF7")
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from nasion import InputError
-from nasion.recording import find_items
+from nasion.recording import Writable, find_items
 from nasion.recording.simulation import simulate
 from recording.recording_kit import annotations, locations, repair
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 def run(item, **options):
     result = repair(item.open(), **options)
-    item.write(result.raw, result.summary)
+    item.write(Writable(result.raw), result.summary)
     return result
 
 
@@ -82,7 +82,7 @@ def test_one_file_goes_exactly_where_it_is_told(raw, tmp_path):
         (["a.fif"], "a.fif", "overwrite the input"),
         (["."], ".", "overwrite the input"),
         (["."], "b.fif", "give a folder"),
-        (["a.fif"], "b.bdf", "does not write"),
+        (["a.fif"], "b.gdf", "does not write"),
         (["b.fif"], "out", "no file or folder"),
         (["empty"], "out", "no recording in"),
     ],

@@ -98,7 +98,9 @@ def test_memory_does_not_grow_with_length(tmp_path, ending):
     assert peak(600) < 2 * peak(60)
 
 
-@pytest.mark.parametrize(("ending", "steps"), [(".edf", 6e4), (".vhdr", 1e6), (".set", 1e6)])
+@pytest.mark.parametrize(
+    ("ending", "steps"), [(".edf", 6e4), (".bdf", 1e6), (".vhdr", 1e6), (".set", 1e6)]
+)
 @pytest.mark.parametrize("sfreq", [250, 600.615])
 def test_exports_keep_each_channels_detail_and_each_event(tmp_path, ending, steps, sfreq):
     raw = simulate(5.3, sfreq).set_meas_date(datetime(1970, 1, 1, tzinfo=UTC)).crop(0.7)
@@ -115,6 +117,7 @@ def test_exports_keep_each_channels_detail_and_each_event(tmp_path, ending, step
 
     out = mne.io.read_raw(main)
     data, expected = out.get_data(stop=raw.n_times), result.get_data()
+    data[-1] *= 1e6 if ending == ".set" else 1  # MNE takes all of a .set for microvolts
     assert out.ch_names == raw.ch_names
     assert (np.abs(data - expected).max(axis=1) <= np.ptp(expected, axis=1) / steps).all()
     assert_allclose(data[-1], codes, rtol=1e-6)

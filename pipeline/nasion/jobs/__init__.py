@@ -3,7 +3,7 @@
 from nasion.jobs.kind import Header, Outcome, Plan, Prepared, Product, Request, Sampling, Work
 from nasion.jobs.registry import inspect, kind_of
 from nasion.jobs.repair.check import BAND
-from nasion.jobs.repair.write import Repair
+from nasion.jobs.repair.write import CHANGES, Repair, reopen_repair
 from nasion.jobs.sources import Given, Uploaded
 from nasion.jobs.suspects import find_faults, find_suspects
 from nasion.jobs.windows.write import WindowsPlan

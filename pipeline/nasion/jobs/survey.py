@@ -65,10 +65,11 @@ def describe(recording: Recording) -> dict[str, Any]:
 
 def read_delays(recording: Recording, options: Options) -> np.ndarray:
     delays: dict[int, int] = {}
-    for name, delay in options.channel_delays.items():
+    for name, given in options.channel_delays.items():
+        delay = round(given * recording.sfreq / recording.inst.info["sfreq"])
         if abs(delay) > LONGEST_DELAY * recording.sfreq:
             raise InputError(
-                f"channel_delays: {delay} samples for {name!r} is past the limit of "
+                f"channel_delays: {given} samples for {name!r} is past the limit of "
                 f"{LONGEST_DELAY} s. Align the channels before the job."
             )
         if delays.setdefault(recording.row(name, "channel_delays"), delay) != delay:

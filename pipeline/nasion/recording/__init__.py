@@ -1,5 +1,6 @@
 """Recordings as labs have them: reading, names and positions, marks, and writing."""
 
+from nasion.recording import provenance
 from nasion.recording.formats.format import Format
 from nasion.recording.formats.links import require_inside
 from nasion.recording.formats.table import INPUT_FORMATS, format_of
@@ -7,7 +8,14 @@ from nasion.recording.lazy import Cells
 from nasion.recording.names import listing
 from nasion.recording.opening import Recording, open_recording
 from nasion.recording.output.changes import Changes, Repaired, apply_changes
-from nasion.recording.output.writing import FORMATS, check_target, save
+from nasion.recording.output.repaired import (
+    Downloaded,
+    Writable,
+    check_output,
+    output_for,
+    with_remarks,
+)
+from nasion.recording.output.writing import FORMATS, SAME, check_target, save
 from nasion.recording.samples import Samples
 from nasion.recording.simulation import simulate
 from nasion.recording.sources.files import main_file, reading, recording_files

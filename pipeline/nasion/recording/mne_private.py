@@ -122,6 +122,64 @@ class DerivedRaw(mne.io.BaseRaw):
             data[:] = mult @ block
 
 
+class StretchedRaw(mne.io.BaseRaw):
+    """A lazy Raw of a file that nasion reads itself. As in DerivedRaw, `fill` is given `state`."""
+
+    def __init__(self, info: mne.Info, path: Path, n_times: int, **state: Any) -> None:
+        extras = {"fill": self.fill, "state": state}
+        super().__init__(info, last_samps=[n_times - 1], filenames=[path], raw_extras=[extras])
+
+    @staticmethod
+    @abstractmethod
+    def fill(out: np.ndarray, picks: np.ndarray, start: int, state: Any) -> None:
+        """Put volts into `out` [picks, samples from `start` on]."""
+
+    def _read_segment_file(
+        self, data: np.ndarray, idx: Any, fi: int, start: int, stop: int, cals: Any, mult: Any
+    ) -> None:
+        extras = self._raw_extras[fi]
+        picks = np.arange(extras["orig_nchan"])[idx]
+        block = data if mult is None else np.empty((len(picks), stop - start))
+        extras["fill"](block, picks, int(start), extras["state"])
+        if mult is not None:
+            data[:] = mult @ block
+
+
+def take_after(raw: mne.io.BaseRaw, source: mne.io.BaseRaw) -> None:
+    """Give another view of a file the annotations, the units and what we keep with the reader."""
+    raw._raw_extras[0] = source._raw_extras[0] | raw._raw_extras[0]
+    raw._annotations, raw._orig_units = source.annotations.copy(), dict(source._orig_units)
+
+
+def stated_units(inst: Inst) -> dict[str, str]:
+    """Each channel's unit as its file gave it, or "n/a" for one that MNE does not know."""
+    return getattr(inst, "_orig_units", None) or {}
+
+
+def put_units(raw: mne.io.BaseRaw, units: dict[str, str]) -> None:
+    from mne._fiff.utils import _check_orig_units
+
+    raw._orig_units = _check_orig_units(units)
+
+
+def read_as_stored(inst: Inst, picks: np.ndarray, cal: float) -> None:
+    """Undo the factor by which a reader scales these channels' float32 samples."""
+    for pick in picks:
+        inst.info["chs"][pick]["cal"] = 1.0
+        if inst.preload:
+            inst._data[..., pick, :] = (inst._data[..., pick, :] / cal).astype(np.float32)
+        if isinstance(inst, mne.io.BaseRaw):
+            inst._cals[pick] = 1.0
+
+
+def edf_header(path: Path) -> tuple[mne.Info, dict[str, Any], dict[str, str]]:
+    """An EDF's or BDF's info, layout and units. The public reader loads all annotation signals."""
+    from mne.io.edf.edf import FileType, _get_info
+
+    kind = FileType.BDF if path.suffix.lower() == ".bdf" else FileType.EDF
+    return _get_info(path, "auto", None, None, (), False, kind)
+
+
 class BufferSource(mne.io.BaseRaw):
     """A Raw that hands `save` its buffers itself, so that it can read ahead of the writer."""
 

@@ -13,7 +13,7 @@ from nasion.recording.quiet import quiet
 TEMPLATE = "colin27_1005"
 _OLD_NAMES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}
 _EARS = {"a1", "a2", "m1", "m2"}
-_TYPE_PREFIX = re.compile(r"^(?:eeg|pol)(?:[\s_.:-]+|(?=\d))")
+_TYPE_PREFIX = re.compile(r"^(?:eeg|pol|raw)(?:[\s_.:-]+|(?=\d))")
 _NOT_EEG = re.compile(
     r"eog|ecg|ekg|emg|(?<![a-z])(?:status|trig|acc|gyro|marker|resp|s[ap]o2|photic|pulse|pleth"
     r"|(?:stim?|gsr|eda|ppg|temp|temperature|loc|roc)(?![a-z]))"

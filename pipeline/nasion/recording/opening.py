@@ -10,6 +10,7 @@ import numpy as np
 from nasion import spans
 from nasion.errors import InputError
 from nasion.options import MaskArray, Options
+from nasion.recording import provenance
 from nasion.recording.formats import fif
 from nasion.recording.formats.format import SourceFile
 from nasion.recording.glance import sample_warnings
@@ -33,7 +34,7 @@ class Recording:
     names: list[str]
     positions: np.ndarray  # [rows, 3], metres, head frame
     origin: np.ndarray  # the head's centre
-    sfreq: float
+    sfreq: float  # at which the working channels are stored: `inst` may have a faster signal
     n_times: int
     epoch_length: int | None  # samples, if it is in epochs, which are laid end to end
     n_added: int
@@ -41,12 +42,20 @@ class Recording:
     bad_rows: list[int]
     spans: np.ndarray  # [n, 3]: the marked ones
     rejected: np.ndarray  # [n, 2]: start and stop of BAD annotations that name no channel
+    rebuilt_before: np.ndarray  # [n, 3]: the spans that an earlier repair made
     annotations: list[tuple[float, float, str]]
     passed: dict[str, str]  # a reason reads on from the name: "X1" "has no position"
     warnings: list[str]
     notes: list[str]
     samples: Samples
     _rows: gathering.Rows
+
+    @property
+    def rows_rebuilt_before(self) -> list[int]:
+        """The channels that an earlier repair made whole."""
+        rows = np.unique(self.rebuilt_before[:, 0])
+        rest = spans.subtract(spans.on_rows(rows, self.pieces), self.rebuilt_before)
+        return np.setdiff1d(rows, rest[:, 0]).tolist()
 
     def row(self, name: str, option: str = "Channel") -> int:
         return self._rows.find(name, option)
@@ -70,7 +79,8 @@ def open_recording(
         if require_good:
             _require_good_channels(recording)
         marked = {recording.names[row] for row in {*recording.bad_rows, *recording.spans[:, 0]}}
-        recording.warnings.extend(sample_warnings(inst, recording.pieces, recording.names, marked))
+        stored, pieces = recording.samples.inst, recording.pieces
+        recording.warnings.extend(sample_warnings(stored, pieces, recording.names, marked))
     return recording
 
 
@@ -88,7 +98,11 @@ def _describe(
     names = [name for name in layout.placed if name not in passed]
     rows = gathering.Rows({name: row for row, name in enumerate(names)}, passed, index)
 
-    timeline = Timeline(inst)
+    column = {name: k for k, name in enumerate(inst.ch_names)}
+    picks = np.array([column[name] for name in names if name in column], int)
+    original = file.original if file else None
+    stored = original.at_rate_of(inst, picks) if original else inst
+    timeline, as_read = Timeline(stored), Timeline(inst)
     sfreq, n_times, warnings = timeline.sfreq, timeline.n_times, layout.warnings
     annotated = list(timeline.annotated())
     pieces = timeline.pieces(annotated)
@@ -105,7 +119,8 @@ def _describe(
         mask = given.flags if isinstance(given, MaskArray) else _option_file(given, confine)
         if mask is None:
             raise InputError(f"mask: there is no file {options.mask!r:.200} with the recording.")
-        masked = read_mask(mask, rows, timeline, warnings.append)
+        masked = read_mask(mask, rows, as_read, warnings.append)
+        masked = spans.rescale(masked, as_read.n_times, n_times)
         throughout = masked[:, 2] - masked[:, 1] == n_times
         bad_rows |= set(masked[throughout, 0].tolist())
         marked_spans.append(masked[~throughout])
@@ -123,8 +138,11 @@ def _describe(
     if renamed := fif.ascii_names(inst.ch_names):
         changes = listing(f"{old} as {new}" for old, new in renamed.items())
         warnings.append(f"FIF takes ASCII channel names only, so a FIF output has {changes}.")
-    column = {name: k for k, name in enumerate(inst.ch_names)}
-    picks = np.array([column[name] for name in names if name in column], int)
+    marked = spans.subtract(marked, spans.on_rows(np.unique(marked[:, 0]), skips))
+    if original:
+        recorded = marked[marked[:, 0] < len(picks)]
+        stored = original.without(stored, np.column_stack([picks[recorded[:, 0]], recorded[:, 1:]]))
+    noted = f"{inst.info['description'] or ''}\n{original.provenance if original else ''}"
     return Recording(
         inst=inst,
         file=file,
@@ -138,14 +156,15 @@ def _describe(
         n_added=len(added),
         pieces=pieces,
         bad_rows=sorted(bad_rows),
-        spans=spans.subtract(marked, spans.on_rows(np.unique(marked[:, 0]), skips)),
+        spans=marked,
+        rebuilt_before=provenance.rebuilt_before(noted, annotated, rows.number, sfreq, n_times),
         rejected=gathering.rejected(annotated),
         annotations=timeline.events(),
         passed=passed,
         warnings=warnings,
         notes=(file.notes if file else []) + layout.notes,
         _rows=rows,
-        samples=Samples(inst, picks, len(added), n_times),
+        samples=Samples(stored, picks, len(added), n_times),
     )
 
 

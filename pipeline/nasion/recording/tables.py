@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -9,21 +10,30 @@ from pathlib import Path
 from nasion.errors import InputError
 
 _FIRST_LINES = 100
-_MISSING = ("", "n/a", "na", "#n/a")
+# What a spreadsheet writes for a value that it lacks.
+_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+_MISSING = ("", "n/a", "na", *_ERRORS)
+# Neither such a value is a comment, nor a "#" alone, which heads a column of numbers.
+_COMMENT = re.compile(rf"%|(?!{'|'.join(map(re.escape, _ERRORS))}|#+[,;\t])#", re.I)
 
 
 def rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each line's number and cells, less empty rows and comments."""
+    mark = delimiter(path)
+    for number, line in _table_lines(path):
+        if mark and '"' in line:
+            cells = next(csv.reader([line], delimiter=mark, skipinitialspace=True))
+        else:
+            cells = line.split(mark)
+        yield number, [cell.strip() for cell in cells]
+
+
+def delimiter(path: Path) -> str | None:
+    """None stands for white space."""
     first = [line for _, line in islice(_table_lines(path), _FIRST_LINES)]
     # Commas last: beside either of the others they are decimal commas.
     usual = (mark for mark in "\t;," if 2 * sum(mark in line for line in first) > len(first))
-    delimiter = next(usual, None)
-    for number, line in _table_lines(path):
-        if delimiter and '"' in line:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        else:
-            cells = line.split(delimiter)
-        yield number, [cell.strip() for cell in cells]
+    return next(usual, None)
 
 
 def opening_text(path: Path) -> str:
@@ -48,6 +58,10 @@ class Numbers:
     def __init__(self, name: str) -> None:
         self._name = name
         self._points = self._commas = False
+
+    @property
+    def decimal_mark(self) -> str:
+        return "," if self._commas else "."
 
     def parse(self, line: int, cells: list[str]) -> list[float]:
         text = "\n".join(cells)
@@ -84,7 +98,5 @@ def _lines(path: Path) -> Iterator[str]:
 
 def _table_lines(path: Path) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(_lines(path), 1):
-        # A spreadsheet's "#N/A" is a value, and "#" alone heads a column of numbers.
-        comment = line.startswith(("#", "%")) and not line.startswith(("#N/A", "#,", "#;", "#\t"))
-        if line.strip(' \t\n,;"') and not comment:
+        if line.strip(' \t\n,;"') and not _COMMENT.match(line):
             yield number, line

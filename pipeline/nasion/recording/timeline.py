@@ -1,6 +1,6 @@
 """Between MNE's annotations and samples counted from the first, with epochs laid end to end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import mne
@@ -8,11 +8,14 @@ import numpy as np
 
 from nasion import spans
 from nasion.recording import mne_private
+from nasion.recording.names import listing
+from nasion.wording import count
 
 Inst: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 _SKIP = "bad_acq_skip"
 # MNE's joins, EEGLAB's cuts and BrainVision's pauses.
 _JOINS = ("edge", "bad boundary", "bad_boundary", "new segment")
+BOUNDARY = ("BAD boundary", "EDGE boundary")  # as MNE marks a join
 
 
 class Annotated(NamedTuple):
@@ -66,6 +69,17 @@ class Timeline:
             last = min(stop - k * self._length, self._length)
             yield self._zeros[k] + first / self.sfreq, (last - first) / self.sfreq
 
+    def by_epoch(self, start: int, stop: int) -> Iterator[tuple[int | None, int, int]]:
+        """These samples, cut at the epochs' ends, each part with its epoch if there are any."""
+        for k in range(start // self._length, -(-stop // self._length)):
+            edges = max(start, k * self._length), min(stop, (k + 1) * self._length)
+            yield k if isinstance(self.inst, mne.BaseEpochs) else None, *edges
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether two epochs share a sample of the recording that they were cut from."""
+        return bool((np.diff(np.sort(self._zeros)) * self.sfreq < self._length - 0.5).any())
+
     def pieces(self, annotated: list[Annotated]) -> list[tuple[int, int]]:
         """The stretches that were recorded without a break."""
         cuts = set(range(0, self.n_times + 1, self._length))
@@ -93,3 +107,16 @@ class Timeline:
         starts = notes.onset - self._zeros[0]
         stops = starts + np.nan_to_num(notes.duration)
         return list(zip(starts.tolist(), stops.tolist(), notes.description.tolist(), strict=True))
+
+
+def mark_gaps(raw: mne.io.BaseRaw, gaps: Sequence[tuple[float, float]]) -> list[str]:
+    """Make a boundary of each gap, given by its place and its length in seconds. Returns a note."""
+    if not gaps:
+        return []
+    for description in BOUNDARY:
+        raw.annotations.append([start for start, _ in gaps], 0.0, description)
+    each = listing(f"{length:.3g} s at {start:.7g} s" for start, length in gaps)
+    return [
+        f"The recording has {count(len(gaps), 'gap')} ({each}). Each is a boundary, and times "
+        "count the samples that are there."
+    ]

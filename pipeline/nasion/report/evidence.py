@@ -46,6 +46,7 @@ class Evidence:
 
 def gather(request: Request, summary: Summary) -> Evidence:
     recording, workspace, options = request.recording, request.workspace, request.options
+    summary = summary.at_rate(recording.sfreq)
     # Whole channels are all shown over the same stretches, which are then read once.
     read = lru_cache(STRETCHES + 1)(partial(excerpt, recording, cells_so_far(workspace, {})))
 

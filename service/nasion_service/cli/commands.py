@@ -70,8 +70,11 @@ def _add_job_flags(parser: argparse.ArgumentParser, kind: Kind) -> None:
     add("--server", metavar="URL", help="Send the work to this nasion server.")
     add("--overwrite", action="store_true", help="Also redo what is already done in the folder.")
     if kind == "reconstruct":
-        formats = ["fif", "edf", "brainvision", "eeglab"]
-        add("--format", choices=formats, default="fif", help="Of the files in a folder.")
+        formats = ["fif", "same", "edf", "bdf", "brainvision", "eeglab"]
+        said = (
+            "Of the files in a folder. same: each input's own file, with only the repair changed."
+        )
+        add("--format", choices=formats, default="fif", help=said)
         said = "Write an HTML report beside each output or, for one input, to this file."
         add("--report", nargs="?", const=True, default=False, type=Path, metavar="FILE", help=said)
     else:

@@ -17,7 +17,7 @@ from nasion.files import discard_own_drafts, staging
 from nasion.jobs import Product, Repair
 from nasion.models import BEST, Catalog
 from nasion.options import OPTIONS, Kind, Precision
-from nasion.recording import Item, check_target
+from nasion.recording import Downloaded, Item, Writable, check_output, output_for, with_remarks
 from nasion.report import gather, write_report
 from nasion_service.cli.console import Row
 from nasion_service.cli.signals import exit_code
@@ -104,7 +104,7 @@ class _LocalRun:
         request = make_request(kind, item.open(), self.runner.precision, self.order.options)
         if kind != "reconstruct":
             return _LocalWindows(item, run_here(request))
-        check_target(item.target, inst=request.recording.inst)
+        check_output(request.recording, item.target)
         return _LocalRepair(item, cast(Repair, run_here(request)))
 
 
@@ -114,8 +114,8 @@ class _LocalRepair:
     repair: Repair
 
     def write(self) -> Written:
-        summary = self.repair.summary.model_dump(mode="json")
-        return Written(self.item.write(self.repair.inst, summary), summary)
+        summary = with_remarks(self.repair.summary.model_dump(mode="json"), self.item.target)
+        return Written(self.item.write(self.repair.writable, summary), summary)
 
     def write_report(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -161,7 +161,7 @@ class OnServer:
         job = self.client.submit(source, kind=self.kind, idempotency_key=key, **order.options)
         if key and job["status"] in ("failed", "canceled"):
             job = self.client.submit(source, kind=self.kind, **order.options)
-        return _RemoteRun(self.client, order.item, job)
+        return _RemoteRun(self.client, order.item, job, isinstance(source, Path))
 
     def run_all(self, entries: Sequence[Steps]) -> Iterator[Row]:
         """Uploads run ahead of the results, so the server has all the work as soon as it can."""
@@ -185,6 +185,7 @@ class _RemoteRun:
     client: Client
     item: Item
     job: JobState
+    sent_own_files: bool
 
     def finish(self) -> Finished:
         with tqdm(desc=self.item.name, unit="segment", disable=None, leave=False) as bar:
@@ -196,11 +197,20 @@ class _RemoteRun:
     def write(self) -> Written:
         target, summary = self.item.target, self.job["summary"]
         with staging(target.parent) as folder:
-            format = "zuna-rs" if zuna_rs.is_named(target) else None
-            file = self.client.download(self.job, folder, format)[0]
             if self.job["kind"] != "reconstruct":
+                format = "zuna-rs" if zuna_rs.is_named(target) else None
+                file = self.client.download(self.job, folder, format)[0]
                 return Written([file.replace(target)], summary)
-            return Written(self.item.write(read_fif(file, preload=False), summary), summary)
+            summary = with_remarks(summary, target)
+            return Written(self.item.write(self._fetch_repair(folder), summary), summary)
+
+    def _fetch_repair(self, folder: Path) -> Writable | Downloaded:
+        output = output_for(self.job["summary"], self.item.target)
+        if self.sent_own_files and output.get("format", "fif") != "fif":
+            table = self.client.repairs(self.job) if output["patched"] else ""
+            files = self.client.download(self.job, folder, output["format"])
+            return Downloaded(files, table.encode())
+        return Writable(read_fif(self.client.download(self.job, folder)[0], preload=False))
 
     def write_report(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

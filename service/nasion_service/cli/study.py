@@ -59,7 +59,8 @@ class Study:
 
     def _items(self) -> list[Item]:
         if self.kind == "reconstruct":
-            return find_items(self.inputs, self.output, self.format)
+            adds = bool(self.options.get("add_channels"))
+            return find_items(self.inputs, self.output, self.format, adds_channels=adds)
         # Windows are not recordings, so only the items' names and their layout are wanted.
         elsewhere = self.output.parent / f".{self.output.name}-windows"
         items = find_items(self.inputs, elsewhere)

@@ -160,6 +160,11 @@ class Client:
         with replacing(Path(path)) as draft:
             draft.write_bytes(self._server.request("GET", f"{_url(job)}/report").content)
 
+    def repairs(self, job: JobState | str) -> str:
+        """Wait for a repair, and return its table of the spans that were rebuilt or left."""
+        self.wait(job)
+        return self._server.request("GET", f"{_url(job)}/repairs").content.decode()
+
     def cancel(self, job: JobState | str) -> JobState:
         return self._server.request("POST", f"{_url(job)}/cancel").json()
 

@@ -41,7 +41,7 @@ class Job(BaseModel):
     def urls(self) -> dict[str, str]:
         own = f"/jobs/{self.id}"
         routes = ["result", "events", "stream", "cancel"]
-        routes += ["report"] if self.kind == "reconstruct" else []
+        routes += ["report", "repairs"] if self.kind == "reconstruct" else []
         return {"self": own} | {route: f"{own}/{route}" for route in routes}
 
 

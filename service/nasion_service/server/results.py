@@ -9,8 +9,9 @@ import pyarrow as pa
 from nasion.datasets import zuna_rs
 from nasion.engine import run
 from nasion.engine.cluster import ClusterWorkers, Fleet
+from nasion.errors import InputError
 from nasion.files import remove
-from nasion.jobs import Outcome, Request, Uploaded
+from nasion.jobs import Outcome, Request, Uploaded, reopen_repair
 from nasion.options import OPTIONS
 from nasion.recording import FORMATS, save
 from nasion.store import Stored
@@ -68,7 +69,34 @@ def write_result(outcome: Outcome, request: Request, folder: Stored) -> Summary:
     return product.summary
 
 
+def export_repair(request: Request, result: Stored, format: str, folder: Stored) -> None:
+    """Patch the upload, or convert it. `same` is a format that is only ever patched."""
+    if (repair := reopen_repair(request)) is None:
+        return export_result(result, format, folder)
+    ending = FORMATS.get(format) or (repair.original.endings[0] if repair.original else ".fif")
+    with folder.put() as draft:
+        draft.mkdir()
+        _zip_if_several(repair.save(draft / (_stem_of(result) + ending)))
+    return None
+
+
+def write_repairs_table(request: Request, table: Stored) -> None:
+    if (repair := reopen_repair(request)) is None:
+        raise InputError("This job ran before nasion kept a table of repairs. Run it again.")
+    with table.put() as draft:
+        draft.write_bytes(repair.repairs)
+
+
+def repairs_name(result: Stored) -> str:
+    return f"{_stem_of(result)}_repairs.tsv"
+
+
+def _stem_of(result: Stored) -> str:
+    return Path(main_result(result).name).stem.removesuffix("_raw")
+
+
 def export_result(result: Stored, format: str, folder: Stored) -> None:
+    """From the stored result alone."""
     source = main_result(result).local()
     with folder.put() as draft:
         draft.mkdir()

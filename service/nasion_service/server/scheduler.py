@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from prometheus_client import CollectorRegistry
 from prometheus_client import Counter as Meter
 
-from nasion.jobs import RESULT
+from nasion.jobs import CHANGES, RESULT
 from nasion.summary import Summary
 from nasion_service.server.folder import DataFolder
 from nasion_service.server.problems import explain
@@ -129,7 +129,7 @@ class Scheduler:
             return
         with _cleaning_up(job.id):
             self._eeg_seconds.labels(job.kind).inc(job.info["duration_s"])
-            self._folder.workspace(job.id).keep_only(RESULT)  # which /stream reads
+            self._folder.workspace(job.id).keep_only(RESULT, CHANGES)  # for /stream and /result
 
     def _end(self, job: Job, running: Running, status: Status, **outcome: Any) -> bool:
         """Say whether the job ended so, and not in another way before."""

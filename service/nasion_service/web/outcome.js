@@ -27,7 +27,10 @@ export function repairsOf(summary, outline) {
   const repairs = new Map();
   for (const { channel, whole, spans } of summary?.rebuilt ?? []) {
     const row = outline.channels.indexOf(channel);
-    for (const [start, stop] of whole ? [[0, 0]] : spans) {
+    // The summary counts samples of the file's fastest signal, which need not be EEG.
+    const ratio = outline.sfreq / (summary.sfreq ?? outline.sfreq);
+    for (const span of whole ? [[0, 0]] : spans) {
+      const [start, stop] = span.map((sample) => Math.round(sample * ratio));
       const key = whole ? row : `${start} ${stop}`;
       if (!repairs.has(key)) repairs.set(key, { rows: [], start, stop, whole });
       repairs.get(key).rows.push(row);

@@ -8,6 +8,7 @@ from typing import Self
 from nasion.files import TemporaryFolder, replacing
 
 UNPACKED = ".unpacked"
+COPIES = "nasion_copies"  # a key in a lazy Raw's reader state
 
 
 class Copies:

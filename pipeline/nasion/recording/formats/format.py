@@ -6,10 +6,11 @@ from pathlib import Path
 
 from nasion.options import Options
 from nasion.recording.formats.copies import Copies
+from nasion.recording.formats.patching.patch import Original
 from nasion.recording.timeline import Inst
 
 
-@dataclass(frozen=True)
+@dataclass
 class SourceFile:
     """The file that a recording is read from, with all that its reader may use."""
 
@@ -19,6 +20,7 @@ class SourceFile:
     confine: Path | None  # the upload, outside which nothing is opened
     copies: Copies
     notes: list[str] = field(default_factory=list)  # the reader's, for the summary
+    original: Original | None = None  # the reader's, if it can write the file back
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,7 @@ class Format:
     read: Callable[[SourceFile], Inst]  # the header only, where samples can be read in stretches
     companions: tuple[str, ...] = ()  # the suffixes of its other files
     is_folder: bool = False
+    is_patched: bool = False  # whether `read` gives an `original`
     # (main file, upload) -> all files, the main one first; of a folder, its members
     files: Callable[[Path, Path | None], list[Path]] = lambda path, confine: [path]
     # The bytes that reading takes, a little at a time, so that the caller can stop at a limit.

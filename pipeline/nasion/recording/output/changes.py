@@ -1,8 +1,6 @@
 """Give a recording back with its rebuilt cells, and with marks that say what was done."""
 
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from copy import deepcopy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,15 +11,17 @@ from mne.io.constants import FIFF
 from nasion import spans
 from nasion.recording import mne_private
 from nasion.recording.formats import fif
+from nasion.recording.formats.patching.patch import Mark, Patch
 from nasion.recording.lazy import Cells, RawRepaired
 from nasion.recording.names import listing
 from nasion.recording.opening import Recording
+from nasion.recording.output import annotating, sidecars
+from nasion.recording.output.losses import list_outputs
+from nasion.recording.output.repaired import Writable
 from nasion.recording.quiet import quiet
 from nasion.recording.samples import BLOCK_CELLS
 from nasion.recording.timeline import Inst, Timeline
-
-RECONSTRUCTED = "~reconstructed"
-UNREPAIRED = "BAD_unrepaired"
+from nasion.summary import Output
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,42 +31,92 @@ class Changes:
     still_bad: list[int]  # rows that were filled, and stay in bads
     provenance: str
     cells: Cells  # (start, stop) -> the (row, first sample, samples) rebuilt in that range
+    annotate: bool = True
+    exact: bool = False  # whether a FIF must hold the rebuilt cells unrounded
 
 
 class Repaired(NamedTuple):
-    inst: Inst
+    writable: Writable
     warnings: list[str]
     notes: list[str]
+    outputs: list[Output]
+
+    @property
+    def inst(self) -> Inst:
+        return self.writable.inst
+
+
+@dataclass(frozen=True)
+class _ByChannel:
+    """Cells that count the file's channels, and not the working rows."""
+
+    cells: Cells
+    columns: list[int]
+
+    def __call__(self, start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:
+        for row, first, samples in self.cells(start, stop):
+            yield self.columns[row], first, samples
 
 
 def apply_changes(recording: Recording, changes: Changes) -> Repaired:
     """The output. It is loaded if the input was, and otherwise reads its cells when asked."""
     names, source = recording.names, recording.inst
+    original = recording.file.original if recording.file else None
+    rebuilt, left = spans.merge(spans.as_spans(changes.rebuilt)), spans.as_spans(changes.left)
     with quiet():
         info = recording.info.copy()
-        touched = set(spans.as_spans(changes.rebuilt)[:, 0].tolist())
+        touched = set(rebuilt[:, 0].tolist())
         whole = _marked_throughout(recording, changes)
         good_now = [names[row] for row in whole if row in touched and row not in changes.still_bad]
         bads = [*info["bads"], *(names[row] for row in [*whole, *changes.still_bad])]
         info["bads"] = [name for name in dict.fromkeys(bads) if name not in good_now]
         warnings, notes = _extend_projectors(info, good_now)
-        annotations = _annotations(
-            recording, changes, {names.index(n) for n in info["bads"] if n in names}
-        )
-        lines = [info["description"], changes.provenance]
 
+        timeline, edits = Timeline(recording.samples.inst), annotating.Edits([], [])
+        if changes.annotate:
+            bad_rows = {names.index(name) for name in info["bads"] if name in names}
+            edits = annotating.find_edits(timeline, names, rebuilt, left, bad_rows)
+            if timeline.overlaps and touched:
+                notes.append("The epochs overlap, so no annotation says what was rebuilt in one.")
         columns = [info.ch_names.index(name) for name in names]
-        if source.preload:
-            out = _loaded(recording, info, changes.cells, columns)
-        else:
-            out = RawRepaired(source, info, changes.cells, columns)
-        mne_private.put_annotations(out, annotations)
-        out.orig_format = "single" if fif.is_single(source) else "double"
+        out = _with_cells(recording, info, changes.cells, columns)
+        mne_private.put_annotations(out, annotating.edited(timeline, edits))
+        out.orig_format = "single" if not changes.exact and fif.is_single(source) else "double"
+        lines = [info["description"], changes.provenance]
         if not fif.holds_date(info):
             lines.append(f"Measurement date, which FIF cannot hold: {info['meas_date']}")
             out.set_meas_date(None)
         out.info["description"] = "\n".join(line for line in lines if line) or None
-    return Repaired(out, warnings, notes)
+
+        patch = None
+        if original and not recording.n_added:
+            patch = Patch(
+                names=source.ch_names,
+                n_times=recording.n_times,
+                cells=_ByChannel(changes.cells, columns),
+                whole={columns[row] for row in touched.intersection(whole)},
+                in_part={columns[row] for row in touched.difference(whole)},
+                left={columns[row] for row in left[:, 0]},
+                measured=[column for row, column in enumerate(columns) if row not in whole],
+                added=edits.added,
+                removed=[Mark(*one[1:]) for one in edits.removed],
+                note=changes.provenance if touched else "",
+            )
+        repairs = sidecars.repairs_table(timeline, names, rebuilt, left, changes.still_bad)
+        writable = Writable(out, original, patch, changes.provenance, repairs)
+        return Repaired(writable, warnings, notes, list_outputs(recording, writable))
+
+
+def _with_cells(recording: Recording, info: mne.Info, cells: Cells, columns: list[int]) -> Inst:
+    source, file = recording.inst, recording.file
+    if source.preload:
+        return _loaded(recording, info, cells, columns)
+    if file and file.original:
+        by_channel = _ByChannel(cells, columns)
+        resampled = file.original.repaired(source, recording.n_times, by_channel, recording.n_added)
+        if resampled is not None:
+            return RawRepaired(resampled, info)
+    return RawRepaired(source, info, cells, columns)
 
 
 def _marked_throughout(recording: Recording, changes: Changes) -> list[int]:
@@ -111,57 +161,3 @@ def _extend_projectors(info: mne.Info, good_now: list[str]) -> tuple[list[str], 
                 "Compute it again."
             )
     return warnings, notes
-
-
-def _annotations(
-    recording: Recording, changes: Changes, bad_rows: set[int]
-) -> mne.Annotations | None:
-    timeline, original = Timeline(recording.inst), recording.inst.annotations
-    rebuilt = spans.merge(spans.as_spans(changes.rebuilt))
-    row_of = {name: row for row, name in enumerate(recording.names)}
-    bad = [one for one in timeline.annotated() if one.is_bad and one.channels]
-    new: dict[tuple[int, int, str], list[str]] = defaultdict(list)
-
-    def mark(cells: np.ndarray, description: str) -> None:
-        for row, start, stop in cells.tolist():
-            new[start, stop, description].append(recording.names[row])
-
-    extents = [
-        spans.as_spans([(row_of[n], one.start, one.stop) for n in one.channels if n in row_of])
-        for one in bad
-    ]
-    unrepaired = [spans.subtract(extent, _near(rebuilt, extent)) for extent in extents]
-    replaced = {
-        one.number
-        for one, extent, rest in zip(bad, extents, unrepaired, strict=True)
-        if not np.array_equal(spans.merge(extent), rest)
-    }
-    for one, rest in zip(bad, unrepaired, strict=True):
-        if one.number in replaced:
-            mark(rest, one.description)
-            if others := [name for name in one.channels if name not in row_of]:
-                new[one.start, one.stop, one.description] += others
-    left = spans.subtract(spans.as_spans(changes.left), spans.merge(*extents))
-    untouched = bad_rows - set(rebuilt[:, 0].tolist())  # `bads` says it all for these
-    mark(left[~np.isin(left[:, 0], list(untouched))], UNREPAIRED)
-    mark(rebuilt, RECONSTRUCTED)
-    if not new:
-        return deepcopy(original)
-
-    annotations = mne.Annotations([], [], []) if original is None else original.copy()
-    annotations.delete(sorted(replaced))
-    entries = [
-        (onset, duration, description, tuple(dict.fromkeys(channels)))
-        for (start, stop, description), channels in new.items()
-        for onset, duration in timeline.in_seconds(start, stop)
-    ]
-    return annotations.append(*map(list, zip(*entries, strict=True)))
-
-
-def _near(merged: np.ndarray, extent: np.ndarray) -> np.ndarray:
-    """The merged spans that may touch `extent`, found by bisection: there can be very many."""
-    found = [merged[:0]]
-    for row, start, stop in extent:
-        own = merged[bisect_left(merged[:, 0], row) : bisect_right(merged[:, 0], row)]
-        found.append(own[bisect_right(own[:, 2], start) : bisect_left(own[:, 1], stop)])
-    return np.concatenate(found)

@@ -1,19 +1,29 @@
-"""EDF, BrainVision and EEGLAB, through MNE's exporters, which load and requantise."""
+"""Convert to EDF, BDF, BrainVision or EEGLAB. Their writers load and requantise."""
 
-import csv
+from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 
 import mne
 import numpy as np
+from mne.io.constants import FIFF
 
 from nasion.errors import InputError
 from nasion.recording import mne_private
+from nasion.recording.formats import brainvision, edf, eeglab
+from nasion.recording.formats.patching.patch import Unit
 from nasion.recording.names import listing
 from nasion.recording.timeline import Inst
 
-_EDF_STEPS = 2**16 - 1
-_BIDS_TYPES = {"stim": "TRIG", "mag": "MEGMAG", "grad": "MEGGRADPLANAR", "temperature": "TEMP"}
-_SAME_IN_BIDS = ("eeg", "eog", "ecg", "emg", "seeg", "ecog", "dbs", "resp", "gsr")
+_EDF = (".edf", ".bdf")
+_VOLTS = ("V", "mV", "µV", "uV", "nV")
+_UNITS = {
+    FIFF.FIFF_UNIT_T: "T",
+    FIFF.FIFF_UNIT_T_M: "T/m",
+    FIFF.FIFF_UNIT_CEL: "°C",
+    FIFF.FIFF_UNIT_S: "S",
+    FIFF.FIFF_UNIT_M: "m",
+}
 
 
 def check(inst: Inst, ending: str) -> None:
@@ -21,23 +31,55 @@ def check(inst: Inst, ending: str) -> None:
     if isinstance(inst, mne.BaseEpochs) and ending != ".set":
         raise InputError(f"{ending} files cannot hold epochs. Write .fif or .set.")
     unfit = [name for name in inst.ch_names if not name.isprintable()]
-    if ending == ".edf":
+    if ending in _EDF:
         unfit += [name for name in inst.ch_names if len(name) > 16 or not name.isascii()]
         if len(mne.pick_types(inst.info, meg=True, exclude=())):
-            raise InputError("EDF cannot hold values as small as MEG's. Write .fif or .vhdr.")
+            raise InputError(
+                f"{ending[1:].upper()} cannot hold values as small as MEG's. Write .fif or .vhdr."
+            )
     if unfit:
         raise InputError(f"{ending} files cannot hold the names {listing(unfit)}. Write .fif.")
 
 
-def export(inst: Inst, path: Path) -> None:
+def holds(ending: str, date: datetime) -> bool:
+    return ending not in _EDF or 1985 <= date.year <= 2084
+
+
+def edf_padding(inst: Inst) -> int:
+    """Samples that fill the last record. MNE pads it only at whole rates."""
+    return int(-inst.n_times % max(int(inst.info["sfreq"]), 1))
+
+
+def units_of(inst: Inst, known: Mapping[str, Unit] | None) -> dict[str, Unit]:
+    """Of each channel that holds no voltage. MNE calls volts all that it does not know."""
+    stated, units = mne_private.stated_units(inst), {}
+    for channel, kind in zip(inst.info["chs"], inst.get_channel_types(), strict=True):
+        name = channel["ch_name"]
+        if known and name in known:
+            units[name] = known[name]
+        elif kind == "stim" or channel["unit"] != FIFF.FIFF_UNIT_V:
+            units[name] = Unit(_UNITS.get(channel["unit"], ""))
+        elif known is None and (text := stated.get(name, "V")) not in _VOLTS:
+            units[name] = Unit(text.removeprefix("n/a"))
+    return units
+
+
+def export(inst: Inst, path: Path, units: Mapping[str, Unit] | None = None, note: str = "") -> None:
+    """`units` are those that the input's file gave."""
+    units = units_of(inst, units)
     if isinstance(inst, mne.BaseEpochs):
-        inst.copy().export(path)
-    elif path.suffix == ".edf":
-        _export_edf(inst, path)
-    elif path.suffix == ".vhdr":
-        _export_brainvision(inst, path)
+        own = inst.copy()
     else:
-        plain(inst).export(path)
+        own = plain(inst, edf_padding(inst) if path.suffix in _EDF else 0)
+    for name, unit in units.items():
+        mne_private.loaded_samples(own)[..., own.ch_names.index(name), :] /= unit.gain
+    if own.info["meas_date"] and not holds(path.suffix, own.info["meas_date"]):
+        own.set_meas_date(None)
+    texts = {name: unit.text for name, unit in units.items()}
+    if path.suffix in _EDF:
+        edf.export(own, path, texts)
+    else:
+        (brainvision if path.suffix == ".vhdr" else eeglab).export(own, path, texts, note)
 
 
 def plain(inst: mne.io.BaseRaw, padding: int = 0) -> mne.io.RawArray:
@@ -54,73 +96,3 @@ def plain(inst: mne.io.BaseRaw, padding: int = 0) -> mne.io.RawArray:
     if padding:
         raw.annotations.append(inst.n_times / sfreq, padding / sfreq, "BAD_ACQ_SKIP")
     return raw
-
-
-def _export_brainvision(inst: mne.io.BaseRaw, path: Path) -> None:
-    raw = plain(inst)
-    notes = raw.annotations
-    # The exporter rounds times down, which would move events by a sample, and keeps commas.
-    notes.onset += 0.01 / raw.info["sfreq"]
-    notes.duration += 0.01 / raw.info["sfreq"]
-    notes.rename({text: text.replace(",", r"\1") for text in notes.description if "," in text})
-    raw.export(path)
-
-
-def _export_edf(inst: mne.io.BaseRaw, path: Path) -> None:
-    # MNE pads the last record only at whole rates.
-    raw = plain(inst, padding=-inst.n_times % max(int(inst.info["sfreq"]), 1))
-    samples = mne_private.loaded_samples(raw)
-    np.nan_to_num(samples, copy=False, posinf=0, neginf=0)
-    if raw.info["meas_date"] and not 1985 <= raw.info["meas_date"].year <= 2084:
-        raw.set_meas_date(None)
-    # From 10 V on, microvolts overflow the header. Channels of this type are not scaled.
-    kinds = zip(raw.ch_names, raw.get_channel_types(), samples, strict=True)
-    huge = [name for name, kind, data in kinds if kind != "stim" and np.abs(data).max() > 9.9]
-    raw.set_channel_types(dict.fromkeys(huge, "misc"), on_unit_change="ignore")
-    raw.info["device_info"] = None
-    for key, value in dict(raw.info["subject_info"] or {}).items():
-        if isinstance(value, str):
-            raw.info["subject_info"][key] = "_".join(
-                value.encode("ascii", "replace").decode().split()
-            )
-    raw.export(path, physical_range="channelwise")
-    if len(triggers := mne.pick_types(raw.info, stim=True, exclude=())):
-        _keep_codes(path, {pick: samples[pick] for pick in triggers})
-
-
-def _keep_codes(path: Path, triggers: dict[int, np.ndarray]) -> None:
-    """Scaled like a voltage, the code 5 would be read back as 4.9999, and so as 4."""
-    import edfio
-
-    edf = edfio.read_edf(path, lazy_load_data=False)
-    signals = list(edf.signals)
-    for pick, codes in triggers.items():
-        if np.array_equal(codes, codes.round()):
-            codes = codes % (_EDF_STEPS + 1) if np.ptp(codes) > _EDF_STEPS else codes
-            signals[pick] = edfio.EdfSignal(
-                codes,
-                signals[pick].sampling_frequency,
-                label=signals[pick].label,
-                physical_range=(codes.min(), codes.min() + _EDF_STEPS),
-            )
-    edf.append_signals(signals)
-    edf.drop_signals(range(len(signals)))
-    edf.write(path)
-
-
-def write_channels(inst: Inst, path: Path) -> None:
-    """A BIDS channels.tsv, since these formats have no place for types or bad channels."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file, delimiter="\t", lineterminator="\n")
-        table.writerow(["name", "type", "units", "status"])
-        for name, kind in zip(inst.ch_names, inst.get_channel_types(), strict=True):
-            voltage = kind in _SAME_IN_BIDS[:-2]
-            table.writerow(
-                [
-                    # A spreadsheet would run it as a formula.
-                    f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name,
-                    kind.upper() if kind in _SAME_IN_BIDS else _BIDS_TYPES.get(kind, "MISC"),
-                    "µV" if voltage else "n/a",
-                    "bad" if name in inst.info["bads"] else "good",
-                ]
-            )

@@ -1,30 +1,45 @@
 """Save a result: whole or not at all, and never over an input."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nasion.errors import InputError
 from nasion.files import publish, staging
-from nasion.recording.formats import fif
-from nasion.recording.output import exporting
+from nasion.recording.formats import csv, fif
+from nasion.recording.formats.patching.patch import Unit
+from nasion.recording.output import exporting, sidecars
 from nasion.recording.quiet import refusing
 from nasion.recording.timeline import Inst
 
-FORMATS = {"fif": ".fif", "edf": ".edf", "brainvision": ".vhdr", "eeglab": ".set"}
-_LOSSY = (".edf", ".vhdr", ".set")
+# Those that any recording can be converted to. A table is only ever written back as itself.
+FORMATS = {"fif": ".fif", "edf": ".edf", "bdf": ".bdf", "brainvision": ".vhdr", "eeglab": ".set"}
+SAME = "same"
+_FIF = (None, ".fif", ".fif.gz")
 
 
 def extension(path: Path) -> str | None:
     """The ending by which a path names an output format, in lower case."""
-    endings = (".fif.gz", *FORMATS.values())
+    endings = (".fif.gz", *FORMATS.values(), *csv.CSV.suffixes)
     return next((ending for ending in endings if path.name.lower().endswith(ending)), None)
+
+
+def format_named_by(path: Path) -> str:
+    """What to ask for as `format`, to get such a file."""
+    ending = extension(path)
+    named = (format for format, own in FORMATS.items() if own == ending)
+    return "fif" if ending in _FIF else next(named, SAME)
 
 
 def check_target(
     path: str | os.PathLike[str], source_files: Iterable[Path] = (), inst: Inst | None = None
 ) -> None:
-    """Refuse, before any work, an output that could not be written or would replace an input."""
+    """Refuse, before any work, an output that could not be written or would replace an input.
+
+    `inst` is what would be converted.
+    """
     path = Path(path)
     ending = extension(path)
     if ending is None and path.suffix:
@@ -37,36 +52,74 @@ def check_target(
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(f"{path.name} cannot be written in {folder.name}. Choose another folder.")
-    if inst is not None and ending in _LOSSY:
+    if inst is not None and ending in csv.CSV.suffixes:
+        raise InputError(
+            f"{path.name}: nasion writes a table only as a copy of one that was given by its "
+            "path, with no channel added. Write .fif."
+        )
+    if inst is not None and ending and ending not in _FIF:
         exporting.check(inst, ending)
     companions = [path.with_suffix(s) for s in (".eeg", ".vmrk") if ending == ".vhdr"]
     _refuse_inputs([path, *companions], source_files)
 
 
-def save(inst: Inst, path: str | os.PathLike[str], source_files: Iterable[Path] = ()) -> list[Path]:
-    """Write in the format of the path's extension. Returns every file, the main one first."""
+@dataclass
+class Draft:
+    main: Path  # to write, with any other files beside it
+    stem: str
+    published: list[Path] = field(default_factory=list)  # afterwards, the main one first
+
+    def beside(self, ending: str, content: bytes) -> None:
+        self.main.with_name(self.stem + ending).write_bytes(content)
+
+
+@contextmanager
+def drafting(path: Path, sources: list[Path], overwrite: bool = True) -> Iterator[Draft]:
+    """What the block writes is moved beside `path` together, unless any of it is in the way."""
+    check_target(path, sources)
+    _refuse_existing([] if overwrite else [path])
+    ending = extension(path)
+    stem = path.name[: len(path.name) - len(ending or "")]
+    way_out = "Check its header with MNE." if ending in _FIF else "Write .fif instead."
+    with staging(path.parent) as folder, refusing(f"{path.name} cannot be written", way_out):
+        # The writers insist on lower case.
+        yield (draft := Draft(folder / (stem + (ending or ".fif")), stem))
+        main = draft.main.rename(folder / path.name)
+        others = sorted(set(folder.iterdir()) - {main})
+        draft.published = [path.parent / file.name for file in [main, *others]]
+        _refuse_inputs(draft.published, sources)
+        _refuse_existing([] if overwrite else draft.published)
+        publish([*others, main], path.parent)
+
+
+def save(
+    inst: Inst,
+    path: str | os.PathLike[str],
+    source_files: Iterable[Path] = (),
+    *,
+    units: Mapping[str, Unit] | None = None,
+    note: str = "",
+    overwrite: bool = True,
+) -> list[Path]:
+    """Convert to the format of the path's extension. Returns every file, the main one first."""
     path = Path(path)
     sources = list(source_files)
     if not inst.preload:
         sources += [name for name in getattr(inst, "filenames", ()) if name]
     check_target(path, sources, inst)
-    ending = extension(path) or ""
-    stem = path.name[: len(path.name) - len(ending)]
-    way_out = "Write .fif instead." if ending in _LOSSY else "Check its header with MNE."
-    with staging(path.parent) as folder, refusing(f"{path.name} cannot be written", way_out):
-        # The writers insist on lower case.
-        main = folder / (stem + (ending or ".fif"))
-        if ending in _LOSSY:
-            exporting.export(inst, main)
-            exporting.write_channels(inst, folder / f"{stem}_channels.tsv")
+    with drafting(path, sources, overwrite) as draft:
+        if extension(path) in _FIF:
+            fif.write(inst, draft.main)
         else:
-            fif.write(inst, main)
-        main = main.rename(folder / path.name)
-        others = sorted(set(folder.iterdir()) - {main})
-        targets = [path.parent / file.name for file in [main, *others]]
-        _refuse_inputs(targets, sources)
-        publish([*others, main], path.parent)
-    return targets
+            exporting.export(inst, draft.main, units, note)
+            described = sidecars.channels_table(inst, exporting.units_of(inst, units))
+            draft.beside(sidecars.CHANNELS, described)
+    return draft.published
+
+
+def _refuse_existing(targets: list[Path]) -> None:
+    if there := next((target for target in targets if target.exists()), None):
+        raise InputError(f"{there.name} is already there. Give another name, or overwrite=True.")
 
 
 def _refuse_inputs(targets: list[Path], sources: Iterable[Path]) -> None:

@@ -11,14 +11,13 @@ from nasion.errors import InputError
 from nasion.options import Options
 from nasion.recording import mne_private
 from nasion.recording.formats import archive
-from nasion.recording.formats.copies import Copies
+from nasion.recording.formats.copies import COPIES, Copies
 from nasion.recording.formats.format import SourceFile
 from nasion.recording.formats.links import require_inside, truncated
 from nasion.recording.quiet import refusing
+from nasion.recording.samples import STAMPS, Stamps
 from nasion.recording.sources import files
 from nasion.recording.timeline import Inst
-
-_COPIES = "nasion_copies"
 
 
 class Opened(NamedTuple):
@@ -52,7 +51,7 @@ def is_cheap_to_reread(inst: Inst) -> bool:
     if inst.preload:
         return False
     parts = mne_private.reader_state(inst)
-    return not any(part[_COPIES].are_temporary for part in parts if _COPIES in part)
+    return not any(part[COPIES].are_temporary for part in parts if COPIES in part)
 
 
 def _own(source: Inst) -> Inst:
@@ -61,7 +60,14 @@ def _own(source: Inst) -> Inst:
     # Each read of a gzipped file would start from its beginning.
     if isinstance(source, mne.BaseEpochs) or any(str(f).endswith(".gz") for f in source.filenames):
         return source.copy().load_data()
-    return source.copy()
+    return _stamped(source.copy())
+
+
+def _stamped(raw: mne.io.BaseRaw) -> mne.io.BaseRaw:
+    """So that `read_into` refuses a file that is no longer the one that was opened."""
+    for part, name in zip(mne_private.reader_state(raw), raw.filenames, strict=True):
+        part.setdefault(STAMPS, Stamps([name] if name else []))
+    return raw
 
 
 def _read_path(path: Path, options: Options, confine: Path | None) -> Opened:
@@ -77,7 +83,13 @@ def _read_path(path: Path, options: Options, confine: Path | None) -> Opened:
         except (ValueError, RuntimeError, AssertionError):
             raise truncated(path) from None
         for part in mne_private.reader_state(inst):
-            part[_COPIES] = copies  # so they last as long as any copy of the Raw
+            part.setdefault(COPIES, copies)  # so they last as long as any copy of the Raw
+    if confine is None:  # an upload never changes, though its store may fetch it anew
+        inst = inst if inst.preload else _stamped(inst)
+        if file.original:
+            file.original.stamps = Stamps(file.format.files(path, None))
+    if file.original:
+        file.original.copies = copies
     if file.format.states_rate and (options.sfreq or options.unit):
         file.notes.append("sfreq and unit are for CSV files: this file's own were used.")
     return Opened(inst, file)

@@ -15,6 +15,7 @@ from nasion.files import publish, replacing, staging
 from nasion.options import Options
 from nasion.recording.montage import caps
 from nasion.recording.output import exporting
+from nasion.recording.output.repaired import Writable
 from nasion.recording.quiet import refusing
 from nasion.recording.sources.files import reading
 from nasion.recording.sources.reading import read_source
@@ -78,8 +79,8 @@ class Run:
             montage = mne.channels.make_dig_montage(placed, coord_frame="head")
             raw.set_montage(montage, on_missing="ignore")
 
-    def write(self, inst: Inst, summary: dict[str, Any]) -> list[Path]:
-        root, ending = self.derived.root, self.derived.extension
+    def write(self, result: Writable, summary: dict[str, Any]) -> list[Path]:
+        inst, root, ending = result.inst, self.derived.root, self.derived.extension
         exporting.check(inst, ending)
         problem = f"{self.derived.fpath.name} cannot be written"
         with staging(root) as folder, refusing(problem, "Repair the run's file on its own."):
@@ -159,7 +160,8 @@ class Run:
                     shutil.copyfile(source / name, draft)
 
 
-def find_runs(root: Path, output: Path, extension: str) -> list[Run]:
+def find_runs(root: Path, output: Path, extension: str | None) -> list[Run]:
+    """Without an extension, each run keeps its own."""
     with refusing(f"{root.name} cannot be read as BIDS", "Check it with the BIDS validator."):
         _require_derivative(output)
         paths = [
@@ -171,8 +173,6 @@ def find_runs(root: Path, output: Path, extension: str) -> list[Run]:
         sources = [
             mne_bids.get_bids_path_from_fname(path.absolute(), check=False) for path in paths
         ]
-        # BIDS has no FIF for EEG.
-        ending = ".vhdr" if extension == ".fif" else extension
         sidecars = Sidecars(root)
         return [
             Run(
@@ -181,7 +181,8 @@ def find_runs(root: Path, output: Path, extension: str) -> list[Run]:
                     root=output,
                     split=None,
                     description=f"{source.description or ''}nasion",
-                    extension=ending,
+                    # BIDS has no FIF for EEG.
+                    extension=(extension or path.suffix.lower()).replace(".fif", ".vhdr"),
                 ),
                 [file for kind in _SIDECARS for file in sidecars.of(path, kind)],
             )

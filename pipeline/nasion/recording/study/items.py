@@ -1,6 +1,7 @@
 """What the command line was given, as recordings to open and places to write them."""
 
 import os
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from nasion.errors import InputError
-from nasion.recording.formats.table import format_of
-from nasion.recording.output.writing import FORMATS, check_target, extension, save
+from nasion.recording.formats.table import INPUT_FORMATS, format_of
+from nasion.recording.output.repaired import Downloaded, Writable
+from nasion.recording.output.writing import FORMATS, SAME, check_target, extension
 from nasion.recording.sources import files
 from nasion.recording.timeline import Inst
 
@@ -23,21 +25,23 @@ class Item:
     name: str
     target: Path
     open: Callable[[], Path | Inst]
-    write: Callable[[Inst, dict[str, Any]], list[Path]]  # returns its own files, main one first
+    # Takes the result and its summary, and returns its own files, the main one first. Only an
+    # item that opens as a path takes a download.
+    write: Callable[[Any, dict[str, Any]], list[Path]]
     # Every file whose content can change the result, the main one first. One may be missing.
     files: tuple[Path, ...]
 
 
-def find_items(inputs: list[Path], output: Path, format: str = "fif") -> list[Item]:
+def find_items(
+    inputs: list[Path], output: Path, format: str = "fif", *, adds_channels: bool = False
+) -> list[Item]:
     """One item for each file, for each recording in a folder, and for each run of a BIDS root."""
-    if format not in FORMATS:
-        raise InputError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
+    if format not in (known := [*FORMATS, SAME]):
+        raise InputError(f"There is no format {format!r}. Choose from {', '.join(known)}.")
     if missing := [path for path in inputs if not path.exists()]:
         raise InputError(f"There is no file or folder {missing[0]}. Check the name.")
     single = len(inputs) == 1 and not _is_folder(inputs[0])
-    if not output.is_dir() and (
-        extension(output) or output.suffix.lower() in (".bdf", ".gdf", ".csv")
-    ):
+    if not output.is_dir() and (extension(output) or output.suffix.lower() == ".gdf"):
         if not single:
             raise InputError(f"{output.name} is one file. For several recordings, give a folder.")
         own = _files_of(inputs[0])
@@ -49,7 +53,7 @@ def find_items(inputs: list[Path], output: Path, format: str = "fif") -> list[It
     found: dict[Path, tuple[Path, Path]] = {}
     for path in inputs:
         if (path / _BIDS_MARK).is_file():
-            items += _bids_items(path, output, FORMATS[format])
+            items += _bids_items(path, output, FORMATS.get(format))
         elif _is_folder(path):
             for file in _walk(path, skip=output.resolve()):
                 found.setdefault(file.resolve(), (file, file.relative_to(path)))
@@ -60,7 +64,8 @@ def find_items(inputs: list[Path], output: Path, format: str = "fif") -> list[It
     mains = [pair for key, pair in found.items() if key not in companions]
     sources = [part for group in parts.values() for part in group]
     for (file, relative), stem in zip(mains, _distinct_stems(mains), strict=True):
-        target = output / relative.parent / (stem + FORMATS[format])
+        ending = FORMATS.get(format) or _own_ending(file, adds_channels)
+        target = output / relative.parent / (stem + ending)
         items.append(_item(file, str(relative), target, parts[file.resolve()], sources))
     if not items:
         raise InputError(f"There is no recording in {', '.join(map(str, inputs))}.")
@@ -75,11 +80,31 @@ def _item(path: Path, name: str, target: Path, own: list[Path], sources: list[Pa
     return Item(name, target, partial(Path, path), write, tuple(dict.fromkeys([path, *own])))
 
 
-def _save(target: Path, sources: list[Path], inst: Inst, summary: dict[str, Any]) -> list[Path]:
-    return save(inst, target, sources)
+def _save(
+    target: Path, sources: list[Path], result: Writable | Downloaded, summary: dict[str, Any]
+) -> list[Path]:
+    return result.save(target, sources, table=True)
 
 
-def _bids_items(root: Path, output: Path, ending: str) -> list[Item]:
+def _own_ending(path: Path, adds_channels: bool) -> str:
+    """Of the format `same`: the recording's own where nasion can write that, and else FIF's."""
+    written = [s for format in INPUT_FORMATS if format.is_patched for s in format.suffixes]
+    names = [path.name]
+    with suppress(InputError), files.reading(path):
+        if (format := format_of(path)) and format.name == "zip":
+            with zipfile.ZipFile(path) as archive:
+                names = archive.namelist()
+        elif not (format and format.is_patched):
+            names = []
+    endings = [Path(name).suffix for name in names if not Path(name).name.startswith(".")]
+    # Beside another recording, a table is a sidecar.
+    own = next((e for known in written for e in endings if e.lower() == known), ".fif")
+    if own.lower() in FORMATS.values():
+        return own
+    return own if len(endings) == 1 and not adds_channels else ".fif"
+
+
+def _bids_items(root: Path, output: Path, ending: str | None) -> list[Item]:
     from nasion.recording.study.bids import find_runs  # mne-bids is slow to import
 
     if output.resolve() == root.resolve():

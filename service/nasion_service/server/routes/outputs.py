@@ -11,9 +11,17 @@ from starlette.concurrency import run_in_threadpool
 
 from nasion.errors import InputError
 from nasion.jobs import RESULT
+from nasion.recording import FORMATS, SAME
 from nasion_service.server.problems import documented
 from nasion_service.server.records import ACTIVE, Job
-from nasion_service.server.results import export_result, main_result
+from nasion_service.server.results import (
+    export_repair,
+    export_result,
+    main_result,
+    repairs_name,
+    request_of,
+    write_repairs_table,
+)
 from nasion_service.server.routes.downloads import Download, unless_deleted
 from nasion_service.server.service import Service, TheService
 
@@ -21,10 +29,11 @@ router = APIRouter(prefix="/jobs/{id}", tags=["Results"], responses=documented(4
 
 POLL = 0.1
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
+TSV = "text/tab-separated-values"
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
-REPAIR_FORMATS = ("fif", "edf", "brainvision", "eeglab")
+REPAIR_FORMATS = (*FORMATS, SAME)
 WINDOW_FORMATS = ("arrow", "zuna-rs")
-Format = Literal["fif", "edf", "brainvision", "eeglab", "arrow", "zuna-rs"]
+Format = Literal["fif", "edf", "bdf", "brainvision", "eeglab", "same", "arrow", "zuna-rs"]
 
 
 def _gives(*media_types: str) -> dict[str, Any]:
@@ -40,20 +49,46 @@ _FILE = _gives("application/octet-stream", "application/zip")
     responses={200: _FILE, 206: _FILE, **documented(400, 409, 416, 503, 507)},
 )
 def get_result(id: str, service: TheService, format: Format | None = None) -> Download:
-    """The FIF, or the Arrow file of windows. Several files come as a zip. Takes `Range`."""
+    """The FIF, or the Arrow file of windows. Several files come as a zip. Takes `Range`.
+
+    The summary's `outputs` lists the formats that will work, and what each loses.
+    """
     job = require_success(service.job(id))
     formats = REPAIR_FORMATS if job.kind == "reconstruct" else WINDOW_FORMATS
     folder = service.folder.result(id)
     if format not in (None, *formats):
         raise InputError(f"The result of {job.kind} comes as {', '.join(formats)}, not {format}.")
-    if format and format != formats[0]:
-        original, folder = folder, service.folder.result(id, format)
-        if not folder.exists():
-            service.add_to(id, "export", export_result, original, format, folder)
+    wanted = format or formats[0]
+    if format == SAME:
+        wanted = job.summary.outputs[0].format if job.summary and job.summary.outputs else "fif"
+    if wanted != formats[0]:
+        original, folder = folder, service.folder.result(id, wanted)
+        if not folder.exists() and job.kind == "reconstruct":
+            request = request_of(job, service.folder, service.settings)
+            service.add_to(id, "export", export_repair, request, original, wanted, folder)
+        elif not folder.exists():
+            service.add_to(id, "export", export_result, original, wanted, folder)
     with unless_deleted():
         file = main_result(folder)
     zipped = file.name.endswith(".zip")
     return Download(file, file.name, "application/zip" if zipped else "application/octet-stream")
+
+
+@router.get(
+    "/repairs",
+    response_class=FileResponse,
+    responses={200: _gives(TSV), 206: _gives(TSV), **documented(400, 409, 416, 503, 507)},
+)
+def get_repairs(id: str, service: TheService) -> Download:
+    """A row for each marked span: its channel, epoch and seconds, and whether it was rebuilt."""
+    if (job := service.job(id)).kind != "reconstruct":
+        raise InputError(f"Only a repair has this table. For {job.kind}, see the job's summary.")
+    require_success(job)
+    if not (table := service.folder.jobs / id / "repairs.tsv").exists():
+        request = request_of(job, service.folder, service.settings)
+        service.add_to(id, "report", write_repairs_table, request, table)
+    with unless_deleted():
+        return Download(table, repairs_name(service.folder.result(id)), TSV)
 
 
 @router.get(

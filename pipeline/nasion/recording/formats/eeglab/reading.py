@@ -1,11 +1,11 @@
-"""EEGLAB: a MATLAB file, with its samples inside or beside it."""
+"""Check a MATLAB file before SciPy or HDF5 trusts it, and read its dataset with MNE."""
 
 import os
 import struct
 import subprocess
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,11 @@ import numpy as np
 
 from nasion.errors import InputError
 from nasion.recording import mne_private
+from nasion.recording.formats.eeglab.patching import MICROVOLT, OriginalEeglab
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import follow, outside, truncated
+from nasion.recording.formats.patching.patch import Unit
+from nasion.recording.names import listing
 from nasion.recording.timeline import Inst
 
 _COMPRESSED = 15  # a MAT file's element type
@@ -36,13 +39,47 @@ def files(path: Path, confine: Path | None) -> list[Path]:
 
 
 def read(source: SourceFile) -> Inst:
-    epoched, (path, *beside) = _inspect(source.path, source.confine)
-    if epoched:
-        return mne.read_epochs_eeglab(path)
-    return mne.io.read_raw_eeglab(path, preload=not beside)
+    eeg, (path, *beside) = _inspect(source.path, source.confine)
+    if eeg.trials > 1:
+        inst = mne.read_epochs_eeglab(path)
+    else:
+        inst = mne.io.read_raw_eeglab(path, preload=not beside)
+    # MNE takes every channel for microvolts, and so reads the code 5 as 0.000005.
+    triggers = mne.pick_types(inst.info, stim=True, exclude=())
+    mne_private.read_as_stored(inst, triggers, MICROVOLT)
+    kinds = zip(inst.ch_names, inst.get_channel_types(), strict=True)
+    source.original = OriginalEeglab(
+        endings=[".set"],
+        provenance=str(eeg.get("history", "")),
+        units={name: Unit("", MICROVOLT) for name, kind in kinds if kind == "misc"},
+        particulars=_particulars(eeg),
+        path=path.absolute(),
+        data=beside[0].absolute() if beside else None,
+        is_hdf5=_is_hdf5(path),
+        is_epoched=eeg.trials > 1,
+        has_ica=_holds(eeg, "icaweights"),
+    )
+    return inst
 
 
-def _inspect(path: Path, confine: Path | None) -> tuple[bool, list[Path]]:
+def _holds(eeg: Any, name: str) -> bool:
+    value = eeg.get(name)
+    return value is not None and (len(value) if isinstance(value, Sized) else 1) > 0
+
+
+def _particulars(eeg: Any) -> list[str]:
+    events = eeg.event if isinstance(eeg.get("event"), dict) else {}
+    further = [name for name in events if name not in ("type", "latency", "duration", "epoch")]
+    held = {
+        "the ICA": _holds(eeg, "icaweights"),
+        f"the events' fields {listing(further)}": further,
+        "the dipoles": _holds(eeg, "dipfit"),
+        "the history": _holds(eeg, "history"),
+    }
+    return [what for what, there in held.items() if there]
+
+
+def _inspect(path: Path, confine: Path | None) -> tuple[Any, list[Path]]:
     if not _is_hdf5(path):
         status = path.stat()
         if not _loads(path.resolve(), status.st_size, status.st_mtime_ns):
@@ -56,11 +93,11 @@ def _inspect(path: Path, confine: Path | None) -> tuple[bool, list[Path]]:
     if not isinstance(eeg.data, str):
         if not 0 < claimed <= np.size(eeg.data):
             raise truncated(path)
-        return eeg.trials > 1, [path]
+        return eeg, [path]
     data = follow(path, eeg.data, confine, or_suffix=".fdt")
     if not 0 < 4 * claimed <= data.stat().st_size:
         raise truncated(data)
-    return eeg.trials > 1, [path, data]
+    return eeg, [path, data]
 
 
 @lru_cache
@@ -127,6 +164,7 @@ EEGLAB = Format(
     suffixes=(".set",),
     companions=(".fdt",),
     files=files,
+    is_patched=True,
     read=read,
     unpacked_sizes=unpacked_sizes,
 )

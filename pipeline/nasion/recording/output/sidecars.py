@@ -1,0 +1,63 @@
+"""The tables that go beside an output: its channels, and what was rebuilt."""
+
+import csv
+import io
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from nasion.recording.formats.patching.patch import Unit
+from nasion.recording.timeline import Inst, Timeline
+
+CHANNELS, REPAIRS = "_channels.tsv", "_repairs.tsv"  # each after the output's name
+_BIDS_TYPES = {"stim": "TRIG", "mag": "MEGMAG", "grad": "MEGGRADPLANAR", "temperature": "TEMP"}
+_VOLTAGES = ("eeg", "eog", "ecg", "emg", "seeg", "ecog", "dbs")
+_SAME_IN_BIDS = (*_VOLTAGES, "resp", "gsr")
+
+
+def channels_table(inst: Inst, units: Mapping[str, Unit]) -> bytes:
+    """A BIDS channels.tsv, for the formats that have no place for types or bad channels.
+
+    `units` has those of the channels that hold no voltage.
+    """
+
+    def row(name: str, kind: str) -> list[str]:
+        unit = "µV"
+        if name in units:
+            kind, unit = "misc" if kind in _VOLTAGES else kind, units[name].text or "n/a"
+        kind = kind.upper() if kind in _SAME_IN_BIDS else _BIDS_TYPES.get(kind, "MISC")
+        return [_as_text(name), kind, _as_text(unit), "bad" if name in bads else "good"]
+
+    bads = set(inst.info["bads"])
+    rows = map(row, inst.ch_names, inst.get_channel_types())
+    return _table(["name", "type", "units", "status"], rows)
+
+
+def repairs_table(
+    timeline: Timeline,
+    names: list[str],
+    rebuilt: np.ndarray,
+    left: np.ndarray,
+    still_bad: Collection[int],
+) -> bytes:
+    """A row for each span, and for each epoch that it touches. Seconds count as in `bad_spans`."""
+
+    def rows() -> Iterator[list[object]]:
+        for cells, status in ((rebuilt, "rebuilt"), (left, "left")):
+            for row, start, stop in cells.tolist():
+                said = "still_bad" if status == "rebuilt" and row in still_bad else status
+                for epoch, *edges in timeline.by_epoch(start, stop):
+                    seconds = [round(edge / timeline.sfreq, 7) for edge in edges]
+                    yield [_as_text(names[row]), epoch, *seconds, said]
+
+    return _table(["channel", "epoch", "start", "stop", "status"], rows())
+
+
+def _table(heads: list[str], rows: Iterable[Iterable[object]]) -> bytes:
+    csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n").writerows([heads, *rows])
+    return text.getvalue().encode()
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run it as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -213,3 +213,19 @@ def eeglab_fields(path: Path) -> Any:
     from mne.io.eeglab.eeglab import _check_load_mat
 
     return _check_load_mat(path, None, preload=True)
+
+
+def ctf_trials(folder: Path) -> tuple[int, int]:
+    """How many trials a CTF header claims, and their samples. MNE goes by the file's size."""
+    from mne.io.ctf.res4 import _read_res4
+
+    header = _read_res4(str(folder))
+    return int(header["no_trials"]), int(header["nsamp"])
+
+
+def mef_events(session: Any, start: int) -> tuple[list, list, list, list]:
+    """Onsets from `start` (µs), durations, texts and channels. A Raw loses those after a pause."""
+    from mne.io.mef._utils import _records_to_annotations
+
+    channels = session.session_md["time_series_channels"]
+    return tuple(_records_to_annotations(session, channels, start)[:4])

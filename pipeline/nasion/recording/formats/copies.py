@@ -36,6 +36,7 @@ class Copies:
 
         def gather(folder: Path) -> None:
             for new_name, file in files.items():
+                (folder / new_name).parent.mkdir(parents=True, exist_ok=True)
                 try:
                     (folder / new_name).hardlink_to(file.resolve())
                 except OSError:

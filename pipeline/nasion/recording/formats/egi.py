@@ -12,8 +12,8 @@ from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import require_inside, truncated
 from nasion.recording.quiet import hushed_print
 
-MFF_SIGNAL = "signal1.bin"
-_MFF_NEEDS = (MFF_SIGNAL, "info.xml", "info1.xml", "epochs.xml", "sensorLayout.xml")
+_MFF_SIGNAL = "signal1.bin"
+_MFF_NEEDS = (_MFF_SIGNAL, "info.xml", "info1.xml", "epochs.xml", "sensorLayout.xml")
 _HEADER = struct.Struct(">i18xh6xih")  # version, channels, samples, events
 
 
@@ -42,9 +42,15 @@ def mff_files(folder: Path, confine: Path | None) -> list[Path]:
     return members
 
 
-def as_mff(members: list[Path], copies: Copies) -> Path:
+def _as_mff(members: list[Path], copies: Copies) -> Path:
     """MNE knows the format only by a folder whose name ends in .mff, in lower case."""
     return copies.gathered("recording.mff", {member.name: member for member in members})
+
+
+def gather_mff(members: list[Path], copies: Copies) -> Path | None:
+    if any(member.name in (_MFF_SIGNAL, "info.xml") for member in members):
+        return _as_mff(members, copies)
+    return None
 
 
 def read_mff(source: SourceFile) -> mne.io.BaseRaw:
@@ -52,7 +58,7 @@ def read_mff(source: SourceFile) -> mne.io.BaseRaw:
 
     mffpy.reader.print = hushed_print  # it reports on stdout, where the CLI writes its results
     members = mff_files(source.path, source.confine)
-    folder = source.path if source.path.suffix == ".mff" else as_mff(members, source.copies)
+    folder = source.path if source.path.suffix == ".mff" else _as_mff(members, source.copies)
     epochs = ElementTree.parse(folder / "epochs.xml")
     begins, ends = (
         [int(node.text) for node in epochs.iterfind(f".//{{*}}{name}")]
@@ -66,5 +72,11 @@ def read_mff(source: SourceFile) -> mne.io.BaseRaw:
 
 SIMPLE_BINARY = Format(name="egi", label="EGI", suffixes=(".raw",), read=read_binary)
 MFF = Format(
-    name="mff", label="EGI", suffixes=(".mff",), is_folder=True, files=mff_files, read=read_mff
+    name="mff",
+    label="EGI",
+    suffixes=(".mff",),
+    is_folder=True,
+    files=mff_files,
+    gather=gather_mff,
+    read=read_mff,
 )

@@ -30,13 +30,18 @@ class Format:
     suffixes: tuple[str, ...]  # of the main file, in lower case
     read: Callable[[SourceFile], Inst]  # the header only, where samples can be read in stretches
     companions: tuple[str, ...] = ()  # the suffixes of its other files
+    # Whether a file with one of the suffixes is of this format, where other formats share it.
+    recognises: Callable[[Path], bool] = lambda path: True
+    needs: str | None = None  # the reader's own package, if it is not installed with nasion
     is_folder: bool = False
     is_patched: bool = False  # whether `read` gives an `original`
+    # The folder that an upload's loose files make, if they are the members of one in this format.
+    gather: Callable[[list[Path], Copies], Path | None] = lambda files, copies: None
     # (main file, upload) -> all files, the main one first; of a folder, its members
     files: Callable[[Path, Path | None], list[Path]] = lambda path, confine: [path]
     # The bytes that reading takes, a little at a time, so that the caller can stop at a limit.
     unpacked_sizes: Callable[[Path], Iterable[int]] = lambda path: [path.stat().st_size]
     # Whether such a file in a study's folder is a recording, and not notes or positions.
     holds_recording: Callable[[Path], bool] = lambda path: True
-    # Whether the file states its rate and unit, so that `sfreq` and `unit` do not apply.
-    states_rate: bool = True
+    # Which of the options `sfreq` and `unit` apply, since such a file may not state them.
+    takes: tuple[str, ...] = ()

@@ -6,6 +6,17 @@ from typing import NoReturn
 from nasion.errors import InputError
 from nasion.recording.formats import archive, brainvision, csv, edf, eeglab, egi, fif
 from nasion.recording.formats.format import Format, SourceFile
+from nasion.recording.formats.read_only import (
+    amplifiers,
+    bci2000,
+    cnt,
+    curry,
+    fieldtrip,
+    intracranial,
+    meg,
+    nihon_kohden,
+    xdf,
+)
 
 
 def _refuse_tensors(source: SourceFile) -> NoReturn:
@@ -20,6 +31,7 @@ TOKENS = Format(
     read=_refuse_tensors,
     holds_recording=lambda path: False,
 )
+# Where two share a suffix, the first that recognises the file has it.
 INPUT_FORMATS = (
     fif.FIF,
     edf.EDF,
@@ -29,6 +41,22 @@ INPUT_FORMATS = (
     eeglab.EEGLAB,
     egi.SIMPLE_BINARY,
     egi.MFF,
+    xdf.XDF,
+    cnt.ANT,
+    cnt.NEUROSCAN,
+    nihon_kohden.NIHON_KOHDEN,
+    bci2000.BCI2000,
+    curry.CURRY,
+    amplifiers.NEUROELECTRICS,
+    amplifiers.NEXSTIM,
+    amplifiers.NICOLET,
+    amplifiers.PERSYST,
+    amplifiers.V_AMP,
+    fieldtrip.FIELDTRIP,
+    meg.CTF,
+    meg.KIT,
+    intracranial.NSX,
+    intracranial.MEF,
     csv.CSV,
     archive.ZIP,
     TOKENS,
@@ -45,11 +73,17 @@ def format_of(path: Path) -> Format | None:
         for format in INPUT_FORMATS
         if format is not fif.FIF
         and format.is_folder == is_folder
-        and path.suffix.lower() in format.suffixes
+        and path.name.lower().endswith(format.suffixes)
+        and format.recognises(path)
     )
     return next(fitting, None)
 
 
-def owner_of(path: Path) -> Format | None:
-    """The format that has such a file beside its main one."""
-    return next((one for one in INPUT_FORMATS if path.suffix.lower() in one.companions), None)
+def main_names(path: Path) -> list[str]:
+    """If this is named as a companion is, the names that its main file could have."""
+    return [
+        path.name[: -len(ending)] + format.suffixes[0]
+        for format in INPUT_FORMATS
+        for ending in [next(filter(path.name.lower().endswith, format.companions), "")]
+        if ending
+    ]

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from importlib.util import find_spec
 from pathlib import Path
 
 from nasion.errors import InputError, TooLargeError
-from nasion.recording.formats import archive, csv, egi, fif
+from nasion.recording.formats import archive, csv, fif
 from nasion.recording.formats.copies import Copies
 from nasion.recording.formats.format import Format
 from nasion.recording.formats.links import require_inside
-from nasion.recording.formats.table import format_of, owner_of
+from nasion.recording.formats.table import INPUT_FORMATS, TOKENS, format_of, main_names
 from nasion.recording.names import listing
 from nasion.recording.quiet import refusing
 
@@ -28,16 +29,22 @@ def require_format(path: Path) -> Format:
         return format
     if path.is_dir():
         raise InputError(f"{path.name} is a folder. Give one recording in it.")
-    if owner := owner_of(path):
-        header = path.stem + owner.suffixes[0]
+    if names := main_names(path):
+        names = [name for name in names if path.with_name(name).exists()] or names
         raise InputError(
-            f"{path.name} is only part of a recording. Its header, {header}, is the "
-            "file to give, with its other files beside it."
+            f"{path.name} is only part of a recording. Give {' or '.join(names)}, with its other "
+            "files beside it."
         )
-    raise InputError(
-        f"{path.name} is not a recording that nasion reads: FIF, EDF, BDF, GDF, BrainVision, "
-        "EEGLAB, EGI or CSV. Open any other format with MNE and save it as FIF."
-    )
+    labels = dict.fromkeys(format.label for format in INPUT_FORMATS if format is not TOKENS)
+    raise InputError(f"{path.name} is not a recording that nasion reads: {', '.join(labels)}.")
+
+
+def require_reader(format: Format, path: Path) -> None:
+    if format.needs and not find_spec(format.needs):
+        raise InputError(
+            f"{path.name} is in {format.label}'s format, whose reader is not installed where the "
+            f"job runs. Install it there: pip install {format.needs}"
+        )
 
 
 def recording_files(path: str | os.PathLike[str], confine: Path | None = None) -> list[Path]:
@@ -100,14 +107,15 @@ def _choose_among(
     files = [path for path in files if path.name not in ignore]
     if not files:
         raise InputError("No recording came with the request. Send one as `file`.")
-    if any(path.name in (egi.MFF_SIGNAL, "info.xml") for path in files):
-        egi.mff_files(files[0].parent, confine)
-        return egi.as_mff(files, copies)
+    for format in INPUT_FORMATS:
+        if folder := format.gather(files, copies):
+            format.files(folder, confine)
+            return folder
     mains = [path for path in files if format_of(path)]
     # Beside another recording, a table is a sidecar.
     mains = [path for path in mains if format_of(path) is not csv.CSV] or mains
     if not mains:
-        require_format(next((path for path in files if owner_of(path)), files[0]))
+        require_format(next((path for path in files if main_names(path)), files[0]))
     parts = {part for main in mains for part in recording_files(main, confine)[1:]}
     mains = [path for path in mains if path not in parts]
     if len(mains) > 1:

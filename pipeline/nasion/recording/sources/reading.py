@@ -76,6 +76,7 @@ def _read_path(path: Path, options: Options, confine: Path | None) -> Opened:
     if files.require_format(path) is archive.ZIP:
         path = files.choose_in_zip(path, copies, math.inf, set(), confine)
     file = SourceFile(path, files.require_format(path), options, confine, copies)
+    files.require_reader(file.format, path)
     inst = file.format.read(file)
     if not inst.preload:
         try:
@@ -90,6 +91,6 @@ def _read_path(path: Path, options: Options, confine: Path | None) -> Opened:
             file.original.stamps = Stamps(file.format.files(path, None))
     if file.original:
         file.original.copies = copies
-    if file.format.states_rate and (options.sfreq or options.unit):
+    if any(getattr(options, name) for name in {"sfreq", "unit"} - set(file.format.takes)):
         file.notes.append("sfreq and unit are for CSV files: this file's own were used.")
     return Opened(inst, file)

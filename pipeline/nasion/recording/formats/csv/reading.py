@@ -143,5 +143,5 @@ CSV = Format(
     is_patched=True,
     read=read,
     holds_recording=looks_like_samples,
-    states_rate=False,
+    takes=("sfreq", "unit"),
 )

@@ -79,7 +79,8 @@ def _particulars(eeg: Any) -> list[str]:
     return [what for what, there in held.items() if there]
 
 
-def _inspect(path: Path, confine: Path | None) -> tuple[Any, list[Path]]:
+def require_loadable(path: Path, confine: Path | None) -> None:
+    """Refuse a MATLAB file that would crash its reader, or lead it out of an upload."""
     if not _is_hdf5(path):
         status = path.stat()
         if not _loads(path.resolve(), status.st_size, status.st_mtime_ns):
@@ -88,6 +89,10 @@ def _inspect(path: Path, confine: Path | None) -> tuple[Any, list[Path]]:
             )
     elif confine is not None:
         sum(_hdf5_sizes(path))  # refuses links to other files
+
+
+def _inspect(path: Path, confine: Path | None) -> tuple[Any, list[Path]]:
+    require_loadable(path, confine)
     eeg = mne_private.eeglab_fields(path)
     claimed = eeg.nbchan * eeg.pnts * eeg.trials
     if not isinstance(eeg.data, str):

@@ -1,0 +1,1 @@
+"""The formats that nasion reads and does not write: their repairs are converted."""

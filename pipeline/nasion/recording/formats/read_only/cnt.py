@@ -1,0 +1,109 @@
+"""Two unrelated formats that both end in .cnt: ANT Neuro's and Neuroscan's."""
+
+import re
+import struct
+import subprocess
+import sys
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import mne
+import numpy as np
+
+from nasion.errors import InputError
+from nasion.recording import mne_private
+from nasion.recording.formats.format import Format, SourceFile
+from nasion.recording.formats.links import truncated
+from nasion.recording.formats.read_only.parts import opening_bytes, respelled, with_companions
+from nasion.recording.montage.caps import HEAD_RADIUS
+from nasion.recording.names import site, standard_sites
+
+_RIFF_HEADERS = {b"RIFF": struct.Struct("<4xI"), b"RF64": struct.Struct("<4xQ")}  # bytes to come
+_ANT_EVENTS = (".evt", ".trg", ".seg")
+_ANT_TRIAL = """
+import sys, antio
+cnt = antio.read_cnt(sys.argv[1])
+for start in range(0, count := cnt.get_sample_count(), 10_000):
+    cnt.get_samples_as_nparray(start, min(start + 10_000, count))
+"""
+_SETUP = struct.Struct("<370xH492xi18xi10x")  # Neuroscan's channels, samples and events' offset
+_ELECTRODE_BYTES = 75
+_EVENT_TABLE = struct.Struct("<Bi4x")  # kind of event, and bytes
+_LONG_FILE = 2e9  # bytes; from here on the events' offset may have overflowed, and MNE ignores it
+_GLANCE = 2000  # samples
+
+
+def read_ant(source: SourceFile) -> mne.io.BaseRaw:
+    path, status = source.path, source.path.stat()
+    start = opening_bytes(path, 12)
+    if _RIFF_HEADERS[start[:4]].unpack_from(start)[0] > status.st_size:
+        raise truncated(path)
+    path = respelled(source, ".cnt", _ANT_EVENTS)
+    if not _decodes(path.absolute(), status.st_size, status.st_mtime_ns):
+        raise InputError(f"{path.name} is damaged: its samples do not unpack. Copy it again.")
+    return mne.io.read_raw_ant(path)
+
+
+@lru_cache
+def _decodes(path: Path, size: int, changed: int) -> bool:
+    """In another process: ANT's C library reports damage on stderr alone, or crashes."""
+    command = [sys.executable, "-P", "-c", _ANT_TRIAL, str(path)]
+    trial = subprocess.run(command, capture_output=True)
+    return not trial.returncode and not re.search(b"checksum error|unknown compr", trial.stderr)
+
+
+def read_neuroscan(source: SourceFile) -> mne.io.BaseRaw:
+    raw = mne.io.read_raw_cnt(source.path, data_format=_number_format(source.path))
+    if mne_private.reader_state(raw)[0]["channel_offset"] > 1:
+        raw.load_data()  # stored in blocks, which MNE reads rightly only from their start
+    # The file's positions are those of the traces on a screen, which MNE wraps round a sphere.
+    drawn = {channel["ch_name"]: channel["loc"][:3] * HEAD_RADIUS for channel in raw.info["chs"]}
+    raw.set_montage(None)
+    named = sum(site(name) in standard_sites() for name in drawn)
+    if 2 * named < len(drawn) and not source.options.montage:
+        raw.set_montage(mne.channels.make_dig_montage(drawn, coord_frame="head"))
+        source.notes.append(
+            "Positions are estimated from the file's screen layout. Set montage for true ones."
+        )
+    return raw
+
+
+def _number_format(path: Path) -> Literal["int16", "int32"]:
+    """The header does not say. Also refuses a file that ends before its table of events does."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if len(setup := file.read(_SETUP.size)) < _SETUP.size:
+            raise truncated(path)
+        channels, samples, end = _SETUP.unpack(setup)
+        start = _SETUP.size + _ELECTRODE_BYTES * channels
+        if size >= _LONG_FILE:
+            end = size
+        elif not channels or not start < end <= size - _EVENT_TABLE.size:
+            raise truncated(path)
+        else:
+            file.seek(end)
+            if end + _EVENT_TABLE.unpack(file.read(_EVENT_TABLE.size))[1] > size - 9:
+                raise truncated(path)
+        if end - start in (2 * channels * samples, 4 * channels * samples):
+            return "int16" if end - start == 2 * channels * samples else "int32"
+        count = (end - start) // (4 * channels)
+        glance = min(count, _GLANCE)
+        file.seek(start + (count - glance) // 2 * 4 * channels)
+        wide = np.fromfile(file, "<i4", glance * channels).reshape(glance, channels)
+    # Read as one number, a pair of 16-bit samples jumps by 65,536 whenever the second moves.
+    steps = np.abs(np.diff(wide.astype(float), axis=0))
+    return "int32" if np.median(steps[steps > 0]) < 2**15 else "int16"
+
+
+ANT = Format(
+    name="ant",
+    label="ANT Neuro",
+    suffixes=(".cnt",),
+    companions=_ANT_EVENTS,
+    recognises=lambda path: opening_bytes(path, 4) in _RIFF_HEADERS,
+    files=lambda path, confine: with_companions(path, confine, optional=_ANT_EVENTS),
+    read=read_ant,
+    needs="antio",
+)
+NEUROSCAN = Format(name="neuroscan", label="Neuroscan", suffixes=(".cnt",), read=read_neuroscan)

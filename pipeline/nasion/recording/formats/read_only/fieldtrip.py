@@ -1,0 +1,138 @@
+"""FieldTrip's raw structure in a MATLAB file.
+
+MNE's reader must be told the variable's name and the channels' types, and takes microvolts for
+volts, so the structure is read here.
+"""
+
+import struct
+import zlib
+from pathlib import Path
+from typing import Any
+
+import mne
+import numpy as np
+
+from nasion.errors import InputError
+from nasion.recording.formats import eeglab
+from nasion.recording.formats.format import Format, SourceFile
+from nasion.recording.formats.read_only.units import VOLTAGES, scale_to_volts
+from nasion.recording.names import is_not_eeg, site, standard_sites
+from nasion.recording.timeline import Inst
+
+_FIELDS = ("trial", "time", "label")
+_COMPRESSED = 15  # a MAT file's element type
+_FIELD_NAMES_END = 4096  # bytes into a variable
+_NOSE_FIRST = ("als", "ctf", "4d", "bti", "eeglab")  # frames with x to the nose and y to the left
+
+
+def holds_structure(path: Path) -> bool:
+    """By the names of the fields alone, since a study's folder has many other MATLAB files."""
+    with path.open("rb") as file:
+        header = file.read(128)
+        if header.startswith(b"MATLAB 7.3"):
+            return _hdf5_holds_structure(path)
+        order = "<" if header.endswith(b"IM") else ">"
+        while header.startswith(b"MATLAB") and len(tag := file.read(8)) == 8:
+            kind, size = struct.unpack(f"{order}II", tag)
+            start = file.read(min(size, _FIELD_NAMES_END))
+            file.seek(size - len(start), 1)
+            if kind == _COMPRESSED:
+                start = zlib.decompressobj().decompress(start, _FIELD_NAMES_END)
+            if all(b"\0%b\0" % field.encode() in start for field in _FIELDS):
+                return True
+    return False
+
+
+def _hdf5_holds_structure(path: Path) -> bool:
+    import h5py
+
+    with h5py.File(path) as file:
+        inside = (name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink))
+        groups = (file[name] for name in inside if isinstance(file[name], h5py.Group))
+        return any(set(_FIELDS) <= set(group) for group in groups)
+
+
+def read(source: SourceFile) -> Inst:
+    from pymatreader import read_mat
+
+    path = source.path
+    eeglab.require_loadable(path, source.confine)
+    found = {
+        name: value
+        for name, value in read_mat(path, ignore_fields=["previous"]).items()
+        if isinstance(value, dict) and set(_FIELDS) <= set(value)
+    }
+    if len(found) != 1:
+        raise InputError(f"{path.name} holds {len(found)} FieldTrip structures. Save just one.")
+    (structure,) = found.values()
+    trials, times = (_listed(structure[field]) for field in ("trial", "time"))
+    if len({(len(one), one[0]) for one in times}) > 1:
+        raise InputError(
+            f"The trials of {path.name} differ in their times. Cut them alike with "
+            "ft_redefinetrial, or repair the continuous recording."
+        )
+    names = [str(name) for name in _listed(structure["label"])]
+    data = np.array(trials, float).reshape(-1, len(names), len(times[0]))
+    kinds, units = _kinds_and_units(structure, names)
+    scale_to_volts(data, kinds, units, source)
+    sfreq = structure.get("fsample") or round(1 / np.diff(times[0]).mean(), 6)
+    info = mne.create_info(names, float(sfreq), kinds)
+    info.set_montage(_montage(structure.get("elec"), names), on_missing="ignore")
+    if len(data) == 1:
+        return mne.io.RawArray(data[0], info)
+    return mne.EpochsArray(data, info, _events(structure, data), float(times[0][0]), proj=False)
+
+
+def _listed(cell: Any) -> list[Any]:
+    """pymatreader unwraps a cell array of one element."""
+    return cell if isinstance(cell, list) else [cell]
+
+
+def _kinds_and_units(structure: dict[str, Any], names: list[str]) -> tuple[list[str], list[str]]:
+    header = structure.get("hdr") or {}
+    labels = _listed(header.get("label", []))
+    types, units = (
+        dict(zip(labels, _listed(header.get(field, [])), strict=False))
+        for field in ("chantype", "chanunit")
+    )
+    sensors = _listed((structure.get("grad") or {}).get("label", []))
+    kinds = []
+    for name in names:
+        kind = str(types.get(name, "unknown")).casefold()
+        if kind == "unknown" and name not in sensors:
+            by_name = (one for one in VOLTAGES[1:] if one in name.casefold())
+            kind = next(by_name, "misc") if is_not_eeg(name) else "eeg"
+        kinds.append(kind if kind in VOLTAGES else "stim" if kind == "trigger" else "misc")
+    return kinds, [str(units.get(name, "")) for name in names]
+
+
+def _montage(elec: dict[str, Any] | None, names: list[str]) -> mne.channels.DigMontage | None:
+    """Where the frame is not stated, the template is the safer guess for standard names."""
+    standard = 2 * sum(site(name) in standard_sites() for name in names) > len(names)
+    if not elec or "chanpos" not in elec or (standard and "coordsys" not in elec):
+        return None
+    points = np.array(elec["chanpos"], float) * {"cm": 0.01, "mm": 0.001}.get(elec.get("unit"), 1)
+    if str(elec.get("coordsys")).casefold() in _NOSE_FIRST:
+        points = points[:, [1, 0, 2]] * [-1, 1, 1]
+    placed = dict(zip(elec["label"], points, strict=True))
+    return mne.channels.make_dig_montage(placed, coord_frame="head")
+
+
+def _events(structure: dict[str, Any], data: np.ndarray) -> np.ndarray:
+    """The trials end to end. The first column of `trialinfo` is their code, if it can be one."""
+    count, _, length = data.shape
+    codes = np.reshape(structure.get("trialinfo", np.ones(count)), (count, -1))[:, 0]
+    if not (codes % 1 == 0).all():
+        codes = np.ones(count)
+    return np.column_stack([np.arange(count) * length, np.zeros(count), codes]).astype(int)
+
+
+FIELDTRIP = Format(
+    name="fieldtrip",
+    label="FieldTrip",
+    suffixes=(".mat",),
+    recognises=holds_structure,
+    read=read,
+    unpacked_sizes=eeglab.EEGLAB.unpacked_sizes,
+    takes=("unit",),
+)

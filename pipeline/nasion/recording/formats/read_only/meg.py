@@ -1,0 +1,62 @@
+"""MEG systems that record EEG too: CTF's folder and KIT's file. The MEG passes through."""
+
+from pathlib import Path
+
+import mne
+
+from nasion.errors import InputError
+from nasion.recording import mne_private
+from nasion.recording.formats.copies import Copies
+from nasion.recording.formats.format import Format, SourceFile
+from nasion.recording.formats.links import require_inside, truncated
+
+
+def ctf_files(folder: Path, confine: Path | None) -> list[Path]:
+    members = sorted(path for path in folder.iterdir() if path.is_file())
+    for member in members:
+        require_inside(member, confine)
+    if missing := {".res4", ".meg4"} - {member.suffix for member in members}:
+        raise InputError(
+            f"The CTF recording lacks its {min(missing)} file. Keep or upload all files of its "
+            "folder."
+        )
+    return members
+
+
+def gather_ctf(members: list[Path], copies: Copies) -> Path | None:
+    """MNE wants the folder to have the name of its files."""
+    samples = [member for member in members if member.suffix in (".meg4", ".res4")]
+    if not samples:
+        return None
+    # The largest, since a zip also holds the short recording that located the head.
+    stem = max(samples, key=lambda member: member.stat().st_size).stem
+    return copies.gathered(f"{stem}.ds", {member.name: member for member in members})
+
+
+def read_ctf(source: SourceFile) -> mne.io.BaseRaw:
+    folder, members = source.path, ctf_files(source.path, source.confine)
+    if folder.suffix != ".ds" or folder / f"{folder.stem}.res4" not in members:
+        folder = gather_ctf(members, source.copies) or folder
+    raw = mne.io.read_raw_ctf(folder)
+    stored = sum(part["n_samp_tot"] for part in mne_private.reader_state(raw))
+    trials, length = mne_private.ctf_trials(folder)
+    if stored < trials * length:
+        raise truncated(source.path)
+    return raw
+
+
+def read_kit(source: SourceFile) -> mne.io.BaseRaw:
+    # No made-up trigger channel: the channels that it would be made from pass through.
+    return mne.io.read_raw_kit(source.path, stim=None)
+
+
+CTF = Format(
+    name="ctf",
+    label="CTF",
+    suffixes=(".ds",),
+    is_folder=True,
+    files=ctf_files,
+    gather=gather_ctf,
+    read=read_ctf,
+)
+KIT = Format(name="kit", label="KIT", suffixes=(".con", ".sqd"), read=read_kit)

@@ -1,0 +1,208 @@
+"""The formats that are read and not written: by path, in a folder and as an upload."""
+
+import math
+import shutil
+from dataclasses import replace
+from functools import partial
+
+import mne
+import numpy as np
+import pytest
+import scipy.io
+from numpy.testing import assert_allclose, assert_array_equal
+
+from nasion import InputError
+from nasion.recording import INPUT_FORMATS, find_items, format_of, main_file, recording_files
+from nasion.recording.formats import table
+from nasion.recording.formats.read_only import cnt
+from nasion_service.cli import main
+from recording.read_only import writers
+from recording.read_only.writers import NAMES, microvolts
+from recording.recording_kit import annotations, changed, opened, repair
+
+WRITERS = {
+    "ant": writers.ant,
+    "bci2000": writers.bci2000,
+    "blackrock": writers.blackrock,
+    "ctf": writers.ctf,
+    "curry 7": partial(writers.curry, version=7),
+    "curry 8": writers.curry,
+    "fieldtrip": writers.fieldtrip,
+    "kit": writers.kit,
+    "mef": writers.mef,
+    "neuroelectrics": writers.neuroelectrics,
+    "neuroscan 16": partial(writers.neuroscan, bits=16),
+    "neuroscan 16, counted": partial(writers.neuroscan, bits=16, counted=True),
+    "neuroscan 32": writers.neuroscan,
+    "nexstim": writers.nexstim,
+    "nicolet": writers.nicolet,
+    "nihon kohden": partial(writers.nihon_kohden, blocks=1),
+    "nihon kohden, paused": writers.nihon_kohden,
+    "persyst": writers.persyst,
+    "v-amp": writers.v_amp,
+    "xdf": writers.xdf,
+    "xdfz": partial(writers.xdf, name="a.xdfz"),
+}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Each recording's main path, in a folder of its own."""
+    root = tmp_path_factory.mktemp("study")
+    for name in WRITERS:
+        (root / name).mkdir()
+    return {name: write(microvolts(), root / name) for name, write in WRITERS.items()}
+
+
+def uploaded(path, folder):
+    for file in recording_files(path):
+        shutil.copyfile(file, folder / file.name)
+    return main_file(folder, 10**7)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_any_stretch_is_read_in_volts_by_path_and_by_upload(study, tmp_path, name):
+    for recording in (opened(study[name]), opened(uploaded(study[name], tmp_path), tmp_path)):
+        rows = [recording.row(channel) for channel in NAMES]
+        assert recording.n_times == 800
+        for start, stop in [(0, 800), (333, 467), (799, 800)]:
+            read = recording.read(start, stop)[rows]
+            assert_allclose(1e6 * read, microvolts()[:, start:stop], atol=0.06)
+
+
+def test_a_folder_gives_each_recording_once_and_no_lookalike(study, tmp_path):
+    root = study["ant"].parents[1]
+    scipy.io.savemat(root / "answers.mat", {"answers": {"trial": [1, 2], "time": [3, 4]}})
+    (root / "cap.lay").write_text("1 0.1 0.2 0.1 0.1 Fp1\n")
+    (root / "results.dat").write_text("1 2 3\n")
+    (root / "results.data").write_text("1 2 3\n")
+
+    items = find_items([root], tmp_path)
+
+    assert sorted(item.files[0] for item in items) == sorted(study.values())
+    in_study = {path for path in root.glob("*/**/*") if path.is_file()}
+    assert in_study <= {file for item in items for file in item.files}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_cut_file_is_refused_and_leaves_no_output(study, tmp_path, capsys, name):
+    folder = shutil.copytree(study[name].parent, tmp_path / "in")
+    files = recording_files(path := folder / study[name].name)
+    samples = next((file for file in files if file.suffix in (".meg4", ".tdat")), None)
+    samples = samples or max(files, key=lambda file: file.stat().st_size)
+    samples.write_bytes(samples.read_bytes()[: samples.stat().st_size * 7 // 8 + 1])
+
+    assert main(["reconstruct", str(path), "-o", str(tmp_path / "b.fif"), "--bad-channels=Cz"])
+
+    assert "damaged" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+@pytest.mark.parametrize("name", sorted(WRITERS.keys() - {"nexstim"}))  # which has no header
+def test_a_damaged_header_is_refused(study, tmp_path, name):
+    files = recording_files(uploaded(study[name], tmp_path))
+    headers = (".dap", ".dpa", ".res4", ".tidx", ".head")
+    header = next((file for file in files if file.suffix in headers), files[0])
+    header.write_bytes(np.random.default_rng(0).bytes(header.stat().st_size))
+    with pytest.raises(InputError):
+        opened(main_file(tmp_path, math.inf), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"),
+    [
+        ("curry 7", "a.rs3"),
+        ("curry 8", "a.cdt.dpa"),
+        ("curry 8", "a.cdt"),
+        ("mef", "Cz-000001.tidx"),
+        ("nicolet", "a.head"),
+        ("nihon kohden", "a.EEG"),
+        ("persyst", "b.dat"),
+    ],
+)
+def test_a_missing_part_is_named(study, tmp_path, name, lost):
+    for file in recording_files(study[name]):
+        shutil.copyfile(file, tmp_path / file.name)
+    (tmp_path / lost).unlink()
+    with pytest.raises(InputError, match=f"(?i){lost}"):
+        opened(main_file(tmp_path, math.inf), tmp_path)
+
+
+def test_a_reader_that_is_not_installed_is_named_with_its_command(study, monkeypatch):
+    absent = replace(cnt.ANT, needs="antio_absent")
+    monkeypatch.setattr(table, "INPUT_FORMATS", (absent, *INPUT_FORMATS))
+    assert recording_files(study["ant"])[0] == study["ant"]  # so a client can send it
+    with pytest.raises(InputError, match="pip install antio_absent"):
+        opened(study["ant"])
+
+
+@pytest.mark.parametrize("name", ["nihon kohden", "persyst"])
+def test_an_event_that_is_not_utf8_is_kept(study, name):
+    assert annotations(opened(study[name]).inst) == [(600, 600, "yeux fermés", ())]
+
+
+def test_an_event_in_utf8_is_kept(tmp_path):
+    path = writers.nihon_kohden(microvolts(), tmp_path, blocks=1, note="閉眼".encode())
+    assert annotations(opened(path).inst) == [(600, 600, "閉眼", ())]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("nihon kohden, paused", "yeux fermés"), ("mef", "Note: tone")]
+)
+def test_a_pause_is_a_boundary_and_the_event_after_it_keeps_its_place(study, name, text):
+    recording = opened(study[name])
+    assert recording.pieces == [(0, 400), (400, 800)]
+    assert (600, 600, text, ()) in annotations(recording.inst)
+
+
+def test_depth_contacts_with_scalp_names_are_left_alone(tmp_path):
+    names = ["Fp1", "Fp2", "Fz", "Cz", "T7", "T8", "P1", "P2", "P3", "O1", "O2", "O3"]
+    assert opened(writers.blackrock(microvolts(), tmp_path, names)).names == names[:6]
+
+
+def test_fieldtrip_trials_are_epochs_with_their_codes_units_and_positions(tmp_path):
+    placed = opened(writers.v_amp(microvolts(), tmp_path)).positions
+    labels = np.array(NAMES, object)
+    nose_first = 1000 * placed[:, [1, 0, 2]] * [1, -1, 1]
+    path = writers.fieldtrip(
+        microvolts() / 1000,
+        tmp_path,
+        trials=4,
+        trialinfo=[[3, 0.5], [4, 0.6], [3, 0.7], [4, 0.8]],
+        hdr={"label": labels, "chanunit": np.full(len(NAMES), "mV", object)},
+        elec={"label": labels, "chanpos": nose_first, "unit": "mm", "coordsys": "ctf"},
+    )
+
+    recording = opened(path)
+
+    assert (recording.inst.tmin, recording.inst.events[:, 2].tolist()) == (-0.25, [3, 4, 3, 4])
+    assert_allclose(1e6 * recording.read(0, 800), microvolts())
+    assert_allclose(recording.positions, placed)
+
+
+@pytest.mark.parametrize(
+    ("name", "channel", "read"),
+    [
+        ("ant/test_CA_208.cnt", "Cz", mne.io.read_raw_ant),
+        ("neuroscan/scan41_short.cnt", "10", partial(mne.io.read_raw_cnt, data_format="int16")),
+        ("nihon_kohden/MB0400FU.EEG", "Cz", mne.io.read_raw_nihon),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_amplifiers_own_files_are_repaired(shared, tmp_path, name, channel, read):
+    path = shared / "recordings/cases" / name
+    before, result = read(path), repair(path, bad_channels=channel)
+
+    assert changed(before, result.raw).keys() - set(before.info["bads"]) == {channel}
+    assert set(annotations(before)) < set(annotations(result.raw))
+    assert sorted(recording_files(path)) == sorted(path.parent.iterdir())
+    sent = opened(uploaded(path, tmp_path), tmp_path)
+    assert_array_equal(sent.inst.get_data(), before.get_data())
+
+
+def test_damage_inside_ants_packed_samples_is_refused(shared, tmp_path):
+    content = bytearray((shared / "recordings/cases/ant/test_CA_208.cnt").read_bytes())
+    content[300_000:300_064] = np.random.default_rng(0).bytes(64)
+    with pytest.raises(InputError, match="samples do not unpack"):
+        opened(writers.saved(tmp_path / "a.cnt", content))
+    assert format_of(tmp_path / "a.cnt") is cnt.ANT

@@ -21,4 +21,5 @@ from nasion.recording.simulation import simulate
 from nasion.recording.sources.files import main_file, reading, recording_files
 from nasion.recording.sources.reading import is_cheap_to_reread
 from nasion.recording.study.items import Item, find_items
+from nasion.recording.study.marks import MARK_COLUMNS, Mark, place_marks, read_marks
 from nasion.recording.timeline import Inst

@@ -69,4 +69,8 @@ def _urgency(facts: Line) -> tuple[bool, bool, bool, float, bool]:
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return round(value, 4)
-    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
+    return as_text_cell(value) if isinstance(value, str) else value
+
+
+def as_text_cell(text: str) -> str:
+    return _FORMULA.sub(r"\1'", text)

@@ -61,7 +61,7 @@ class Kriging(LinearFiller):
         self.written = self.power_of(self.spread)
         self.power = self.written + self.errors
         self.true_power = power.true_power(
-            sensors.positions, trusted, diagonal(measured), self.written, self.errors
+            sensors.positions, trusted, diagonal(measured), self.power
         )
         self.bin_shares = power.bin_shares(waves)
         self.matrix = self._one_matrix(field.everywhere.real, errors.real)

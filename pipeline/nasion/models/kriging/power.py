@@ -6,37 +6,40 @@ from scipy.spatial.distance import cdist
 from nasion.models.kriging.field import MIRROR
 from nasion.sampling import TINY, Sample
 
-REACH = 0.08  # metres over which the logarithm of power varies
-MIRRORED = 0.7  # how far the other side of the head counts
-OWN = 0.1  # variance that is an electrode's own, against the field's 1
-KRIGED = 0.6
+# The logarithm of power as a field on the scalp, of variance 1.
+REACH = 0.06  # metres
+MIRRORED = 0.7  # the variance that it shares with the other side of the head
+OWN = 0.05  # the variance of one electrode alone
+KRIGED = 0.4  # the weight of that field against the mean's power plus its error
+EVERY = 4  # of the frames, one in so many shows the shape of the spectrum
 
 
 def true_power(
-    positions: np.ndarray,
-    trusted: np.ndarray,
-    measured: np.ndarray,
-    mean: np.ndarray,
-    error: np.ndarray,
+    positions: np.ndarray, trusted: np.ndarray, measured: np.ndarray, modelled: np.ndarray
 ) -> np.ndarray:
-    """Return the power [bands, others] against the mean of the trusted channels."""
-    kernel = np.exp(-cdist(positions, positions[trusted]) / REACH)
-    kernel += MIRRORED * np.exp(-cdist(positions * MIRROR, positions[trusted]) / REACH) + 10
+    """Return the power [bands, others], from the trusted channels' and from what kriging models.
+
+    The two err in different ways, so their blend is better than either.
+    """
+    kernel = 10 + sum(  # the constant stands for an unknown mean
+        weight * np.exp(-cdist(places, positions[trusted], "sqeuclidean") / REACH**2)
+        for weight, places in ((1, positions), (MIRRORED, positions * MIRROR))
+    )
     weights = np.linalg.solve(kernel[trusted] + OWN * np.eye(trusted.sum()), kernel[~trusted].T)
     logs = np.log(measured.clip(TINY))
     usual = logs.mean(axis=1, keepdims=True)
-    kriged = usual + (logs - usual) @ weights
-    return np.exp(KRIGED * kriged + (1 - KRIGED) * np.log(mean + error))
+    kriged = (usual + (logs - usual) @ weights).clip(*np.percentile(logs, [0, 100], 1)[..., None])
+    return np.exp(KRIGED * kriged + (1 - KRIGED) * np.log(modelled))
 
 
 def bin_shares(waves: Sample) -> np.ndarray:
-    """Return the share of its band's power that each frequency bin has in a usual channel."""
-    seen = ~waves.hidden.any(axis=0)
-    spectra = waves.spectra[:, seen if seen.any() else slice(None)][:, ::4]
-    power = (abs(spectra - spectra.mean(axis=0)) ** 2).sum(axis=1) + TINY
-    bins = np.interp(np.arange(waves.columns[-1]), waves.columns, waves.edges).round()
-    logs = np.log(
-        power / np.repeat(np.diff(waves.edges) / np.diff(waves.columns), np.diff(waves.columns))
-    )
-    shape = np.exp(np.interp(np.arange(waves.edges[-1]), bins, logs.mean(axis=0)))
-    return shape / np.repeat(np.add.reduceat(shape, waves.edges[:-1]), np.diff(waves.edges))
+    """Return the share of its band's power that each frequency bin has, in a usual channel."""
+    seen = ~waves.hidden[:, ::EVERY, None]
+    spectra = waves.spectra[:, ::EVERY] * seen
+    spectra -= spectra.sum(axis=0) / seen.sum(axis=0).clip(1)
+    logs = np.log((abs(spectra * seen) ** 2).sum(axis=1) + TINY).mean(axis=0)
+    widths, counts = np.diff(waves.edges), np.diff(waves.columns)
+    logs -= np.repeat(np.log(widths / counts), counts)  # a column may stand for several bins
+    bins = np.interp(np.arange(len(logs)), waves.columns, waves.edges).round()
+    shape = np.exp(np.interp(np.arange(waves.edges[-1]), bins, logs))
+    return shape / np.repeat(np.add.reduceat(shape, waves.edges[:-1]), widths)

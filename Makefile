@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo serve test check bench
+.PHONY: demo serve test check bench image-test
 
 demo: .venv/installed  ## Repair a recording through the service: FILE=…, or a simulated one.
 	$(BIN)/python -m nasion_service.cli.demo $(if $(FILE),"$$FILE")
@@ -23,9 +23,12 @@ bench: .venv/installed-dev  ## QUICK=1 shortens it.
 	$(BIN)/python -m benchmarks.pipeline $(if $(QUICK),--quick)
 	$(BIN)/python -m benchmarks.dataset
 
+image-test:  ## Build the image and repair a recording in it. ENGINE=docker or buildah chooses.
+	deploy/image-test
+
 .env:  ## The tokens of docker compose.
 	umask 077 && $(PYTHON) -c "import secrets; [print(f'{name}={secrets.token_hex(32)}') \
-		for name in ('NASION_TOKEN', 'RAY_AUTH_TOKEN')]" > $@
+		for name in ('NASION_TOKEN', 'RAY_AUTH_TOKEN', 'NASION_S3_SECRET')]" > $@
 
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and \

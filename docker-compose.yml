@@ -1,11 +1,9 @@
-# `make .env` writes the two tokens. See docs/deployment.md.
+# `make .env` writes the two tokens. See docs/deployment.md. Needs Compose 2.24 or later.
 name: nasion
 
 x-node: &node
   image: nasion
-  build:
-    context: .
-    dockerfile: deploy/Dockerfile
+  pull_policy: never  # `head` alone builds it
   # Ray picks many of its ports at random, and nodes on other hosts must reach them.
   network_mode: host
   init: true
@@ -13,12 +11,16 @@ x-node: &node
   shm_size: ${NASION_SHM_SIZE:-8gb}
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  env_file:
+    - path: .env  # for AWS_* and any other NASION_* setting
+      required: false
 
 x-ray: &ray
   RAY_AUTH_MODE: token
   RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?run make .env first}
   RAY_USAGE_STATS_ENABLED: "0"
   RAY_USAGE_STATS_REPORT_URL: disabled
+  NASION_CACHE_DIR: /cache
 
 x-health: &health
   interval: 15s
@@ -30,14 +32,21 @@ services:
   # The Ray head and the API. They share a container because a Ray driver needs a local raylet.
   head:
     <<: *node
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      args:
+        TORCH_CUDA: ${TORCH_CUDA:-}
+    pull_policy: build
     command:
       - sh
       - -c
       - >-
         ray start --head --port=6379 --dashboard-host=127.0.0.1 --num-gpus=0
+        ${NASION_HEAD_CPUS:+--num-cpus=}${NASION_HEAD_CPUS:-}
         --resources='{"nasion_data": 1}'
         --object-store-memory=${NASION_OBJECT_STORE_BYTES:-6000000000}
-        --min-worker-port=10002 --max-worker-port=14999
+        --min-worker-port=10002 --max-worker-port=12999
         && exec nasion serve
     environment:
       <<: *ray
@@ -53,11 +62,9 @@ services:
       RAY_PROMETHEUS_HOST: http://127.0.0.1:9090
       RAY_GRAFANA_HOST: http://127.0.0.1:3000
       RAY_METRICS_GRAFANA_DASHBOARD_OUTPUT_DIR: /dashboards
-    env_file:
-      - path: .env  # for any other NASION_* setting
-        required: false
     volumes:
       - data:/data
+      - cache:/cache
       - weights:/weights
       - dashboards:/dashboards
     healthcheck:
@@ -72,8 +79,9 @@ services:
       - start
       - --block
       - --address=${NASION_HEAD:-127.0.0.1}:6379
+      - --num-cpus=0  # for the host's CPUs, run `cpu` beside it
       - --object-store-memory=${NASION_OBJECT_STORE_BYTES:-6000000000}
-      - --min-worker-port=15000
+      - --min-worker-port=17000
       - --max-worker-port=19999
       - --dashboard-agent-listen-port=52366
     environment:
@@ -88,6 +96,27 @@ services:
     healthcheck:
       <<: *health
       test: [CMD, curl, -fsS, "http://127.0.0.1:52366/api/local_raylet_healthz"]
+
+  # A CPU worker, for another host. It needs NASION_STORE, and keeps copies of its recordings.
+  cpu:
+    <<: *node
+    profiles: [cpu]
+    command:
+      - ray
+      - start
+      - --block
+      - --address=${NASION_HEAD:-127.0.0.1}:6379
+      - --num-gpus=0
+      - --object-store-memory=${NASION_OBJECT_STORE_BYTES:-6000000000}
+      - --min-worker-port=13000
+      - --max-worker-port=16999
+      - --dashboard-agent-listen-port=52367
+    environment: *ray
+    volumes:
+      - cpu-cache:/cache
+    healthcheck:
+      <<: *health
+      test: [CMD, curl, -fsS, "http://127.0.0.1:52367/api/local_raylet_healthz"]
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -144,6 +173,8 @@ secrets:
 
 volumes:
   data:
+  cache:
+  cpu-cache:
   weights:
   kernels:
   dashboards:

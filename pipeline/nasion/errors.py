@@ -26,6 +26,10 @@ class DiskFullError(OSError):
         )
 
 
+class StoreError(OSError):
+    """A bucket is down or refuses. What needs it may be tried again."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean 'X'?" for the nearest known name, or nothing if none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

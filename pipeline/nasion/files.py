@@ -28,7 +28,12 @@ _DRAFT_OR_LOCK = re.compile(r"\.(nasion-)?[0-9a-f]{32}\.(part|lock)")
 
 def sync(path: Path) -> None:
     """Force a file, or a folder's list of names, onto the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if os.name != "nt":
+        descriptor = os.open(path, os.O_RDONLY)
+    elif path.is_file() and os.access(path, os.W_OK):
+        descriptor = os.open(path, os.O_RDWR)
+    else:  # Windows opens no folder, and flushes only what is open for writing
+        return
     try:
         os.fsync(descriptor)
     finally:

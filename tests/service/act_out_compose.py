@@ -1,95 +1,114 @@
-"""Start the compose file's own commands and variables as processes, and put a job through them.
+"""Put a job through the compose files' own commands, on four hosts that share no files.
 
-test_compose.py runs this in namespaces of its own: COMPOSE_FILE CHECKPOINT SCRATCH.
+test_compose.py runs this in a network of its own: CHECKPOINT SCRATCH.
 """
 
+import json
 import os
-import re
-import subprocess
+import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import httpx
-import yaml
 from numpy.testing import assert_allclose
 
 import nasion
+from benchmarks.hosts import API, ROOT, Hosts, until
 from nasion.recording.simulation import simulate
+from nasion.store import BucketStore
 from nasion_service import Client
-from processes import alive, family, kill, titled
-from waiting import eventually
 
-compose_file, checkpoint, scratch = map(Path, sys.argv[1:])
-dot_env = os.environ | {
-    "NASION_MODEL": f"tiny={checkpoint}",
+checkpoint, scratch = map(Path, sys.argv[1:])
+os.environ["NASION_CACHE_DIR"] = str(scratch / "cache")
+dot_env = {
+    "NASION_MODEL": "tiny=/weights/tiny",
     "NASION_DEFAULT_MODEL": "tiny",
     "NASION_PRECISION": "float32",
     "NASION_OBJECT_STORE_BYTES": "200000000",
+    "NASION_HEAD_CPUS": "0",
+    "RAY_health_check_initial_delay_ms": "0",
+    "RAY_health_check_period_ms": "1000",
 }
-text = re.sub(
-    r"\$\{(\w+)(?::[-?]([^}]*))?\}",
-    lambda variable: dot_env.get(variable[1]) or variable[2],
-    compose_file.read_text(),
-)
-services = yaml.safe_load(text)["services"]
+with_a_gpu = {
+    "RAY_OVERRIDE_RESOURCES": '{"GPU": 1}',
+    "PYTHONPATH": f"{ROOT / 'tests/pretend_gpu'}:{os.environ['PYTHONPATH']}",
+}
+hosts, bucket = Hosts(scratch / "hosts", dot_env), BucketStore("s3://nasion/data")
+http = httpx.Client(base_url=API, headers={"Authorization": f"Bearer {os.environ['NASION_TOKEN']}"})
 
 
-def start(name, before=(), **more):
-    """Each volume becomes a scratch folder, and the home folder is as the image has it."""
-    service, home = services[name], scratch / f"{name}-home"
-    home.mkdir(exist_ok=True)
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    mounts = dict(volume.split(":")[::-1] for volume in service["volumes"])
-    variables = {
-        key: str(scratch / mounts[value]) if value in mounts else str(value)
-        for key, value in service["environment"].items()
-    }
-    env = dot_env | variables | more | {"HOME": str(home)}
-    with (scratch / f"{name}.log").open("ab") as log:
-        return subprocess.Popen([*before, *service["command"]], env=env, stdout=log, stderr=log)
+def ask_ray(path, token=os.environ["RAY_AUTH_TOKEN"]):
+    url = f"http://127.0.0.1:8265/api/v0/{path}"
+    return hosts.run("head", "curl", "-sS", "-H", f"Authorization: Bearer {token}", url).stdout
 
 
-def healthy(name):
-    return (
-        subprocess.run(services[name]["healthcheck"]["test"][1:], capture_output=True).returncode
-        == 0
-    )
+def stored_segments(job):
+    folder = f"jobs/{job['id']}/work/segments"
+    return {name: bucket.stored_at(f"{folder}/{name}") for name in bucket.list(folder)}
 
 
-def start_gpu_node():
-    """It claims a GPU that it lacks, and empty folders cover the recordings and the weights."""
-    hide = 'mount -t tmpfs none "$1" && mount -t tmpfs none "$2" && shift 2 && exec "$@"'
-    blind = ["unshare", "--mount", "sh", "-c", hide, "sh", scratch / "data", checkpoint]
-    return start("gpu", blind, RAY_OVERRIDE_RESOURCES='{"GPU": 1}')
+def copies_on(host):
+    return [entry.name for entry in (hosts.folder / host).glob("cache/*/*@*")]
 
 
-def stored_segments():
-    return {file: file.stat().st_mtime_ns for file in scratch.glob("data/jobs/*/work/seg*/*.arrow")}
+def refusal(*flags, **variables):
+    run = hosts.run("head", "nasion", "serve", "--data-dir=/mnt/tmp/other", *flags, **variables)
+    assert run.returncode == 1 and "Traceback" not in run.stderr, run.stderr
+    return run.stderr
 
 
+# A zip is unpacked by each node in its own copy.
 raw, options = simulate(60, 128, 6), {"bad_channels": "Fz", "steps": 15, "check": False}
-start("head", RAY_health_check_initial_delay_ms="0", RAY_health_check_period_ms="1000")
-eventually(lambda: healthy("head"), 240)
-assert httpx.get("http://127.0.0.1:8000/ready").status_code == 503, "ready with no GPU"
-assert httpx.get("http://127.0.0.1:8265/api/v0/actors").status_code == 401, "Ray has no token"
-node = start_gpu_node()
+raw.save(source := scratch / "sub-01_raw.fif", verbose="error")
+with zipfile.ZipFile(zipped := scratch / "sub-01.zip", "w") as archive:
+    archive.write(source, source.name)
+shutil.copytree(checkpoint, hosts.folder / "head/weights/tiny")
 
-with Client() as client:
-    job = client.submit(raw, **options)
-    finished = eventually(stored_segments, 240)
-    assert healthy("gpu") and httpx.get("http://127.0.0.1:8000/ready").is_success
-    eventually(lambda: titled(node.pid, "infer tiny", job["id"][:8]))
-    kill(lost := family(node.pid))
-    eventually(lambda: client.models()["gpus"] == 0)
-    assert client.job(job)["status"] == "running" and not alive(lost) and not healthy("gpu")
-    assert httpx.get("http://127.0.0.1:8000/ready").status_code == 503, "ready with no GPU"
-    start_gpu_node()
+with hosts, Client(API) as client:
+    hosts.start("s3")
+    until(lambda: hosts.healthy("s3"))
+    hosts.start("head")
+    assert "refuses these keys" in refusal(AWS_SECRET_ACCESS_KEY="wrong")
+    until(lambda: hosts.healthy("head"))
+    assert http.get("/ready").status_code == 503, "ready with no GPU"
+    assert '"result"' not in ask_ray("actors", token="wrong"), "Ray has no token"
+    hosts.start("cpu", RAY_OVERRIDE_RESOURCES='{"CPU": 1}')
+    hosts.start("gpu", **with_a_gpu)
+    assert hosts.run("cpu", "ls", "/mnt/data", str(hosts.folder / "head")).stdout == ""
+
+    upload = http.post("/uploads", files={"file": (zipped.name, zipped.read_bytes())}).json()["id"]
+    fields = {name: (None, str(value)) for name, value in (options | {"upload": upload}).items()}
+    job = http.post("/jobs", files=fields, timeout=120).json()
+    finished = until(lambda: stored_segments(job))
+    assert hosts.healthy("gpu") and hosts.healthy("cpu") and hosts.ready()
+    hosts.kill("gpu")
+    until(lambda: client.models()["gpus"] == 0)
+    assert client.job(job)["status"] == "running" and not hosts.healthy("gpu")
+    assert http.get("/ready").status_code == 503, "ready with no GPU"
+    hosts.start("gpu", **with_a_gpu)
     result = client.result(job)
 
-ray_token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
-tasks = httpx.get("http://127.0.0.1:8265/api/v0/tasks?limit=1000", headers=ray_token, timeout=60)
-assert f'"prepare tiny {job["id"][:8]}"' in tasks.text, "the dashboard lacks the calls' names"
-assert finished.items() < stored_segments().items(), "finished segments were computed again"
-expected = nasion.reconstruct(raw, model=checkpoint, precision="float32", **options).raw
-assert_allclose(result.get_data(), expected.get_data(), atol=1e-9)
+    assert finished.items() < stored_segments(job).items(), "finished segments were computed again"
+    expected = nasion.reconstruct(source, model=checkpoint, precision="float32", **options).raw
+    assert_allclose(result.get_data(), expected.get_data(), atol=1e-9)
+    whole = http.get(job["urls"]["result"]).content
+    part = http.get(job["urls"]["result"], headers={"Range": "bytes=1000-1099"})
+    assert (part.status_code, part.content) == (206, whole[1000:1100])
+
+    host_of = {node["id"]: node["host"] for node in client.nodes()}
+    tasks = json.loads(ask_ray("tasks?limit=1000"))["data"]["result"]["result"]
+    preparing = [task for task in tasks if task["name"] == "prepare tiny"]
+    assert {host_of[task["node_id"]] for task in preparing} == {"cpu"}
+    assert job["id"] in ask_ray(f"logs/file?task_id={preparing[0]['task_id']}&suffix=out")
+    assert any(upload in name for name in copies_on("cpu")) and not copies_on("gpu")
+
+    client.delete(job)
+    assert bucket.list("", unfinished=True) == ["owner"]
+    until(lambda: all(name.startswith("owner") for name in copies_on("cpu") + copies_on("head")))
+
+    hosts.kill("s3")
+    refused = http.post("/uploads", files={"file": (source.name, source.read_bytes())}, timeout=60)
+    assert (refused.status_code, refused.headers["retry-after"]) == (503, "5")
+    assert "sub-01" not in refused.text + (hosts.folder / "head.log").read_text()
 print("the result is the undisturbed one")

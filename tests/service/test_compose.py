@@ -1,33 +1,22 @@
-"""With no Docker engine, the compose file is checked, and acted out by local processes."""
+"""With no Docker engine, the compose file is checked, and acted out on hosts made of namespaces."""
 
 import json
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-TOKENS = {"NASION_TOKEN": "for-the-api", "RAY_AUTH_TOKEN": "0123456789abcdef" * 4}
-# Its own network, with loopback alone, and its own processes, which all end with it.
-ISOLATED = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "--pid",
-    "--fork",
-    "--mount-proc",
-    "--kill-child",
-]
+from benchmarks import hosts
+from benchmarks.hosts import ROOT, SECRETS
 
 
-def services(*flags):
+def services(*flags, **variables):
     if not shutil.which("docker-compose"):
         pytest.skip("needs docker-compose")
     command = ["docker-compose", "-f", "docker-compose.yml", *flags, "config", "--format=json"]
-    printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | TOKENS)
+    printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | SECRETS | variables)
     return json.loads(printed)["services"]
 
 
@@ -46,26 +35,27 @@ def test_compose_accepts_the_file_its_override_and_its_profile():
             assert volume["type"] == "volume" or Path(volume["source"]).is_file()
 
 
-def test_the_composed_commands_run_a_job_and_survive_the_loss_of_a_node(checkpoints, tmp_path):
-    probe = [*ISOLATED, "sh", "-c", "ip link set lo up && command -v curl"]
-    if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
-        pytest.skip("needs Linux namespaces, ip and curl")
-    script = [sys.executable, Path(__file__).with_name("act_out_compose.py")]
-    paths = {
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-        "PYTHONPATH": str(ROOT / "tests"),
+def test_the_image_is_built_once_for_the_chosen_cuda_and_never_pulled():
+    found = services("-f", "deploy/compose.s3.yml", "--profile", "cpu", TORCH_CUDA="cu126")
+    ours = {name: service for name, service in found.items() if service["image"] == "nasion"}
+
+    assert {name: service["pull_policy"] for name, service in ours.items()} == {
+        "head": "build",
+        "gpu": "never",
+        "cpu": "never",
     }
+    assert [name for name in found if "build" in found[name]] == ["head"]
+    assert found["head"]["build"]["args"] == {"TORCH_CUDA": "cu126"}
+    assert [port["target"] for port in found["s3"]["ports"]] == [8333]
 
-    # A shell is process 1, as `init: true` has it in a container.
-    init = ["sh", "-c", 'ip link set lo up && "$@"; exit $?', "init"]
-    run = subprocess.run(
-        [*ISOLATED, *init, *script, ROOT / "docker-compose.yml", checkpoints["zuna1.1"], tmp_path],
-        env=os.environ | TOKENS | paths,
-        capture_output=True,
-        text=True,
-        timeout=540,
-    )
 
-    logs = "".join(log.read_text() for log in sorted(tmp_path.glob("*.log")))
-    assert run.returncode == 0, run.stdout + run.stderr + logs
+def test_hosts_that_share_no_files_run_a_job_and_survive_the_loss_of_a_node(checkpoints, tmp_path):
+    if reason := hosts.missing():
+        pytest.skip(reason)
+    script = Path(__file__).with_name("act_out_compose.py")
+
+    command = hosts.isolated(script, checkpoints["zuna1.1"], tmp_path)
+    run = subprocess.run(command, capture_output=True, text=True, timeout=540)
+
+    assert run.returncode == 0, run.stdout + run.stderr
     assert "the result is the undisturbed one" in run.stdout

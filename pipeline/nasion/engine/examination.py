@@ -5,18 +5,19 @@ import platform
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from importlib.metadata import version
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 import torch
 
 from nasion.errors import ModelError
 from nasion.models import Catalog
 from nasion.zuna import selftest
-from nasion.zuna.checkpoint import PUBLISHED, locate
+from nasion.zuna.checkpoint import PUBLISHED, Checkpoint, locate
 from nasion.zuna.kernels import compiler
 from nasion.zuna.model import Zuna
 from nasion.zuna.runner import Runner, random_window, resolve_precision
@@ -33,11 +34,22 @@ class Finding(NamedTuple):
     ok: bool = True
 
 
-def examine(catalog: Catalog, precision: str = "auto", gpu_declared: bool = False) -> list[Finding]:
-    return list(findings(catalog, precision, gpu_declared))
+Sent = Mapping[str, tuple[Checkpoint, np.ndarray]]  # by name, each with the bytes of its file
 
 
-def findings(catalog: Catalog, precision: str, gpu_declared: bool = False) -> Iterator[Finding]:
+def examine(
+    catalog: Catalog | None,
+    precision: str = "auto",
+    gpu_declared: bool = False,
+    sent: Sent | None = None,
+) -> list[Finding]:
+    """A node of a cluster has no catalog of its own, and tries the weights that it is `sent`."""
+    return list(findings(catalog, precision, gpu_declared, sent))
+
+
+def findings(
+    catalog: Catalog | None, precision: str, gpu_declared: bool = False, sent: Sent | None = None
+) -> Iterator[Finding]:
     """Each as soon as it is known, since timing a model can take a minute."""
     yield Finding("system", f"{platform.platform()}, Python {platform.python_version()}")
     yield Finding("packages", ", ".join(f"{name} {version(name)}" for name in PACKAGES))
@@ -48,8 +60,10 @@ def findings(catalog: Catalog, precision: str, gpu_declared: bool = False) -> It
         return
     yield Finding("precision", f"{resolve_precision(precision)} (asked for: {precision})")
     yield Finding("compiler", _compiler())
-    for name, source in catalog.sources.items():
+    for name, source in catalog.sources.items() if catalog else ():
         yield _tried(name, partial(_weights, source, precision))
+    for name, (checkpoint, weights) in (sent or {}).items():
+        yield _tried(name, partial(_checked_and_timed, checkpoint, precision, weights))
 
 
 def _tried(subject: str, check: Callable[[], str]) -> Finding:
@@ -107,11 +121,17 @@ def _weights(source: str, precision: str) -> str:
         if source not in PUBLISHED:
             raise
         return "its weights are not here: the first job that names it downloads them"
-    runner = Runner(checkpoint, precision)
+    return _checked_and_timed(checkpoint, precision)
+
+
+def _checked_and_timed(
+    checkpoint: Checkpoint, precision: str, weights: np.ndarray | None = None
+) -> str:
+    runner = Runner(checkpoint, precision, weights)
     # Float32 on the CPU is the reference, which the tests tie to upstream.
     parity = "float32 on the CPU is the reference itself"
     if (runner.device, runner.precision) != ("cpu", "float32"):
-        expected = selftest.probe(Zuna(checkpoint, "cpu", "float32"))
+        expected = selftest.probe(Zuna(checkpoint, "cpu", "float32", weights))
         apart = selftest.distance(selftest.probe(runner.model), expected)
         parity = f"{runner.precision} on {runner.device} is {apart:.2%} from float32 on the CPU"
         if not apart <= selftest.TOLERANCE[runner.precision]:

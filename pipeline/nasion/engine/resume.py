@@ -19,8 +19,8 @@ from nasion.models import Candidates, Model
 
 MODELS_FILE, PLAN_FILE = "models.json", "plan.json"
 LIBRARIES = ("mne", "numpy", "scipy")
-# These only show results, run them elsewhere, or have no stored ones.
-NO_PART_IN_RESULTS = ("report", "live", "cluster")
+# These only show results, keep them, run them elsewhere, or have no stored ones.
+NO_PART_IN_RESULTS = ("report", "store", "live", "cluster")
 
 R = TypeVar("R", bound=BaseModel)
 

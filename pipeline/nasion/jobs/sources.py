@@ -1,5 +1,6 @@
 """Where a job's recording is: with the caller, or in a store that any process can reach."""
 
+import math
 import os
 import threading
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from cachetools import LRUCache, cached
 from nasion.errors import InputError
 from nasion.jobs.workspace import Workspace
 from nasion.options import Options
-from nasion.recording import Inst, Recording, Samples, is_cheap_to_reread, open_recording
+from nasion.recording import Inst, Recording, Samples, is_cheap_to_reread, main_file, open_recording
 from nasion.sampling import Reader
 from nasion.store import Store
 
@@ -71,6 +72,7 @@ class Uploaded:
     store: Store
     folder: str
     filename: str
+    others: tuple[str, ...] = ()  # files beside it that options name
 
     @property
     def name(self) -> str:
@@ -82,6 +84,8 @@ class Uploaded:
 
     def locate(self) -> Located:
         folder = self.store.local(self.folder)
+        if self.store.is_remote and not (folder / self.filename).exists():
+            main_file(folder, math.inf, self.others)  # unpacks it in this node's copy too
         return Located(folder / self.filename, folder)
 
     def reader(self, recording: Recording, options: Options, workspace: Workspace) -> Reader:

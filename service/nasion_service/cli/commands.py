@@ -59,7 +59,8 @@ def build_parser() -> argparse.ArgumentParser:
     variables = "Each flag is also a NASION_* variable. NASION_TOKEN is the bearer token."
     _add_fields(command("serve", "Run the service.", epilog=variables), Settings, "settings")
     doctor = command("doctor", "Try what this machine can do, and print it.", epilog=variables)
-    _add_fields(doctor, Settings, "settings", only=("model", "precision", "data_dir"))
+    doctor.add_argument("--server", metavar="URL", help="Try each node of this server instead.")
+    _add_fields(doctor, Settings, "settings", only=("model", "precision", "data_dir", "store"))
     return parser
 
 
@@ -136,10 +137,13 @@ def _serve(given: dict[str, Any]) -> int:
 
 
 def _doctor(given: dict[str, Any]) -> int:
-    settings = _settings(given)
-    from nasion_service.cli.doctor import doctor
+    from nasion_service.cli.doctor import doctor, doctor_of_server
 
-    return doctor(settings)
+    if server := given.pop("server"):
+        if given:
+            raise InputError("With --server, the server's own settings count: give no other flag.")
+        return doctor_of_server(server)
+    return doctor(_settings(given))
 
 
 def _run_jobs(kind: Kind, given: dict[str, Any]) -> int:

@@ -7,6 +7,7 @@ import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -92,8 +93,13 @@ class Client:
             return self._server.retrying(send).json()
 
     def models(self) -> dict[str, Any]:
-        """Return what can run on the server. This call alone does not wait for it to be up."""
+        """Return what can run on the server. This call does not wait for it to be up."""
         return self._server.retrying(lambda: self._server.http.get("/models"), once=True).json()
+
+    def nodes(self, examine: bool = False) -> list[dict[str, Any]]:
+        """Return the cluster's nodes. With `examine`, each first runs `nasion doctor`."""
+        send = partial(self._server.http.get, "/nodes", params={"examine": examine})
+        return self._server.retrying(send, once=True).json()
 
     def job(self, job: JobState | str) -> JobState:
         """Return the job as it stands."""

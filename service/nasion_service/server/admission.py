@@ -31,9 +31,12 @@ def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Opt
     return kind, options
 
 
+def option_files(options: Options) -> tuple[str, ...]:
+    return tuple(name for name in (options.montage, options.mask) if name)
+
+
 def find_recording(upload: Path, options: Options, settings: Settings) -> Path:
-    others = [name for name in (options.montage, options.mask) if name]
-    return main_file(upload, settings.max_upload_mb * MEGABYTE, ignore=others)
+    return main_file(upload, settings.max_upload_mb * MEGABYTE, ignore=option_files(options))
 
 
 def inspect_upload(

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nasion.errors import InputError
+from nasion.errors import InputError, StoreError
 from nasion.files import remove
 from nasion.jobs import Workspace
-from nasion.store import FolderStore, Store, Stored
+from nasion.store import BucketStore, FolderStore, Store, Stored
 
 ID = re.compile("[0-9a-f]{32}")
+OWNER_KEY = "owner"  # in a bucket: the id of the data folder that it belongs to
 
 
 def new_id() -> str:
@@ -25,6 +26,7 @@ def new_id() -> str:
 @dataclass(frozen=True)
 class DataFolder:
     root: Path
+    bucket: BucketStore | None = None  # holds the uploads and the jobs' files in its place
 
     @property
     def database(self) -> Path:
@@ -36,7 +38,7 @@ class DataFolder:
 
     @property
     def store(self) -> Store:
-        return FolderStore(self.root)
+        return self.bucket or FolderStore(self.root)
 
     @property
     def uploads(self) -> Stored:
@@ -52,6 +54,20 @@ class DataFolder:
     def result(self, id: str, format: str = "") -> Stored:
         """The folder of a job's result, or of its copy in another format. It holds one file."""
         return self.jobs / id / (f"result-{format}" if format else "result")
+
+    def require_access(self) -> None:
+        """Run on a node before it takes work, and again after the store has failed it."""
+        if self.bucket is None:
+            if not self.database.exists():
+                raise StoreError(
+                    f"Its node does not see {self.root}: mount that folder there, or use --store."
+                )
+        elif not self.bucket.exists(OWNER_KEY):
+            raise StoreError(
+                f"Its node does not find this server's files in {self.bucket.url}: give every "
+                "node the same AWS_ENDPOINT_URL."
+            )
+        self.store.drop_copies()  # of what was deleted while the node was away
 
     @contextmanager
     def owned(self) -> Iterator[None]:

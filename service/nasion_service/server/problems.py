@@ -15,11 +15,12 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from nasion.engine import Canceled, WorkerLost
-from nasion.errors import InputError, TooLargeError
+from nasion.errors import InputError, StoreError, TooLargeError
 
 logger = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
+RETRY_SECONDS = 5
 DISK_FULL = "The server's disk is full. Nothing stored was harmed: delete old jobs, and try again."
 
 
@@ -37,6 +38,8 @@ def problem(status: int, detail: str) -> Problem:
 
 
 def respond(said: Problem, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    if said.status == HTTPStatus.SERVICE_UNAVAILABLE:
+        headers = {"Retry-After": str(RETRY_SECONDS), **(headers or {})}
     return JSONResponse(said.model_dump(), said.status, headers, MEDIA_TYPE)
 
 
@@ -55,6 +58,8 @@ def explain(error: BaseException) -> Problem:
         case Canceled():
             return problem(503, "The server is stopping: try again once it is back.")
         case WorkerLost():
+            return problem(503, str(error))
+        case StoreError():
             return problem(503, str(error))
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             return problem(507, DISK_FULL)

@@ -1,15 +1,17 @@
 """Making a job's result, and its copies in other formats. CPU actors do the writing."""
 
 import re
+import threading
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
 from nasion.datasets import zuna_rs
-from nasion.engine import run
+from nasion.engine import Canceled, run
 from nasion.engine.cluster import ClusterWorkers, Fleet
-from nasion.errors import InputError
+from nasion.errors import InputError, StoreError
 from nasion.files import remove
 from nasion.jobs import Outcome, Request, Uploaded, reopen_repair
 from nasion.options import OPTIONS
@@ -17,7 +19,9 @@ from nasion.recording import FORMATS, save
 from nasion.store import Stored
 from nasion.summary import Summary
 from nasion_service.client import read_fif
+from nasion_service.server.admission import option_files
 from nasion_service.server.folder import DataFolder
+from nasion_service.server.problems import RETRY_SECONDS
 from nasion_service.server.records import Job, Progress
 from nasion_service.server.settings import Settings
 
@@ -26,10 +30,11 @@ LONG_WRITE = 50_000_000  # cells, which take a second or so
 
 def request_of(job: Job, folder: DataFolder, settings: Settings) -> Request:
     """Any actor can open the job's recording and its segments from this."""
+    options, upload = OPTIONS[job.kind].parse(job.options), folder.uploads / job.upload
     return Request(
         job.kind,
-        Uploaded(folder.store, (folder.uploads / job.upload).key, job.filename),
-        OPTIONS[job.kind].parse(job.options),
+        Uploaded(folder.store, upload.key, job.filename, option_files(options)),
+        options,
         folder.workspace(job.id),
         job.precision,
         settings.catalog,
@@ -39,10 +44,24 @@ def request_of(job: Job, folder: DataFolder, settings: Settings) -> Request:
 class ClusterExecution:
     def __init__(self, job: Job, folder: DataFolder, fleet: Fleet, settings: Settings) -> None:
         self._job, self._folder, self._settings = job, folder, settings
-        self._workers = ClusterWorkers(fleet, job.id, job.options["model"])
+        copied = job.upload if folder.store.is_remote else None
+        self._new_workers = partial(ClusterWorkers, fleet, job.id, job.options["model"], copied)
+        self._workers = self._new_workers()
+        self._canceled = threading.Event()
         self.progress = Progress()
 
     def run(self) -> Summary:
+        """The actors' calls wait for a store that is down. After the server's own, it resumes."""
+        while not self._canceled.is_set():
+            try:
+                return self._resume()
+            except StoreError:
+                self._workers.cancel()
+                self._canceled.wait(RETRY_SECONDS)
+                self._workers = self._new_workers()
+        raise Canceled
+
+    def _resume(self) -> Summary:
         job = self._job
         (self._folder.jobs / job.id).delete_unfinished()
         request = request_of(job, self._folder, self._settings)
@@ -52,6 +71,7 @@ class ClusterExecution:
         return self._workers.call("write", write_result, outcome, request, result, long=long)
 
     def cancel(self) -> None:
+        self._canceled.set()
         self._workers.cancel()
 
     def _show(self, stage: str, done: int, total: int) -> None:

@@ -1,6 +1,7 @@
 """`nasion serve`: take the data folder, start or join Ray, and answer HTTP until told to stop."""
 
 import logging
+import os
 import signal
 import socket
 from contextlib import ExitStack, closing
@@ -16,6 +17,7 @@ from nasion_service.server.folder import DataFolder
 from nasion_service.server.routes.app import create_app
 from nasion_service.server.service import Service
 from nasion_service.server.settings import Settings, is_loopback
+from nasion_service.server.storage import open_store
 from nasion_service.server.table import JobTable
 
 
@@ -31,6 +33,9 @@ def serve(settings: Settings) -> None:
     with ExitStack() as stack:
         stack.enter_context(folder.owned())
         table = stack.enter_context(closing(JobTable(folder.database)))
+        if not settings.ray_address:  # its actors inherit this
+            os.environ.setdefault("NASION_CACHE_DIR", str(folder.root / "cache"))
+        folder = open_store(folder.root, settings.store, settings.move_store)
         listener = stack.enter_context(_listen(settings.host, settings.port))
         _check_models(settings)
         print("Joining Ray…" if settings.ray_address else "Starting Ray…", flush=True)

@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 
 DAY = 86_400
 TIDY_SECONDS = 60
+SWEEP_SECONDS = 3600  # a sweep lists the whole bucket
+FORGET_SECONDS = 2  # that a delete waits for a busy node to drop its copies
 NO_SUCH_JOB = "There is no such job: it may have been deleted, or have expired."
 
 
@@ -44,7 +46,14 @@ class Service:
         self.dashboard = settings.dashboard_url or cluster.dashboard
         self.catalog = settings.catalog
         self.registry = CollectorRegistry()
-        self.fleet = Fleet(cluster, self.registry, settings.cpu_actors, not settings.wait_for_gpu)
+        self.fleet = Fleet(
+            cluster,
+            self.registry,
+            settings.cpu_actors,
+            cpu_models=not settings.wait_for_gpu,
+            remote_store=folder.store.is_remote,
+            require_data=folder.require_access,
+        )
         execution_of = partial(ClusterExecution, folder=folder, fleet=self.fleet, settings=settings)
         self.scheduler = Scheduler(
             table, folder, execution_of, settings.running_jobs, self.registry
@@ -57,8 +66,8 @@ class Service:
         self._deleting: set[str] = set()
 
     def __enter__(self) -> Self:
-        self.fleet.__enter__()
         self.folder.uploads.delete_unfinished()
+        self.fleet.__enter__()
         if self.settings.default_model in self.catalog.sources:
             self.default_model_fault = f"{self.settings.default_model} is not loaded yet."
             threading.Thread(target=self._warm, daemon=True).start()
@@ -172,6 +181,7 @@ class Service:
             self.table.delete(job.id)
         finally:
             self._deleting.discard(job.id)
+        self._drop_copies(self.folder.jobs / job.id)
         self.release(job.upload)
 
     def release(self, upload: str) -> bool:
@@ -180,7 +190,20 @@ class Service:
             if self.table.uses(upload):
                 return False
             (self.folder.uploads / upload).delete()
-            return True
+        self._drop_copies(self.folder.uploads / upload)
+        return True
+
+    def _drop_copies(self, deleted: Stored) -> None:
+        if deleted.store.is_remote:
+            drop = deleted.store.drop_copies
+            self.fleet.tell_nodes("forget", drop, deleted.key, seconds=FORGET_SECONDS)
+
+    def _sweep_bucket(self) -> None:
+        """A node that was cut off may have gone on writing for a job that was then deleted."""
+        for id in self.folder.jobs.list(unfinished=True):
+            if ID.fullmatch(id) and not self.table.status(id):
+                (self.folder.jobs / id).delete()
+        self.fleet.tell_nodes("forget", self.folder.store.drop_copies, seconds=0)
 
     def _replayed(self, key: str | None, fingerprint: str) -> Job | None:
         if not key or not (earlier := self.table.by_key(key)):
@@ -204,6 +227,7 @@ class Service:
 
     def _keep_tidy(self) -> None:
         retention = (self.settings.retention_days or float("inf")) * DAY
+        sweep_at = 0.0
         while not self._closing.is_set():
             try:
                 self.scheduler.start_waiting()
@@ -213,6 +237,9 @@ class Service:
                 for upload in self.folder.uploads.list():
                     if not self.table.uses(upload) and self._age(upload) > min(DAY, retention):
                         self.release(upload)
+                if self.folder.store.is_remote and time.monotonic() >= sweep_at:
+                    self._sweep_bucket()
+                    sweep_at = time.monotonic() + SWEEP_SECONDS
             except Exception as error:
                 explain(error)
             self._closing.wait(min(TIDY_SECONDS, retention))

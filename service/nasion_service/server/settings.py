@@ -31,6 +31,10 @@ class Settings(BaseSettings):
     host: str = Field("127.0.0.1", description="Beyond loopback, NASION_TOKEN must be set.")
     port: int = Field(8000, ge=0, le=65535, description="0 takes any free port.")
     data_dir: Path = Field(Path("nasion-data"), description="Uploads, jobs and results.")
+    store: str | None = Field(
+        None, description="s3://bucket/prefix, for uploads and results. Default: the data folder."
+    )
+    move_store: bool = Field(False, description="First move what is stored to --store.")
     token: SecretStr | None = Field(None, description="The bearer token.")
     ray_address: str | None = Field(None, description="A cluster to join. Default: start one here.")
     dashboard: bool = Field(True, description="Give the embedded Ray its dashboard.")
@@ -40,7 +44,9 @@ class Settings(BaseSettings):
     )
     default_model: str = Field("kriging", description="For jobs that name no model.")
     precision: Precision = Field("auto", description="Arithmetic of ZUNA's large products.")
-    cpu_actors: int | None = Field(None, ge=1, description="Default: one per CPU, up to 16.")
+    cpu_actors: int | None = Field(
+        None, ge=1, description="In all. Default: one per CPU, up to 16 a node."
+    )
     wait_for_gpu: bool = Field(False, description="With no GPU up, wait rather than use the CPU.")
     running_jobs: int = Field(4, ge=1, description="Jobs of like size that run at once.")
     retention_days: float | None = Field(

@@ -47,7 +47,7 @@ def test_a_dead_model_actor_costs_only_its_segments_in_flight(
     job = client.submit(recording, model="zuna1.1-random", **OPTIONS)
     finished = eventually(lambda: stored_segments(server, job))
 
-    kill(eventually(lambda: titled(server.process.pid, "infer", job["id"][:8])))
+    kill(eventually(lambda: titled(server.process.pid, "infer zuna1.1-random")))
 
     assert_allclose(client.result(job).get_data(), undisturbed, atol=1e-9)
     assert finished.items() < stored_segments(server, job).items()
@@ -59,7 +59,7 @@ def test_a_dead_cpu_actor_costs_only_its_segment_in_flight(server, client):
     job = client.submit(raw, **options)
     finished = eventually(lambda: stored_segments(server, job))
 
-    kill(eventually(lambda: titled(server.process.pid, "kriging", job["id"][:8])))
+    kill(eventually(lambda: titled(server.process.pid, "kriging")))
 
     expected = nasion.reconstruct(raw, **options).raw.get_data()
     assert_allclose(client.result(job).get_data(), expected, atol=1e-9)
@@ -67,11 +67,11 @@ def test_a_dead_cpu_actor_costs_only_its_segment_in_flight(server, client):
 
 
 def test_a_job_that_keeps_killing_workers_fails_alone(server, client, raw):
-    deadly = client.submit(simulate(5), model="zuna1.1-random", bad_channels="Fz", steps=1000)
+    deadly = client.submit(simulate(5), model="zuna1-random", bad_channels="Fz", steps=1000)
     other = client.submit(raw, model="zuna1.1-random", bad_spans="1-2:Fz", steps=2, check=False)
 
     def kill_its_worker():
-        kill(titled(server.process.pid, "infer", deadly["id"][:8]))
+        kill(titled(server.process.pid, "infer zuna1-random"))
         return client.job(deadly)["status"] == "failed"
 
     eventually(kill_its_worker, 300)

@@ -125,7 +125,7 @@ def test_jobs_of_different_montages_share_batches_and_keep_their_latents(
     before = shared_batches()
     recordings = [simulate(10, n_channels=count) for count in (5, 8, 11)]
     blocker = client.submit(simulate(10), model="zuna1.1-random", bad_channels="Fz", steps=1000)
-    eventually(lambda: titled(server.process.pid, "infer", blocker["id"][:8]))
+    eventually(lambda: titled(server.process.pid, "infer zuna1.1-random"))
     jobs = [client.submit(raw, kind="embed", model="zuna1.1-random") for raw in recordings]
     for job in jobs:
         next(state for state in client.watch(job) if state["progress"]["total"])

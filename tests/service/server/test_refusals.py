@@ -121,6 +121,7 @@ def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_schema(serv
     checks += "response_schema_conformance"
     flags = [f"--checks={checks}", "--max-examples=15", "--seed=1", "--phases=examples,fuzzing"]
     flags += ["--suppress-health-check=all", "--generation-database=none"]
+    flags += ["--exclude-path=/nodes"]  # each examination takes seconds
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
 
     run = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True)

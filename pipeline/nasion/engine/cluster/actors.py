@@ -9,9 +9,12 @@ import pyarrow as pa
 from cachetools import LRUCache
 
 from nasion.engine.cluster.base import Ref
+from nasion.engine.cluster.connection import restore_home
 from nasion.engine.infer import infer
 from nasion.engine.workers import Canceled, RunnerKey, Task, count_tokens, finish
+from nasion.errors import StoreError
 from nasion.jobs import Prepared, Sampling, Work
+from nasion.store import holding_copies
 from nasion.zuna.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
@@ -51,6 +54,7 @@ def end(
 class Actor:
     def __init__(self, label: str) -> None:
         self._label = label
+        restore_home()
 
     def __repr__(self) -> str:
         return getattr(self, "_label", type(self).__name__)
@@ -64,8 +68,19 @@ class CpuActor(Actor):
         super().__init__(label)
         self._kept: LRUCache[str, Work] = LRUCache(WORK_KEPT)
 
-    def run(self, function: Callable[..., Any], *args: Any) -> Any:
-        return function(*(self._work(arg) if isinstance(arg, SharedWork) else arg for arg in args))
+    def run(self, job: str | None, function: Callable[..., Any], *args: Any) -> Any:
+        _log_jobs(job)
+        try:
+            with holding_copies():
+                return function(*(self._work(x) if isinstance(x, SharedWork) else x for x in args))
+        except Exception as error:
+            # A reader or a writer may have put its own words round it.
+            cause: BaseException | None = error
+            while cause and not isinstance(cause, StoreError):
+                cause = cause.__cause__ or cause.__context__
+            if cause:
+                raise StoreError(str(cause)) from None
+            raise
 
     def _work(self, shared: SharedWork) -> Work:
         import ray
@@ -82,6 +97,12 @@ class ModelActor(Actor):
         self._threads = threads
         self._runners: dict[RunnerKey, Runner] = {}
 
+    def prove(self) -> None:
+        """Raise a ModelError unless the GPU that this actor was given computes as the CPU does."""
+        from nasion.zuna.selftest import proven_device
+
+        proven_device(gpu_declared=True)
+
     def load(self, checkpoint: Checkpoint, precision: str, weights: np.ndarray | None) -> Loaded:
         import torch
 
@@ -97,15 +118,23 @@ class ModelActor(Actor):
 
     def infer(
         self,
+        jobs: str,
         model: RunnerKey,
         sampling: Sampling | None,
         seeds: list[int],
         *batches: pa.RecordBatch,
     ) -> tuple[Any, ...]:
         """Return the token budget, which running out of memory lowers, and each batch's outputs."""
+        _log_jobs(jobs)
         runner = self._runners[model]
         outputs = infer(runner, batches, seeds, sampling, _stop_if_canceled)
         return runner.token_budget, *outputs
+
+
+def _log_jobs(jobs: str | None) -> None:
+    """The dashboard shows this as the call's log, and so tells whose call it is."""
+    if jobs:
+        print(f"job {jobs}", flush=True)
 
 
 def _stop_if_canceled() -> None:

@@ -3,10 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-# Nodes that see the data folder declare this Ray resource.
+from nasion.engine.workers import WorkerLost
+
+# Where the store is a folder, the nodes that see it declare this Ray resource.
 DATA_RESOURCE = "nasion_data"
 
 Ref = Any  # a value in the object store, or one that a call has yet to give
+
+
+class ValueLost(WorkerLost):
+    """A call's argument went away with its node. The actor that asked for it is sound."""
 
 
 @dataclass(frozen=True)
@@ -15,11 +21,15 @@ class Node:
     cpus: int
     gpus: int = 0
     sees_data: bool = False  # whether it declares that it sees the server's data folder
+    host: str = ""
 
 
 class ActorHandle(Protocol):
     def call(self, method: str, *args: Any, name: str | None, returns: int = 1) -> list[Ref]:
-        """Start a call. The dashboard shows it under `name`, or with none does not show it."""
+        """Start a call. The dashboard shows it under `name`, or with none does not show it.
+
+        Ray keeps metrics for every name for ever, so a name holds no job's id.
+        """
 
     def kill(self) -> None: ...
 
@@ -31,10 +41,8 @@ class Cluster(Protocol):
     def nodes(self) -> list[Node]:
         """Return the nodes that are alive."""
 
-    def start(
-        self, actor: type, *args: Any, name: str, node: str | None, gpus: int = 0
-    ) -> ActorHandle:
-        """Start an actor on a node or, with none, on any that sees the data folder."""
+    def start(self, actor: type, *args: Any, name: str, node: str, gpus: int = 0) -> ActorHandle:
+        """Start an actor on a node."""
 
     def put(self, value: Any) -> Ref: ...
 

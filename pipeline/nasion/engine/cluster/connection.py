@@ -1,7 +1,9 @@
 """Start Ray or join it. Ray is imported only once its settings are in the environment."""
 
+import json
 import os
 import secrets
+import site
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,20 +18,20 @@ ALWAYS = {
     # Or a thread that calls Ray during shutdown would start a new one, with Ray's defaults.
     "RAY_ENABLE_AUTO_CONNECT": "0",
 }
-# Ray keeps 25 kB of metrics for every name of a call, for ever, and our names hold the job's id.
-NO_CALL_METRICS = {"RAY_enable_metrics_collection": "0"}
 EMBEDDED = {
     # Without this, Ray finds its own address by a route to a public DNS server, and listens on it.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     # If the server is killed its Ray never comes back, so Ray's agents need not wait a minute.
     "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
 }
+HOMES = ("HOME", "USERPROFILE")  # Windows reads the second
+REAL_HOMES = "_NASION_REAL_HOMES"
 
 
 @contextmanager
 def connect(address: str | None, token_file: Path, dashboard: bool = True) -> Iterator[Cluster]:
     """Join a cluster, or start one on loopback with a token in `token_file`."""
-    os.environ.update(ALWAYS | NO_CALL_METRICS)
+    os.environ.update(ALWAYS)
     if address is None:
         os.environ.update(EMBEDDED)
     if address is None and "RAY_AUTH_TOKEN" not in os.environ:
@@ -40,13 +42,17 @@ def connect(address: str | None, token_file: Path, dashboard: bool = True) -> It
 
     quietly: dict[str, Any] = {"logging_level": "error", "log_to_driver": False}
     with tempfile.TemporaryDirectory(prefix="nasion-ray-") as home:
-        if address is None:
-            with private_home(Path(home)):
-                context = ray.init(
-                    "local", include_dashboard=dashboard, dashboard_host="127.0.0.1", **quietly
-                )
-        else:
-            context = ray.init(address, runtime_env={"env_vars": NO_CALL_METRICS}, **quietly)
+        try:
+            if address is None:
+                with private_home(Path(home)):
+                    context = ray.init(
+                        "local", include_dashboard=dashboard, dashboard_host="127.0.0.1", **quietly
+                    )
+            else:
+                context = ray.init(address, **quietly)
+        except Exception as error:  # Ray raises a bare Exception when it times out
+            ray.shutdown()
+            raise _not_started(address, error) from None
         try:
             yield RayCluster(f"http://{context.dashboard_url}" if context.dashboard_url else None)
         finally:
@@ -57,12 +63,38 @@ def connect(address: str | None, token_file: Path, dashboard: bool = True) -> It
 def private_home(folder: Path) -> Iterator[None]:
     """Ray asks cloud metadata servers where it runs, unless its home folder holds this file."""
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    real = os.environ.get("HOME", str(Path.home()))
-    os.environ["HOME"] = str(folder)
+    real = {name: os.environ.get(name) for name in (*HOMES, "PYTHONUSERBASE", REAL_HOMES)}
+    # Or packages from `pip install --user` would be looked for in the private folder.
+    os.environ["PYTHONUSERBASE"] = site.getuserbase()
+    os.environ[REAL_HOMES] = json.dumps(real)
+    os.environ.update(dict.fromkeys(HOMES, str(folder)))
     try:
         yield
     finally:
-        os.environ["HOME"] = real
+        restore_home()
+
+
+def restore_home() -> None:
+    """Actors inherit the private home, and need the real one: AWS's keys may lie there."""
+    for name, value in json.loads(os.environ.get(REAL_HOMES, "{}")).items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _not_started(address: str | None, error: Exception) -> ConnectionError:
+    said = " ".join(str(error).split()).partition(". ")[0][:200].rstrip(".") or type(error).__name__
+    if address:
+        return ConnectionError(
+            f"Cannot join the Ray cluster at {address} ({said}). Run `ray start` on this machine "
+            "first, with the cluster's RAY_AUTH_TOKEN."
+        )
+    return ConnectionError(
+        f"Ray did not start ({said}). On a busy machine it runs out of time: try again, or with "
+        "--no-dashboard, which starts faster. Its logs are in ray/session_latest/logs among the "
+        "temporary files."
+    )
 
 
 def _with_token(path: Path) -> Path:

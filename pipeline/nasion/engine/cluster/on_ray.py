@@ -3,10 +3,10 @@
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError, TaskCancelledError
+from ray.exceptions import ObjectLostError, RayError, RayTaskError, TaskCancelledError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nasion.engine.cluster.base import DATA_RESOURCE, Node, Ref
+from nasion.engine.cluster.base import DATA_RESOURCE, Node, Ref, ValueLost
 from nasion.engine.workers import Canceled, WorkerLost
 
 
@@ -29,20 +29,22 @@ class RayCluster:
         self.here = ray.get_runtime_context().get_node_id()
 
     def nodes(self) -> list[Node]:
-        alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        alive = [
+            (node["NodeID"], node["NodeManagerHostname"], node["Resources"])
+            for node in ray.nodes()
+            if node["Alive"]
+        ]
         return [
-            Node(id, int(has.get("CPU", 0)), int(has.get("GPU", 0)), DATA_RESOURCE in has)
-            for id, has in alive.items()
+            Node(id, int(has.get("CPU", 0)), int(has.get("GPU", 0)), DATA_RESOURCE in has, host)
+            for id, host, has in alive
         ]
 
-    def start(
-        self, actor: type, *args: Any, name: str, node: str | None, gpus: int = 0
-    ) -> RayActor:
-        place: dict[str, Any] = {"resources": {DATA_RESOURCE: 0.001}}
-        if node:
-            place = {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+    def start(self, actor: type, *args: Any, name: str, node: str, gpus: int = 0) -> RayActor:
+        place = NodeAffinitySchedulingStrategy(node, soft=False)
         # No CPUs are reserved: the pools are sized from the cluster, so none waits for another.
-        remote: Any = ray.remote(actor).options(name=name, num_cpus=0, num_gpus=gpus, **place)
+        remote: Any = ray.remote(actor).options(
+            name=name, num_cpus=0, num_gpus=gpus, scheduling_strategy=place
+        )
         return RayActor(remote.remote(*args))
 
     def put(self, value: Any) -> Ref:
@@ -59,6 +61,8 @@ class RayCluster:
         except RayError as error:
             if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
                 raise error.cause from error
+            if isinstance(getattr(error, "cause", error), ObjectLostError):
+                raise ValueLost from error
             raise WorkerLost from error
 
     def cancel(self, ref: Ref) -> None:

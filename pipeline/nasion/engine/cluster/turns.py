@@ -25,6 +25,8 @@ class Ticket(Generic[P]):
     long: bool = False
     tokens: int = 0
     mates: Hashable | None = None  # equal ones may share a batch; None goes alone
+    recording: str | None = None  # that it reads from a copy, which some nodes may hold already
+    node: str | None = None  # the only one that may serve it
     future: Future[Any] = field(default_factory=Future)
 
 

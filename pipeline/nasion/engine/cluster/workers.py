@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from nasion.engine.cluster.actors import SharedWork, begin, end
 from nasion.engine.cluster.fleet import Fleet
-from nasion.engine.cluster.slots import CpuCall, ModelCall
+from nasion.engine.cluster.slots import STORE_PAUSE, CpuCall, ModelCall
 from nasion.engine.cluster.turns import BATCH_SHARE, Ticket, TurnQueue
 from nasion.engine.workers import Canceled, Task, WorkerLost
+from nasion.errors import StoreError
 from nasion.jobs import Work
 from nasion.models import Model
 
@@ -20,8 +21,12 @@ TRIES = 5
 
 
 class ClusterWorkers:
-    def __init__(self, fleet: Fleet, job: str, model: str = "") -> None:
-        self._fleet, self._job, self._model = fleet, job, model
+    """`recording` names what the calls read, where each node must fetch its own copy of it."""
+
+    def __init__(
+        self, fleet: Fleet, job: str, model: str = "", recording: str | None = None
+    ) -> None:
+        self._fleet, self._job, self._model, self._recording = fleet, job, model, recording
         self._canceled = threading.Event()
         self._shared: dict[str, SharedWork] = {}
 
@@ -44,7 +49,8 @@ class ClusterWorkers:
     def peek(self, stage: str, function: Callable[..., T], *args: Any) -> T:
         """Make a short call for someone who is waiting, apart from the jobs."""
         call = CpuCall(function, args)
-        return self._retrying(lambda _: self._ask(self._fleet.header_queue, stage, call))
+        queue = self._fleet.header_queue
+        return self._retrying(lambda _: self._ask(queue, stage, call), outwait_store=False)
 
     def run_segment(self, work: Work, task: Task) -> None:
         model, shared = work.model, self._share(work)
@@ -64,7 +70,7 @@ class ClusterWorkers:
                     mates=None if again else (model.sha256, model.precision, work.sampling),
                 )
                 args = shared, task, windows, draft, outputs
-                self._on_cpu("finish", CpuCall(end, args, model.name))
+                self._ask(self._fleet.cpu_queue, "finish", CpuCall(end, args, model.name))
 
         self._retrying(attempt)
 
@@ -73,21 +79,29 @@ class ClusterWorkers:
         for queue in (self._fleet.cpu_queue, self._fleet.header_queue, self._fleet.model_queue):
             queue.drop_canceled()
 
-    def _retrying(self, attempt: Callable[[bool], Any]) -> Any:
-        for tried in range(TRIES):
+    def _retrying(self, attempt: Callable[[bool], Any], outwait_store: bool = True) -> Any:
+        deaths, again = 0, False
+        while deaths < TRIES:
             try:
-                return attempt(tried > 0)
+                return attempt(again)
             except WorkerLost:
                 if self._canceled.is_set():
                     raise Canceled from None
                 self._fleet.meters.retries.inc()
+                deaths += 1
+            except StoreError:
+                if not outwait_store:
+                    raise
+                if self._canceled.wait(STORE_PAUSE):
+                    raise Canceled from None
+            again = True
         raise WorkerLost(
             f"A worker died {TRIES} times on the same part of this recording, most often for "
             "lack of memory. See the server's log, add memory, or send fewer channels."
         )
 
     def _on_cpu(self, stage: str, call: CpuCall, long: bool = False) -> Any:
-        return self._ask(self._fleet.cpu_queue, stage, call, long=long)
+        return self._ask(self._fleet.cpu_queue, stage, call, long=long, recording=self._recording)
 
     def _ask(self, queue: TurnQueue[P], stage: str, payload: P, **needs: Any) -> Any:
         ticket = Ticket(self._job, self._canceled, stage, payload, **needs)

@@ -11,7 +11,7 @@ from fastapi_offline import FastAPIOffline
 
 from nasion import __version__
 from nasion_service.server import problems
-from nasion_service.server.routes import jobs, outputs, report, system, uploads
+from nasion_service.server.routes import jobs, nodes, outputs, report, system, uploads
 from nasion_service.server.routes.guard import Guard
 from nasion_service.server.routes.page import routes
 from nasion_service.server.service import Service
@@ -41,7 +41,7 @@ def create_app(service: Service) -> FastAPI:
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )
     app.state.service = service
-    for module in (jobs, outputs, report, uploads, system, routes):
+    for module in (jobs, outputs, report, uploads, system, nodes, routes):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=routes.WEB))
     problems.install(app)

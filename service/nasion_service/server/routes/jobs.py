@@ -74,7 +74,7 @@ def cancel_job(id: str, service: TheService) -> Job:
     return service.job(id)
 
 
-@router.delete("/{id}", status_code=204, responses=documented(404))
+@router.delete("/{id}", status_code=204, responses=documented(404, 503))
 def delete_job(id: str, service: TheService) -> None:
     """Remove a job with its result and, unless another job uses it, its upload."""
     service.delete(service.job(id))

@@ -1,7 +1,7 @@
 """What can run here, whether the server is up, and its metrics."""
 
 from collections.abc import Iterator
-from typing import get_args
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import PlainTextResponse
@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from nasion import __version__
 from nasion.engine import method_digest
+from nasion.engine.cluster import Fleet
 from nasion.errors import ModelError
 from nasion.models import BEST, BUILT_IN
 from nasion_service.server.problems import documented
@@ -31,6 +32,15 @@ class Health(BaseModel):
     version: str = __version__
 
 
+GpuFaults = Annotated[
+    list[str], Field(description="Each GPU that failed its self-test: the cause and the way out.")
+]
+
+
+class Readiness(Health):
+    gpu_faults: GpuFaults = []
+
+
 class ModelOffer(BaseModel):
     name: str
     available: bool = Field(description="If not, the first job that names it tries a download.")
@@ -43,6 +53,7 @@ class Models(BaseModel):
     models: list[ModelOffer]
     method: str = Field(description="A digest that changes with the code that makes results.")
     gpus: int
+    gpu_faults: GpuFaults = []
     dashboard: str | None = Field(description="The address of Ray's dashboard.")
 
 
@@ -52,15 +63,20 @@ async def health() -> Health:
 
 
 @router.get("/ready", responses=documented(503))
-async def ready(service: TheService) -> Health:
+async def ready(service: TheService) -> Readiness:
     """Whether the CPU actors are up and the default model is loaded."""
+    needs_network = service.settings.default_model in service.catalog.sources
+    if needs_network and (fault := _no_gpu_works(service.fleet)):
+        raise HTTPException(503, fault)
+    if not service.fleet.ready and any(slot.fault for slot in service.fleet.cpu_slots.values()):
+        raise HTTPException(503, "No CPU actor can reach the store: see the server's log.")
     if not service.fleet.ready:
         raise HTTPException(503, "The CPU actors are not up yet.")
     if service.default_model_fault:
         raise HTTPException(503, "The default model is not loaded: see /models.")
-    if service.settings.default_model in service.catalog.sources and not service.fleet.models_up:
+    if needs_network and not service.fleet.models_up:
         raise HTTPException(503, "No model actor is up: is a GPU node missing?")
-    return Health()
+    return Readiness(gpu_faults=service.fleet.gpu_faults)
 
 
 @router.get("/models")
@@ -72,6 +88,7 @@ def models(service: TheService) -> Models:
             fault = service.default_model_fault if name == service.settings.default_model else None
         except ModelError:
             said = fault = "Its weights are not on this server. The first job tries a download."
+        fault = _no_gpu_works(service.fleet) or fault
         offer = ModelOffer(name=name, available=not fault, description=fault or said)
         offer.weights_sha256 = service.catalog.weights_at_hand(name).get(name)
         offers.append(offer)
@@ -80,8 +97,13 @@ def models(service: TheService) -> Models:
         models=offers,
         method=method_digest(),
         gpus=service.fleet.gpus,
+        gpu_faults=service.fleet.gpu_faults,
         dashboard=service.dashboard,
     )
+
+
+def _no_gpu_works(fleet: Fleet) -> str | None:
+    return None if fleet.gpus else next(iter(fleet.gpu_faults), None)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

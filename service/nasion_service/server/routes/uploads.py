@@ -22,7 +22,7 @@ class Upload(BaseModel):
     "",
     status_code=201,
     openapi_extra=request_body({"file": FILES}),
-    responses=documented(400, 413, 415, 507),
+    responses=documented(400, 413, 415, 503, 507),
 )
 async def create_upload(request: Request, service: TheService) -> Upload:
     """Store a recording for later jobs. If no job uses it, it is removed after a day."""
@@ -34,7 +34,7 @@ async def create_upload(request: Request, service: TheService) -> Upload:
     return Upload(id=incoming.name, files=list(form.digests))
 
 
-@router.delete("/{id}", status_code=204, responses=documented(404, 409))
+@router.delete("/{id}", status_code=204, responses=documented(404, 409, 503))
 def delete_upload(id: str, service: TheService) -> None:
     service.upload(id)
     if not service.release(id):

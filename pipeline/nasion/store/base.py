@@ -1,21 +1,22 @@
-"""Where uploads, segments and results lie, by key.
+"""What a folder and a bucket both do.
 
 A key is a relative path with forward slashes. It names a file, or all the files below it.
 """
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import BinaryIO, Protocol
 
 import pyarrow as pa
-
-from nasion.files import TemporaryFolder, is_draft, remove, replacing
 
 
 class Store(Protocol):
     """It pickles small, so that any process can reach the same keys."""
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether any machine can reach it, and works on copies."""
 
     def put(self, key: str) -> AbstractContextManager[Path]:
         """Give a path to make a file or a folder at. It is stored whole, or not at all."""
@@ -39,6 +40,9 @@ class Store(Protocol):
 
     def delete(self, key: str) -> None:
         """Remove a file or a folder, if it is there, with what was being written below it."""
+
+    def drop_copies(self, *keys: str) -> None:
+        """Remove this machine's copies of these keys or, given none, of all that was deleted."""
 
 
 @dataclass(frozen=True)
@@ -74,59 +78,3 @@ class Stored:
         """Remove what puts that were cut short left directly below. None may be under way."""
         for name in set(self.list(unfinished=True)) - set(self.list()):
             (self / name).delete()
-
-
-@dataclass(frozen=True)
-class FolderStore:
-    root: Path
-    durable: bool = True  # whether what is put must outlast a power cut
-
-    @contextmanager
-    def put(self, key: str) -> Iterator[Path]:
-        self.local(key).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(self.local(key), durable=self.durable) as draft:
-            yield draft
-
-    def open(self, key: str) -> pa.NativeFile:
-        return pa.memory_map(str(self.local(key)))
-
-    def stream(self, key: str) -> BinaryIO:
-        return self.local(key).open("rb")
-
-    def local(self, key: str) -> Path:
-        return self.root / key
-
-    def exists(self, key: str) -> bool:
-        return self.local(key).exists()
-
-    def stored_at(self, key: str) -> float:
-        return self.local(key).stat().st_mtime
-
-    def list(self, key: str, unfinished: bool = False) -> list[str]:
-        try:
-            names = sorted(path.name for path in self.local(key).iterdir())
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        return [name for name in names if unfinished or not is_draft(name)]
-
-    def delete(self, key: str) -> None:
-        remove(self.local(key))
-
-
-class TemporaryStore(FolderStore):
-    """Lasts as long as a result that reads from it, and so pickles with its files."""
-
-    def __init__(self, contents: dict[str, bytes] | None = None) -> None:
-        self._folder = TemporaryFolder()
-        super().__init__(self._folder.path, durable=False)
-        for key, content in (contents or {}).items():
-            with self.put(key) as draft:
-                draft.write_bytes(content)
-
-    def __deepcopy__(self, memo: object) -> "TemporaryStore":
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        files = (path for path in self.root.rglob("*") if path.is_file())
-        contents = {file.relative_to(self.root).as_posix(): file.read_bytes() for file in files}
-        return TemporaryStore, (contents,)

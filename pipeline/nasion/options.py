@@ -26,6 +26,19 @@ DETECT_KINDS: tuple[DetectKind, ...] = get_args(DetectKind)
 
 _SECONDS = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*"
 _SPAN = re.compile(rf"{_SECONDS}[-–]{_SECONDS}(?::(.+))?")
+# In place of pydantic's own messages, by its types of error.
+_PLAIN_WORDS = {
+    **dict.fromkeys(("int_parsing", "int_from_float", "int_type"), "give a whole number"),
+    **dict.fromkeys(("float_parsing", "float_type"), "give a number, with a point for decimals"),
+    **dict.fromkeys(("bool_parsing", "bool_type"), "give true or false"),
+    "int_parsing_size": "give a smaller number",
+    "finite_number": "give a finite number",
+    "greater_than": "give more than {gt:g}",
+    "greater_than_equal": "give {ge:g} or more",
+    "less_than": "give less than {lt}",
+    "less_than_equal": "give {le:g} or less",
+    "literal_error": "give {expected}",
+}
 
 
 class Span(NamedTuple):
@@ -180,7 +193,8 @@ class Options(BaseModel):
             return cls.model_validate(dict(values))
         except ValidationError as error:
             fault = error.errors()[0]
-            reason = fault["msg"].removeprefix("Value error, ")
+            reason = _PLAIN_WORDS.get(fault["type"], "").format(**fault.get("ctx", {}))
+            reason = reason or fault["msg"].removeprefix("Value error, ")
             given = "" if fault["type"] == "value_error" else f", not {fault['input']!r:.80}"
             raise InputError(f"Option {fault['loc'][0]}: {reason}{given}.") from None
 

@@ -6,9 +6,10 @@ from playwright.sync_api import expect, sync_playwright
 
 QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
 PATIENCE_MS = 90_000
+NO_ANSWER = {"none": "net::ERR_"}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium on the PATH")
@@ -30,7 +31,7 @@ def page(browser, server):
         context.on("request", lambda request: page.sent.append((request.method, request.url)))
         page.goto(server.url)
         yield page
-    expected = [f"responded with a status of {status}" for status in page.refusals]
+    expected = [NO_ANSWER.get(status, f"with a status of {status}") for status in page.refusals]
     assert [error for error in errors if not any(part in error for part in expected)] == []
     ours = server.url, page.origin, "blob:", "data:"
     assert [url for _, url in page.sent if not url.startswith(ours)] == []

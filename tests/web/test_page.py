@@ -13,58 +13,17 @@ from starlette.responses import Response
 
 from nasion.recording.simulation import simulate
 from nasion_service.server.routes.guard import Guard
-
-# The share of the traces' canvas that has one of the page's colours.
-SHARE = """name => {
-  const canvas = document.querySelector("#traces canvas");
-  const hex = getComputedStyle(canvas).getPropertyValue(`--${name}`);
-  const wanted = parseInt(`ff${hex.slice(1).match(/../g).reverse().join("")}`, 16);
-  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-  const pixels = new Uint32Array(data.buffer);
-  return pixels.filter((pixel) => pixel === wanted).length / pixels.length;
-}"""
-GUTTER, MARGINS = 92, (38, 14)
-
-
-def saved(raw, path):
-    raw.save(path)
-    return path
-
-
-def drawn(page):
-    page.evaluate("new Promise(requestAnimationFrame)")
-    expect(page.locator("#traces")).to_have_attribute("aria-busy", "false")
-
-
-def until_shaded(page, colour):
-    for _ in range(900):
-        if page.evaluate(SHARE, colour):
-            return
-        page.wait_for_timeout(100)
-    pytest.fail(f"nothing became {colour}")
-
-
-def cell(page, row, seconds):
-    """Where a cell of 19 channels lies while the first 10 s are on show."""
-    box = page.locator("#traces").bounding_box()
-    height = (box["height"] - sum(MARGINS)) / 19
-    x = GUTTER + seconds / 10 * (box["width"] - GUTTER)
-    return box["x"] + x, box["y"] + MARGINS[0] + (row + 0.5) * height
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def downloaded(page, button):
-    with page.expect_download() as started:
-        press(page, button)
-    return started.value
-
-
-def job_on_show(page, http):
-    expect(page.locator("#outcome")).to_be_visible()
-    return http.get(f"/jobs/{page.url.partition('#')[2]}").json()
+from web.browsing import (
+    SHARE,
+    cell,
+    downloaded,
+    drawn,
+    drop,
+    job_on_show,
+    press,
+    saved,
+    until_shaded,
+)
 
 
 def test_the_whole_journey(page, http, server, raw, tmp_path):
@@ -107,7 +66,7 @@ def test_the_whole_journey(page, http, server, raw, tmp_path):
 
     result = downloaded(page, "Download")
     result.save_as(path := tmp_path / result.suggested_filename)
-    assert path.name == "sub-01_repaired_raw.fif"
+    assert path.name == f"sub-01_repaired_{job['id'][:6]}_raw.fif"
     repaired, recorded = mne.io.read_raw_fif(path), mne.io.read_raw_fif(source)
     assert repaired.get_data("P3").std() > 1e-6
     assert_array_equal(repaired.get_data("Fp1"), recorded.get_data("Fp1"))
@@ -116,7 +75,8 @@ def test_the_whole_journey(page, http, server, raw, tmp_path):
 
     press(page, "Change marks")
     expect(page.get_by_label("Bad spans")).to_have_value(f"{start:g}-{stop:g}:F3")
-    press(page, "Discard")
+    with page.expect_response(lambda response: response.request.method == "DELETE"):
+        press(page, "Discard")
     page.locator(f"#items a[href='#{job['id']}']").click()
     press(page, "Delete")
     with page.expect_response(lambda response: response.request.method == "DELETE"):
@@ -176,6 +136,7 @@ def test_a_file_without_rate_or_positions_is_put_right_on_the_page(page, server,
 
 def test_a_dropped_folder_is_grouped_into_recordings_whose_names_stay_text(page, tmp_path):
     raw, markup = simulate(10, 128), "<img src=x>"
+    (tmp_path := tmp_path / "study").mkdir()
     raw.export(tmp_path / "trio.vhdr")
     raw.rename_channels({"Cz": markup, "C3": '="<script>'})
     raw.info["bads"] = [markup, '="<script>']
@@ -183,22 +144,19 @@ def test_a_dropped_folder_is_grouped_into_recordings_whose_names_stay_text(page,
     name = "=<img src=x onerror='alert(1)'>"
     raw.save(tmp_path / f"{name}_raw.fif")
 
-    drag = {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1}
-    for step in ("dragEnter", "dragOver", "drop"):
-        event = {"type": step, "x": 600, "y": 400, "data": drag}
-        page.context.new_cdp_session(page).send("Input.dispatchDragEvent", event)
+    drop(page, tmp_path)
     expect(page.get_by_text("Not started")).to_have_count(2)
     press(page, "Repair all")
 
     expect(page.locator("#summary")).to_contain_text(f'Rebuilt ="<script>, {markup} with')
-    expect(page.locator("#name")).to_have_text(f"{name}_raw.fif")
-    expect(page.locator("#items li").first).to_contain_text("trio.vhdrDone")
+    expect(page.locator("#name")).to_have_text(f"study/{name}_raw.fif")
+    expect(page.locator("#items li").nth(1)).to_contain_text("trio.vhdrDone")
     drawn(page)
     assert page.locator("body script, img[src=x]").count() == 0
     table = downloaded(page, "Table of all jobs (CSV)").path().read_text("utf-8-sig")
     rows = {row["recording"]: row for row in csv.DictReader(table.splitlines())}
-    assert rows[f"'{name}_raw.fif"]["rebuilt_channels"] == f"'=\"<script>, {markup}"
-    assert rows["trio.vhdr"]["status"] == "succeeded"
+    assert rows[f"study/{name}_raw.fif"]["rebuilt_channels"] == f"'=\"<script>, {markup}"
+    assert rows["study/trio.vhdr"]["status"] == "succeeded"
 
 
 @pytest.fixture
@@ -226,8 +184,16 @@ def guarded(http):
 
 def test_the_token_is_asked_for_and_never_put_in_an_address(page, guarded, tmp_path):
     page.refusals, page.origin = [401], guarded
+    page.clock.install()
     page.goto(guarded)
 
+    expect(page.locator("#token")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.locator("#locked")).to_be_visible()
+    page.clock.run_for(30_000)  # as the list would be refreshed
+    expect(page.locator("#token")).to_be_hidden()
+    assert "Authorization" not in page.locator("body").inner_text()
+    press(page, "Enter the token")
     page.locator("#token").fill("wrong")
     press(page, "Continue")
     expect(page.locator("#token-fault")).to_be_visible()
@@ -238,7 +204,8 @@ def test_the_token_is_asked_for_and_never_put_in_an_address(page, guarded, tmp_p
     press(page, "Repair")
 
     result = downloaded(page, "Download")
-    assert result.suggested_filename == "é a_repaired_raw.fif"
+    assert result.suggested_filename == f"é a_repaired_{page.url.partition('#')[2][:6]}_raw.fif"
     assert result.path().stat().st_size > 4 * 4 * 5 * 128
     assert not [url for _, url in page.sent if "sesame" in url]
+    expect(page.locator("#locked")).to_be_hidden()
     page.close()

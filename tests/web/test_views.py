@@ -74,8 +74,8 @@ def test_an_actor_forgets_a_deleted_upload(raw, tmp_path):
     (folder := tmp_path / "upload").mkdir()
     raw.save(folder / "a_raw.fif")
     source = Source(folder, RepairOptions(), Settings())
-    recording = weakref.ref(opened(source).recording)
-    assert opened(source).recording is recording()
+    recording = weakref.ref(opened(source).request.recording)
+    assert opened(source).request.recording is recording()
 
     shutil.rmtree(folder)
 

@@ -5,3 +5,5 @@ from nasion.report.display import Filter
 from nasion.report.document import write_report
 from nasion.report.evidence import Evidence, gather
 from nasion.report.marks import as_tsv, mark_lines
+from nasion.report.verdicts import concerns, verdict
+from nasion.report.wording import GRADES

@@ -13,6 +13,7 @@ from nasion.files import replacing
 from nasion.options import RepairOptions, as_text
 from nasion.report import wording
 from nasion.report.evidence import Evidence, worst_first
+from nasion.report.verdicts import concerns, verdict
 
 
 def write_report(evidence: Evidence, path: str | os.PathLike[str]) -> Path:
@@ -52,7 +53,8 @@ def _render(evidence: Evidence) -> str:
         head=head,
         cases=cases,
         rebuilt=worst_first(summary),
-        concerns=wording.concerns(summary),
+        verdict=verdict(summary),
+        concerns=concerns(summary),
         grades=wording.GRADES,
         methods=wording.methods(evidence),
         options=as_text(RepairOptions.parse(evidence.options)),

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nasion.report.evidence import worst_first
-from nasion.report.wording import concerns
+from nasion.report.verdicts import concerns, verdict
 from nasion.summary import Summary
 
 FILE_NAME = "nasion-summary.csv"
@@ -15,6 +15,7 @@ COLUMNS = (
     *("recording", "status", "look_again", "worst_channel", "expected_nmse", "expected_uv"),
     *("model", "check_nmse", "check_spline_nmse", "rebuilt_channels", "rebuilt_spans"),
     *("rebuilt_span_seconds", "measured_channels", "warnings", "message"),
+    *("verdict", "job", "submitted"),
 )
 # Where a spreadsheet would see a formula begin. Some split a line at semicolons or tabs instead.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@])")
@@ -30,6 +31,7 @@ def line(name: str, status: str, result: Summary | dict[str, Any] | None, error:
     facts = {
         "recording": name,
         "status": status,
+        "verdict": verdict(summary),
         "look_again": " ".join(concerns(summary)),
         "model": summary.model,
         "rebuilt_channels": ", ".join(cells.channel for cells in summary.rebuilt if cells.whole),

@@ -42,27 +42,6 @@ def duration(seconds: float) -> str:
     return f"{whole} {large}" + (f" {rest} {small}" if rest else "")
 
 
-def concerns(summary: Summary) -> list[str]:
-    """Why a recording is worth a second look."""
-    channels = {
-        "Still marked bad": [cells.channel for cells in summary.rebuilt if cells.still_bad],
-        "Rough or worse repair": [
-            cells.channel
-            for cells in summary.rebuilt
-            if not cells.still_bad and (cells.expected_nmse or 0) > GRADES["fair"]
-        ],
-        "Suspect but not repaired": list(
-            dict.fromkeys(suspect.channel for suspect in summary.suspects if not suspect.repaired)
-        ),
-    }
-    said = [f"{what}: {', '.join(names)}." for what, names in channels.items() if names]
-    if summary.left:
-        said.append(f"Marked but left as recorded: {_longest_left(summary)}.")
-    if summary.check and summary.check.scores[summary.model].nmse > GRADES["fair"]:
-        said.append("The self-check was rough or worse.")
-    return said
-
-
 def methods(evidence: Evidence) -> tuple[str, list[str]]:
     """Return the paragraph, and the sources that it cites."""
     summary = evidence.summary
@@ -79,7 +58,7 @@ def methods(evidence: Evidence) -> tuple[str, list[str]]:
             f"squared error (NMSE) was above {evidence.options['max_error']:g}."
         )
     if summary.left:
-        said.append(f"Where every channel was marked ({_longest_left(summary)}), none was rebuilt.")
+        said.append(f"Where every channel was marked ({longest_left(summary)}), none was rebuilt.")
     if check := summary.check:
         score = check.scores[summary.model]
         said.append(
@@ -94,7 +73,7 @@ def methods(evidence: Evidence) -> tuple[str, list[str]]:
     return paragraph, [source for cited, source in SOURCES.items() if cited in paragraph]
 
 
-def _longest_left(summary: Summary) -> str:
+def longest_left(summary: Summary) -> str:
     return duration(max(cells.seconds for cells in summary.left))
 
 

@@ -27,7 +27,8 @@ MIGRATIONS = [
     );
     CREATE INDEX jobs_by_status ON jobs (status, size_class, number);
     CREATE INDEX jobs_by_upload ON jobs (upload);
-    """
+    """,
+    "ALTER TABLE jobs ADD COLUMN listing TEXT",
 ]
 
 
@@ -80,6 +81,14 @@ class JobTable:
             with self._transaction() as db:
                 db.execute("DELETE FROM jobs WHERE id = ?", (id,))
             self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds old copies
+
+    def keep_listing(self, id: str, listing: str) -> None:
+        """Store what the page knows of a job, and the API does not show."""
+        with self._transaction() as db:
+            db.execute("UPDATE jobs SET listing = ? WHERE id = ?", (listing, id))
+
+    def listing(self, id: str) -> str | None:
+        return next(iter(self._column("SELECT listing FROM jobs WHERE id = ?", id)), None)
 
     def get(self, id: str) -> Job | None:
         rows = self._rows("SELECT document FROM jobs WHERE id = ?", id)

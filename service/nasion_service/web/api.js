@@ -2,10 +2,27 @@
 
 import { $, ask, element } from "./dom.js";
 
-const NO_ANSWER = "The server does not answer. Is nasion serve still running?";
+const GATEWAY_FAULTS = [502, 503, 504];
 let asking = null;
+let declined = false;
+
+/** Fires "back" when the server answers again. While it does not, a banner says why. */
+export const connection = new EventTarget();
+export const isCutOff = () => !($("offline").hidden && $("locked").hidden);
+
+function cutOff(banner) {
+  for (const id of ["offline", "locked"]) $(id).hidden = id !== banner;
+  return Object.assign(new Error("The request did not get through."), { cutOff: true });
+}
+
+function answered() {
+  if (!isCutOff()) return;
+  $("offline").hidden = $("locked").hidden = true;
+  connection.dispatchEvent(new Event("back"));
+}
 
 export const hasToken = () => Boolean(sessionStorage.getItem("token"));
+export const mayAsk = () => !declined;
 const authorization = () =>
   hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem("token")}` } : {};
 
@@ -16,55 +33,84 @@ export function askForToken(refused = false) {
     if (answer) sessionStorage.setItem("token", $("token").value.trim());
     $("token").value = "";
     asking = null;
+    declined &&= !answer;
     return Boolean(answer);
   });
   return asking;
 }
 
-function refusal(status, body) {
-  const error = new Error(body?.detail ?? `The server answered with status ${status}.`);
-  return Object.assign(error, { status });
-}
-
-export async function request(url, { headers, ...options } = {}) {
+/** Resolve to the response of `send`, or reject with the reason why there is no good one. */
+async function exchange(send, signal) {
   for (;;) {
-    const response = await fetch(url, {
-      ...options,
-      headers: { ...headers, ...authorization() },
-    }).catch(() => Promise.reject(new Error(NO_ANSWER)));
-    if (response.ok) return response;
-    if (response.status !== 401 || !(await askForToken(hasToken()))) {
-      throw refusal(response.status, await response.json().catch(() => null));
+    const response = await send(authorization()).catch((error) => {
+      throw signal?.aborted ? error : cutOff("offline");
+    });
+    if (response.status === 401) {
+      declined ||= !(await askForToken(hasToken()));
+      if (declined) throw cutOff("locked");
+      continue;
     }
+    const { ok, status } = response;
+    const problem = ok ? null : await response.json().catch(() => null);
+    if (GATEWAY_FAULTS.includes(status) && !problem?.detail) throw cutOff("offline");
+    answered();
+    if (ok) return response;
+    const message = problem?.detail ?? `The server answered with status ${status}.`;
+    throw Object.assign(new Error(message), { status });
   }
 }
 
-export const json = async (url, options) => (await request(url, options)).json();
+function request(url, { headers, ...options } = {}) {
+  const send = (token) => fetch(url, { ...options, headers: { ...headers, ...token } });
+  return exchange(send, options.signal);
+}
 
-export function post(url, fields) {
+/** The connection can also break between a response's headers and its end. */
+const bodyAs = (kind) => async (url, options) =>
+  (await request(url, options))[kind]().catch((error) => {
+    throw options?.signal?.aborted ? error : cutOff("offline");
+  });
+export const json = bodyAs("json");
+export const bytes = bodyAs("arrayBuffer");
+
+/** Remove what `url` names. It is no fault if that is gone already. */
+export const erase = (url) =>
+  request(url, { method: "DELETE" }).catch((error) => {
+    if (error.status !== 404) throw error;
+  });
+
+/** A field whose value is an array is sent once for each item. */
+function form(fields) {
   const body = new FormData();
-  for (const [name, value] of Object.entries(fields)) body.append(name, value);
-  return json(url, { method: "POST", body });
+  for (const [name, value] of Object.entries(fields))
+    for (const item of [value].flat()) body.append(name, item);
+  return body;
+}
+
+export const post = (url, fields, headers) =>
+  json(url, { method: "POST", body: form(fields), headers });
+
+export function sendJson(method, url, value, signal) {
+  const headers = { "Content-Type": "application/json" };
+  return json(url, { method, body: JSON.stringify(value), headers, signal });
 }
 
 /** Unlike fetch, XMLHttpRequest tells how far an upload has got. */
-export function upload(files, onProgress, signal) {
-  const body = new FormData();
-  for (const file of files) body.append("file", file, file.name);
-  return new Promise((resolve, reject) => {
-    const sending = new XMLHttpRequest();
-    sending.open("POST", "/uploads");
-    sending.responseType = "json";
-    for (const header of Object.entries(authorization())) sending.setRequestHeader(...header);
-    sending.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
-    sending.onload = () =>
-      sending.status === 201
-        ? resolve(sending.response)
-        : reject(refusal(sending.status, sending.response));
-    sending.onerror = sending.onabort = () => reject(new Error(NO_ANSWER));
-    signal.onabort = () => sending.abort();
-    sending.send(body);
-  });
+export async function upload(files, onProgress, signal) {
+  const send = (token) =>
+    new Promise((resolve, reject) => {
+      signal.throwIfAborted();
+      const sending = new XMLHttpRequest();
+      sending.open("POST", "/uploads");
+      for (const header of Object.entries(token)) sending.setRequestHeader(...header);
+      sending.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
+      sending.onload = () => resolve(new Response(sending.response, { status: sending.status }));
+      sending.onerror = sending.onabort = () => reject(signal.reason);
+      signal.onabort = () => sending.abort();
+      // A file from a chosen folder would otherwise be sent under its whole path.
+      sending.send(form({ file: files.map((file) => new File([file], file.name)) }));
+    });
+  return (await exchange(send, signal)).json();
 }
 
 /** Call `onEvent` with each server-sent event, until the stream ends. */
@@ -84,7 +130,7 @@ export async function download(url) {
   const response = await request(url, { headers: hasToken() ? {} : { Range: "bytes=0-0" } });
   const disposition = response.headers.get("content-disposition");
   const [, encoded, plain] = disposition.match(/filename\*=utf-8''(.+)|filename="(.+)"/);
-  const content = await response.blob();
+  const content = await response.blob().catch(() => Promise.reject(cutOff("offline")));
   const href = hasToken() ? URL.createObjectURL(content) : url;
   element("a", { href, download: plain ?? decodeURIComponent(encoded) }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);

@@ -10,7 +10,7 @@ export function element(tag, properties = {}, ...children) {
 }
 
 export function fill(node, ...children) {
-  node.replaceChildren(...children.flat().filter(Boolean));
+  node.replaceChildren(...children.flat(Infinity).filter(Boolean));
 }
 
 export const paragraph = (className, ...text) => element("p", { className }, ...text);
@@ -20,20 +20,37 @@ export function say(node, text) {
   node.hidden = !text;
 }
 
+/** A lost connection has its own banner, which goes when the server is back. */
 export function complain(error) {
+  if (error.cutOff) return;
   $("alert").firstChild.textContent = error.message;
   $("alert").hidden = false;
 }
 
 /** Make a button run `action` once at a time, and show why if it fails. */
 export function onPress(button, action) {
-  button.addEventListener("click", async () => {
-    if (button.ariaBusy) return;
+  button.addEventListener("click", async ({ detail: clicks }) => {
+    // The second click of a double click may land on a button that the first one put there.
+    if (button.ariaBusy || clicks > 1) return;
     button.ariaBusy = "true";
+    $("alert").hidden = true;
     await Promise.resolve().then(action).catch(complain);
     button.ariaBusy = null;
   });
+  return button;
 }
+
+export const button = (className, text, action) =>
+  onPress(element("button", { type: "button", className }, text), action);
+
+/** Open the browser's file dialog, and call `onFiles` unless it is canceled. */
+export function chooseFiles(onFiles, multiple = true) {
+  const onchange = async () => Promise.resolve(onFiles([...picker.files])).catch(complain);
+  const picker = element("input", { type: "file", multiple, onchange });
+  picker.click();
+}
+
+export const isTextBox = (node) => node.matches("input:not([type=checkbox])");
 
 /** Resolve to the value of the button that closed the dialog. */
 export function ask(dialog) {
@@ -42,6 +59,11 @@ export function ask(dialog) {
   return new Promise((resolve) => {
     dialog.addEventListener("close", () => resolve(dialog.returnValue), { once: true });
   });
+}
+
+export function listing(names, most = 8) {
+  const rest = names.length > most ? ` and ${names.length - most} more` : "";
+  return names.slice(0, most).join(", ") + rest;
 }
 
 export const figures = (value, digits) => String(Number(value.toPrecision(digits)));

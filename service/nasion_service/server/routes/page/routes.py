@@ -1,8 +1,9 @@
 """The page, and the routes that only it uses. They may change with any release."""
 
+import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -13,14 +14,18 @@ from starlette.concurrency import run_in_threadpool
 
 from nasion.errors import InputError
 from nasion.options import RepairOptions
-from nasion.report import Filter, table
+from nasion.recording import INPUT_FORMATS
+from nasion.report import GRADES, Filter
+from nasion.summary import Suspect
 from nasion_service.server.routes.forms import read_form
-from nasion_service.server.routes.page import views
+from nasion_service.server.routes.page import listing, views
+from nasion_service.server.routes.page.controls import controls
 from nasion_service.server.routes.page.opened import READING, Source
 from nasion_service.server.routes.uploads import Upload
 from nasion_service.server.service import Service, TheService
 
 router = APIRouter(include_in_schema=False)
+router.include_router(listing.router)
 
 T = TypeVar("T")
 WEB = Path(__file__).parents[3] / "web"
@@ -35,9 +40,19 @@ def page() -> HTMLResponse:
 
 @router.get("/ui/form")
 def form() -> dict[str, Any]:
-    """What the page needs besides the form's schema in /openapi.json."""
     return {
-        "defaults": RepairOptions().model_dump(mode="json"),
+        "options": controls(),
+        "formats": [
+            {
+                "name": format.label,
+                "endings": format.suffixes,
+                "companions": format.companions,
+                "folder": format.is_folder,
+            }
+            for format in INPUT_FORMATS
+            if format.name != "tokens"  # which cannot be repaired
+        ],
+        "fair": GRADES["fair"],
         "reading": sorted(READING),
         "montages": mne.channels.get_builtin_montages(),
     }
@@ -50,8 +65,18 @@ def outline(id: str, request: Request, service: TheService) -> JSONResponse:
 
 
 @router.get("/ui/uploads/{id}/suspects")
-def suspects(id: str, request: Request, service: TheService) -> list[dict[str, Any]]:
+def suspects(id: str, request: Request, service: TheService) -> list[Suspect]:
     return _look(service.workers(id).call, views.suspects, id, request, service)
+
+
+@router.post("/ui/uploads/{id}/rows")
+def rows(id: str, names: list[str], request: Request, service: TheService) -> list[int | str]:
+    return _look(service.workers(id).peek, views.rows, id, request, service, names)
+
+
+@router.get("/ui/uploads/{id}/recordings")
+def recordings(id: str, service: TheService) -> list[list[str]]:
+    return service.workers(id).peek("recordings", views.recordings, service.upload(id))
 
 
 @router.get("/ui/uploads/{id}/tile")
@@ -73,22 +98,16 @@ def tile(
 
 @router.post("/ui/uploads/{id}/copy", status_code=201)
 async def copy_upload(id: str, request: Request, service: TheService) -> Upload:
-    """A new upload: the files sent, such as positions, and those of `id` except `without`."""
+    """A new upload: the files sent, such as positions, and those of `id` not listed `without`."""
     with service.folder.incoming() as incoming:
         form = await read_form(request, incoming, service.settings)
-        replaced = {*form.digests, form.fields.get("without")}
+        replaced = {*form.digests, *json.loads(form.fields.get("without", "[]"))}
         for path in (await run_in_threadpool(lambda: service.upload(id).local())).iterdir():
             if path.is_file() and path.name not in replaced:
                 await run_in_threadpool(_link, path, incoming / path.name)
         files = sorted(path.name for path in incoming.iterdir())
         await run_in_threadpool(service.folder.keep, incoming)
     return Upload(id=incoming.name, files=files)
-
-
-@router.get("/ui/table")
-def batch_table(service: TheService) -> Response:
-    headers = {"Content-Disposition": f'attachment; filename="{table.FILE_NAME}"'}
-    return Response(table.as_csv(_lines(service)), media_type="text/csv", headers=headers)
 
 
 def _look(
@@ -118,13 +137,3 @@ def _link(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:  # some file systems have no hard links
         shutil.copyfile(source, target)
-
-
-def _lines(service: Service) -> Iterator[table.Line]:
-    before = 2**62
-    while rows := service.table.page(100, before, None):
-        before = rows[-1][0]
-        for _, job in rows:
-            if job.kind == "reconstruct":
-                error = job.error.detail if job.error else ""
-                yield table.line(Path(job.filename).name, job.status, job.summary, error)

@@ -3,13 +3,15 @@
 from contextlib import suppress
 from typing import Any
 
+import mne
 import numpy as np
 
 from nasion.errors import InputError
 from nasion.jobs import Workspace, find_suspects
+from nasion.recording import recording_files
 from nasion.report import display, gather, write_report
 from nasion.store import Stored
-from nasion.summary import Summary
+from nasion.summary import Summary, Suspect
 from nasion_service.server.routes.page.opened import Source, opened
 
 MOST_ANNOTATIONS = 20_000
@@ -20,6 +22,7 @@ def outline(source: Source) -> dict[str, Any]:
     """All but the samples. Times count samples, and those of annotations seconds."""
     found = opened(source)
     recording, notes = found.request.recording, []
+    inst = recording.inst
     if len(recording.annotations) > MOST_ANNOTATIONS:
         notes.append(f"Only the first {MOST_ANNOTATIONS:,} annotations are shown.")
     n_recorded = len(recording.names) - recording.n_added
@@ -30,6 +33,7 @@ def outline(source: Source) -> dict[str, Any]:
         "places": display.from_above(recording).round(3).tolist(),
         "sfreq": recording.sfreq,
         "n_times": recording.n_times,
+        "epoch_length": len(inst.times) if isinstance(inst, mne.BaseEpochs) else None,
         "longest_read": display.longest_read(recording),
         "bad_rows": recording.bad_rows,
         "spans": recording.spans.tolist(),
@@ -44,10 +48,32 @@ def outline(source: Source) -> dict[str, Any]:
     }
 
 
-def suspects(source: Source) -> list[dict[str, Any]]:
+def rows(source: Source, names: list[str]) -> list[int | str]:
+    """The row that a job would mark for each name, or why it would refuse that name."""
+    recording = opened(source).request.recording
+
+    def row(name: str) -> int | str:
+        try:
+            return recording.row(name, "Marks")
+        except InputError as error:
+            return str(error)
+
+    return [row(name) for name in names]
+
+
+def recordings(stored: Stored) -> list[list[str]]:
+    """The files of each recording in an upload, the main one first, as their headers link them."""
+    upload, found = stored.local(), []
+    for path in sorted(upload.iterdir()):
+        with suppress(InputError):  # opening it will say what is wrong
+            found.append([file.name for file in recording_files(path, upload)])
+    parts = {name for files in found for name in files[1:]}
+    return [files for files in found if files[0] not in parts]
+
+
+def suspects(source: Source) -> list[Suspect]:
     """As a summary lists them. `repaired` tells what `detect=true` would repair."""
-    recording = source.open().request.recording
-    return [one.model_dump(mode="json") for one in find_suspects(recording, source.options)]
+    return find_suspects(source.open().request.recording, source.options)
 
 
 def tile(

@@ -1,17 +1,15 @@
 // A recording on the traces and the head, with its marks, suspects and repairs.
 
-import { $, count, duration, element, figures, fill, paragraph } from "./dom.js";
+import { $, count, duration, element, figures, fill, paragraph } from "../dom.js";
 import { attachGestures } from "./gestures.js";
-import { drawHead } from "./head.js";
-import { allMarks } from "./marks.js";
-import { repairsOf } from "./outcome.js";
+import { Head } from "./head.js";
 import { Viewer } from "./viewer.js";
 
 const MOVING = { "← →": "scroll", "+ −": "zoom", "↑ ↓": "channel" };
 const HINTS = {
   editing: [
     "Click a channel or drag across a stretch to mark it.",
-    { Space: "mark it", S: "mark what is on show" },
+    { Space: "mark it", S: "mark what is on show", "Ctrl Z": "undo" },
   ],
   viewing: [
     "Blue is rebuilt, over the original in red.",
@@ -26,16 +24,34 @@ function hints([text, keys]) {
   );
 }
 
+/** The stops of "next repair": whole channels first, then stretches in time order. */
+function repairsOf(summary, outline) {
+  const repairs = new Map();
+  for (const { channel, whole, spans } of summary?.rebuilt ?? []) {
+    const row = outline.channels.indexOf(channel);
+    for (const [start, stop] of whole ? [[0, 0]] : spans) {
+      const key = whole ? row : `${start} ${stop}`;
+      if (!repairs.has(key)) repairs.set(key, { rows: [], start, stop, whole });
+      repairs.get(key).rows.push(row);
+    }
+  }
+  return [...repairs.values()].sort((a, b) => b.whole - a.whole || a.start - b.start);
+}
+
+export const isWhole = ({ spans }, outline) =>
+  spans.reduce((samples, [start, stop]) => samples + stop - start, 0) >= outline.n_times;
+
 export class Stage {
   viewer = new Viewer();
   #editor = null;
-  #reasons = new Map();
+  #head = null;
+  #suspects = [];
   #repair = -1;
 
   constructor() {
     attachGestures(this.viewer, {
       editable: () => Boolean(this.#editor),
-      toggle: (row, sample) => this.#editor?.toggle(row, sample),
+      toggle: (row, aim) => this.#editor?.toggle(row, aim),
       markSpan: (selection) => this.#editor?.markSpan(selection),
       jump: (direction) => this.jump(direction),
       describe: (row) => this.#describe(row),
@@ -50,9 +66,9 @@ export class Stage {
     this.#reveal(false);
   }
 
-  /** Traces of the same upload stay up meanwhile, so that starting a job does not flicker. */
-  opening(upload) {
-    if (upload === this.viewer.place && !$("viewer").hidden) return;
+  /** Traces of the same recording stay up meanwhile, so that starting a job does not flicker. */
+  opening(origin) {
+    if (origin === this.viewer.place && !$("viewer").hidden) return;
     this.notice(
       paragraph("message", "Opening the recording…"),
       element("progress", { ariaLabel: "Opening" }),
@@ -60,27 +76,31 @@ export class Stage {
   }
 
   /** `editor` takes the clicks and drags. Without one, the marks cannot be changed. */
-  open(upload, query, outline, editor = null) {
+  open(origin, tiles, outline, editor = null) {
     this.#editor = editor;
     this.#repair = -1;
     this.#reveal(true);
     $("overlay-label").hidden = Boolean(editor);
+    $("history").hidden = !editor;
     $("traces").classList.toggle("editable", Boolean(editor));
     fill($("keys"), hints(editor ? HINTS.editing : HINTS.viewing));
-    const { n_recorded: channels, sfreq, n_times: samples } = outline;
-    fill(
-      $("facts"),
-      `${count(channels, "EEG channel")} · ${figures(sfreq, 6)} Hz · ${duration(samples / sfreq)}`,
-    );
-    this.viewer.open(upload, `/ui/uploads/${upload}/tile?${query}`, outline);
+    const { n_recorded: channels, sfreq, n_times: samples, epoch_length: epoch } = outline;
+    const length = epoch
+      ? `${count(samples / epoch, "epoch")} of ${duration(epoch / sfreq)}`
+      : duration(samples / sfreq);
+    fill($("facts"), `${count(channels, "EEG channel")} · ${figures(sfreq, 6)} Hz · ${length}`);
+    this.viewer.open(origin, tiles, outline);
+    this.#head = new Head(outline, (row) => {
+      this.viewer.select(row);
+      this.#editor?.toggle(row);
+    });
     if (document.activeElement === document.body)
       $("traces").focus({ focusVisible: false, preventScroll: true });
   }
 
-  mark(values, suspects, summary = null) {
+  mark(marks, suspects, summary = null) {
     const { viewer } = this;
     const { channels } = viewer.outline;
-    const marks = allMarks(viewer.outline, values);
     const looks = [];
     for (const { channel } of suspects) looks[channels.indexOf(channel)] = "suspect";
     for (const [row] of marks.spans) if (row !== null) looks[row] = "marked partly";
@@ -88,7 +108,10 @@ export class Stage {
     for (const { channel, whole, still_bad: stillBad } of summary?.rebuilt ?? []) {
       looks[channels.indexOf(channel)] = stillBad ? "marked" : whole ? "rebuilt" : "rebuilt partly";
     }
-    this.#reasons = new Map(suspects.map(({ channel, reason }) => [channel, reason]));
+    this.#suspects = suspects;
+    viewer.suspected = suspects
+      .filter((suspect) => !suspect.repaired && !isWhole(suspect, viewer.outline))
+      .flatMap(({ channel, spans }) => spans.map((span) => [channels.indexOf(channel), ...span]));
     Object.assign(viewer, { marks, looks, repairs: repairsOf(summary, viewer.outline) });
     viewer.draw();
     this.#drawHead();
@@ -102,12 +125,15 @@ export class Stage {
       );
   }
 
-  showChannel(name) {
-    if (!this.viewer.outline) return;
-    const row = this.viewer.outline.channels.indexOf(name);
-    const index = this.viewer.repairs.findIndex(({ rows }) => rows.includes(row));
-    if (index >= 0) this.#showRepair(index);
-    this.viewer.select(row);
+  /** Bring a channel into sight and, if one is given, that span of it. */
+  show(channel, [start, stop] = []) {
+    const { viewer } = this;
+    if (!viewer.outline) return;
+    const row = viewer.outline.channels.indexOf(channel);
+    const whole = start === undefined;
+    const isThis = (repair) => repair.rows.includes(row) && (whole || repair.start === start);
+    if (viewer.repairs.some(isThis)) this.#repair = viewer.repairs.findIndex(isThis);
+    viewer.reveal({ rows: [row], start, stop, whole });
   }
 
   #showRepair(index) {
@@ -118,15 +144,13 @@ export class Stage {
 
   #describe(row) {
     const name = this.viewer.outline.channels[row];
-    return [name, this.viewer.looks[row], this.#reasons.get(name)].filter(Boolean).join(" · ");
+    const reasons = this.#suspects.filter((one) => one.channel === name).map((one) => one.reason);
+    return [name, this.viewer.looks[row], ...reasons].filter(Boolean).join(" · ");
   }
 
   #drawHead() {
-    const { outline, looks, row } = this.viewer;
-    drawHead(outline, looks, row, (picked) => {
-      this.viewer.select(picked);
-      this.#editor?.toggle(picked);
-    });
+    const { looks, row } = this.viewer;
+    this.#head.draw(looks, row);
     fill($("spoken"), row !== null && this.#describe(row));
   }
 

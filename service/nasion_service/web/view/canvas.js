@@ -1,8 +1,10 @@
 // What the traces and the overview draw with.
 
 const style = getComputedStyle(document.documentElement);
+export const darkScheme = matchMedia("(prefers-color-scheme: dark)");
 const colours = {};
-export const colour = (name) => (colours[name] ??= style.getPropertyValue(`--${name}`));
+export const colour = (name) =>
+  (colours[`${name} ${darkScheme.matches}`] ??= style.getPropertyValue(`--${name}`));
 export const font = (weight = 400, size = 11) => `${weight} ${size}px ${style.fontFamily}`;
 
 /** A cleared context that counts in CSS pixels. */
@@ -29,6 +31,19 @@ export function write(pen, name, text, x, y, align = "left", room = Infinity) {
   pen.fillStyle = colour(name);
   pen.textAlign = align;
   pen.fillText(shown, x, y);
+}
+
+/** Names of up to about `room` letters. What they all share goes first, since it tells nothing. */
+export function shortNames(names, room) {
+  if (names.every((name) => name.length <= room)) return names;
+  let parts = names.map((name) => name.split(/(?<=[\s_.:])|(?=-)/));
+  const shared = (end) => parts.every((own) => own.length > 1 && own.at(end) === parts[0].at(end));
+  while (shared(0)) parts = parts.map((own) => own.slice(1));
+  while (shared(-1)) parts = parts.map((own) => own.slice(0, -1));
+  const half = Math.floor(room / 2);
+  return parts
+    .map((own) => own.join(""))
+    .map((name) => (name.length > room ? `${name.slice(0, half)}…${name.slice(-half)}` : name));
 }
 
 const TICKS = [

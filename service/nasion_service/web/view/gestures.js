@@ -1,10 +1,19 @@
-// Pointer, wheel and keys on the traces. `actions` is what they do to marks and repairs.
+// Pointer, wheel and keys. `actions` is what they do to marks and repairs.
 
-import { $ } from "./dom.js";
+import { $, isTextBox } from "../dom.js";
 import { sampleUnder } from "./overview.js";
 import { AXIS, GUTTER } from "./traces.js";
 
 const DRAG_PIXELS = 5;
+const AIM_PIXELS = 2; // by which a click may miss a mark
+
+/** A key works wherever the focus is, unless the control that has it needs that key. */
+function isForTraces({ target, key }) {
+  if (target === $("traces")) return true;
+  if (isTextBox(target) || target.closest("dialog, #panel select")) return false;
+  const sideways = ["ArrowLeft", "ArrowRight"].includes(key) && !target.matches("select");
+  return sideways || /^\S$/.test(key);
+}
 
 export function attachGestures(view, actions) {
   const canvas = $("traces").querySelector("canvas");
@@ -32,7 +41,8 @@ export function attachGestures(view, actions) {
     o: () => $("overlay").click(),
   };
 
-  $("traces").addEventListener("keydown", (event) => {
+  addEventListener("keydown", (event) => {
+    if (!isForTraces(event)) return;
     const action = keys[event.key] ?? keys[event.key.toLowerCase()];
     const browsers = event.metaKey || event.ctrlKey !== event.altKey; // both together are AltGr
     if (!action || !view.outline || (browsers && !"[]".includes(event.key))) return;
@@ -61,17 +71,14 @@ export function attachGestures(view, actions) {
   canvas.addEventListener("pointerdown", ({ button, pointerId, offsetX: x, offsetY: y }) => {
     if (button !== 0) return;
     canvas.setPointerCapture(pointerId);
-    press = {
-      x,
-      y,
-      start: view.start,
-      sample: view.sampleAt(x),
-      row: view.rowAt(y),
-      dragged: false,
-    };
+    press = { x, y, start: view.start, row: view.rowUnder(x, y), dragged: false };
+    press.sample = view.sampleAt(x);
   });
   canvas.addEventListener("pointermove", ({ offsetX: x, offsetY: y }) => {
-    if (!press) return void (canvas.title = x < GUTTER ? actions.describe(view.rowAt(y)) : "");
+    if (!press) {
+      canvas.title = x < GUTTER ? actions.describe(view.rowUnder(x, y)) : "";
+      return;
+    }
     press.dragged ||= Math.abs(x - press.x) > DRAG_PIXELS;
     if (!press.dragged) return;
     if (actions.editable() && press.y > AXIS) {
@@ -88,8 +95,9 @@ export function attachGestures(view, actions) {
   canvas.addEventListener("pointerup", () => {
     if (view.selection?.stop - view.selection?.start >= 1) actions.markSpan(view.selection);
     else if (press && !press.dragged && press.y > AXIS) {
+      const aim = [-AIM_PIXELS, AIM_PIXELS].map((miss) => view.sampleAt(press.x + miss));
       view.select(press.row);
-      actions.toggle(press.row, press.x > GUTTER ? press.sample : null);
+      actions.toggle(press.row, press.x > GUTTER ? aim : null);
     }
   });
   canvas.addEventListener("lostpointercapture", () => {

@@ -1,14 +1,18 @@
 // What is on show: which stretch, at what scale, and where each cell lies on the screen.
 
-import { $, clamp, complain, duration, figures } from "./dom.js";
+import { connection } from "../api.js";
+import { $, clamp, complain, duration, figures } from "../dom.js";
+import { darkScheme, shortNames } from "./canvas.js";
 import { drawOverview } from "./overview.js";
 import { MOST_TILES, Tiles } from "./tiles.js";
-import { AXIS, DENSE, GUTTER, PADDING, drawTraces, sorted } from "./traces.js";
+import { AXIS, DENSE, GUTTER, LABEL_HEIGHT, PADDING } from "./traces.js";
+import { drawTraces, rowsToName, sorted } from "./traces.js";
 
 const GAINS = [-2, -1, 0, 1, 2, 3, 4, 5].flatMap((power) =>
   [1, 1.5, 2, 3, 5, 7].map((step) => step * 10 ** power),
 );
 const SECONDS = [0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600];
+const LABEL_LETTERS = 11;
 const BY_HAND = "by hand";
 
 export class Viewer {
@@ -16,6 +20,7 @@ export class Viewer {
   marks = { whole: new Set(), spans: [] };
   looks = []; // by row: marked, rebuilt or suspect
   repairs = [];
+  suspected = []; // spans, as [row, start, stop]
   selection = null;
   row = null;
   onRow = () => {};
@@ -31,6 +36,8 @@ export class Viewer {
     this.#scroller.addEventListener("scroll", () => this.draw());
     for (const id of ["rows", "polarity", "overlay"])
       $(id).addEventListener("change", () => this.draw());
+    darkScheme.addEventListener("change", () => this.draw());
+    connection.addEventListener("back", () => this.outdate());
     $("filter").addEventListener("change", () => this.#connect());
   }
 
@@ -43,6 +50,7 @@ export class Viewer {
     }
     if (this.row >= outline.channels.length) this.row = null;
     this.outline = outline;
+    this.labels = shortNames(outline.channels, LABEL_LETTERS);
     $("viewer").inert = $("map").inert = false;
     this.#url = url;
     this.#connect();
@@ -80,6 +88,19 @@ export class Viewer {
   rowAt(y) {
     const row = Math.floor((y - AXIS - PADDING + this.scrolled) / this.rowHeight);
     return clamp(row, 0, this.outline.channels.length - 1);
+  }
+
+  /** The row that a pointer means. Where rows are thin, a name covers its neighbours' too. */
+  rowUnder(x, y) {
+    const distance = (row) => Math.abs(this.y(row) - y);
+    const named = x < GUTTER ? rowsToName(this) : [];
+    const [nearest] = named.sort((a, b) => distance(a) - distance(b));
+    return distance(nearest) <= LABEL_HEIGHT / 2 ? nearest : this.rowAt(y);
+  }
+
+  get rowsOnShow() {
+    const [first, last] = [this.rowAt(AXIS + 2), this.rowAt(this.height - 2)];
+    return Array.from({ length: last - first + 1 }, (_, index) => first + index);
   }
 
   moveTo(start, length = this.length) {
@@ -120,8 +141,10 @@ export class Viewer {
   }
 
   reveal({ rows, start, stop, whole }) {
-    const length = this.#allowed(Math.max(this.length, 1.2 * (stop - start)));
-    if (!whole) this.moveTo((start + stop - length) / 2, length);
+    if (!whole) {
+      const length = this.#allowed(Math.max(this.length, 1.2 * (stop - start)));
+      this.moveTo((start + stop - length) / 2, length);
+    }
     this.select(rows[0]);
   }
 

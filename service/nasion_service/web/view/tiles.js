@@ -1,6 +1,6 @@
 // The samples on show, fetched in tiles of bounded size and kept for scrolling back.
 
-import { request } from "./api.js";
+import { bytes } from "../api.js";
 
 const COLUMNS = 512;
 const KEPT = 96;
@@ -68,9 +68,10 @@ export class Tiles {
     };
   }
 
-  /** The job has rebuilt more. The old tiles stay on show until the new ones come. */
+  /** The job has rebuilt more, or the server is back. The old tiles stay on show until the new ones come. */
   outdate() {
     this.#edition += 1;
+    this.#failedAt = -Infinity;
   }
 
   close() {
@@ -105,8 +106,8 @@ export class Tiles {
     const [edition, { signal }] = [this.#edition, this.#closing];
     this.#loading.add(key);
     try {
-      const response = await request(`${this.url}&${new URLSearchParams(place)}`, { signal });
-      const tile = decode(await response.arrayBuffer(), this.outline.channels.length, place);
+      const content = await bytes(`${this.url}&${new URLSearchParams(place)}`, { signal });
+      const tile = decode(content, this.outline.channels.length, place);
       this.#kept.set(key, { ...tile, edition });
       for (const old of this.#kept.keys()) {
         const spare = this.#kept.size > KEPT && !this.#wanted.some((one) => one.key === old);

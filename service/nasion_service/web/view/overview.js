@@ -17,6 +17,7 @@ export function drawOverview(canvas, view) {
 
   band("grid", 0, total);
   for (const stretch of rejected) band("electrode", ...stretch);
+  for (const [, start, stop] of view.suspected) band("doubt", start, stop);
   for (const [, start, stop] of view.marks.spans) band("original", start, stop);
   for (const { start, stop, whole } of view.repairs) if (!whole) band("rebuilt", start, stop);
   for (const [time, label] of ticks(0, total / sfreq, width / 2)) {

@@ -1,18 +1,18 @@
 // Drawing the traces. `view` is the Viewer: what is on show, and where.
 
 import { box, colour, context, font, ticks, write } from "./canvas.js";
-import { clamp } from "./dom.js";
+import { clamp } from "../dom.js";
 
 export const GUTTER = 92;
 export const AXIS = 24;
 export const PADDING = 14; // above the first row and below the last
+export const LABEL_HEIGHT = 9; // the least
 export const DENSE = 32; // samples in a column, from which a trace is a band
 const OVERSHOOT = 2.5; // rows, so that one wild channel does not hide the others
 
 export function drawTraces(canvas, view, tiles) {
   const pen = context(canvas, view.width, view.height);
-  const rows = [];
-  for (let row = view.rowAt(AXIS + 2); row <= view.rowAt(view.height - 2); row++) rows.push(row);
+  const rows = view.rowsOnShow;
   pen.save();
   pen.rect(GUTTER, AXIS, view.width, view.height);
   pen.clip();
@@ -24,7 +24,7 @@ export function drawTraces(canvas, view, tiles) {
   drawAnnotations(pen, view);
   drawSelection(pen, view);
   pen.restore();
-  for (const row of rowsToName(view, rows)) drawLabel(pen, view, row);
+  for (const row of rowsToName(view)) drawLabel(pen, view, row);
   drawAxis(pen, view, rows);
 }
 
@@ -57,6 +57,7 @@ function shade(pen, view, name, row, start, stop) {
 
 function shadeMarks(pen, view, rows) {
   for (const [start, stop] of view.outline.rejected) shade(pen, view, "grid", null, start, stop);
+  for (const span of view.suspected) shade(pen, view, "suspect-shade", ...span);
   for (const row of rows)
     if (view.marks.whole.has(row)) shade(pen, view, "marked-pale", row, 0, Infinity);
   for (const span of view.marks.spans) shade(pen, view, "marked-pale", ...span);
@@ -159,11 +160,12 @@ function drawSelection(pen, view) {
 }
 
 /** Where rows are thinner than their names: the current one, then those that stand out. */
-function rowsToName(view, rows) {
+export function rowsToName(view) {
   const rank = (row) => (row === view.row ? 2 : view.looks[row] ? 1 : 0);
   const named = [];
-  for (const row of rows.toSorted((a, b) => rank(b) - rank(a))) {
-    if (named.every((other) => Math.abs(row - other) * view.rowHeight >= 9)) named.push(row);
+  for (const row of view.rowsOnShow.sort((a, b) => rank(b) - rank(a))) {
+    const apart = (other) => Math.abs(row - other) * view.rowHeight >= LABEL_HEIGHT;
+    if (named.every(apart)) named.push(row);
   }
   return named;
 }
@@ -174,16 +176,10 @@ function drawLabel(pen, view, row) {
     box(pen, "grid", 0, y - height / 2, GUTTER - 2, height);
     box(pen, "ink", 0, y - height / 2, 3, height);
   }
-  pen.font = font(look ? 700 : 400, clamp(height, 9, 12));
-  write(
-    pen,
-    look?.split(" ")[0] ?? "ink",
-    view.outline.channels[row],
-    GUTTER - 10,
-    y,
-    "right",
-    GUTTER - 16,
-  );
+  pen.font = font(look ? 700 : 400, clamp(height, LABEL_HEIGHT, 12));
+  pen.fillStyle = colour(look?.split(" ")[0] ?? "ink");
+  pen.textAlign = "right";
+  pen.fillText(view.labels[row], GUTTER - 10, y, GUTTER - 16);
 }
 
 function drawAxis(pen, view, rows) {

@@ -8,17 +8,28 @@ from nasion import zuna
 from nasion.errors import InputError, ModelError
 
 if TYPE_CHECKING:
-    from nasion.api import Result, embed, preprocess, reconstruct
+    from nasion.api import (
+        Calibration,
+        Result,
+        calibrate,
+        embed,
+        preprocess,
+        read_calibration,
+        reconstruct,
+    )
     from nasion.datasets import EpochDataset, read_windows, write_windows
 
 __version__ = "0.1.0"
 __all__ = [
+    "Calibration",
     "EpochDataset",
     "InputError",
     "ModelError",
     "Result",
+    "calibrate",
     "embed",
     "preprocess",
+    "read_calibration",
     "read_windows",
     "reconstruct",
     "write_windows",
@@ -29,7 +40,15 @@ __all__ = [
 __getattr__, _, _ = lazy_loader.attach(
     __name__,
     submod_attrs={
-        "api": ["Result", "embed", "preprocess", "reconstruct"],
+        "api": [
+            "Calibration",
+            "Result",
+            "calibrate",
+            "embed",
+            "preprocess",
+            "read_calibration",
+            "reconstruct",
+        ],
         "datasets": ["EpochDataset", "read_windows", "write_windows"],
     },
 )

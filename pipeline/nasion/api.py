@@ -2,9 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeAlias, cast, get_args
 
@@ -15,9 +16,22 @@ from tqdm import tqdm
 
 from nasion.engine import LocalWorkers, Progress, plan_only, run
 from nasion.errors import InputError, suggest
-from nasion.jobs import RESULT, Given, Product, Repair, Request, WindowsPlan, inspect
-from nasion.options import OPTIONS, Kind, Precision
-from nasion.recording import Inst, Writable, output_for, with_remarks
+from nasion.jobs import (
+    RESULT,
+    Given,
+    Product,
+    Repair,
+    Request,
+    WindowsPlan,
+    calibrate_recording,
+    inspect,
+    learn_from,
+    open_calibration,
+)
+from nasion.live import Live, require_live_model
+from nasion.models import Cap, read_cap, write_cap
+from nasion.options import OPTIONS, CalibrateOptions, Kind, Options, Precision
+from nasion.recording import Inst, Writable, open_recording, output_for, with_remarks
 from nasion.report import Evidence, gather, write_report
 
 Source: TypeAlias = str | os.PathLike[str] | mne.io.BaseRaw | mne.BaseEpochs
@@ -79,6 +93,109 @@ class Result:
         return write_report(self._evidence, path)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """How each electrode on one head relates to the others. `calibrate` makes one."""
+
+    _cap: Cap
+
+    def __repr__(self) -> str:
+        return f"<Calibration | {len(self.channels)} channels, {self.seconds:.0f} s>"
+
+    @property
+    def channels(self) -> list[str]:
+        """The EEG channels that worked, and so were learnt."""
+        return list(compress(self._cap.names, self._cap.known))
+
+    @property
+    def seconds(self) -> float:
+        """How much clean signal it was learnt from."""
+        return self._cap.seconds
+
+    @property
+    def warnings(self) -> list[str]:
+        """What was wrong with its recording, such as a channel that was broken already."""
+        return list(self._cap.warnings)
+
+    def live(
+        self,
+        bad_channels: Sequence[str] | None = None,
+        *,
+        detect: bool = False,
+        ch_names: Sequence[str] | None = None,
+        sfreq: float | None = None,
+        model: str = "kriging",
+    ) -> Live:
+        """Start the repair of a stream, whose chunks then go to `Live.push`.
+
+        Parameters
+        ----------
+        bad_channels : list of str
+            The channels to rebuild. Default: those that were marked in the calibration.
+        detect : bool
+            Also take over a channel that goes flat, saturates or turns to noise, until it recovers.
+        ch_names : list of str
+            The rows of a chunk. Default: all channels of the calibration's recording, in order.
+        sfreq : float
+            The stream's rate in Hz. Default: the calibration's.
+        model : {"kriging"}
+            No other can keep up with a stream.
+        """
+        require_live_model(model)
+        return Live(self._cap, ch_names, sfreq, bad_channels, detect)
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
+        """Write the calibration, whole or not at all, and return its path.
+
+        Parameters
+        ----------
+        path : path
+            By custom it ends in ``.calibration``.
+        overwrite : bool
+            Whether to replace a file of that name. An earlier calibration is replaced in any case.
+        """
+        return write_cap(self._cap, Path(path).expanduser(), overwrite)
+
+
+def calibrate(recording: Source, **options: Any) -> Calibration:
+    """Learn each electrode's relation to the others, from a run in which they worked.
+
+    Parameters
+    ----------
+    recording : path, mne.io.Raw or mne.Epochs
+        Not modified. A minute is enough. What is marked, or plainly broken, is left out.
+    **options
+        Those that read and mark a recording, such as ``montage``, ``bad_channels`` and ``detect``.
+
+    Returns
+    -------
+    calibration : Calibration
+        For `reconstruct`'s ``calibration``, or to repair a stream with `Calibration.live`.
+    """
+    parsed = CalibrateOptions.parse(options)
+    with threadpool_limits(1, "blas"):
+        return Calibration(calibrate_recording(open_recording(recording, parsed), parsed))
+
+
+def read_calibration(path: str | os.PathLike[str]) -> Calibration:
+    """Read what `Calibration.save` wrote.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, or of a later format.
+    """
+    return Calibration(read_cap(Path(path).expanduser()))
+
+
+def as_calibration(given: Source | Calibration, options: Options) -> Calibration:
+    """Read or learn the `calibration` of a job with `options`."""
+    if isinstance(given, Calibration):
+        return given
+    found = open_calibration(given, options)
+    return Calibration(learn_from(found, options))
+
+
 def reconstruct(recording: Source, *, precision: Precision = "auto", **options: Any) -> Result:
     """Rebuild the marked channels and spans of a recording.
 
@@ -90,6 +207,7 @@ def reconstruct(recording: Source, *, precision: Precision = "auto", **options: 
         Arithmetic of ZUNA's large products.
     **options
         ``model``, ``bad_channels``, ``bad_spans``, ``detect`` and the others in docs/options.md.
+        ``calibration`` may be a `Calibration`, its file or a recording.
 
     Returns
     -------
@@ -153,7 +271,11 @@ def make_request(
     if precision not in (known := get_args(Precision)):
         hint = suggest(str(precision), known)
         raise InputError(f"Unknown precision {precision!r}.{hint} Choose from {', '.join(known)}.")
+    if isinstance(held := options.get("calibration"), Calibration | Inst):
+        options = options | {"calibration": f"<{type(held).__name__}>"}
     request = Request(kind, Given(source), OPTIONS[kind].parse(options), precision=precision)
+    if isinstance(held, Calibration | Inst):
+        request.calibration = held._cap if isinstance(held, Calibration) else held
     inspect(request)  # a bad recording is refused before any weights are fetched
     return request
 

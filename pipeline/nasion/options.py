@@ -23,6 +23,7 @@ Kind = Literal["reconstruct", "preprocess", "embed"]
 Precision = Literal["auto", "float32", "bfloat16", "int8"]
 DetectKind = Literal["flat", "saturated", "noisy", "bridged", "unrelated", "bursts", "hum"]
 DETECT_KINDS: tuple[DetectKind, ...] = get_args(DetectKind)
+FILE_OPTIONS = ("montage", "mask", "calibration")  # those whose value may name a file
 
 _SECONDS = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*"
 _SPAN = re.compile(rf"{_SECONDS}[-–]{_SECONDS}(?::(.+))?")
@@ -155,7 +156,9 @@ class Options(BaseModel):
         description="Cells to rebuild, as a .npz: channel by sample, epoch by channel, or ZUNA's.",
     )
     sfreq: float | None = Field(None, gt=0, description="Sampling rate of a CSV file, in Hz.")
-    unit: Literal["V", "mV", "uV"] | None = Field(None, description="Unit of a CSV file.")
+    unit: Literal["V", "mV", "uV"] | None = Field(
+        None, description="Unit of a CSV file or a stream."
+    )
     channel_delays: Annotated[dict[str, int], BeforeValidator(_delays)] = Field(
         {}, description="Samples by which channels lag the others.", examples=["C3:4,C4:4"]
     )
@@ -213,6 +216,11 @@ class RepairOptions(Options):
         description="mean for waveforms and averages, draw for spectra and connectivity, "
         "matrix for ICA.",
     )
+    calibration: NameOrPath | None = Field(
+        None,
+        description="A calibration's file, or a recording of the same head in which the bad "
+        "channels still worked.",
+    )
     check: bool = Field(True, description="Measure the repair on good cells hidden for the test.")
     max_error: float = Field(
         0.8, ge=0, description="A channel whose expected NMSE is higher is filled but stays bad."
@@ -225,6 +233,12 @@ class RepairOptions(Options):
         "euler", description="ZUNA's own, or a second-order one at the same cost a step."
     )
     seed: int = Field(0, ge=0, lt=2**63, description="Seed of the noise of ZUNA, or of a draw.")
+
+
+class CalibrateOptions(Options):
+    """Options of `calibrate`."""
+
+    model: Literal["kriging"] = Field("kriging", description="Only kriging can be calibrated.")
 
 
 class WindowOptions(Options):

@@ -86,6 +86,15 @@ class Output(BaseModel):
     notes: list[str] = Field([], description="What it loses of this recording, or changes.")
 
 
+class Calibrated(BaseModel):
+    """What a calibration did for a repair."""
+
+    weight: float = Field(description="From 0 to 1: how well it still fits the good channels.")
+    seconds: float = Field(description="Of clean signal that it was learnt from.")
+    channels: int = Field(description="Of this recording that worked in it.")
+    kriged: list[str] = Field(description="Rebuilt channels that did not, so it could not help.")
+
+
 class Summary(BaseModel):
     message: str
     version: str
@@ -99,6 +108,7 @@ class Summary(BaseModel):
     passed: dict[str, str] = Field({}, description="Channels neither rebuilt nor used, and why.")
     suspects: list[Suspect] = []
     check: Check | None = None
+    calibration: Calibrated | None = None
     measured_channels: int = Field(description="Recorded and not rebuilt: the rank to give ICA.")
     windows: int | None = Field(None, description="Rows in a `preprocess` or `embed` result.")
     warnings: list[str] = []

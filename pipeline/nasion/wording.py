@@ -1,5 +1,21 @@
 """Small turns of phrase that messages share."""
 
+from collections.abc import Sequence
+
+FEW = 3
+
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def times(
+    spans: Sequence[Sequence[int]], total: int, sfreq: float, epochs: Sequence[int] | None = None
+) -> str:
+    """The first few of `total` spans, as "6.1–6.4 s, 9–12 s and 3 more", or else their epochs."""
+    said = [
+        f"{round(start / sfreq, 2):g}–{round(stop / sfreq, 2):g} s" for start, stop in spans[:FEW]
+    ]
+    if epochs:
+        said, total = [f"epoch {number}" for number in epochs[:FEW]], len(epochs)
+    return ", ".join(said) + (f" and {total - len(said)} more" if total > len(said) else "")

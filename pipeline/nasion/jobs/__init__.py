@@ -2,6 +2,11 @@
 
 from nasion.jobs.kind import Header, Outcome, Plan, Prepared, Product, Request, Sampling, Work
 from nasion.jobs.registry import inspect, kind_of
+from nasion.jobs.repair.calibration import (
+    calibrate_recording,
+    learn_from,
+    open_calibration,
+)
 from nasion.jobs.repair.check import BAND
 from nasion.jobs.repair.write import CHANGES, Repair, reopen_repair
 from nasion.jobs.sources import Given, Uploaded

@@ -5,7 +5,15 @@ from nasion.models.filling import fill, margin
 from nasion.models.fills.draw import Draw
 from nasion.models.fills.noise import fingerprint
 from nasion.models.kriging import relations
-from nasion.models.kriging.field import Field
+from nasion.models.kriging.calibration import (
+    Blend,
+    Cap,
+    is_calibration,
+    learn_cap,
+    read_cap,
+    write_cap,
+)
+from nasion.models.kriging.field import Field, kernels
 from nasion.models.kriging.fit import FEWEST_FRAMES, Kriging
 from nasion.models.kriging.outlook import RANGES, Sums, expect
 from nasion.models.linear.gaussian import apart, centre, condition, diagonal, invert, left_out

@@ -63,6 +63,8 @@ class Catalog:
             raise ModelError(
                 f"{which} takes no fill but the default, mean. For fill={fill}, use {takers}."
             )
+        if getattr(options, "calibration", None) and name not in ("kriging", BEST):
+            raise ModelError(f"Only kriging can use a calibration, not {name}: use model=kriging.")
 
     def may_need_network(self, kind: Kind, name: str) -> bool:
         return kind != "preprocess" and name not in BUILT_IN

@@ -5,7 +5,7 @@ from nasion.recording.formats.format import Format
 from nasion.recording.formats.links import require_inside
 from nasion.recording.formats.table import INPUT_FORMATS, format_of
 from nasion.recording.lazy import Cells
-from nasion.recording.names import listing
+from nasion.recording.names import Index, listing
 from nasion.recording.opening import Recording, open_recording
 from nasion.recording.output.changes import Changes, Repaired, apply_changes
 from nasion.recording.output.repaired import (
@@ -20,6 +20,7 @@ from nasion.recording.samples import Samples
 from nasion.recording.simulation import simulate
 from nasion.recording.sources.files import main_file, reading, recording_files
 from nasion.recording.sources.reading import is_cheap_to_reread
+from nasion.recording.study.folders import LeftOut
 from nasion.recording.study.items import Item, find_items
 from nasion.recording.study.marks import MARK_COLUMNS, Mark, place_marks, read_marks
 from nasion.recording.timeline import Inst

@@ -20,6 +20,11 @@ def note(facts: Mapping[str, object]) -> str:
     return f"nasion: {json.dumps(facts)}"
 
 
+def last_note(text: str) -> str:
+    """That of the latest repair."""
+    return [match[0] for match in _NOTE.finditer(text)][-1]
+
+
 def describe_rebuilt(
     names: list[str], whole: list[int], cells: np.ndarray, sfreq: float, n_times: int
 ) -> dict[str, Any]:

@@ -7,4 +7,4 @@ from nasion.sampling.patching import gap_ends, patch
 from nasion.sampling.segments import Segment, cut_segments, window_start, windows_per_segment
 from nasion.sampling.sensors import EYES, TINY, Sensors
 from nasion.sampling.signal import Piece, Reader, Signal
-from nasion.sampling.spectra import TOP, Sample, measure
+from nasion.sampling.spectra import BANDS, FRAME, TOP, Sample, measure

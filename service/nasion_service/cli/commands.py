@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from nasion import __version__
 from nasion.errors import InputError, suggest
-from nasion.options import OPTIONS, Kind, Precision, spell
+from nasion.options import OPTIONS, CalibrateOptions, Kind, Options, Precision, spell
 from nasion_service.cli.signals import exit_code, unwinding_when_stopped
 from nasion_service.server.settings import Settings
 
@@ -19,6 +20,13 @@ JOBS: dict[Kind, str] = {
     "preprocess": "Turn recordings into ZUNA's input windows, as Arrow files.",
     "embed": "Turn recordings into ZUNA's latents, as Arrow files.",
 }
+
+# The options that apply where no job is run.
+DETECTING = [
+    x for x in Options.model_fields if x not in ("model", "detect", "add_channels", "max_rebuilt")
+]
+CALIBRATING = [x for x in Options.model_fields if x not in ("model", "add_channels", "max_rebuilt")]
+LIVE = ["bad_channels", "detect", "montage", "exclude", "unit"]
 
 
 class Parser(argparse.ArgumentParser):
@@ -56,6 +64,16 @@ def build_parser() -> argparse.ArgumentParser:
         job = command(kind, purpose)
         _add_job_flags(job, kind)
         _add_fields(job, OPTIONS[kind], "options")
+    detect = command("detect", "List what looks broken, in a table to edit and give as --marks.")
+    _add_inputs(detect, "A .tsv file.", "Replace that table, and any edits in it.")
+    _add_fields(detect, Options, "options", only=DETECTING)
+    calibrate = command("calibrate", "Learn how a cap's electrodes relate, while they all work.")
+    calibrate.add_argument("input", type=Path, metavar="INPUT", help="A minute is enough.")
+    calibrate.add_argument("-o", "--output", required=True, type=Path, help="NAME.calibration")
+    _add_fields(calibrate, CalibrateOptions, "options", only=CALIBRATING)
+    live = command("live", "Repair an LSL stream while it is being recorded.")
+    _add_live_flags(live)
+    _add_fields(live, Options, "options", only=LIVE)
     variables = "Each flag is also a NASION_* variable. NASION_TOKEN is the bearer token."
     _add_fields(command("serve", "Run the service.", epilog=variables), Settings, "settings")
     doctor = command("doctor", "Try what this machine can do, and print it.", epilog=variables)
@@ -64,12 +82,36 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_job_flags(parser: argparse.ArgumentParser, kind: Kind) -> None:
+def _add_inputs(parser: argparse.ArgumentParser, output: str, overwrite: str) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="Files, folders or a BIDS root.")
-    add("-o", "--output", required=True, type=Path, help="A folder or, for one input, a file.")
+    add("-o", "--output", required=True, type=Path, help=output)
+    add("--overwrite", action="store_true", help=overwrite)
+
+
+def _add_live_flags(parser: argparse.ArgumentParser) -> None:
+    add = partial(parser.add_argument, default=argparse.SUPPRESS)
+    what = parser.add_mutually_exclusive_group(required=True).add_argument
+    what("--source", metavar="NAME", help="The stream to read.")
+    said = "Play this recording, or a simulated one, break a channel and mend it."
+    what("--demo", nargs="?", const=True, type=Path, metavar="RECORDING", help=said)
+    how = partial(parser.add_mutually_exclusive_group().add_argument, default=argparse.SUPPRESS)
+    how("--calibration", type=Path, metavar="FILE", help="A calibration, or an earlier recording.")
+    how(
+        "--calibrate", type=float, metavar="SECONDS", help="Learn from the first ones. Default: 60."
+    )
+    add("--name", help="Of the repaired stream. Default: the source's, and -repaired.")
+    add("--ch-names", metavar="LIST", help="All channels in order, if the stream names none.")
+    add("--wait", type=float, metavar="SECONDS", help="For the source to appear. Default: 10.")
+    add("--local", action="store_true", help="Keep LSL to this machine, off the lab's network.")
+    add("--model", help="Only kriging keeps up with a stream.")
+
+
+def _add_job_flags(parser: argparse.ArgumentParser, kind: Kind) -> None:
+    add = parser.add_argument
+    again = "Also redo what is already done in the folder."
+    _add_inputs(parser, "A folder or, for one input, a file.", again)
     add("--server", metavar="URL", help="Send the work to this nasion server.")
-    add("--overwrite", action="store_true", help="Also redo what is already done in the folder.")
     if kind == "reconstruct":
         formats = ["fif", "same", "edf", "bdf", "brainvision", "eeglab"]
         said = (
@@ -78,6 +120,7 @@ def _add_job_flags(parser: argparse.ArgumentParser, kind: Kind) -> None:
         add("--format", choices=formats, default="fif", help=said)
         said = "Write an HTML report beside each output or, for one input, to this file."
         add("--report", nargs="?", const=True, default=False, type=Path, metavar="FILE", help=said)
+        add("--marks", type=Path, metavar="FILE", help="A table from `nasion detect`, as edited.")
     else:
         layouts = ["arrow", "zuna-rs"]
         add("--layout", dest="format", choices=layouts, default="arrow", help="Of the files.")
@@ -146,13 +189,56 @@ def _doctor(given: dict[str, Any]) -> int:
     return doctor(_settings(given))
 
 
+def _take_options(model: type[Options], given: dict[str, Any]) -> dict[str, Any]:
+    """Checked here, so that a slip is told before MNE has loaded."""
+    options = {name: given.pop(name) for name in model.model_fields if name in given}
+    model.parse(options)
+    return options
+
+
 def _run_jobs(kind: Kind, given: dict[str, Any]) -> int:
-    options = {name: given.pop(name) for name in OPTIONS[kind].model_fields if name in given}
-    OPTIONS[kind].parse(options)
+    options = _take_options(OPTIONS[kind], given)
     from nasion_service.cli.study import Study
 
     with unwinding_when_stopped():
         return Study(kind, options, **given).run()
 
 
-OTHERS = {"serve": _serve, "doctor": _doctor}
+def _detect(given: dict[str, Any]) -> int:
+    options = Options.parse(_take_options(Options, given))
+    from nasion_service.cli.study import detect
+
+    with unwinding_when_stopped():
+        return detect(options, **given)
+
+
+def _calibrate(given: dict[str, Any]) -> int:
+    options = _take_options(CalibrateOptions, given)
+    from nasion_service.cli.calibrate import run_calibrate
+
+    with unwinding_when_stopped():
+        return run_calibrate(**given, **options)
+
+
+def _live(given: dict[str, Any]) -> int:
+    options = Options.parse(_take_options(Options, given))
+    from nasion.live import lsl
+    from nasion_service.cli.live import Stream, demo
+
+    if given.pop("local", False):
+        lsl.keep_to_this_machine()
+    with unwinding_when_stopped():
+        if played := given.pop("demo"):
+            demo(None if played is True else played, options)
+        else:
+            Stream(options=options, **given).run()
+    return 0
+
+
+OTHERS = {
+    "detect": _detect,
+    "calibrate": _calibrate,
+    "live": _live,
+    "serve": _serve,
+    "doctor": _doctor,
+}

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from nasion.wording import times
+
 MOST_LISTED = 12
 
 
@@ -33,6 +35,11 @@ def show(rows: Sequence[Row]) -> None:
         say(*_again(rows[0]), *describe(summary), *(f"Wrote {path}" for path in written))
 
 
+def show_left_out(left_out: Sequence[tuple[Path, str]]) -> None:
+    for path, reason in left_out:
+        say(f"Left out: {path} {reason}.")
+
+
 def _again(row: Row) -> list[str]:
     return [f"Made again: {row.why_again}."] if row.why_again else []
 
@@ -42,18 +49,30 @@ def describe(summary: dict[str, Any]) -> list[str]:
     rated = [cells for cells in summary["rebuilt"] if cells["expected_nmse"] is not None]
     for cells in sorted(rated, key=lambda cells: -cells["expected_nmse"])[:MOST_LISTED]:
         error = f"{cells['expected_uv']:.3g} µV (NMSE {cells['expected_nmse']:.2g})"
-        lines.append(f"  {cells['channel']}: expected error {error}")
+        worst = f" in the worst of {cells['n_spans']} spans" if _has_spans(cells) else ""
+        lines.append(f"  {cells['channel']}: expected error {error}{worst}")
     if len(rated) > MOST_LISTED:
         lines.append(f"  and {len(rated) - MOST_LISTED} more with a lower one")
     if check := summary["check"]:
         scores = ", ".join(f"{name} {score['nmse']:.2g}" for name, score in check["scores"].items())
         lines.append(f"Self-check on hidden good cells, NMSE: {scores}")
         lines += [f"Not tried: {name}. {why}" for name, why in check["skipped"].items()]
-    lines += [f"Suspect: {found['channel']}. {found['reason']}" for found in summary["suspects"]]
+    lines += [_suspect(found, summary.get("sfreq")) for found in summary["suspects"]]
     if passed := summary["passed"]:
         lines.append(f"Passed through: {', '.join(passed)}")
     lines += [f"Note: {note}" for note in summary["notes"]]
     return lines + [f"Warning: {warning}" for warning in summary["warnings"]]
+
+
+def _has_spans(cells: dict[str, Any]) -> bool:
+    return bool(cells.get("span_nmse")) and not cells["whole"] and cells["n_spans"] > 1
+
+
+def _suspect(found: dict[str, Any], sfreq: float | None) -> str:
+    when = ""
+    if sfreq and not found["whole"]:
+        when = f" at {times(found['spans'], found['n_spans'], sfreq, found['epochs'])}"
+    return f"Suspect: {found['channel']}{when}. {found['reason']}"
 
 
 def printable(text: str) -> str:

@@ -19,7 +19,7 @@ from nasion.errors import InputError
 from nasion.files import replacing, staging
 from nasion.options import OPTIONS, Kind, MaskArray, as_text
 from nasion_service.client.connection import Connection, ServiceError
-from nasion_service.client.recordings import as_files, read_fif
+from nasion_service.client.recordings import as_files, calibration_file, read_fif
 
 if TYPE_CHECKING:
     from nasion_service.client.recordings import Instance, Source
@@ -71,14 +71,17 @@ class Client:
         """Upload a path, a Raw or an Epochs with the options of `kind`, and return the job."""
         if kind not in OPTIONS:
             raise InputError(f"Unknown kind {kind!r}. Choose from {', '.join(OPTIONS)}.")
-        parsed = OPTIONS[kind].parse(options)
+        calibration = options.get("calibration")
+        parsed = OPTIONS[kind].parse(
+            options | ({} if calibration is None else {"calibration": None})
+        )
         fields, arrays = as_text(parsed) | {"kind": kind}, []
         if isinstance(parsed.mask, MaskArray):
             arrays.append(("mask", ("mask.npz", parsed.mask.as_npz())))
             del fields["mask"]
         key = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        with as_files(recording) as paths:
-            parts = [("file", path) for path in paths]
+        with as_files(recording) as paths, calibration_file(calibration, parsed) as learnt:
+            parts = [("file", path) for path in paths] + [("calibration", path) for path in learnt]
             for name in ("montage", "mask"):
                 if os.path.isfile(path := fields.get(name, "")):  # noqa: PTH113
                     parts.append((name, Path(path)))

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nasion.files import staging
+from nasion.options import Options
 
 if TYPE_CHECKING:
     import mne
@@ -31,6 +32,18 @@ def as_files(recording: "Source") -> Iterator[list[Path]]:
         path = Path(folder) / f"recording{ending}"
         recording.save(path, fmt="double", verbose="error")
         yield recording_files(path)
+
+
+@contextmanager
+def calibration_file(calibration: Any, options: Options) -> Iterator[list[Path]]:
+    """The file to send for a `calibration`, if any. A recording is large, so it is learnt here."""
+    if calibration is None or (isinstance(calibration, str) and not calibration):
+        yield []
+        return
+    from nasion.api import as_calibration
+
+    with staging() as folder:
+        yield [as_calibration(calibration, options).save(Path(folder, "sent.calibration"))]
 
 
 def read_fif(path: Path, preload: bool) -> "Instance":

@@ -5,7 +5,7 @@ from typing import get_args
 
 from nasion.errors import InputError, suggest
 from nasion.jobs import Header, Request, Uploaded, Workspace, inspect
-from nasion.options import OPTIONS, Kind, Options, RepairOptions
+from nasion.options import FILE_OPTIONS, OPTIONS, Kind, Options, RepairOptions
 from nasion.recording import main_file
 from nasion.store import FolderStore, Stored
 from nasion_service.server.settings import MEGABYTE, Settings
@@ -32,11 +32,11 @@ def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Opt
 
 
 def option_files(options: Options) -> tuple[str, ...]:
-    return tuple(name for name in (options.montage, options.mask) if name)
+    return tuple(name for option in FILE_OPTIONS if (name := getattr(options, option, None)))
 
 
 def find_recording(upload: Path, options: Options, settings: Settings) -> Path:
-    return main_file(upload, settings.max_upload_mb * MEGABYTE, ignore=option_files(options))
+    return main_file(upload, settings.max_upload_mb * MEGABYTE, option_files(options))
 
 
 def inspect_upload(

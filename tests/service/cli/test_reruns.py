@@ -11,7 +11,7 @@ import pytest
 
 from nasion.recording import simulate
 from nasion_service.cli import main, runners
-from nasion_service.cli.ledger import Ledger
+from nasion_service.cli.study.ledger import Ledger
 
 QUICK = ["--model=spline", "--no-check", "--bad-channels=Fz"]
 RELEASED = Path(__file__).parent / "released/ledger-2"

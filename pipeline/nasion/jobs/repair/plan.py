@@ -8,6 +8,7 @@ from nasion.datasets import Found, found_in
 from nasion.errors import ModelError
 from nasion.jobs.filling import with_deviation
 from nasion.jobs.kind import Crew, Header, Request
+from nasion.jobs.repair.calibration import calibrated, with_calibration
 from nasion.jobs.repair.check import self_check
 from nasion.jobs.repair.expected import sum_by_span
 from nasion.jobs.repair.summarise import summarise_repair
@@ -27,11 +28,11 @@ class RepairJob:
         header = header_of(recording, request.options)
         if model:
             model.require_fit(header.n_channels, recording.pieces, recording.sfreq)
-        return header
+        return with_calibration(header, request)
 
     def plan(self, request: Request, candidates: Candidates, crew: Crew) -> "RepairPlan":
         options = RepairOptions.model_validate(request.options)
-        survey = survey_job(request, crew)
+        survey = calibrated(survey_job(request, crew), request, crew)
         models, skipped = _fitting(survey, candidates)
         survey = with_deviation(survey, models, options, crew)
         model, scores = models[0], None

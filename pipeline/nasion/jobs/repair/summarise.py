@@ -4,6 +4,7 @@ from functools import partial
 
 from nasion import spans
 from nasion.datasets import Found
+from nasion.jobs.repair.calibration import describe_calibration
 from nasion.jobs.repair.expected import add_expected_errors
 from nasion.jobs.repair.extent import extent_warnings, list_left
 from nasion.jobs.summarising import cells_by_row, survey_summary
@@ -53,6 +54,7 @@ def summarise_repair(
     summary.warnings += extent_warnings(survey, summary, found.marked, bad)
     summary.warnings += _warnings(survey, summary, found)
     summary.warnings += suspect_warnings(summary.suspects, options)
+    describe_calibration(summary, survey.scalp.kriging)
     return summary
 
 

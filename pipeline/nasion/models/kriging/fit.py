@@ -5,6 +5,7 @@ from copy import copy
 import numpy as np
 
 from nasion.models.kriging import power, relations
+from nasion.models.kriging.calibration import Cap, inform
 from nasion.models.kriging.field import Field
 from nasion.models.linear.filling import LinearFiller
 from nasion.models.linear.gaps import FAR, FORGETFUL
@@ -25,7 +26,9 @@ class Kriging(LinearFiller):
 
     avoids_bursts = True
 
-    def __init__(self, sample: Sample, sensors: Sensors, distrusted: np.ndarray) -> None:
+    def __init__(
+        self, sample: Sample, sensors: Sensors, distrusted: np.ndarray, cap: Cap | None = None
+    ) -> None:
         self.sensors, self.distrusted, self.reach = sensors, distrusted, FAR
         self.frame, self.edges, self.scored = sample.frame, sample.edges, sample.hertz < TOP
         self.burst_limits = sample.burst_limits
@@ -37,6 +40,9 @@ class Kriging(LinearFiller):
 
         split = relations.first_look(waves, sensors.positions[trusted])
         field = Field(split.mean(axis=0).real, sensors.positions, trusted)
+        self.cap, self.cap_weight = cap, 0.0
+        if cap:  # the field then has lags, so `spread` is complex
+            self.cap_weight = inform(field, cap, sample.hertz, split.mean(axis=0).real, trusted)
         self.precision, measured, tested = relations.regress(waves, split, field.among)
         lost = np.minimum(1, (sample.hertz + 1) / QUICK) ** 2
         self.moment_precision = invert(np.tensordot(lost, invert(self.precision).real, 1))
@@ -94,7 +100,7 @@ class Kriging(LinearFiller):
         own = offsets - offsets.mean()
         missed = precision @ own / np.diag(precision)
         smoothness = max(0, 1 - np.mean(missed**2) / (np.mean(own**2) + TINY))
-        return offsets.mean() + smoothness * self.spread[0] @ own
+        return offsets.mean() + smoothness * self.spread[0].real @ own
 
     def _roughness(self, missed: np.ndarray, usual: np.ndarray) -> np.ndarray:
         """A repair misses by more than the field says where its neighbours do."""
@@ -102,10 +108,10 @@ class Kriging(LinearFiller):
         shares = abs(self.spread[self.scored].mean(axis=0)) ** 1.5
         return (shares @ ratios / shares.sum(axis=1) / np.exp(np.log(ratios).mean())) ** 2
 
-    def refit(self, blocks: list[np.ndarray]) -> "Kriging":
-        """Fit afresh to other blocks, with the same suspects."""
+    def refit(self, blocks: list[np.ndarray], cap: Cap | None = None) -> "Kriging":
+        """Fit afresh to other blocks, with the same suspects, and the same calibration or `cap`."""
         sample = measure(blocks, self.sensors)
-        return Kriging(sample, self.sensors, self.distrusted)
+        return Kriging(sample, self.sensors, self.distrusted, cap or self.cap)
 
     def error_variance(self, missing: np.ndarray) -> np.ndarray:
         """Return each channel's usual error in V², while the channels in `missing` are marked."""

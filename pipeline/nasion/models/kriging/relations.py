@@ -29,6 +29,11 @@ def first_look(waves: Sample, positions: np.ndarray) -> np.ndarray:
     return _halves(waves, bands, 0.01 ** np.maximum(0, missing - few))
 
 
+def full_look(waves: Sample, precision: np.ndarray) -> np.ndarray:
+    """Return cross-spectra as `_halves` does, from all frames."""
+    return _halves(waves, precision, np.ones(waves.hidden.shape[1]))
+
+
 def _halves(waves: Sample, precision: np.ndarray, emphasis: np.ndarray) -> np.ndarray:
     """Return the cross-spectra [2, bands, channels, channels] of two halves of the frames.
 
@@ -94,7 +99,7 @@ def regress(waves: Sample, split: np.ndarray, fields: np.ndarray) -> tuple[np.nd
 
     precision = fitted(split)
     if waves.hidden.any():  # now the frames with hidden channels can count too
-        split = _halves(waves, precision, np.ones(waves.hidden.shape[1]))
+        split = full_look(waves, precision)
         precision = fitted(split)
     return precision, split.mean(axis=0).real, errors[best, np.arange(len(best))]
 

@@ -43,5 +43,4 @@ ZIP = Format(
     suffixes=(".zip", ".mff"),  # as a file, an MFF is its folder zipped
     read=_refuse,
     unpacked_sizes=member_sizes,
-    holds_recording=lambda path: ".mff" in path.name.lower(),
 )

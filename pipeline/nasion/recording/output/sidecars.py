@@ -16,21 +16,20 @@ _SAME_IN_BIDS = (*_VOLTAGES, "resp", "gsr")
 
 
 def channels_table(inst: Inst, units: Mapping[str, Unit]) -> bytes:
-    """A BIDS channels.tsv, for the formats that have no place for types or bad channels.
+    """A BIDS channels.tsv, for the formats that have no place for types or bad channels."""
+    rows = (map(_as_text, row) for row in channel_rows(inst, units))
+    return _table(["name", "type", "units", "status"], rows)
 
-    `units` has those of the channels that hold no voltage.
-    """
 
-    def row(name: str, kind: str) -> list[str]:
+def channel_rows(inst: Inst, units: Mapping[str, Unit]) -> Iterator[tuple[str, str, str, str]]:
+    """Name, type, unit and status. `units` has those of the channels that hold no voltage."""
+    bads = set(inst.info["bads"])
+    for name, kind in zip(inst.ch_names, inst.get_channel_types(), strict=True):
         unit = "µV"
         if name in units:
             kind, unit = "misc" if kind in _VOLTAGES else kind, units[name].text or "n/a"
         kind = kind.upper() if kind in _SAME_IN_BIDS else _BIDS_TYPES.get(kind, "MISC")
-        return [_as_text(name), kind, _as_text(unit), "bad" if name in bads else "good"]
-
-    bads = set(inst.info["bads"])
-    rows = map(row, inst.ch_names, inst.get_channel_types())
-    return _table(["name", "type", "units", "status"], rows)
+        yield name, kind, unit, "bad" if name in bads else "good"
 
 
 def repairs_table(

@@ -59,7 +59,10 @@ def main_file(folder: Path, max_bytes: float, ignore: Iterable[str] = ()) -> Pat
     """Of the files of one upload, the one to open. `ignore` names those that options use."""
     with refusing("The upload cannot be read", "If it is damaged, copy or export it again."):
         copies, ignored = Copies(folder), set(ignore)
-        main = _choose_among(_checked_files(folder, max_bytes), copies, ignored, folder)
+        files = _checked_files(folder, max_bytes)
+        for named in [path for path in files if path.name in ignored and format_of(path)]:
+            ignored |= {part.name for part in recording_files(named, folder)}  # a calibration's
+        main = _choose_among(files, copies, ignored, folder)
         if format_of(main) is archive.ZIP:
             return choose_in_zip(main, copies, max_bytes, ignored, folder)
         return main

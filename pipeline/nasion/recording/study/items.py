@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from nasion.recording.formats.table import INPUT_FORMATS, format_of
 from nasion.recording.output.repaired import Downloaded, Writable
 from nasion.recording.output.writing import FORMATS, SAME, check_target, extension
 from nasion.recording.sources import files
+from nasion.recording.study.folders import LeftOut, is_folder, walk
 from nasion.recording.timeline import Inst
 
 _BIDS_MARK = "dataset_description.json"
@@ -33,14 +35,23 @@ class Item:
 
 
 def find_items(
-    inputs: list[Path], output: Path, format: str = "fif", *, adds_channels: bool = False
+    inputs: list[Path],
+    output: Path,
+    format: str = "fif",
+    *,
+    adds_channels: bool = False,
+    left_out: list[LeftOut] | None = None,
 ) -> list[Item]:
-    """One item for each file, for each recording in a folder, and for each run of a BIDS root."""
+    """One item for each file, for each recording in a folder, and for each run of a BIDS root.
+
+    What may hold a recording and gives no item is added to `left_out`.
+    """
+    left_out = [] if left_out is None else left_out
     if format not in (known := [*FORMATS, SAME]):
         raise InputError(f"There is no format {format!r}. Choose from {', '.join(known)}.")
     if missing := [path for path in inputs if not path.exists()]:
         raise InputError(f"There is no file or folder {missing[0]}. Check the name.")
-    single = len(inputs) == 1 and not _is_folder(inputs[0])
+    single = len(inputs) == 1 and not is_folder(inputs[0])
     if not output.is_dir() and (extension(output) or output.suffix.lower() == ".gdf"):
         if not single:
             raise InputError(f"{output.name} is one file. For several recordings, give a folder.")
@@ -53,9 +64,9 @@ def find_items(
     found: dict[Path, tuple[Path, Path]] = {}
     for path in inputs:
         if (path / _BIDS_MARK).is_file():
-            items += _bids_items(path, output, FORMATS.get(format))
-        elif _is_folder(path):
-            for file in _walk(path, skip=output.resolve()):
+            items += _bids_items(path, output, FORMATS.get(format), left_out)
+        elif is_folder(path):
+            for file in walk(path, output, left_out):
                 found.setdefault(file.resolve(), (file, file.relative_to(path)))
         else:
             found.setdefault(path.resolve(), (path, Path(path.name)))
@@ -68,7 +79,8 @@ def find_items(
         target = output / relative.parent / (stem + ending)
         items.append(_item(file, str(relative), target, parts[file.resolve()], sources))
     if not items:
-        raise InputError(f"There is no recording in {', '.join(map(str, inputs))}.")
+        why = "".join(f" {path} {reason}." for path, reason in left_out[:3])
+        raise InputError(f"There is no recording in {', '.join(map(str, inputs))}.{why}")
     if len({item.target for item in items}) < len(items):
         raise InputError("Two BIDS runs would get the same output. Give one dataset at a time.")
     return items
@@ -104,7 +116,9 @@ def _own_ending(path: Path, adds_channels: bool) -> str:
     return own if len(endings) == 1 and not adds_channels else ".fif"
 
 
-def _bids_items(root: Path, output: Path, ending: str | None) -> list[Item]:
+def _bids_items(
+    root: Path, output: Path, ending: str | None, left_out: list[LeftOut]
+) -> list[Item]:
     from nasion.recording.study.bids import find_runs  # mne-bids is slow to import
 
     if output.resolve() == root.resolve():
@@ -113,18 +127,14 @@ def _bids_items(root: Path, output: Path, ending: str | None) -> list[Item]:
         )
     return [
         Item(
-            run.source.fpath.name,
+            run.source.path.fpath.name,
             run.derived.directory / run.derived.basename,
             run.open,
             run.write,
-            (*_files_of(run.source.fpath), *run.sidecars),
+            (*_files_of(run.source.path.fpath), *chain(*run.source.inherited.files.values())),
         )
-        for run in find_runs(root, output, ending)
+        for run in find_runs(root, output, ending, left_out)
     ]
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and format_of(path) is None
 
 
 def _files_of(path: Path) -> list[Path]:
@@ -132,28 +142,6 @@ def _files_of(path: Path) -> list[Path]:
     with suppress(InputError):
         return files.recording_files(path)
     return [path]
-
-
-def _walk(root: Path, skip: Path) -> Iterator[Path]:
-    for path in sorted(root.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if not _is_folder(path):
-            if _looks_like_a_recording(path):
-                yield path
-        elif not path.is_symlink() and path.resolve() != skip:
-            yield from _walk(path, skip)
-
-
-def _looks_like_a_recording(path: Path) -> bool:
-    """Folders also hold notes, tables and MNE's other FIFs. A damaged file must be reported."""
-    named_fif = path.name.lower().endswith((".fif", ".fif.gz"))
-    try:
-        with files.reading(path):
-            format = format_of(path)
-            return format.holds_recording(path) if format else named_fif
-    except InputError:
-        return named_fif
 
 
 def _distinct_stems(mains: list[tuple[Path, Path]]) -> Iterator[str]:

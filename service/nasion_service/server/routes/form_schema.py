@@ -8,7 +8,7 @@ FILES = {
     "type": "array",
     "items": {"type": "string", "format": "binary"},
     "description": "The recording. Repeat it for a format of several files, and for a positions "
-    "file or mask that `montage` or `mask` then names.",
+    "file, mask or calibration that the option of that name then names.",
 }
 
 

@@ -14,13 +14,13 @@ from python_multipart.multipart import parse_options_header
 from starlette.concurrency import run_in_threadpool
 
 from nasion.errors import InputError, TooLargeError
+from nasion.options import FILE_OPTIONS
 from nasion_service.server.problems import DISK_FULL
 from nasion_service.server.settings import MEGABYTE, Settings
 
 if TYPE_CHECKING:
     from python_multipart.multipart import MultipartCallbacks
 
-FILE_OPTIONS = ("montage", "mask")
 MOST_PARTS = 1000
 MOST_TEXT = 4 * MEGABYTE
 

@@ -21,7 +21,12 @@ TAG_LENGTH = 6  # of a job's id: two of one file share a tag once in 17 million 
 LONGEST_PREFIX = 40  # bytes. With an upload's name of 200, a download's stays within 255.
 WINDOW_LABELS = {"arrow": "Arrow", "zuna-rs": "zuna-rs"}
 # For the jobs of 0.1.0, whose summaries list no outputs.
-FIRST_RELEASE_LABELS = {"fif": "FIF", "edf": "EDF", "brainvision": "BrainVision", "eeglab": "EEGLAB"}
+FIRST_RELEASE_LABELS = {
+    "fif": "FIF",
+    "edf": "EDF",
+    "brainvision": "BrainVision",
+    "eeglab": "EEGLAB",
+}
 
 
 class Listing(BaseModel):

@@ -14,6 +14,7 @@ from nasion.jobs import find_faults
 from nasion.options import Options
 from nasion.recording import (
     Item,
+    LeftOut,
     Mark,
     find_items,
     listing,
@@ -24,7 +25,7 @@ from nasion.recording import (
 from nasion.report import as_tsv, mark_lines
 from nasion.report.table import Line, as_text_cell
 from nasion.wording import count
-from nasion_service.cli.console import printable, say
+from nasion_service.cli.console import printable, say, show_left_out
 
 
 def detect(options: Options, inputs: list[Path], output: Path, overwrite: bool) -> int:
@@ -35,7 +36,9 @@ def detect(options: Options, inputs: list[Path], output: Path, overwrite: bool) 
         raise InputError(f"The output would overwrite the input {output.name}.")
     if output.exists() and not overwrite:
         raise InputError(f"{output} is already there, and may hold edits. Give --overwrite.")
-    items = find_items(inputs, output.with_name(f".{output.name}-unwritten"))
+    left_out: list[LeftOut] = []
+    items = find_items(inputs, output.with_name(f".{output.name}-unwritten"), left_out=left_out)
+    show_left_out(left_out)
     _require_distinct_names(items)
     lines, failed = [], 0
     with threadpool_limits(1, "blas"):

@@ -1,8 +1,15 @@
 """BIDS's inheritance principle: which of a dataset's tables and JSON files describe a run."""
 
+import csv
+import json
 from collections import defaultdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+_KINDS = (
+    *("eeg.json", "channels.tsv", "channels.json", "events.tsv", "events.json"),
+    *("electrodes.tsv", "electrodes.json", "coordsystem.json", "scans.tsv"),
+)
 
 
 class Name(NamedTuple):
@@ -17,6 +24,19 @@ class Name(NamedTuple):
         return cls({pair.partition("-")[0]: pair.partition("-")[2] for pair in pairs}, ending)
 
 
+class Inherited(NamedTuple):
+    """A run's sidecars by their endings, each from the most general to the nearest."""
+
+    files: dict[str, list[Path]]
+
+    def nearest(self, ending: str) -> Path | None:
+        """Of tables, this one alone counts."""
+        return next(reversed(self.files[ending]), None)
+
+    def fields(self, ending: str) -> dict[str, Any]:
+        return {key: value for path in self.files[ending] for key, value in read_json(path).items()}
+
+
 class Sidecars:
     """Lists each folder once, so that a dataset takes time in proportion to its files."""
 
@@ -24,8 +44,10 @@ class Sidecars:
         self._root = root
         self._folders: dict[Path, dict[tuple[str, str | None], list[tuple[Name, Path]]]] = {}
 
-    def of(self, run: Path, ending: str) -> list[Path]:
-        """The files that apply to a run, from the most general to the nearest."""
+    def inherited_by(self, run: Path) -> Inherited:
+        return Inherited({ending: self._of(run, ending) for ending in _KINDS})
+
+    def _of(self, run: Path, ending: str) -> list[Path]:
         entities = Name.parse(run.name).entities
         depth = len(run.relative_to(self._root).parts)
         found = []
@@ -48,3 +70,24 @@ class Sidecars:
                 name = Name.parse(path.name)
                 listed[name.ending, name.entities.get("run")].append((name, path))
         return self._folders[folder]
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text("utf-8-sig"))
+
+
+def write_json(path: Path, fields: dict[str, Any]) -> None:
+    path.write_text(json.dumps(fields, indent=4, ensure_ascii=False), "utf-8")
+
+
+def read_table(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file, delimiter="\t", restval="n/a"))
+
+
+def write_table(path: Path, rows: list[dict[str, str]]) -> None:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, columns, "n/a", delimiter="\t", lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)

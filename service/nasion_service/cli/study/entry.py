@@ -14,8 +14,8 @@ from nasion.errors import InputError
 from nasion.files import exclusive
 from nasion.recording import recording_files
 from nasion_service.cli.console import Row, printable
-from nasion_service.cli.ledger import Entry, Ledger, Recipe, digest, stamp_all
-from nasion_service.cli.runners import Order, Runner, Started, SummaryFields
+from nasion_service.cli.study.ledger import Entry, Ledger, Recipe, digest, stamp_all
+from nasion_service.cli.study.runners import Order, Runner, Started, SummaryFields
 
 
 class StudyEntry(ABC):

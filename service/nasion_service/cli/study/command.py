@@ -11,13 +11,15 @@ from tqdm import tqdm
 from nasion.datasets import zuna_rs
 from nasion.errors import InputError
 from nasion.files import clear_abandoned_drafts, replacing
-from nasion.options import Kind, Precision
-from nasion.recording import Item, find_items
+from nasion.options import OPTIONS, Kind, Precision
+from nasion.recording import Item, LeftOut, find_items
 from nasion.report import table
-from nasion_service.cli import console, ledger
+from nasion_service.cli import console
 from nasion_service.cli.console import Row
-from nasion_service.cli.entry import FolderOutput, NamedOutput, StudyEntry
-from nasion_service.cli.runners import Here, OnServer, Order, Runner
+from nasion_service.cli.study import ledger
+from nasion_service.cli.study.entry import FolderOutput, NamedOutput, StudyEntry
+from nasion_service.cli.study.marks import marked_options
+from nasion_service.cli.study.runners import Here, OnServer, Order, Runner
 from nasion_service.client import Client
 
 WINDOW_SUFFIXES = {"arrow": ".arrow", "zuna-rs": zuna_rs.SUFFIX}
@@ -34,36 +36,43 @@ class Study:
     precision: Precision | None = None
     overwrite: bool = False
     report: Path | bool = False  # True puts one beside each output
+    marks: Path | None = None
 
     def run(self) -> int:
         """Carry on past failures, say how each recording went, and return the exit code."""
         if self.server and self.precision:
             raise InputError("A server has its own --precision: set it on `nasion serve`.")
-        items = self._items()
+        left_out: list[LeftOut] = []
+        items = self._items(left_out)
         self._check_report(items)
+        parsed = OPTIONS[self.kind].parse(self.options)
+        marked = marked_options(self.marks, items, parsed) if self.marks else {}
         self._clear_up(items)
         with ExitStack() as stack:
             runner: Runner = Here(self.kind, self.precision)
             if self.server:
                 runner = OnServer(self.kind, stack.enter_context(Client(self.server)))
-            ended = runner.run_all([self._entry(item, runner) for item in items])
+            ended = runner.run_all([self._entry(x, marked.get(x.name, {}), runner) for x in items])
             bar = tqdm(
                 ended, total=len(items), unit="file", disable=len(items) < 2 or None, leave=False
             )
             by_target = {row.target: row for row in bar}
         rows = [by_target[item.target] for item in items]
         console.show(rows)
+        console.show_left_out(left_out)
         if self.kind == "reconstruct" and len(rows) > 1:
             self._write_table(rows)
         return int(any(row.status == "failed" for row in rows))
 
-    def _items(self) -> list[Item]:
+    def _items(self, left_out: list[LeftOut]) -> list[Item]:
         if self.kind == "reconstruct":
             adds = bool(self.options.get("add_channels"))
-            return find_items(self.inputs, self.output, self.format, adds_channels=adds)
+            return find_items(
+                self.inputs, self.output, self.format, adds_channels=adds, left_out=left_out
+            )
         # Windows are not recordings, so only the items' names and their layout are wanted.
         elsewhere = self.output.parent / f".{self.output.name}-windows"
-        items = find_items(self.inputs, elsewhere)
+        items = find_items(self.inputs, elsewhere, left_out=left_out)
         if self.output.suffix in WINDOW_SUFFIXES.values() and len(items) == 1:
             targets = [self.output]
         else:
@@ -94,11 +103,11 @@ class Study:
         for folder in {*folders, Path(gettempdir())}:
             clear_abandoned_drafts(folder)
 
-    def _entry(self, item: Item, runner: Runner) -> StudyEntry:
+    def _entry(self, item: Item, marks: dict[str, Any], runner: Runner) -> StudyEntry:
         stem = Path(item.target.name.removesuffix(".gz")).stem
         beside = item.target.with_name(f"{stem}_report.html")
         report = self.report if isinstance(self.report, Path) else beside if self.report else None
-        order = Order(item, self.options, report)
+        order = Order(item, self.options | marks, report)
         if item.target == self.output:
             return NamedOutput(order, runner, self.overwrite)
         return FolderOutput(order, runner, self.overwrite, ledger.Ledger(self.output), beside)

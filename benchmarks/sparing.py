@@ -1,4 +1,4 @@
-"""Add dipoles of a four-shell sphere to real recordings, and count the events that detect spares."""
+"""Add dipoles of a four-shell sphere to real recordings, and count those that detect spares."""
 
 from collections import defaultdict
 from collections.abc import Callable

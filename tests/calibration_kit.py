@@ -1,4 +1,4 @@
-"""A head whose electrodes each have a gain and a place of their own, which positions cannot tell."""
+"""A head whose electrodes have gains and places of their own, which positions cannot tell."""
 
 from functools import cache
 

@@ -82,6 +82,34 @@ def _mask(value: Any, as_name: Callable[[Any], Any]) -> Any:
     return mask
 
 
+class GivenMontage(str):
+    """A montage that was given as MNE's object. As text it is a digest of its positions."""
+
+    positions: Any  # the DigMontage
+
+    def as_tsv(self) -> bytes:
+        read = self.positions.get_positions()
+        points = read["ch_pos"] | {
+            x: read[x] for x in ("nasion", "lpa", "rpa") if read[x] is not None
+        }
+        rows = [
+            ["name", *"xyz"],
+            *([name, *map(str, xyz.tolist())] for name, xyz in points.items()),
+        ]
+        return "".join("\t".join(row) + "\n" for row in rows).encode()
+
+
+def _montage(value: Any, as_name: Callable[[Any], Any]) -> Any:
+    if isinstance(value, GivenMontage):
+        return value
+    if not hasattr(value, "get_positions"):
+        return as_name(value)
+    (draft := GivenMontage()).positions = value.copy()
+    montage = GivenMontage(f"DigMontage {hashlib.sha256(draft.as_tsv()).hexdigest()[:16]}")
+    montage.positions = draft.positions
+    return montage
+
+
 def _kinds(value: Any) -> Any:
     kinds = _items(value)
     if isinstance(kinds, Collection) and "doubtful" in kinds:
@@ -146,7 +174,7 @@ class Options(BaseModel):
         description="Electrodes that were not recorded, by standard name, or a montage's name.",
         examples=["Oz,POz"],
     )
-    montage: NameOrPath | None = Field(
+    montage: Annotated[NameOrPath | None, WrapValidator(_montage)] = Field(
         None,
         description="Positions: one of MNE's built-in montages, or a positions file.",
         examples=["biosemi64"],

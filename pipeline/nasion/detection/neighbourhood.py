@@ -40,7 +40,8 @@ def compare(levels: np.ndarray, sensors: Sensors, judged: np.ndarray) -> Neighbo
         hertz,
         np.tile(np.arange(size)[:, None], near),
         np.full((size, near), np.nan),
-        *np.full((2, size, len(spectra)), np.nan),
+        np.full((size, len(spectra)), np.nan),
+        np.full((size, len(spectra)), np.nan),
         np.full((size, near, len(spectra)), np.nan),
     )
     distance = cdist(sensors.positions, sensors.positions).round(6)  # so that ties stay ties

@@ -87,7 +87,7 @@ def find_bridges(around: Neighbourhoods, names: Sequence[str]) -> Iterator[Suspe
     usual = median(median(steepness[:, :4], axis=1)[:, 0][around.rows], axis=1)
     closeness = np.minimum(usual / steepness, around.power[:, None, :-1] / apart * 2)
     alike = (median(closeness, axis=2)[..., 0] > BRIDGED) & (closeness.min(axis=2) > BRIDGED / 4)
-    twins = {}
+    twins: dict[int, int] = {}
     for row, place in np.argwhere(alike)[::-1].tolist():  # so that the nearest is named
         twin = int(around.rows[row, place])
         twins |= {row: twin, twin: row}

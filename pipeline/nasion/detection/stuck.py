@@ -33,7 +33,7 @@ def find_flat(levels: np.ndarray, sensors: Sensors) -> tuple[list[Suspect], np.n
     # A file's rounding can leave a zero channel a little beside zero.
     if zero := [
         row
-        for row in np.flatnonzero(still & (floor == ceiling))
+        for row in np.flatnonzero(still & (floor == ceiling)).tolist()
         if abs(floor[row]) < FLAT * np.nanmedian(usual)
     ]:
         others = np.flatnonzero(~still & (seen > seen.max() / 2))

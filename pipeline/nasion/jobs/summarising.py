@@ -19,8 +19,9 @@ def new_summary(model: Model, message: str, **fields: Any) -> Summary:
 def survey_summary(
     survey: Survey, model: Model, message: str, whole: list[int], **fields: Any
 ) -> Summary:
-    """`whole` are the rows that do not count as measured."""
+    """`whole` are rows that do not count as measured, like those that an earlier repair made."""
     n_recorded = survey.scalp.n_recorded
+    whole = list({*whole, *spans.throughout(survey.signal.unmeasured, survey.pieces)})
     return new_summary(
         model,
         message,

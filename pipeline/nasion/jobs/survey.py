@@ -107,7 +107,9 @@ def begin_search(recording: Recording, reader: Reader, options: Options) -> Sear
 def _as_marked(recording: Recording, reader: Reader, options: Options) -> tuple[Signal, Sensors]:
     delays = read_delays(recording, options)
     return (
-        Signal(reader, tuple(recording.bad_rows), recording.spans, delays),
+        Signal(
+            reader, tuple(recording.bad_rows), recording.spans, delays, recording.rebuilt_before
+        ),
         Sensors(recording.names, recording.positions, recording.origin, recording.sfreq),
     )
 

@@ -1,5 +1,6 @@
 """What detection found, as a summary lists it."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -43,7 +44,7 @@ def _listing(
     outline: Outline,
     pieces: list[tuple[int, int]],
     findings: detection.Findings,
-    repaired_kinds: list[str],
+    repaired_kinds: Sequence[str],
     unfilled: np.ndarray,
 ) -> list[Suspect]:
     throughout = outline.cells(spans.on_rows([one.row for one in findings.channels], pieces))

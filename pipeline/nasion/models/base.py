@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 class Filler(Protocol):
     """A model fitted to one recording. Arrays are [channels, samples], in volts."""
 
-    avoids_bursts: bool  # whether a neighbour is left out during its bursts
+    @property
+    def avoids_bursts(self) -> bool:
+        """Whether a neighbour is left out during its bursts."""
 
     @property
     def margin(self) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nasion.errors import ModelError, suggest
 from nasion.models.base import Model
-from nasion.models.kriging.model import KrigingModel
+from nasion.models.kriging_model import KrigingModel
 from nasion.models.spline import SplineModel
 from nasion.models.zuna.model import ZunaModel
 from nasion.options import Kind, Options

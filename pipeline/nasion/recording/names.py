@@ -11,6 +11,7 @@ from nasion.errors import InputError, suggest
 from nasion.recording.quiet import quiet
 
 TEMPLATE = "colin27_1005"
+HEAD_RADIUS = 0.095  # metres, MNE's default
 _OLD_NAMES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}
 _EARS = {"a1", "a2", "m1", "m2"}
 _TYPE_PREFIX = re.compile(r"^(?:eeg|pol|raw)(?:[\s_.:-]+|(?=\d))")

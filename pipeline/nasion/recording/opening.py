@@ -50,13 +50,6 @@ class Recording:
     samples: Samples
     _rows: gathering.Rows
 
-    @property
-    def rows_rebuilt_before(self) -> list[int]:
-        """The channels that an earlier repair made whole."""
-        rows = np.unique(self.rebuilt_before[:, 0])
-        rest = spans.subtract(spans.on_rows(rows, self.pieces), self.rebuilt_before)
-        return np.setdiff1d(rows, rest[:, 0]).tolist()
-
     def row(self, name: str, option: str = "Channel") -> int:
         return self._rows.find(name, option)
 

@@ -6,14 +6,15 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from nasion.errors import InputError
 from nasion.files import replacing
-from nasion.options import RepairOptions, as_text
 from nasion.report import wording
 from nasion.report.evidence import Evidence, worst_first
 from nasion.report.verdicts import concerns, verdict
+from nasion.summary import BANDS, Rebuilt
+from nasion.wording import times
+
+LISTED_SPANS = 5
 
 
 def write_report(evidence: Evidence, path: str | os.PathLike[str]) -> Path:
@@ -27,7 +28,10 @@ def write_report(evidence: Evidence, path: str | os.PathLike[str]) -> Path:
 
 
 def _render(evidence: Evidence) -> str:
-    from nasion.report import figures  # matplotlib is slow to import
+    # Both are slow to import, and most runs write no report.
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    from nasion.report import figures
 
     environment = Environment(
         loader=PackageLoader("nasion.report", "."),
@@ -57,8 +61,18 @@ def _render(evidence: Evidence) -> str:
         concerns=concerns(summary),
         grades=wording.GRADES,
         methods=wording.methods(evidence),
-        options=as_text(RepairOptions.parse(evidence.options)),
+        options=wording.applied_options(evidence),
+        bands=BANDS,
+        times=times,
+        worst_spans=_worst_spans,
         versions={"Python": platform.python_version()}
         | {name: version(name) for name in libraries},
         today=datetime.now(UTC),
     )
+
+
+def _worst_spans(cells: Rebuilt) -> list[tuple[float, tuple[int, int]]]:
+    figures = dict(zip(cells.spans, cells.span_nmse, strict=False))
+    if cells.worst_span and cells.expected_nmse is not None:  # it may be past those listed
+        figures[cells.worst_span] = cells.expected_nmse
+    return sorted(((nmse, span) for span, nmse in figures.items()), reverse=True)[:LISTED_SPANS]

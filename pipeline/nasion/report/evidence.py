@@ -85,9 +85,9 @@ def _length(recording: Recording) -> int:
 
 
 def _shown(recording: Recording, channel: Rebuilt) -> tuple[int, int]:
-    """Centre on the longest rebuilt stretch: chosen by place, never by how well it looks."""
+    """Centre on the span that is expected to be worst, or else on the longest."""
     length = _length(recording)
-    middle = sum(max(channel.spans, key=lambda span: span[1] - span[0])) // 2
+    middle = sum(channel.worst_span or max(channel.spans, key=lambda x: x[1] - x[0])) // 2
     start = max(0, min(middle - length // 2, recording.n_times - length))
     return start, min(start + length, recording.n_times)
 

@@ -17,6 +17,7 @@ from scipy import signal
 
 from nasion.report.display import extremes
 from nasion.report.evidence import Case, Evidence
+from nasion.summary import BANDS
 
 INK, GREY, LINE = "#1c2733", "#7d8894", "#c9d0d8"
 BLUE, PALE_BLUE, RED, AMBER = "#1261c4", "#e3eefc", "#cf5a4b", "#b87400"
@@ -140,6 +141,13 @@ def _spectra(axes: Axes, case: Case, sfreq: float) -> None:
     axes.plot(frequencies[kept], decibels[2:].T, color=GREY, alpha=0.7)
     axes.plot(frequencies[kept], decibels[0], color=RED, lw=0.9)
     axes.plot(frequencies[kept], decibels[1], color=BLUE, lw=1.3)
+    # The true channel's, if the repair has the share of its power that is expected.
+    shares = np.full(kept.sum(), np.nan)
+    for name, band in case.cells.bands.items():
+        low, high = BANDS[name]
+        shares[(frequencies[kept] >= low) & (frequencies[kept] <= high)] = band.expected_power
+    expected = decibels[1] - 10 * np.log10(shares.clip(1e-3))
+    axes.plot(frequencies[kept], expected, color=INK, lw=0.9, dashes=(2.5, 1.5))
     axes.set(xlabel="Hz", ylabel="dB (µV²/Hz)", xlim=(0, min(TOP_HZ, sfreq / 2)))
     if len(sound := decibels[1:][np.isfinite(decibels[1:])]):  # a flat channel lies far below
         axes.set_ylim(bottom=max(axes.get_ylim()[0], sound.min() - 20))

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from nasion.detection import CRITERIA
 from nasion.jobs import BAND
 from nasion.models import BUILT_IN
+from nasion.options import RepairOptions, as_text
 from nasion.report.evidence import Evidence
 from nasion.summary import Summary
 from nasion.wording import count
@@ -28,6 +30,10 @@ METHODS = {name: model.method for name, model in BUILT_IN.items()} | {
     "zuna1.1": "the ZUNA1.1 diffusion autoencoder (Warner et al., 2026b)",
 }
 SAMPLERS = {"euler": "Euler", "adams": "Adams–Bashforth"}
+FILLS = {
+    "draw": "Random signal with the covariance that the estimate lacks was added (seed {seed}).",
+    "matrix": "Whole channels had one set of weights for all frequencies, and so add no rank.",
+}
 
 
 def grade(nmse: float) -> str:
@@ -50,14 +56,20 @@ def methods(evidence: Evidence) -> tuple[str, list[str]]:
         "MNE-Python (Gramfort et al., 2013)."
     ]
     if evidence.options["detect"]:
-        said.append("Faulty channels and bursts were detected automatically, and marked.")
+        criteria = "; ".join(CRITERIA[kind] for kind in evidence.options["detect_kinds"])
+        said.append(
+            f"Faults were detected automatically, and marked: {criteria}. Activity that "
+            "neighbouring electrodes shared was taken as signal, whatever its size."
+        )
     said += _what_ran(evidence) if summary.rebuilt else ["No samples were changed."]
     if still_bad := [cells.channel for cells in summary.rebuilt if cells.still_bad]:
         said.append(
             f"{', '.join(still_bad)} stayed marked as bad, since the expected normalised mean "
             f"squared error (NMSE) was above {evidence.options['max_error']:g}."
         )
-    if summary.left:
+    if epochs := summary.left_epochs:
+        said.append(f"Too little was left of {count(len(epochs), 'epoch')} to rebuild any of it.")
+    elif summary.left:
         said.append(f"Where every channel was marked ({longest_left(summary)}), none was rebuilt.")
     if check := summary.check:
         score = check.scores[summary.model]
@@ -71,6 +83,22 @@ def methods(evidence: Evidence) -> tuple[str, list[str]]:
             said.append(f"It was chosen from {len(check.scores)} methods by that same test.")
     paragraph = " ".join(said)
     return paragraph, [source for cited, source in SOURCES.items() if cited in paragraph]
+
+
+def applied_options(evidence: Evidence) -> dict[str, str]:
+    """Those that had a say in this repair, as text."""
+    options, network = evidence.options, bool(evidence.summary.weights_sha256)
+    applied = {
+        "detect_kinds": options["detect"],
+        "steps": network,
+        "sampler": network,
+        "mode": network,
+        "seed": network or options["fill"] == "draw",
+        "fill": not network,
+        "max_error": options["check"],
+    }
+    texts = as_text(RepairOptions.parse(options))
+    return {name: text for name, text in texts.items() if text and applied.get(name, True)}
 
 
 def longest_left(summary: Summary) -> str:
@@ -104,4 +132,11 @@ def _what_ran(evidence: Evidence) -> list[str]:
     if added:
         parts.append(f"{count(len(added), 'unrecorded electrode')} ({', '.join(added)})")
     said = [f"The signal of {' and '.join(parts)} was reconstructed by {method}."]
+    if (learnt := summary.calibration) and summary.model == "kriging":
+        said.append(
+            f"It drew on a calibration of {learnt.seconds:.0f} s, in which {learnt.channels} "
+            f"channels worked, with a weight of {learnt.weight:.2f}."
+        )
+    if fill := FILLS.get(options["fill"]):
+        said.append(fill.format(seed=options["seed"]))
     return said if options["mode"] == "denoise" else [*said, "No other sample was changed."]

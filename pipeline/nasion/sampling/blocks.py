@@ -10,6 +10,7 @@ from nasion.sampling.signal import Piece, Signal
 BLOCK_SECONDS = 10
 SAMPLE_SECONDS = 120
 SAMPLE_CELLS = 16_000_000
+STANDSTILL = 16  # samples; some amplifiers repeat a lost one a few times
 
 
 class Block(NamedTuple):
@@ -38,13 +39,29 @@ def choose_blocks(
 
 
 def read_blocks(signal: Signal, blocks: list[Block], rejected: np.ndarray) -> list[np.ndarray]:
-    """Return each block's aligned volts, with marked and rejected cells NaN."""
+    """Return each block's aligned volts, with NaN for all that a fit must not learn from.
+
+    That is what is marked or rejected, what an earlier repair made, and where nothing moves.
+    """
     sample = [signal.read(*block) for block in blocks]
-    stretches = spans.on_rows([0], rejected)
+    stretches, made = spans.on_rows([0], rejected), spans.shift(signal.unmeasured, -signal.delays)
     for block, data in zip(blocks, sample, strict=True):
         for _, start, stop in spans.clip(stretches, block.start, block.stop):
             data[:, start - block.start : stop - block.start] = np.nan
+        for row, start, stop in spans.clip(made, block.start, block.stop):
+            data[row, start - block.start : stop - block.start] = np.nan
+        data[:, _standstill(data)] = np.nan
     return sample
+
+
+def _standstill(data: np.ndarray) -> np.ndarray:
+    """Return the samples in which no channel has moved for several in a row."""
+    still = np.arange(data.shape[1] - 1)
+    for row in data:  # on a working cap, the first few rows settle it
+        if len(still := still[~(abs(row[still + 1] - row[still]) > 0)]) < STANDSTILL:
+            return still[:0]
+    runs = np.split(still, np.flatnonzero(np.diff(still) > 1) + 1)
+    return np.concatenate([still[:0], *(np.r_[x, x[-1] + 1] for x in runs if len(x) >= STANDSTILL)])
 
 
 def _usable(block: Block, rejected: np.ndarray) -> int:

@@ -1,11 +1,12 @@
 """The recording as the models see it: channels aligned in time, and marked cells NaN."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
 
 from nasion import spans
+from nasion.spans import as_spans
 
 Piece = tuple[int, int]
 
@@ -22,6 +23,7 @@ class Signal:
     bad_rows: tuple[int, ...]
     spans: np.ndarray  # runs, each on its channel's own clock
     delays: np.ndarray
+    unmeasured: np.ndarray = field(default_factory=as_spans)  # spans of an earlier repair
 
     def marking(self, rows: list[int], more: np.ndarray | None = None) -> "Signal":
         """Return this signal with more whole rows and aligned runs marked."""

@@ -17,7 +17,7 @@ from httpx_sse import EventSource
 
 from nasion.errors import InputError
 from nasion.files import replacing, staging
-from nasion.options import OPTIONS, Kind, MaskArray, as_text
+from nasion.options import OPTIONS, GivenMontage, Kind, MaskArray, as_text
 from nasion_service.client.connection import Connection, ServiceError
 from nasion_service.client.recordings import as_files, calibration_file, read_fif
 
@@ -75,7 +75,11 @@ class Client:
         parsed = OPTIONS[kind].parse(
             options | ({} if calibration is None else {"calibration": None})
         )
-        fields, arrays = as_text(parsed) | {"kind": kind}, []
+        fields = as_text(parsed) | {"kind": kind}
+        arrays: list[tuple[str, tuple[str, Any]]] = []
+        if isinstance(parsed.montage, GivenMontage):
+            arrays.append(("montage", ("montage.tsv", parsed.montage.as_tsv())))
+            del fields["montage"]
         if isinstance(parsed.mask, MaskArray):
             arrays.append(("mask", ("mask.npz", parsed.mask.as_npz())))
             del fields["mask"]

@@ -43,6 +43,8 @@ def self_check(
     crew: Crew,
 ) -> Check | None:
     """Score `models` beside the baselines. A network's check is no longer than its own work."""
+    if not survey.scalp.kriging.learnt:
+        return None
     crew.announce("check")
     windows = min(model.check_windows for model in models)
     if rebuilt is not None and any(model.checkpoint for model in models):
@@ -79,6 +81,10 @@ def make_trials(survey: Survey, marks: np.ndarray, windows: int) -> list[Trial]:
     uses = np.zeros(len(survey.sensors.names))
     sampled = sum(block.stop - block.start for block in survey.blocks) / survey.sensors.sfreq
     fitted = survey.blocks[:: max(1, int(sampled / REFIT_SECONDS))]
+    # What an earlier repair made is a sum of the channels to be hidden, and would give them away.
+    measured = survey.signal.marking(
+        [], spans.shift(survey.signal.unmeasured, -survey.signal.delays)
+    )
     trials = []
     for number, mirror in enumerate(MIRRORS[: len(slots)]):
         chosen = slots[number :: len(MIRRORS)]
@@ -93,7 +99,7 @@ def make_trials(survey: Survey, marks: np.ndarray, windows: int) -> list[Trial]:
                 for share, slot in zip(shares, chosen, strict=True)
             ),
         )
-        hiding = survey.signal.marking(rows, hidden)
+        hiding = measured.marking(rows, hidden)
         kriging = survey.scalp.kriging.refit(read_blocks(hiding, fitted, survey.rejected))
         trials.append(Trial(hiding, survey.scalp._replace(kriging=kriging), chosen, hidden))
     return trials

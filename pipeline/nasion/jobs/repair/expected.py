@@ -54,7 +54,7 @@ def add_expected_errors(
             error[:, RANGES.index(name)] *= band.nmse / krigings.bands[name].nmse
             kept[:, RANGES.index(name)] *= band.power / krigings.bands[name].power
     nmse, share = error / power, kept / power
-    bounds = np.searchsorted(cells[:, 0], [list(rebuilt), np.add(list(rebuilt), 1)]).T
+    bounds = np.searchsorted(cells[:, 0], np.add.outer([0, 1], list(rebuilt))).T
     for (row, channel), (start, stop) in zip(rebuilt.items(), bounds, strict=True):
         if not sums.probes[start:stop].any():  # denoised, with no cell marked
             continue

@@ -1,6 +1,7 @@
 """What a summary says where much was marked: what was left, and how much was rebuilt."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from nasion import spans
 from nasion.jobs.limits import channels_worth
@@ -11,6 +12,7 @@ from nasion.summary import Left, Summary
 from nasion.wording import count
 
 MUCH = 0.25  # share of a cap
+AROUND, MOST_BAD_AROUND = 6, 3  # electrodes that ring one, and how many of them may be bad
 NO_NEIGHBOURS = "Every channel is marked there, so there are no neighbours to repair from."
 TOO_LITTLE = "Too little of the epoch is left to repair from."
 
@@ -36,6 +38,11 @@ def extent_warnings(
             f"{rebuilt} of {size} channels were rebuilt, over a quarter of the cap: they add no "
             "information of their own. Check the marks, or set max_rebuilt to refuse such a job."
         )
+    if clustered := _clustered(survey.sensors.positions[:size], [x for x in bad if x < size]):
+        warnings.append(
+            f"{listing((survey.sensors.names[row] for row in clustered), most=8)} lie side by side, "
+            "and have no good electrode nearby: their repair holds little of what lies beneath."
+        )
     if blackouts := [cells.seconds for cells in summary.left if cells.reason == NO_NEIGHBOURS]:
         warnings.append(
             f"{max(blackouts):.3g} s in which every channel is marked came back as recorded: "
@@ -47,3 +54,11 @@ def extent_warnings(
             f"recorded: {listing(map(str, epochs), most=8)}. Drop those in left_epochs."
         )
     return warnings
+
+
+def _clustered(positions: np.ndarray, bad: list[int]) -> list[int]:
+    """The bad rows that are mostly ringed by bad ones, with those."""
+    rings = cdist(positions[bad], positions).argsort(axis=1)[:, : 1 + AROUND]  # itself first
+    is_bad = np.isin(rings, bad)
+    cut_off = (is_bad.sum(axis=1) > 1 + MOST_BAD_AROUND) | is_bad[:, : 1 + AROUND // 2].all(axis=1)
+    return np.unique(rings[cut_off][is_bad[cut_off]]).tolist()

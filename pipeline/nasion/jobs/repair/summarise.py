@@ -18,6 +18,7 @@ from nasion.wording import count
 
 LITTLE_BETTER_THAN_A_GUESS = 0.8  # NMSE
 CLEARLY_WORSE = 1.05  # times the spline's score; less is within the check's noise
+TOO_QUIET = 0.5  # of a band's true power
 _listed = partial(listing, most=8)
 
 
@@ -54,6 +55,7 @@ def summarise_repair(
     summary.warnings += extent_warnings(survey, summary, found.marked, bad)
     summary.warnings += _warnings(survey, summary, found)
     summary.warnings += suspect_warnings(summary.suspects, options)
+    summary.notes += _notes(survey, options, summary)
     describe_calibration(summary, survey.scalp.kriging)
     return summary
 
@@ -73,12 +75,42 @@ def _message(survey: Survey, options: RepairOptions, model: Model, rebuilt: list
     return f"Rebuilt {' and '.join(parts)} with {model.name}."
 
 
+def _notes(survey: Survey, options: RepairOptions, summary: Summary) -> list[str]:
+    notes, earlier = [], sorted(set(survey.signal.unmeasured[:, 0].tolist()))
+    if earlier:
+        channels = _listed(survey.sensors.names[row] for row in earlier)
+        notes.append(f"{channels}: what an earlier repair made was not taken as measured.")
+    if summary.rebuilt and options.fill == "draw":
+        notes.append(
+            "A draw has the right power, and two to three times the mean's error in its waveform. "
+            "The expected errors are the mean's. Repeat with other seeds to see what a result "
+            "owes to it."
+        )
+    quiet = {
+        cells.channel: weakest
+        for cells in summary.rebuilt
+        for weakest in [min((band.expected_power for band in cells.bands.values()), default=1)]
+        if weakest < TOO_QUIET
+    }
+    if quiet and options.fill != "draw":
+        notes.append(
+            f"{_listed(quiet)}: expect as little as {min(quiet.values()):.0%} of the true power in "
+            "some bands. For spectra or connectivity use kriging with fill=draw: see docs/fill.md."
+        )
+    return notes
+
+
 def _warnings(survey: Survey, summary: Summary, found: Found) -> list[str]:
     names, warnings = survey.sensors.names, []
     unasked = spans.subtract(found.marked, survey.signal.spans)
     if rows := sorted(set(unasked[:, 0].tolist()) - set(survey.signal.bad_rows)):
         channels = _listed(names[row] for row in rows)
         warnings.append(f"{channels}: samples that were not finite were rebuilt too.")
+    if summary.rebuilt and not survey.scalp.kriging.learnt:
+        warnings.append(
+            "There is no signal to learn from: all is flat, rejected or rebuilt before. So the "
+            "repair rests on positions alone, and its error is not known."
+        )
     if still_bad := [channel.channel for channel in summary.rebuilt if channel.still_bad]:
         warnings.append(
             f"{_listed(still_bad)}: filled but still marked bad, since the expected error is "

@@ -58,7 +58,7 @@ class Draw:
             gaps, filled = marked & kriging.trusted[:, None], made_up.copy()
             kriging.rebuild(filled, gaps, gaps, first - origin)
             data[trusted] += self.span_sizes[:, None] * (made_up - filled)[trusted]
-        for row, addition in zip(others, added, strict=True):
+        for row, addition in zip(others.tolist(), added, strict=True):
             if marked[row].any():
                 change = np.zeros(length)
                 join_at_ends(kriging, row, change, addition, marked[row])

@@ -32,6 +32,6 @@ class Matrix:
         if (in_spans := marked & self.trusted[:, None]).any():
             self.mean.rebuild(data, in_spans, unusable, first)
         estimates = self.weights @ data[self.trusted]
-        for row, estimate in zip(np.flatnonzero(~self.trusted), estimates, strict=True):
+        for row, estimate in zip(np.flatnonzero(~self.trusted).tolist(), estimates, strict=True):
             if marked[row].any():
                 join_at_ends(self.mean, row, data[row], estimate, marked[row])

@@ -21,10 +21,11 @@ def true_power(
 
     The two err in different ways, so their blend is better than either.
     """
-    kernel = 10 + sum(  # the constant stands for an unknown mean
-        weight * np.exp(-cdist(places, positions[trusted], "sqeuclidean") / REACH**2)
-        for weight, places in ((1, positions), (MIRRORED, positions * MIRROR))
+    direct, mirrored = (
+        np.exp(-cdist(places, positions[trusted], "sqeuclidean") / REACH**2)
+        for places in (positions, positions * MIRROR)
     )
+    kernel = 10 + direct + MIRRORED * mirrored  # the constant stands for an unknown mean
     weights = np.linalg.solve(kernel[trusted] + OWN * np.eye(trusted.sum()), kernel[~trusted].T)
     logs = np.log(measured.clip(TINY))
     usual = logs.mean(axis=1, keepdims=True)

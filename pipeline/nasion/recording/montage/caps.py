@@ -9,12 +9,12 @@ import mne
 import numpy as np
 
 from nasion.errors import InputError, suggest
+from nasion.options import GivenMontage
 from nasion.recording import tables
 from nasion.recording.formats import fif
-from nasion.recording.names import Index, fold, listing, site
+from nasion.recording.names import HEAD_RADIUS, Index, fold, listing, site
 from nasion.recording.quiet import quiet, refusing
 
-HEAD_RADIUS = 0.095  # metres, MNE's default
 _HEAD_RADII = 0.04, 0.2  # metres: from a newborn's to an adult's, seen from an origin off centre
 _OFF_THE_HEAD = 0.3  # metres from the electrodes' median
 _LANDMARKS = {
@@ -22,6 +22,7 @@ _LANDMARKS = {
     "lpa": ("lpa", "fidt9"),
     "rpa": ("rpa", "fidt10"),
 }
+_STAND_INS = {"cb1": "POO7", "cb2": "POO8"}  # Neuroscan's, where MNE's aliases put them
 _BIOSEMI_BY_NAME = ("biosemi16", "biosemi32", "biosemi64")
 
 
@@ -44,6 +45,9 @@ class Cap:
 
     def place(self, names: list[str]) -> dict[str, np.ndarray]:
         found = {name: self._index.matches(name) for name in names}
+        for name in names:
+            if not found[name] and site(name) in _STAND_INS:
+                found[name] = self._index.matches(_STAND_INS[site(name)])
         return {name: self.positions[match[0]] for name, match in found.items() if match}
 
 
@@ -92,6 +96,9 @@ def candidates(channels: list[str]) -> list[str]:
 
 def load(montage: str, path: Path | None, channels: list[str]) -> Cap:
     """The cap that the `montage` option names; `path` is the file of that name, if any."""
+    if isinstance(montage, GivenMontage):
+        with refusing("The montage cannot be used", "Check that it has EEG positions."):
+            return _from_montage(montage.positions)
     if name := built_in_name(montage):
         return built_in_for(name, channels)
     if path is None:
@@ -117,6 +124,10 @@ def _read(path: Path) -> Cap:
         return Cap.from_montage(mne.channels.read_dig_captrak(path))
     measured = suffix in (".sfp", ".elc")
     montage = mne.channels.read_custom_montage(path, head_size=None if measured else HEAD_RADIUS)
+    return _from_montage(montage)
+
+
+def _from_montage(montage: mne.channels.DigMontage) -> Cap:
     read = montage.get_positions()
     landmarks = {name: read[name] for name in _LANDMARKS if read[name] is not None}
     return _from_points({**read["ch_pos"], **landmarks})
@@ -149,14 +160,24 @@ def _from_points(points: dict[str, np.ndarray]) -> Cap:
 
 def _read_table(path: Path) -> dict[str, np.ndarray]:
     lines = list(tables.rows(path))
+    used = sorted({k for _, cells in lines for k, cell in enumerate(cells) if cell})
+    lines = [(line, [cells[k] for k in used if k < len(cells)]) for line, cells in lines]
     columns, width = [0, 1, 2, 3], 4
     for at, (_, cells) in enumerate(lines):
         heads = [re.split(r"[(\[_]", fold(cell))[0] for cell in cells]
-        if {"x", "y", "z"} <= set(heads):
+        if len(missing := [axis for axis in "xyz" if axis not in heads]) == 1:
+            raise InputError(f"{path.name} has no column {missing[0]}. Give name, x, y and z.")
+        if not missing:
+            below = lines[at + 1 :]
             axes = [heads.index(axis) for axis in "xyz"]
             others = [k for k in range(len(heads)) if k not in axes]
             named = [k for k in others if heads[k] in ("name", "label", "labels")]
-            columns, width, lines = [(named or others)[0], *axes], len(heads), lines[at + 1 :]
+            others = [
+                k for k in others if any(row[k : k + 1] not in ([], [""]) for _, row in below)
+            ]
+            if not others:
+                raise InputError(f"{path.name} has no column name. Add the electrodes' names.")
+            columns, width, lines = [(named or others)[0], *axes], len(heads), below
             break
     points: dict[str, np.ndarray] = {}
     numbers = tables.Numbers(path.name)

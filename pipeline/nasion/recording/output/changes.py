@@ -122,9 +122,7 @@ def _with_cells(recording: Recording, info: mne.Info, cells: Cells, columns: lis
 def _marked_throughout(recording: Recording, changes: Changes) -> list[int]:
     """The bad channels, with those that turned out to be."""
     marked = np.concatenate([spans.as_spans(changes.rebuilt), spans.as_spans(changes.left)])
-    rows = np.unique(marked[:, 0])
-    partly = spans.subtract(spans.on_rows(rows, recording.pieces), marked)[:, 0]
-    return sorted({*recording.bad_rows, *np.setdiff1d(rows, partly).tolist()})
+    return sorted({*recording.bad_rows, *spans.throughout(marked, recording.pieces)})
 
 
 def _loaded(recording: Recording, info: mne.Info, cells: Cells, columns: list[int]) -> Inst:

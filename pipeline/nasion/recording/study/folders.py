@@ -26,7 +26,8 @@ def is_folder(path: Path) -> bool:
 
 def walk(root: Path, output: Path, left_out: list[LeftOut]) -> list[Path]:
     """Linked folders come last, so that a folder that is reached twice goes by its own name."""
-    seen, linked, found = {output.resolve(): output}, deque([root]), []
+    seen, linked = {output.resolve(): output}, deque([root])
+    found: list[Path] = []
 
     def within(folder: Path) -> Iterator[Path]:
         seen[folder.resolve()] = folder

@@ -35,9 +35,7 @@ class Stream:
         if not SHORTEST <= self.calibrate <= LONGEST:
             raise InputError(f"--calibrate takes {SHORTEST} to {LONGEST} seconds.")
         if self.name == self.source:
-            raise InputError(
-                "--name must differ from --source, or readers could not tell them apart."
-            )
+            raise InputError("--name must differ from --source, so that readers can choose.")
         learnt = self.calibration and as_calibration(self.calibration, self.options)
         names = [name.strip() for name in self.ch_names.split(",") if name.strip()]
         source = lsl.Source(self.source, self.wait, names, self.options.unit)

@@ -14,7 +14,7 @@ from nasion.errors import InputError
 from nasion.files import exclusive
 from nasion.recording import recording_files
 from nasion_service.cli.console import Row, printable
-from nasion_service.cli.study.ledger import Entry, Ledger, Recipe, digest, stamp_all
+from nasion_service.cli.study.ledger import Entry, Ledger, Recipe, Stamps, digest, stamp_all
 from nasion_service.cli.study.runners import Order, Runner, Started, SummaryFields
 
 
@@ -68,7 +68,7 @@ class StudyEntry(ABC):
         item, options = self._order.item, self._order.options
         known = earlier.recipe.recording if earlier else {}
         main = item.files[0].absolute()
-        named = {}
+        named: Stamps = {}
         for option, value in options.items():
             if isinstance(value, str) and os.path.exists(value):  # noqa: PTH110 (any text is safe)
                 stamps = stamp_all(Path(value).absolute().parent, _with_companions(value), {})

@@ -1,9 +1,9 @@
-"""A calibration's file: arrays and a checksum in safetensors, and the rest as JSON in its header."""
+"""A calibration's file: arrays and a checksum in safetensors, the rest as JSON in its header."""
 
 import hashlib
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat
@@ -99,4 +99,5 @@ def _assemble(header: _Header, arrays: dict[str, np.ndarray]) -> Cap:
         raise ValueError("the arrays and the header disagree")
     spectra = arrays["spectra"][0] + 1j * arrays["spectra"][1]
     typed = {"known": known, "reference": arrays["reference"] > 0, "spectra": spectra}
-    return Cap(**dict(header), **arrays | typed)
+    fields: dict[str, Any] = dict(header) | arrays | typed
+    return Cap(**fields)

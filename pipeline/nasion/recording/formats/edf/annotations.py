@@ -173,7 +173,7 @@ class Editor:
             room = np.zeros((len(records), self.extra_bytes), np.uint8)
             records = np.hstack([records[:, : own.stop], room, records[:, own.stop :]])
         for row, record in enumerate(records):
-            if content := self._appended.get(first + row):
+            if content := self._appended.get(int(first + row)):
                 start = own.start + int(_used(record[None, own])[0])
                 record[start : start + len(content)] = np.frombuffer(content, np.uint8)
         return records

@@ -111,7 +111,9 @@ def _montage(elec: dict[str, Any] | None, names: list[str]) -> mne.channels.DigM
     standard = 2 * sum(site(name) in standard_sites() for name in names) > len(names)
     if not elec or "chanpos" not in elec or (standard and "coordsys" not in elec):
         return None
-    points = np.array(elec["chanpos"], float) * {"cm": 0.01, "mm": 0.001}.get(elec.get("unit"), 1)
+    points = np.array(elec["chanpos"], float) * {"cm": 0.01, "mm": 0.001}.get(
+        str(elec.get("unit")), 1
+    )
     if str(elec.get("coordsys")).casefold() in _NOSE_FIRST:
         points = points[:, [1, 0, 2]] * [-1, 1, 1]
     placed = dict(zip(elec["label"], points, strict=True))

@@ -51,12 +51,13 @@ def _load(path: Path) -> list[Stream]:
     # pyxdf logs a damaged chunk and goes on without it.
     logged: list[logging.LogRecord] = []
     log = logging.getLogger(pyxdf.load_xdf.__module__)
+    keep: Any = logged.append  # as a filter it returns nothing, so nothing is printed
     with _LOADING, fif.open_plain(path) as file:
-        log.addFilter(logged.append)
+        log.addFilter(keep)
         try:
             streams, _ = pyxdf.load_xdf(file, dejitter_timestamps=False)
         finally:
-            log.removeFilter(logged.append)
+            log.removeFilter(keep)
     if any(record.levelno >= logging.ERROR for record in logged):
         raise InputError(f"{path.name} is damaged: a chunk of it makes no sense. Copy it again.")
     return streams

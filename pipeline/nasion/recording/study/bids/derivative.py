@@ -210,7 +210,7 @@ def _describe_dataset(source: Path, root: Path) -> None:
         if (source / name).exists():
             contents[name] = (source / name).read_bytes()
     if not (root / ".bidsignore").exists():  # BIDS's way to declare files of one's own
-        contents[".bidsignore"] = b"*_repairs.tsv\n*_report.html\nsummary.csv\n"
+        contents[".bidsignore"] = b"*_repairs.tsv\n*_report.html\nnasion-summary.csv\n"
     for name, content in contents.items():
         with replacing(root / name) as draft:
             draft.write_bytes(content)

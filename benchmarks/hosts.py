@@ -19,6 +19,8 @@ from typing import Self, TypeVar
 import httpx
 import psutil
 
+from benchmarks.loopback import INIT, ISOLATED, NEW_PROCESSES, ON_LOOPBACK
+
 T = TypeVar("T")
 
 ROOT = Path(__file__).parents[1]
@@ -36,11 +38,6 @@ AWS = {
     "AWS_ENDPOINT_URL": ENDPOINT,
     "AWS_EC2_METADATA_DISABLED": "true",
 }
-# Its own network and its own processes, which all end with it.
-NEW_PROCESSES = ["--pid", "--fork", "--mount-proc", "--kill-child"]
-ISOLATED = ["unshare", "--map-root-user", "--net", *NEW_PROCESSES]
-# A shell is process 1, as `init: true` has it in a container.
-INIT = 'ip link set lo up && "$@"; exit $?'
 # On a host, /mnt is its own folder, and the folder of all hosts is covered.
 ENTER = (
     'hostname "$1" && mount --bind "$2/$1" /mnt && mount --bind /mnt/hosts /etc/hosts && '
@@ -62,7 +59,7 @@ def isolated(*arguments: str | Path) -> list[str | Path]:
     variables = SECRETS | AWS | {"PYTHONPATH": os.pathsep.join(paths)}
     variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = ["env", *(f"{name}={value}" for name, value in variables.items())]
-    return [*ISOLATED, "sh", "-c", INIT, "init", *env, sys.executable, *arguments]
+    return [*ON_LOOPBACK, *env, sys.executable, *arguments]
 
 
 def until(condition: Callable[[], T], seconds: float = 240) -> T:

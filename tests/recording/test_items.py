@@ -1,7 +1,7 @@
-"""Folders and BIDS datasets."""
+"""The recordings of a folder, and their outputs."""
 
 import json
-import shutil
+import zipfile
 
 import mne
 import mne_bids
@@ -21,10 +21,6 @@ def run(item, **options):
     result = repair(item.open(), **options)
     item.write(Writable(result.raw), result.summary)
     return result
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_folder_gives_one_item_for_each_recording(tmp_path):
@@ -96,66 +92,27 @@ def test_inputs_and_outputs_that_do_not_go_together_are_refused(
         find_items([tmp_path / name for name in inputs], tmp_path / output)
 
 
-@pytest.mark.parametrize("format", ["fif", "edf", "eeglab"])
-def test_a_bids_dataset_gives_a_derivative_that_mne_bids_reads(tmp_path, format):
-    raw = simulate(6).set_montage("biosemi64")
-    raw.info["bads"] = ["Cz"]
-    extras = [{"channel": name} for name in ("n/a", "Pz")]
-    raw.set_annotations(mne.Annotations([1, 2], [0, 1], ["target", "BAD_pop"], extras=extras))
-    source = mne_bids.BIDSPath(root=tmp_path, subject="01", task="odd", datatype="eeg")
-    for number in (1, 2):
-        mne_bids.write_raw_bids(
-            raw,
-            source.update(run=number),
-            event_id={"target": 71, "BAD_pop": 3},
-            allow_preload=True,
-            format="BrainVision",
-            overwrite=True,
-        )
-    before, out = contents(tmp_path), tmp_path / "derivatives/nasion"
+def test_links_and_zips_in_a_folder_are_read_or_listed_with_the_reason(raw, tmp_path):
+    study, elsewhere = tmp_path / "study", tmp_path / "elsewhere"
+    for folder in (study, elsewhere):
+        folder.mkdir()
+        raw.save(folder / f"{folder.name}_raw.fif")
+    (study / "linked").symlink_to(elsewhere)
+    (elsewhere / "loop").symlink_to(study)
+    (study / "dangling.edf").symlink_to(tmp_path / "gone.edf")
+    (study / "old.tar").write_bytes(bytes(100))
+    for name, members in {"one": "a", "two": "ab"}.items():
+        with zipfile.ZipFile(study / f"{name}.zip", "w") as archive:
+            for member in members:
+                archive.write(study / "study_raw.fif", f"{member}_raw.fif")
+    left_out = []
 
-    items = find_items([tmp_path], out, format)
-    results = [run(item, add_channels="Oz") for item in items]
+    items = find_items([study], tmp_path / "out", left_out=left_out)
 
-    derived = source.copy().update(root=out, description="nasion")
-    back, codes = mne_bids.read_raw_bids(derived, return_event_dict=True)
-    assert [item.target.exists() for item in items] == [True, True]
-    assert_allclose(back.get_data(), results[1].raw.get_data(), atol=1e-8)
-    assert_allclose(locations(back)["Cz"], locations(raw)["Cz"], atol=1e-6)
-    assert (back.info["bads"], codes["target"]) == ([], 71)
-    marks = {
-        one[:3]: note["extras"]["channel"]
-        for one, note in zip(annotations(back), back.annotations, strict=True)
+    assert [item.name for item in items] == ["linked/elsewhere_raw.fif", "one.zip", "study_raw.fif"]
+    assert {path.name: reason for path, reason in left_out} == {
+        "dangling.edf": "is a link that leads nowhere",
+        "loop": f"is a link to {study}, which is not read twice",
+        "old.tar": "is packed in a way that nasion does not read",
+        "two.zip": "is a zip with 2 recordings: unpack it",
     }
-    assert marks == {
-        (0, 1536, "~reconstructed"): "Cz,Oz",
-        (256, 256, "target"): "n/a",
-        (512, 768, "~reconstructed"): "Pz",
-    }
-    description = json.loads((out / "dataset_description.json").read_text())
-    assert description["DatasetType"] == "derivative"
-    assert description["GeneratedBy"][0]["Name"] == "nasion"
-    sidecar = json.loads(items[1].target.with_suffix(".json").read_text())
-    assert sidecar["Sources"] == ["bids:raw:sub-01/eeg/sub-01_task-odd_run-2_eeg.vhdr"]
-    assert sidecar["NasionSummary"]["model"] == "spline"
-    assert contents(tmp_path).items() >= before.items()
-
-
-def test_a_real_bids_dataset_gives_its_bads_and_positions(shared, tmp_path):
-    root = shutil.copytree(shared / "recordings/formats/bids/tiny_bids", tmp_path / "raw")
-    (root / "task-rest_eeg.json").write_text("{}")
-    (root / "task-other_eeg.json").write_text("{}")
-    (item,) = find_items([root], tmp_path / "out")
-    beside = {*(root / "sub-01/ses-eeg").rglob("*.*"), root / "task-rest_eeg.json"}
-    assert (item.files[0].suffix, set(item.files)) == (".vhdr", beside)
-
-    result = run(item)
-
-    assert [entry["channel"] for entry in result.summary["rebuilt"]] == ["PO10"]
-    back = mne_bids.read_raw_bids(mne_bids.get_bids_path_from_fname(item.target))
-    assert back.info["bads"] == []
-    assert back.get_channel_types() == item.open().get_channel_types()
-    assert_allclose(locations(back)["Fp1"], [-0.0374127, 0.1110214, 0.0498709], atol=1e-6)
-    for output in (root, shutil.copytree(root, tmp_path / "other")):
-        with pytest.raises(InputError, match="derivatives/nasion"):
-            find_items([root], output)

@@ -168,3 +168,33 @@ def test_an_excluded_channel_in_bads_stays_there(raw):
     result = repair(raw, exclude="T7")
     assert result.raw.info["bads"] == ["T7"]
     assert warned(result, "T7")
+
+
+def test_cb1_is_placed_at_poo7(raw):
+    as_cb1, as_poo7 = (
+        repair(unplaced(raw, [*raw.ch_names[:-1], name]), bad_channels=[name]).raw
+        for name in ("CB1", "POO7")
+    )
+    assert_allclose(as_cb1.get_data(), as_poo7.get_data())
+
+
+def test_a_digmontage_is_used_as_its_name_is(raw):
+    by_name, as_object = (
+        repair(unplaced(raw), bad_channels="Cz", montage=montage).raw
+        for montage in ("biosemi64", mne.channels.make_standard_montage("biosemi64"))
+    )
+    assert_allclose(as_object.get_data(), by_name.get_data())
+
+
+def test_a_positions_table_may_have_an_empty_column_and_a_missing_one_is_named(raw, tmp_path):
+    def repaired(heading, line):
+        lines = [line.format(name, *xyz) for name, xyz in locations(raw).items()]
+        (tmp_path / "cap.csv").write_text("\n".join([heading, *lines]))
+        return repair(unplaced(raw), bad_channels="Cz", montage=tmp_path / "cap.csv").raw.get_data()
+
+    clean = repaired("name,x,y,z", "{},{},{},{}")
+
+    assert_allclose(repaired(",name,x,,y,z", ",{},{},,{},{}"), clean)
+    for heading, line in [("name,x,y", "{},{},{}"), ("name,x,y,z", "{},{},{},")]:
+        with pytest.raises(InputError, match=r"column.*\bz\b"):
+            repaired(heading, line)

@@ -206,3 +206,8 @@ def test_damage_inside_ants_packed_samples_is_refused(shared, tmp_path):
     with pytest.raises(InputError, match="samples do not unpack"):
         opened(writers.saved(tmp_path / "a.cnt", content))
     assert format_of(tmp_path / "a.cnt") is cnt.ANT
+
+
+def test_an_ant_file_that_would_crash_its_reader_is_refused(tmp_path):
+    with pytest.raises(InputError, match="lacks the recording information"):
+        opened(writers.ant(microvolts(), tmp_path, info=b""))

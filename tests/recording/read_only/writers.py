@@ -41,7 +41,7 @@ def neuroscan(data, folder, bits=32, counted=False):
     return saved(folder / "a.cnt", head + (64 * data.T).astype(f"<i{bits // 8}").tobytes() + events)
 
 
-def ant(data, folder):
+def ant(data, folder, info=b"[StartDate]\n45000\n[StartFraction]\n0.00\n"):
     from antio.libeep import pyeep
 
     channels = pyeep.create_channel_info()
@@ -50,7 +50,10 @@ def ant(data, folder):
     file = pyeep.write_cnt(str(folder / "a.cnt"), SFREQ, channels, 0)
     pyeep.add_samples(file, data.T.ravel().tolist(), len(NAMES))
     pyeep.close(file)
-    return folder / "a.cnt"
+    content = bytearray((folder / "a.cnt").read_bytes())
+    content += struct.pack("<4sI", b"info", len(info)) + info + bytes(len(info) % 2) if info else b""
+    put(content, 4, "<I", len(content) - 8)
+    return saved(folder / "a.cnt", content)
 
 
 def nihon_kohden(data, folder, blocks=2, note=b"yeux ferm\xe9s"):

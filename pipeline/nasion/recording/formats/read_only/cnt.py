@@ -25,6 +25,8 @@ import sys, antio
 cnt = antio.read_cnt(sys.argv[1])
 for start in range(0, count := cnt.get_sample_count(), 10_000):
     cnt.get_samples_as_nparray(start, min(start + 10_000, count))
+print("unpacked", flush=True)
+cnt.get_patient_info()
 """
 _SETUP = struct.Struct("<370xH492xi18xi10x")  # Neuroscan's channels, samples and events' offset
 _ELECTRODE_BYTES = 75
@@ -39,17 +41,21 @@ def read_ant(source: SourceFile) -> mne.io.BaseRaw:
     if _RIFF_HEADERS[start[:4]].unpack_from(start)[0] > status.st_size:
         raise truncated(path)
     path = respelled(source, ".cnt", _ANT_EVENTS)
-    if not _decodes(path.absolute(), status.st_size, status.st_mtime_ns):
-        raise InputError(f"{path.name} is damaged: its samples do not unpack. Copy it again.")
+    if fault := _fault_of(path.absolute(), status.st_size, status.st_mtime_ns):
+        raise InputError(f"{path.name} {fault}")
     return mne.io.read_raw_ant(path)
 
 
 @lru_cache
-def _decodes(path: Path, size: int, changed: int) -> bool:
+def _fault_of(path: Path, size: int, changed: int) -> str | None:
     """In another process: ANT's C library reports damage on stderr alone, or crashes."""
     command = [sys.executable, "-P", "-c", _ANT_TRIAL, str(path)]
     trial = subprocess.run(command, capture_output=True)
-    return not trial.returncode and not re.search(b"checksum error|unknown compr", trial.stderr)
+    if b"unpacked" not in trial.stdout or re.search(b"checksum error|unknown compr", trial.stderr):
+        return "is damaged: its samples do not unpack. Copy it again."
+    if trial.returncode:
+        return "lacks the recording information that ANT's reader needs. Export it as BrainVision."
+    return None
 
 
 def read_neuroscan(source: SourceFile) -> mne.io.BaseRaw:

@@ -1,0 +1,145 @@
+"""BIDS datasets, through the command."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import mne
+import mne_bids
+import pytest
+from numpy.testing import assert_allclose
+
+from benchmarks import loopback
+from nasion import InputError
+from nasion.recording import find_items
+from nasion.recording.simulation import simulate
+from nasion_service.cli import main
+from recording.patching.patch_kit import edf_differences, within
+from recording.recording_kit import locations, repair
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+RUN = "sub-01/eeg/sub-01_task-odd"
+EVENTS = (
+    "onset\tduration\ttrial_type\tchannel\trt\tHED\n"
+    "1.0\t0\ttarget\tn/a\t0.43\tSensory-event\n"
+    "1.0\t0\tn/a\tn/a\tn/a\tn/a\n"
+    "2.0\t1\tBAD_pop\tPz|P3\tn/a\tn/a\n"
+)
+ABOUT_EVENTS = {
+    "trial_type": {"Levels": {"target": "A high tone", "BAD_pop": "An electrode's pop"}},
+    "channel": {"Description": "Those that it concerns", "Delimiter": "|"},
+    "rt": {"Description": "Reaction time", "Units": "s"},
+}
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file, delimiter="\t"))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def dataset(root, format="BrainVision"):
+    """Cz is bad. Its channels are listed by name, and its maker is told at the top alone."""
+    raw = simulate(6).set_montage("biosemi64")
+    raw.info["bads"] = ["Cz"]
+    path = mne_bids.BIDSPath(root=root, subject="01", task="odd", datatype="eeg")
+    mne_bids.write_raw_bids(raw, path, allow_preload=True, format=format)
+    heading, *lines = (table := root / f"{RUN}_channels.tsv").read_text("utf-8").splitlines(True)
+    table.write_text("".join([heading, *sorted(lines)]), "utf-8")
+    (root / f"{RUN}_events.tsv").write_text(EVENTS)
+    (root / "task-odd_events.json").write_text(json.dumps(ABOUT_EVENTS))
+    fields = json.loads((root / f"{RUN}_eeg.json").read_text())
+    del fields["Manufacturer"]
+    (root / f"{RUN}_eeg.json").write_text(json.dumps(fields))
+    (root / "task-odd_eeg.json").write_text('{"Manufacturer": "ANT", "HardwareFilters": "n/a"}')
+    described = json.loads((root / "dataset_description.json").read_text())
+    (root / "dataset_description.json").write_text(json.dumps(described | {"HEDVersion": "8.3.0"}))
+    return raw, path
+
+
+def derive(root, *flags):
+    out = root / "derivatives/nasion"
+    assert main(["reconstruct", str(root), "-o", str(out), "--model=spline", *flags]) == 0
+    return out
+
+
+@pytest.mark.parametrize("format", ["fif", "edf", "eeglab"])
+def test_a_derivative_keeps_events_and_inherited_fields_and_says_what_was_rebuilt(tmp_path, format):
+    raw, source = dataset(tmp_path)
+    before, spans = contents(tmp_path), [(2, 3, "Pz"), (2, 3, "P3")]
+
+    out = derive(tmp_path, f"--format={format}", "--add-channels=Oz")
+
+    back = mne_bids.read_raw_bids(source.copy().update(root=out, description="nasion", extension=None))
+    expected = repair(raw, bad_spans=spans, add_channels="Oz").raw
+    assert back.info["bads"] == [] and back.ch_names == expected.ch_names
+    assert_allclose(back.get_data(), expected.get_data(), atol=2e-8)
+    assert_allclose(locations(back)["Cz"], locations(raw)["Cz"], atol=1e-6)
+    run = f"{out / RUN}_desc-nasion"
+    assert Path(f"{run}_events.tsv").read_text() == EVENTS
+    assert json.loads(Path(f"{run}_events.json").read_text()) == ABOUT_EVENTS
+    said = {x["name"]: x["status_description"] for x in rows_of(Path(f"{run}_channels.tsv"))}
+    assert {name: text.split(" by ")[0] for name, text in said.items() if text != "n/a"} == {
+        **dict.fromkeys(("P3", "Pz"), "rebuilt in part"),
+        **{"Cz": "rebuilt", "Oz": "added"},
+    }
+    assert {x["channel"] for x in rows_of(Path(f"{run}_repairs.tsv"))} == {"Cz", "Oz", "P3", "Pz"}
+    sidecar = json.loads(Path(f"{run}_eeg.json").read_text())
+    assert sidecar["Manufacturer"] == "ANT" and sidecar["Sources"] == [f"bids:raw:{RUN}_eeg.vhdr"]
+    assert sidecar["NasionSummary"]["model"] == "spline"
+    description = json.loads((out / "dataset_description.json").read_text())
+    assert description["DatasetType"] == "derivative"
+    assert description["GeneratedBy"][0]["Name"] == "nasion"
+    assert contents(tmp_path).items() >= before.items()
+
+
+def test_a_run_in_its_own_format_is_patched(tmp_path):
+    dataset(tmp_path, "EDF")
+
+    out = derive(tmp_path, "--format=same")
+
+    found = edf_differences(tmp_path / f"{RUN}_eeg.edf", out / f"{RUN}_desc-nasion_eeg.edf")
+    assert set(found) == {"Cz", "P3", "Pz", "EDF Annotations"}
+    assert list(found["Pz"]) == ["stored"] and within(found["Pz"]["stored"], 512, 768)
+    assert "removed" not in found["EDF Annotations"]
+
+
+def test_the_bids_validator_finds_no_error_in_a_derivative(tmp_path):
+    if reason := loopback.missing():  # it would fetch schemas
+        pytest.skip(reason)
+    dataset(tmp_path)
+    out = derive(tmp_path, "--report")
+
+    validator = Path(sys.executable).with_name("bids-validator-deno")
+    run = subprocess.run([*loopback.ON_LOOPBACK, validator, out, "--json"], capture_output=True)
+
+    report = json.loads(run.stdout)
+    assert [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"] == []
+    assert report["summary"]["totalFiles"] > 8
+
+
+def test_a_real_dataset_gives_its_bads_and_positions(shared, tmp_path):
+    root = shutil.copytree(shared / "recordings/formats/bids/tiny_bids", tmp_path / "raw")
+    (root / "task-rest_eeg.json").write_text("{}")
+    (root / "task-other_eeg.json").write_text("{}")
+    (item,) = find_items([root], root / "derivatives/nasion")
+    beside = {*(root / "sub-01/ses-eeg").rglob("*.*"), root / "task-rest_eeg.json"}
+    assert (item.files[0].suffix, set(item.files)) == (".vhdr", beside)
+
+    derive(root)
+
+    summary = json.loads(item.target.with_suffix(".json").read_text())["NasionSummary"]
+    assert [entry["channel"] for entry in summary["rebuilt"]] == ["PO10"]
+    back = mne_bids.read_raw_bids(mne_bids.get_bids_path_from_fname(item.target))
+    assert back.info["bads"] == []
+    assert back.get_channel_types() == item.open().get_channel_types()
+    assert_allclose(locations(back)["Fp1"], [-0.0374127, 0.1110214, 0.0498709], atol=1e-6)
+    for output in (root, shutil.copytree(root, tmp_path / "other")):
+        with pytest.raises(InputError, match="derivatives/nasion"):
+            find_items([root], output)

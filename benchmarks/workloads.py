@@ -36,7 +36,9 @@ def recording(channels: int = 64, seconds: float = 60, sfreq: float = 250) -> mn
     centres = rng.normal([0, 0, 0.07], 0.04, (60, 3))
     fields = np.exp(-np.square(places[:, None] - centres).sum(axis=2) / (2 * 0.045**2))
     pole = np.exp(-2 * np.pi * 4 / sfreq)
-    sources = lfilter([np.sqrt(1 - pole**2)], [1, -pole], rng.normal(size=(60, round(seconds * sfreq))))
+    sources = lfilter(
+        [np.sqrt(1 - pole**2)], [1, -pole], rng.normal(size=(60, round(seconds * sfreq)))
+    )
     data = 7e-6 * fields @ sources
     for row in data:
         row += rng.normal(0, 1e-6, len(row))
@@ -116,7 +118,9 @@ def main(name: str, size: str, repeats: str) -> None:
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e3
+    )
     print(json.dumps({"seconds": statistics.median(times), "megabytes": peak}))
 
 

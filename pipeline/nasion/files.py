@@ -133,7 +133,7 @@ def _naming_a_full_disk(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     """Give a path to make a file or a folder at, which becomes `path` if the block ends well.
 
     A file replaces an earlier one. Of two folders the first stays, since a reader may be in it.
@@ -141,15 +141,26 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     path.parent.stat()  # a lock would make the folder again, after its owner has deleted it
     with _drafting(path.parent) as draft:
         yield draft
-        for written in [*draft.rglob("*"), draft] if durable else ():
+        for written in [*draft.rglob("*"), draft]:
             sync(written)
         try:
             draft.replace(path)
         except OSError:
             if not (draft.is_dir() and path.is_dir()):
                 raise
-        if durable:
-            sync(path.parent)
+        sync(path.parent)
+
+
+@contextmanager
+def replacing_within_a_draft(path: Path) -> Iterator[Path]:
+    """The same for what is cleared away with its folder, at a fraction of the cost."""
+    draft = path.with_name(f".nasion-{uuid.uuid4().hex}.part")
+    try:
+        with _naming_a_full_disk(path.parent):
+            yield draft
+            draft.replace(path)
+    finally:
+        remove(draft)
 
 
 @contextmanager

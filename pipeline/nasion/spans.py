@@ -58,8 +58,9 @@ def split(spans: np.ndarray, every: int) -> np.ndarray:
 
 def on_rows(rows: Iterable[int], bounds: Iterable) -> np.ndarray:
     """Return every (start, stop) of `bounds` on each of `rows`."""
-    pairs = list(bounds)
-    return as_spans((row, start, stop) for row in rows for start, stop in pairs)
+    pairs = np.array(bounds if isinstance(bounds, np.ndarray) else list(bounds), np.int64)
+    pairs, listed = pairs.reshape(-1, 2), np.fromiter(rows, np.int64)
+    return np.column_stack([listed.repeat(len(pairs)), np.tile(pairs, (len(listed), 1))])
 
 
 def throughout(spans: np.ndarray, pieces: Iterable) -> list[int]:
@@ -83,7 +84,10 @@ def to_mask(spans: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def from_mask(mask: np.ndarray) -> np.ndarray:
-    rows, edges = np.nonzero(np.diff(mask, prepend=False, append=False))
+    bordered = np.zeros((len(mask), mask.shape[1] + 2), bool)
+    bordered[:, 1:-1] = mask
+    flat = bordered.ravel()  # a search in one dimension is many times faster
+    rows, edges = np.divmod(np.flatnonzero(flat[1:] != flat[:-1]), bordered.shape[1])
     return np.column_stack([rows[::2], edges[::2], edges[1::2]])
 
 

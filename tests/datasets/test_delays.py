@@ -65,7 +65,7 @@ def test_windows_are_aligned_and_what_was_never_recorded_is_dropped():
     [
         ("Czz:3", "channel_delays.*Did you mean 'Cz'"),
         ("Cz:2561", "limit of 10 s"),
-        ("Cz:1.5", "channel_delays.*integer"),
+        ("Cz:1.5", "channel_delays.*whole number"),
         ("Cz", "channel:samples"),
         ("Cz:1,cz:2", "two delays"),
     ],

@@ -12,8 +12,8 @@ import nasion
 from nasion.api import make_request, run_here
 from nasion.datasets.latents import as_floats, quantise
 from nasion.datasets.windows import matrices
-from nasion.jobs import segments
 from nasion.recording.simulation import simulate
+from nasion.sampling import segments
 
 
 def rows(reader, column):

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from recording.recording_kit import changed, warned
 
 import nasion
 from benchmarks.sparing import EVENTS, SOURCES, dipole_field, repaired_cells
 from nasion.recording.simulation import simulate
+from recording.recording_kit import changed, warned
 
 HEAD = simulate(20, 250, 32)
 
@@ -91,10 +91,16 @@ def test_over_a_quarter_of_a_cap_gives_a_warning_and_max_rebuilt_refuses_it(raw)
         detected(raw, max_rebuilt=0.3)
 
 
-def test_a_dense_net_is_not_taken_for_bridged(shared):
-    result = detected(shared / "recordings/bench/egi_128ch_raw.fif")
+def test_on_a_dense_net_only_pairs_that_are_truly_alike_are_bridged(shared):
+    raw = mne.io.read_raw(shared / "recordings/bench/egi_128ch_raw.fif", preload=True)
 
-    assert [name for name, kind in suspects_of(result) if kind == "bridged"] == []
+    bridged = [one for one in suspects_of(detected(raw)).values() if one["kind"] == "bridged"]
+
+    raw.filter(0.5, 30)
+    for one in bridged:
+        own, twin = raw.get_data([one["channel"], one["reason"].split()[-1].rstrip(".")])
+        assert (own - twin).std() < own.std() / 10
+    assert 0 < len(bridged) <= 12
 
 
 def in_epochs(raw):

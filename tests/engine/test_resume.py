@@ -18,7 +18,7 @@ from nasion.zuna import runner
 
 
 def request_in(root, name="a_raw.fif", **options):
-    store = FolderStore(root, durable=False)
+    store = FolderStore(root)
     options = RepairOptions.parse({"bad_channels": "Fz", "check": False} | options)
     return Request("reconstruct", Uploaded(store, "upload", name), options, Workspace(store))
 

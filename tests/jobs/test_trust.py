@@ -3,10 +3,10 @@
 import mne
 import numpy as np
 import pytest
-from recording.recording_kit import said, warned
 
 import nasion
 from nasion.recording.simulation import simulate
+from recording.recording_kit import said, warned
 
 
 def entry(result, name):
@@ -22,14 +22,15 @@ def test_each_span_has_its_figure_and_the_worst_speaks_for_the_channel(shared):
     fp1, missed = entry(result, "Fp1"), result.raw.get_data("Fp1") - raw.get_data("Fp1")
     assert fp1["expected_nmse"] == fp1["span_nmse"][1] > 5 * fp1["span_nmse"][0]
     assert fp1["worst_span"] == [25_000, 26_000]
-    assert 0.5 < fp1["expected_uv"] / (1e6 * np.sqrt(np.mean(missed[0, 25_000:26_000] ** 2))) < 2
+    assert 0.5 < fp1["expected_uv"] / (1e6 * missed[0, 25_000:26_000].std()) < 2
 
 
 def test_each_piece_has_its_own_levels(shared):
     path = shared / "recordings/cases/pause.edf"
 
     truth, repaired = (
-        nasion.reconstruct(path, bad_spans=spans).raw.get_data("Cz") for spans in ([], [(4, 5, "Cz")])
+        nasion.reconstruct(path, bad_spans=spans).raw.get_data("Cz")
+        for spans in ([], [(4, 5, "Cz")])
     )
 
     assert 0 < np.sqrt(np.mean((repaired - truth)[repaired != truth] ** 2)) < 15e-6
@@ -46,7 +47,9 @@ def test_bad_channels_with_no_good_one_nearby_get_a_warning():
     assert warned(together, "no good electrode nearby") and not warned(apart, "nearby")
 
 
-@pytest.mark.parametrize(("name", "annotate"), [("a.fif", True), ("a.fif", False), ("a.set", False)])
+@pytest.mark.parametrize(
+    ("name", "annotate"), [("a.fif", True), ("a.fif", False), ("a.set", False)]
+)
 def test_an_earlier_repair_feeds_no_fit_and_no_check(raw, tmp_path, name, annotate):
     first = nasion.reconstruct(raw, bad_channels="Cz,C3", annotate=annotate).save(tmp_path / name)
 

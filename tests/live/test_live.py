@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from calibration_kit import SFREQ, calibration_of, microvolts_off, runs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import nasion
+from calibration_kit import SFREQ, calibration_of, microvolts_off, runs
 
 NAMES = runs()[0].ch_names
 CZ, PZ = NAMES.index("Cz"), NAMES.index("Pz")

@@ -4,11 +4,11 @@ import mne
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from recording.recording_kit import said
 
 import nasion
 from nasion.recording.simulation import simulate
 from nasion.sampling import segments
+from recording.recording_kit import said
 
 BAD = ["Cz", "F7", "O2"]
 
@@ -41,7 +41,9 @@ def test_a_draw_has_the_power_that_the_mean_lacks_and_both_say_so():
 
     of_mean, of_draw = (gamma(raw, result.raw) / gamma(raw, raw) for result in (mean, draw))
     assert (of_mean < 0.5).all() and (abs(np.log(of_draw)) < np.log(1.4)).all()
-    told = {one["channel"]: one["bands"]["gamma"]["expected_power"] for one in mean.summary["rebuilt"]}
+    told = {
+        one["channel"]: one["bands"]["gamma"]["expected_power"] for one in mean.summary["rebuilt"]
+    }
     assert (abs(np.log([told[name] for name in BAD] / of_mean)) < np.log(1.5)).all()
     assert said(mean, "fill=draw") and said(draw, "two to three times")
 

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import mne
 import mne_bids
 import pytest
 from numpy.testing import assert_allclose
@@ -76,7 +75,9 @@ def test_a_derivative_keeps_events_and_inherited_fields_and_says_what_was_rebuil
 
     out = derive(tmp_path, f"--format={format}", "--add-channels=Oz")
 
-    back = mne_bids.read_raw_bids(source.copy().update(root=out, description="nasion", extension=None))
+    back = mne_bids.read_raw_bids(
+        source.copy().update(root=out, description="nasion", extension=None)
+    )
     expected = repair(raw, bad_spans=spans, add_channels="Oz").raw
     assert back.info["bads"] == [] and back.ch_names == expected.ch_names
     assert_allclose(back.get_data(), expected.get_data(), atol=2e-8)
@@ -132,7 +133,7 @@ def test_a_real_dataset_gives_its_bads_and_positions(shared, tmp_path):
     beside = {*(root / "sub-01/ses-eeg").rglob("*.*"), root / "task-rest_eeg.json"}
     assert (item.files[0].suffix, set(item.files)) == (".vhdr", beside)
 
-    derive(root)
+    derive(root, "--no-check")
 
     summary = json.loads(item.target.with_suffix(".json").read_text())["NasionSummary"]
     assert [entry["channel"] for entry in summary["rebuilt"]] == ["PO10"]

@@ -1,18 +1,15 @@
 """The recordings of a folder, and their outputs."""
 
-import json
 import zipfile
 
 import mne
-import mne_bids
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from nasion import InputError
 from nasion.recording import Writable, find_items
 from nasion.recording.simulation import simulate
-from recording.recording_kit import annotations, locations, repair
+from recording.recording_kit import repair
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -60,7 +60,9 @@ def test_a_report_is_made_when_it_is_missing_or_of_another_run(study, tmp_path, 
 
     run("--bad-channels=Cz", "--no-check", "--report")
     assert "already done" in run("--bad-channels=Cz", "--no-check", "--report")
-    run("--bad-channels=Pz", "--no-check")
+    assert "a_raw_report.html" in run("--bad-channels=Pz", "--no-check")
+    assert "Rebuilt Pz with kriging." in (tmp_path / "a_raw_report.html").read_text()
+    (tmp_path / "a_raw_report.html").unlink()
 
     assert "a_raw_report.html" in run("--bad-channels=Pz", "--no-check", "--report")
     assert "Rebuilt Pz with kriging." in (tmp_path / "a_raw_report.html").read_text()

@@ -71,7 +71,8 @@ def test_the_report_says_what_the_summary_does_and_needs_no_other_file(raw, repo
     assert left["O2"] == "Neither rebuilt nor used"
     for name, _, nmse, _ in table(page, "check"):
         assert float(nmse) == pytest.approx(result.summary["check"]["scores"][name]["nmse"], 0.05)
-    assert re.search(r"seed ?41", text(page.get_element_by_id("options")))
+    options = text(page.get_element_by_id("options"))
+    assert re.search(r"bad_channels ?Cz", options) and "seed" not in options  # it had no say
     assert "1 of 18 EEG channels (Cz)" in methods(page)
     assert "1 unrecorded electrode (Oz)" in methods(page)
     assert authors(page) == ["Gramfort", "Rasmussen"]

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from nasion.options import RepairOptions
 from nasion.recording.simulation import simulate
+from nasion.store import FolderStore, Stored
 from nasion_service import Client
 from nasion_service.server.routes.page.opened import Source, opened
 from nasion_service.server.settings import Settings
@@ -73,7 +74,7 @@ def test_a_view_past_the_limits_is_refused(http, tmp_path):
 def test_an_actor_forgets_a_deleted_upload(raw, tmp_path):
     (folder := tmp_path / "upload").mkdir()
     raw.save(folder / "a_raw.fif")
-    source = Source(folder, RepairOptions(), Settings())
+    source = Source(Stored(FolderStore(tmp_path), "upload"), RepairOptions(), Settings())
     recording = weakref.ref(opened(source).request.recording)
     assert opened(source).request.recording is recording()
 

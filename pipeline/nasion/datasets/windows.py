@@ -3,15 +3,17 @@
 import json
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from nasion.models import Tokenised
-from nasion.sampling import Sensors
 from nasion.zuna.filters import SFREQ
 from nasion.zuna.recipes import TOKEN, WINDOW_SECONDS
+
+if TYPE_CHECKING:  # reading a file needs neither, nor the MNE that they load
+    from nasion.models import Tokenised
+    from nasion.sampling import Sensors
 
 FORMAT = b"nasion.format"
 WINDOWS_FORMAT = b"epochs/1"
@@ -61,7 +63,7 @@ def fif_info(
     }
 
 
-def window_row(window: Tokenised, sensors: Sensors) -> dict[str, Any]:
+def window_row(window: "Tokenised", sensors: "Sensors") -> dict[str, Any]:
     columns = window.tokens, window.tok_idx, window.dropped, sensors.positions, window.real
     return token_columns(*columns) | {
         "window": window.number,

@@ -10,7 +10,7 @@ from nasion.sampling.bursts import NEAR, median, quantile
 
 EDGES = (1, 5, 9, 15, 21, 31, 45)  # Hz
 FEWEST_FRAMES = 6
-MOST_FRAMES = 160  # more add time and no knowledge
+MOST_FRAMES = 80  # more add time and no knowledge
 RIDGE = 1e-3  # of a neighbour's power, so that two that are bridged can both serve
 
 
@@ -56,7 +56,8 @@ def compare(levels: np.ndarray, sensors: Sensors, judged: np.ndarray) -> Neighbo
             continue
         some = slice(len(others))
         found.rows[row, some], found.distance[row, some] = others, distance[row, others]
-        measures = _regress(spectra[:, np.r_[row, others]][:, :, frames], bands)
+        waves = spectra.take([row, *others], axis=1)
+        measures = _regress(waves if frames.all() else waves[:, :, frames], bands)
         found.power[row], found.own[row], found.apart[row, some] = measures
     return found
 
@@ -82,19 +83,24 @@ def _spectra(levels: np.ndarray, rate: float) -> tuple[np.ndarray, np.ndarray, n
 
 def _regress(waves: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
     """Predict the first channel of [bands, channels, frames, values] from the others."""
-    power = np.square(waves[:, 0]).sum(axis=2) + TINY
+    power = _squares(waves[:, 0]) + TINY
     # Or the loudest frames, which hold the events, would decide.
-    weight = np.sqrt(np.minimum(1, np.median(power, axis=1, keepdims=True) / power))
+    weight = np.sqrt(np.minimum(1, median(power, axis=1) / power))
     flat = (waves * weight[:, None, :, None]).reshape(*waves.shape[:2], -1)
     products = flat @ flat.mT
     among = products[:, 1:, 1:]
     among = among + (RIDGE * among + TINY) * np.eye(among.shape[1])
     weights = np.linalg.solve(among, products[:, 1:, :1])
-    missed = waves[:, 0] - np.einsum("bc,bcfv->bfv", weights[..., 0], waves[:, 1:])
+    predicted = weights.mT @ waves.reshape(flat.shape)[:, 1:]
+    missed = waves[:, 0] - predicted.reshape(waves[:, 0].shape)
     fitted = (among.shape[1] / (counts * waves.shape[2]).clip(1)).clip(max=0.9)
-    own = np.square(missed).sum(axis=2) / (1 - fitted[:, None]) + TINY
-    apart = np.square(waves[:, 1:] - waves[:, :1]).sum(axis=3) + TINY
+    own = _squares(missed) / (1 - fitted[:, None]) + TINY
+    apart = _squares(waves[:, 1:] - waves[:, :1]) + TINY
     return (
         *quantile(np.array([power, own]), bursts.SOUND, axis=2)[..., 0],
         median(apart, axis=2)[..., 0].T,
     )
+
+
+def _squares(values: np.ndarray) -> np.ndarray:
+    return np.vecdot(values, values)

@@ -16,8 +16,10 @@ MATTERS = 0.7  # of the usual channel's power, which the own part must reach
 BROAD = 4  # of six bands. A rhythm fills two at most, and muscle spares the lowest two.
 LOUD, ODD = 5, 8  # times the usual power, to be called noisy and, in a few bands, to be listed
 WRONG_GAIN, ODD_GAIN = 16, 6  # times the neighbours' power, in every band
+LIFTED = 3  # times the usual channel's power
 HUM = 8  # times the mains band's usual power, and that of the band below
 BRIDGED = 50  # times less power between two channels than between their neighbours, and in each
+EVENED = 1  # their difference's power over what a usual channel has of its own
 
 
 def find_strays(around: Neighbourhoods) -> Iterator[Suspect]:
@@ -37,6 +39,8 @@ def find_strays(around: Neighbourhoods) -> Iterator[Suspect]:
     # Gain multiplies the amplifier's own noise too, up where no brain reaches.
     least_gain = gain[:, :-1].min(axis=1)
     even = gain[:, :-1].max(axis=1) < 5 * least_gain
+    # A source that outshines the EEG in every band lifts its neighbours too.
+    lifted = median(median(loudness[around.rows[:, :3], :-1], axis=1)[:, 0], axis=1)[:, 0] > LIFTED
     hum = (gain[:, -1] > HUM) & (around.power[:, -1] > HUM * around.power[:, -2])
     hum &= around.power[:, -1] > usual[0, :-1].sum() / 2
 
@@ -48,7 +52,7 @@ def find_strays(around: Neighbourhoods) -> Iterator[Suspect]:
             and not (broken[row] and share[row].min() > 0.6)
         ):
             reason = f"It is {np.sqrt(np.median(gain[row, :-1])):.0f} times its neighbours' size"
-            if least_gain[row] > WRONG_GAIN:
+            if least_gain[row] > WRONG_GAIN and not lifted[row]:
                 yield Suspect(row, "noisy", f"{reason} in every band, as with a wrong gain.", True)
             else:
                 yield Suspect(row, "doubtful", f"{reason}: a wrong gain, or a gap in the skull.")
@@ -87,6 +91,9 @@ def find_bridges(around: Neighbourhoods, names: Sequence[str]) -> Iterator[Suspe
     usual = median(median(steepness[:, :4], axis=1)[:, 0][around.rows], axis=1)
     closeness = np.minimum(usual / steepness, around.power[:, None, :-1] / apart * 2)
     alike = (median(closeness, axis=2)[..., 0] > BRIDGED) & (closeness.min(axis=2) > BRIDGED / 4)
+    # Two electrodes that one large source reaches alike still have their own noise.
+    quiet = apart / median(around.own[:, :-1], axis=0)
+    alike &= median(quiet, axis=2)[..., 0] < EVENED
     twins: dict[int, int] = {}
     for row, place in np.argwhere(alike)[::-1].tolist():  # so that the nearest is named
         twin = int(around.rows[row, place])

@@ -1,6 +1,7 @@
 """Read a segment with its margins and fill it, as every job on a recording begins by doing."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from nasion.jobs.survey import Survey
 from nasion.jobs.workspace import Workspace
 from nasion.models import FilledSegment, Filler, Model, Scalp, fill, margin
 from nasion.options import Options
-from nasion.sampling import Segment, Signal, cut_segments, windows_per_segment
+from nasion.sampling import Segment, Signal, cut_segments, levels_in, windows_per_segment
 
 DEVIATION = "deviation"  # its series
 
@@ -25,19 +26,29 @@ class Filling:
     scalp: Scalp
     filler: Filler
     lists_bursts: bool  # as no search went before
+    reach: int  # samples that are read on either side
 
     @classmethod
     def of(cls, signal: Signal, scalp: Scalp, model: Model, options: Options) -> Self:
-        return cls(signal, scalp, model.fit(scalp, options), not options.detect)
+        filler = model.fit(scalp, options)
+        return cls(signal, scalp, filler, not options.detect, margin(filler, scalp.kriging))
 
     def fill(self, segment: Segment, model: Model, beyond: int = 0) -> FilledSegment:
         """The fill holds for the model's margins and `beyond` more samples on either side."""
         kriging, (low, high) = self.scalp.kriging, segment.extent
         before, after = model.margins(segment, kriging.sensors.sfreq)
-        reach = margin(self.filler, kriging) + beyond
+        reach = self.reach + beyond
         first = max(low, segment.start - before - reach)
         data = self.signal.read(segment.piece, first, min(high, segment.stop + after + reach))
-        filled = fill(self.filler, data, first - low, kriging, self.lists_bursts)
+        pieces = list(pairwise([segment.piece[0], *segment.cuts, segment.piece[1]]))
+
+        def shift_of(number: int) -> np.ndarray | None:
+            if self.scalp.n_pieces == 1:
+                return None
+            return kriging.shift_to(levels_in(self.signal, pieces[number], kriging.sensors.sfreq))
+
+        cuts = [cut - first for cut in segment.cuts]
+        filled = fill(self.filler, data, first - low, kriging, self.lists_bursts, cuts, shift_of)
         found = spans.merge(filled.rebuilt, filled.bridged), filled.bridged
         marked, bridged = (spans.shift(cells, first) for cells in found)
         met = {cause: spans.shift(cells, first) for cause, cells in filled.bursts.items()}

@@ -141,7 +141,12 @@ def survey_recording(
     _require_good_channels(signal, blocks, names)
     return Survey(
         signal=signal,
-        scalp=Scalp(kriging, len(names) - recording.n_added, fingerprint(sample)),
+        scalp=Scalp(
+            kriging,
+            len(names) - recording.n_added,
+            fingerprint(sample),
+            n_pieces=len(recording.pieces),
+        ),
         pieces=recording.pieces,
         epoch_length=recording.epoch_length,
         rejected=rejected,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from scipy.signal import lfilter
+import scipy
 
 from nasion.live.wiener import CUTOFFS, Wiener, poles
 from nasion.sampling import TINY
@@ -119,4 +119,4 @@ class Mender:
 
 
 def _low_pass(data: np.ndarray, pole: float, last: np.ndarray) -> np.ndarray:
-    return lfilter((1 - pole,), (1, -pole), data, axis=0, zi=pole * last[None])[0]
+    return scipy.signal.lfilter((1 - pole,), (1, -pole), data, axis=0, zi=pole * last[None])[0]

@@ -43,6 +43,7 @@ class Scalp(NamedTuple):
     n_recorded: int  # rows from here on are added electrodes
     fingerprint: int = 0  # of its unmarked data, so that no two recordings share a draw
     deviation: float = 0.0  # of the whole recording, in volts, if a model `needs_deviation`
+    n_pieces: int = 1
 
 
 class FilledSegment(NamedTuple):

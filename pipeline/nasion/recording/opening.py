@@ -21,7 +21,7 @@ from nasion.recording.names import Index, listing
 from nasion.recording.quiet import refusing
 from nasion.recording.samples import Samples
 from nasion.recording.sources.reading import read_source
-from nasion.recording.timeline import Inst, Timeline
+from nasion.recording.timeline import Inst, Timeline, is_mark
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,9 @@ def _describe(
     stored = original.at_rate_of(inst, picks) if original else inst
     timeline, as_read = Timeline(stored), Timeline(inst)
     sfreq, n_times, warnings = timeline.sfreq, timeline.n_times, layout.warnings
-    annotated = list(timeline.annotated())
+    annotated = list(
+        timeline.annotated(lambda x: is_mark(x) or x.endswith(provenance.RECONSTRUCTED))
+    )
     pieces = timeline.pieces(annotated)
     if not pieces:
         raise InputError("The recording holds no samples. Export it again.")

@@ -2,7 +2,7 @@
 
 import mne
 import numpy as np
-from scipy.signal import lfilter
+import scipy
 
 TEN_TWENTY = "Fp1 Fp2 F7 F3 Fz F4 F8 T7 C3 Cz C4 T8 P7 P3 Pz P4 P8 O1 O2"
 SOURCES = 60
@@ -27,7 +27,9 @@ def simulate(
 
     def background(rows: int) -> np.ndarray:
         pole = np.exp(-2 * np.pi * 4 / sfreq)
-        return lfilter([np.sqrt(1 - pole**2)], [1, -pole], rng.normal(size=(rows, len(times))))
+        return scipy.signal.lfilter(
+            [np.sqrt(1 - pole**2)], [1, -pole], rng.normal(size=(rows, len(times)))
+        )
 
     centres = rng.normal([0, 0.01, 0.07], [0.04, 0.05, 0.03], (SOURCES, 3))
     data = np.array([field(centre, 0.045) for centre in centres]).T @ background(SOURCES) * 7e-6

@@ -1,6 +1,6 @@
 """Between MNE's annotations and samples counted from the first, with epochs laid end to end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import mne
@@ -16,6 +16,19 @@ _SKIP = "bad_acq_skip"
 # MNE's joins, EEGLAB's cuts and BrainVision's pauses.
 _JOINS = ("edge", "bad boundary", "bad_boundary", "new segment")
 BOUNDARY = ("BAD boundary", "EDGE boundary")  # as MNE marks a join
+
+
+def is_mark(description: str) -> bool:
+    """Whether such an annotation marks or rejects samples, or is a boundary."""
+    return _kind(description).startswith("bad") or _is_join(description)
+
+
+def _is_join(description: str) -> bool:
+    return _kind(description).startswith(_JOINS) or _kind(description) == "boundary"
+
+
+def _kind(description: str) -> str:
+    return description.casefold().removeprefix("comment/")
 
 
 class Annotated(NamedTuple):
@@ -45,22 +58,32 @@ class Timeline:
         self.n_times = len(self._zeros) * self._length
         self.epoch_length = self._length if isinstance(inst, mne.BaseEpochs) else None
 
-    def annotated(self) -> Iterator[Annotated]:
+    def annotated(self, wanted: Callable[[str], bool] = lambda text: True) -> Iterator[Annotated]:
+        """Those annotations whose description is `wanted`."""
         notes = self.inst.annotations
         if notes is None:
             return
-        columns = notes.onset, np.nan_to_num(notes.duration), notes.description, notes.ch_names
-        for number, (onset, duration, description, channels) in enumerate(
-            zip(*columns, strict=True)
+        texts = notes.description.tolist()
+        kinds = set(filter(wanted, set(texts)))
+        numbers = np.flatnonzero([text in kinds for text in texts])
+        begins = notes.onset[numbers]
+        ends = begins + np.nan_to_num(notes.duration[numbers])
+        # Each with the epochs that begin near enough.
+        order, step = self._zeros.argsort(kind="stable"), 1 / self.sfreq
+        lows = self._zeros[order].searchsorted(begins - (self._length + 1) * step)
+        counts = (self._zeros[order].searchsorted(ends + step, "right") - lows).clip(0)
+        which = np.arange(len(numbers)).repeat(counts)
+        epochs = order[np.arange(len(which)) + (lows + counts - counts.cumsum())[which]]
+        # Halves go up: EEGLAB puts a cut halfway between two samples.
+        edges = np.floor(
+            (np.c_[begins, ends][which] - self._zeros[epochs, None]) * self.sfreq + 0.501
+        )
+        inside = (edges[:, 0] < self._length) & ((edges[:, 1] > 0) | (edges[:, 0] >= 0))
+        edges = (edges.clip(0, self._length) + self._length * epochs[:, None])[inside].astype(int)
+        for number, (start, stop) in zip(
+            numbers[which[inside]].tolist(), edges.tolist(), strict=True
         ):
-            # Halves go up: EEGLAB puts a cut halfway between two samples.
-            starts, stops = np.floor(
-                (np.array([[onset], [onset + duration]]) - self._zeros) * self.sfreq + 0.501
-            )
-            for k in np.flatnonzero((starts < self._length) & ((stops > 0) | (starts >= 0))):
-                offset = int(k) * self._length
-                start, stop = int(max(starts[k], 0)), int(min(stops[k], self._length))
-                yield Annotated(number, offset + start, offset + stop, description, tuple(channels))
+            yield Annotated(number, start, stop, texts[number], tuple(notes.ch_names[number]))
 
     def in_seconds(self, start: int, stop: int) -> Iterator[tuple[float, float]]:
         """The onset and duration of an annotation over these samples: one for each epoch."""
@@ -85,11 +108,10 @@ class Timeline:
         cuts = set(range(0, self.n_times + 1, self._length))
         skips = []
         for _, start, stop, description, _ in annotated:
-            kind = description.casefold().removeprefix("comment/")
-            if kind.startswith(_SKIP):
+            if _kind(description).startswith(_SKIP):
                 skips.append((0, start, stop))
                 cuts |= {start, stop}
-            elif kind.startswith(_JOINS) or kind == "boundary":
+            elif _is_join(description):
                 cuts.add(start)
         edges = np.array(sorted(cuts))
         _, first, last = spans.merge(spans.as_spans(skips)).T

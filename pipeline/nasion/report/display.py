@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import signal
+import scipy
 
 from nasion.datasets import found_in
 from nasion.jobs import RESULT, StoredCells, Workspace
@@ -18,7 +18,7 @@ OUTLINE = np.radians(115)  # from the crown: just below the lowest ring of the 1
 
 
 class Excerpt(NamedTuple):
-    """A stretch in µV. `after` and `rebuilt` hold only the `rows` that a repair touched."""
+    """A stretch. `after` and `rebuilt` hold only the `rows` that a repair touched."""
 
     before: np.ndarray
     rows: list[int]
@@ -45,10 +45,21 @@ def cells_so_far(workspace: Workspace, known: dict[int, tuple[int, int]]) -> Sto
 def excerpt(
     recording: Recording, cells: Cells | None, start: int, stop: int, filter: Filter = "none"
 ) -> Excerpt:
-    """Read with margins for the filter, so that neighbouring excerpts meet without a step."""
+    """In µV. It reads margins for the filter, so that neighbouring excerpts meet without a step."""
+    first, last = with_margins(recording, start, stop, filter)
+    before, rows, after, rebuilt = in_volts(recording, cells, first, last)
+    data = for_display(np.concatenate([before, after]), recording, first, filter)
+    kept = slice(start - first, stop - first)
+    return Excerpt(data[: len(before), kept], rows, data[len(before) :, kept], rebuilt[:, kept])
+
+
+def with_margins(recording: Recording, start: int, stop: int, filter: Filter) -> tuple[int, int]:
     margin = min(round(SETTLING_SECONDS * recording.sfreq), longest_read(recording) // 2)
     margin *= filter != "none"
-    first, last = max(0, start - margin), min(recording.n_times, stop + margin)
+    return max(0, start - margin), min(recording.n_times, stop + margin)
+
+
+def in_volts(recording: Recording, cells: Cells | None, first: int, last: int) -> Excerpt:
     before = recording.read(first, last)
     found = list(cells(first, last)) if cells else []
     rows = sorted({row for row, _, _ in found})
@@ -57,14 +68,18 @@ def excerpt(
     for row, at, samples in found:
         where = rows.index(row), slice(at - first, at - first + len(samples))
         after[where], rebuilt[where] = samples, True
-    data = np.concatenate([before, after])
+    return Excerpt(before, rows, after, rebuilt)
+
+
+def for_display(data: np.ndarray, recording: Recording, first: int, filter: Filter) -> np.ndarray:
+    """Turn volts from sample `first` on into filtered µV, in place."""
     data[~(np.abs(data) < 1e6)] = np.nan  # also what is too large to be volts, or to draw
     data *= 1e6
     if filter != "none":
+        last = first + data.shape[1]
         cuts = [edge - first for piece in recording.pieces for edge in piece if first < edge < last]
         _filter(data, recording.sfreq, filter, sorted({0, *cuts, last - first}))
-    kept = slice(start - first, stop - first)
-    return Excerpt(data[: len(before), kept], rows, data[len(before) :, kept], rebuilt[:, kept])
+    return data
 
 
 def extremes(data: np.ndarray, step: int) -> np.ndarray:
@@ -94,16 +109,16 @@ def _filter(data: np.ndarray, sfreq: float, filter: Filter, edges: list[int]) ->
     """In place and without phase shift, between each pair of edges. Gaps stay gaps."""
     if sfreq <= 2 * LOWEST:
         return
-    sections = [signal.butter(2, LOWEST, "highpass", fs=sfreq, output="sos")]
+    sections = [scipy.signal.butter(2, LOWEST, "highpass", fs=sfreq, output="sos")]
     if filter == "band" and sfreq > 2 * HIGHEST:
-        sections.append(signal.butter(4, HIGHEST, fs=sfreq, output="sos"))
+        sections.append(scipy.signal.butter(4, HIGHEST, fs=sfreq, output="sos"))
     missing = np.isnan(data)
     for row in np.flatnonzero(missing.any(axis=1) & ~missing.all(axis=1)):
         known = np.flatnonzero(~missing[row])
         data[row] = np.interp(np.arange(data.shape[1]), known, data[row, known])
     for start, stop in pairwise(edges):
         padding = min(stop - start - 1, round(sfreq))
-        data[:, start:stop] = signal.sosfiltfilt(
+        data[:, start:stop] = scipy.signal.sosfiltfilt(
             np.concatenate(sections), data[:, start:stop], padtype="even", padlen=padding
         )
     data[missing] = np.nan

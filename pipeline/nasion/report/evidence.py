@@ -9,7 +9,8 @@ import numpy as np
 from nasion import spans
 from nasion.jobs import Request
 from nasion.recording import Recording
-from nasion.report.display import Excerpt, Filter, cells_so_far, excerpt, from_above, longest_read
+from nasion.report import display
+from nasion.report.display import Filter, cells_so_far, from_above, longest_read
 from nasion.summary import Rebuilt, Summary
 
 MOST_CASES = 8
@@ -48,7 +49,9 @@ def gather(request: Request, summary: Summary) -> Evidence:
     recording, workspace, options = request.recording, request.workspace, request.options
     summary = summary.at_rate(recording.sfreq)
     # Whole channels are all shown over the same stretches, which are then read once.
-    read = lru_cache(STRETCHES + 1)(partial(excerpt, recording, cells_so_far(workspace, {})))
+    read = lru_cache(STRETCHES + 1)(
+        partial(display.in_volts, recording, cells_so_far(workspace, {}))
+    )
 
     def case(channel: Rebuilt) -> Case:
         row = recording.names.index(channel.channel)
@@ -56,7 +59,12 @@ def gather(request: Request, summary: Summary) -> Evidence:
         neighbours = _neighbours(recording, summary, row, start, stop)
 
         def picked(start: int, stop: int, filter: Filter) -> tuple[np.ndarray, np.ndarray]:
-            return _pick(read(start, stop, filter), row, neighbours)
+            first, last = display.with_margins(recording, start, stop, filter)
+            before, rows, after, rebuilt = read(first, last)
+            traces = np.array([before[row], after[rows.index(row)], *before[neighbours]])
+            traces = display.for_display(traces, recording, first, filter)
+            kept = slice(start - first, stop - first)
+            return traces[:, kept].astype(np.float32), rebuilt[rows.index(row), kept].copy()
 
         stretches = [picked(*bounds, "none")[0] for bounds in _stretches(recording, channel)]
         names = [recording.names[other] for other in neighbours]
@@ -128,9 +136,3 @@ def _neighbours(
         key=lambda other: (names[other] in doubtful, names[other] in touched, distance[other])
     )
     return others[:NEIGHBOURS]
-
-
-def _pick(read: Excerpt, row: int, neighbours: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    index = read.rows.index(row)
-    traces = [read.before[row], read.after[index], *read.before[neighbours]]
-    return np.array(traces, np.float32), read.rebuilt[index].copy()

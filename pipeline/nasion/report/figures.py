@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import scipy
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Ellipse
 from matplotlib.transforms import Bbox, TransformedBbox
-from scipy import signal
 
 from nasion.report.display import extremes
 from nasion.report.evidence import Case, Evidence
@@ -131,7 +131,7 @@ def _spectra(axes: Axes, case: Case, sfreq: float) -> None:
     lengths = [stretch.shape[1] for stretch in case.stretches]
     size = max(2, min(round(2 * sfreq), max(lengths), sum(lengths) // 5))  # several, to average
     spectra = [
-        signal.welch(stretch, sfreq, nperseg=min(size, stretch.shape[1]), nfft=size)
+        scipy.signal.welch(stretch, sfreq, nperseg=min(size, stretch.shape[1]), nfft=size)
         for stretch in case.stretches
     ]
     frequencies = spectra[0][0]

@@ -10,6 +10,7 @@ from nasion.sampling.signal import Piece, Signal
 BLOCK_SECONDS = 10
 SAMPLE_SECONDS = 120
 SAMPLE_CELLS = 16_000_000
+LEVEL_STRETCHES, LEVEL_SECONDS = 4, 1
 STANDSTILL = 16  # samples; some amplifiers repeat a lost one a few times
 
 
@@ -52,6 +53,19 @@ def read_blocks(signal: Signal, blocks: list[Block], rejected: np.ndarray) -> li
             data[row, start - block.start : stop - block.start] = np.nan
         data[:, _standstill(data)] = np.nan
     return sample
+
+
+def levels_in(signal: Signal, piece: Piece, sfreq: float) -> np.ndarray:
+    """Return each channel's level in a piece, or NaN, from a few stretches spread over it."""
+    first, last = signal.extent(piece)
+    length = min(round(LEVEL_SECONDS * sfreq), -(-(last - first) // LEVEL_STRETCHES))
+    starts = np.linspace(first, last - length, LEVEL_STRETCHES).astype(int).tolist()
+    data = np.hstack([signal.read(piece, start, start + length) for start in starts])
+    seen = np.isfinite(data)
+    together = seen[seen.any(axis=1)].all(axis=0)  # so that an event lifts all of them or none
+    seen &= together if together.any() else True
+    with np.errstate(invalid="ignore"):
+        return data.sum(axis=1, where=seen) / seen.sum(axis=1)
 
 
 def _standstill(data: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""Cutting a recording into segments, the units of work. None crosses a boundary."""
+"""Cutting a recording into segments, the units of work. No filter crosses a boundary."""
 
 import math
 from typing import NamedTuple
 
+from nasion import spans
 from nasion.sampling.signal import Piece, Signal
 from nasion.zuna.recipes import WINDOW_SECONDS
 
@@ -15,6 +16,7 @@ class Segment(NamedTuple):
     extent: Piece  # the piece in aligned samples, where the grid of windows begins
     start: int
     stop: int
+    cuts: tuple[int, ...] = ()  # the boundaries within a stack, whose `piece` spans all of its own
 
 
 def window_start(extent: Piece, number: int, sfreq: float) -> int:
@@ -33,6 +35,29 @@ def cut_segments(signal: Signal, pieces: list[Piece], sfreq: float, size: int) -
         for piece, extent in zip(pieces, map(signal.extent, pieces), strict=True)
         for first in range(0, _count_windows(extent, sfreq), size)
     ]
+
+
+def stack_short(segments: list[Segment], signal: Signal, length: float) -> list[Segment]:
+    """Join neighbours that are whole pieces with no marked span, such as epochs, up to `length`."""
+    if signal.delays.any():
+        return segments
+    _, starts, stops = spans.merge(signal.spans * [0, 1, 1]).T
+    stacks: list[list[Segment]] = []
+    joinable = False
+    for one in segments:
+        unmarked = starts.searchsorted(one.stop) == stops.searchsorted(one.start, "right")
+        plain = unmarked and (one.start, one.stop) == one.piece
+        follows = joinable and stacks[-1][-1].stop == one.start
+        if not (plain and follows and one.stop - stacks[-1][0].start <= length):
+            stacks.append([])
+        stacks[-1].append(one)
+        joinable = plain
+    return [_joined(stack) if stack[1:] else stack[0] for stack in stacks]
+
+
+def _joined(stack: list[Segment]) -> Segment:
+    bounds = stack[0].start, stack[-1].stop
+    return Segment(bounds, bounds, *bounds, tuple(one.start for one in stack[1:]))
 
 
 def _count_windows(extent: Piece, sfreq: float) -> int:

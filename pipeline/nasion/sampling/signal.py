@@ -51,7 +51,8 @@ class Signal:
         data[list(self.bad_rows)] = np.nan
         for row, begin, end in spans.shift(spans.clip(self.spans, first, last), -first):
             data[row, begin:end] = np.nan
-        np.copyto(data, np.nan, where=np.isinf(data))
+        if (infinite := np.isinf(data)).any():
+            data[infinite] = np.nan
         if not self.delays.any():
             return data
         own = np.arange(start, stop) + self.delays[:, None]

@@ -8,19 +8,18 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from nasion.files import TemporaryFolder, is_draft, remove, replacing
+from nasion.files import TemporaryFolder, is_draft, remove, replacing, replacing_within_a_draft
 
 
 @dataclass(frozen=True)
 class FolderStore:
     root: Path
-    durable: bool = True  # whether what is put must outlast a power cut
     is_remote = False
 
     @contextmanager
     def put(self, key: str) -> Iterator[Path]:
         self.local(key).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(self.local(key), durable=self.durable) as draft:
+        with replacing(self.local(key)) as draft:
             yield draft
 
     def open(self, key: str) -> pa.NativeFile:
@@ -57,10 +56,17 @@ class TemporaryStore(FolderStore):
 
     def __init__(self, contents: dict[str, bytes] | None = None) -> None:
         self._folder = TemporaryFolder()
-        super().__init__(self._folder.path, durable=False)
+        super().__init__(self._folder.path)
         for key, content in (contents or {}).items():
             with self.put(key) as draft:
                 draft.write_bytes(content)
+
+    @contextmanager
+    def put(self, key: str) -> Iterator[Path]:
+        """With no lock and no fsync: the whole folder is a draft, and no crash is outlived."""
+        self.local(key).parent.mkdir(parents=True, exist_ok=True)
+        with replacing_within_a_draft(self.local(key)) as draft:
+            yield draft
 
     def __deepcopy__(self, memo: object) -> "TemporaryStore":
         return self

@@ -1,11 +1,14 @@
 """The resampler and high-pass of ZUNA's recipes, in forms that work on any part of a recording."""
 
 import numpy as np
-from scipy import signal, sparse
+import scipy
+from scipy import sparse
 
 SFREQ = 256
 LOBES = 32  # on each side of the sinc: flat up to 90% of the lower rate's Nyquist frequency
-_TAPS = signal.firwin(1691, 0.25, window="hamming", fs=SFREQ)  # what MNE's 0.5 Hz filter removes
+_TAPS = scipy.signal.firwin(
+    1691, 0.25, window="hamming", fs=SFREQ
+)  # what MNE's 0.5 Hz filter removes
 
 
 def reach(sfreq: float) -> float:
@@ -40,7 +43,7 @@ def resample(data: np.ndarray, first: float, step: float, count: int) -> np.ndar
 def highpass(data: np.ndarray) -> np.ndarray:
     """Remove what lies below 0.5 Hz from [channels, samples] at 256 Hz, with no delay."""
     half = len(_TAPS) // 2
-    return data - signal.fftconvolve(_extend(data, half, half), _TAPS[None], "valid", axes=1)
+    return data - scipy.signal.fftconvolve(_extend(data, half, half), _TAPS[None], "valid", axes=1)
 
 
 def _extend(data: np.ndarray, before: int, after: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from nasion import InputError
+from nasion import InputError, spans
 from nasion.options import Options
 from nasion.recording import Changes, apply_changes
 from nasion.recording.sources.reading import read_source
@@ -75,7 +75,7 @@ def test_a_real_file_differs_only_where_it_may(shared, tmp_path, name):
     extent = round(0.25 * sfreq), round(0.75 * sfreq)
     require_only_allowed(edf_differences(source, out), whole, part, extent)
     again = opened(out, **options)
-    assert again.rows_rebuilt_before == [again.row(whole)]
+    assert spans.throughout(again.rebuilt_before, again.pieces) == [again.row(whole)]
     values, step = physical(by_label(out, whole))
     hop = round(result.raw.info["sfreq"] / sfreq)
     assert_allclose(values, result.raw.get_data(whole)[0, ::hop] * 1e6, atol=step * 0.501)
@@ -197,7 +197,7 @@ def test_without_annotate_the_events_stay_and_epochs_can_be_cut(shared, tmp_path
         assert annotations(raw) == annotations(mne.io.read_raw(source))
         assert len(mne.Epochs(raw, *mne.events_from_annotations(raw)).events) == 1
         again = opened(out)
-        assert again.rows_rebuilt_before == [again.row("Cz")]
+        assert spans.throughout(again.rebuilt_before, again.pieces) == [again.row("Cz")]
 
 
 def test_a_short_name_in_an_annotation_marks_its_channel_and_is_replaced(shared, tmp_path):

@@ -1,6 +1,7 @@
 """BrainVision, EEGLAB and CSV come back as themselves, as readers that are not ours see them."""
 
 import difflib
+import pickle
 import shutil
 
 import h5py
@@ -124,7 +125,11 @@ def samples_of(path):
 
 @pytest.mark.parametrize(
     "name",
-    ["formats/eeglab/eeglab_data.set", "formats/eeglab/single_file.set", "cases/ica_and_event_fields.set"],
+    [
+        "formats/eeglab/eeglab_data.set",
+        "formats/eeglab/single_file.set",
+        "cases/ica_and_event_fields.set",
+    ],
 )
 def test_a_real_eeglab_dataset_keeps_every_field(shared, tmp_path, name):
     source = shared / "recordings" / name
@@ -133,7 +138,7 @@ def test_a_real_eeglab_dataset_keeps_every_field(shared, tmp_path, name):
 
     old, new = fields_of(source), fields_of(target)
     for key in old.keys() - {"data", "datfile", "event", "history"}:
-        assert_equal(new[key], old[key], key)
+        assert pickle.dumps(new[key]) == pickle.dumps(old[key]), key
     assert_equal(list(new["event"][: len(old["event"])]), list(old["event"]))
     assert "nasion: " in new["history"]
     before, after = samples_of(source), samples_of(target)
@@ -176,7 +181,9 @@ def test_in_eeglab_only_marked_values_change_and_they_are_never_read(tmp_path, h
     names, microvolts = eeg(4, 100)
     stored, marked, outputs = microvolts.astype("f4"), marked_cells(names, 100, 400), []
     for junk in (np.nan, 1e6):
-        source = write_set(tmp_path / f"{junk}/a.set", names, np.where(marked, junk, stored), 100, hdf5)
+        source = write_set(
+            tmp_path / f"{junk}/a.set", names, np.where(marked, junk, stored), 100, hdf5
+        )
         result = repaired_copy(source, target := tmp_path / f"{junk}.set")
         if hdf5:
             with h5py.File(target) as file:
@@ -235,16 +242,23 @@ def test_in_a_csv_only_marked_cells_change_and_they_are_never_read(tmp_path, sep
     names, microvolts = eeg(4, 100)
     marked, outputs = marked_cells(names, 100, 400), []
     for junk in (0, 9999):
-        rows = [[f"{x:.3f}".replace(".", point) for x in row] for row in np.where(marked, junk, microvolts).T]
+        rows = [
+            [f"{x:.3f}".replace(".", point) for x in row]
+            for row in np.where(marked, junk, microvolts).T
+        ]
         lines = [[*names, "note"], *([*row, "as typed"] for row in rows)]
-        (source := tmp_path / "a.csv").write_bytes("".join(separator.join(x) + end for x in lines).encode())
+        (source := tmp_path / "a.csv").write_bytes(
+            "".join(separator.join(x) + end for x in lines).encode()
+        )
         result = repair(source, bad_channels=[WHOLE], bad_spans=[SPAN], sfreq=100, unit="uV")
         outputs.append((target := result.save(tmp_path / f"{junk}.csv")).read_bytes())
 
     assert outputs[0] == outputs[1]
     expected = {WHOLE: list(range(1, 401)), "F3": list(range(101, 201))}
     assert differing_cells(source, target, separator) == expected
-    column = [row[names.index(WHOLE)].replace(point, ".") for row in cells_of(target, separator)[1:-1]]
+    column = [
+        row[names.index(WHOLE)].replace(point, ".") for row in cells_of(target, separator)[1:-1]
+    ]
     assert_allclose(np.array(column, float), result.raw.get_data(WHOLE)[0] * 1e6, atol=1e-3)
 
 

@@ -51,7 +51,9 @@ def ant(data, folder, info=b"[StartDate]\n45000\n[StartFraction]\n0.00\n"):
     pyeep.add_samples(file, data.T.ravel().tolist(), len(NAMES))
     pyeep.close(file)
     content = bytearray((folder / "a.cnt").read_bytes())
-    content += struct.pack("<4sI", b"info", len(info)) + info + bytes(len(info) % 2) if info else b""
+    content += (
+        struct.pack("<4sI", b"info", len(info)) + info + bytes(len(info) % 2) if info else b""
+    )
     put(content, 4, "<I", len(content) - 8)
     return saved(folder / "a.cnt", content)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import mne
 import numpy as np
-from calibration_kit import SFREQ, calibration_of, microvolts_off, runs
-from waiting import eventually
 
+from calibration_kit import SFREQ, calibration_of, microvolts_off, runs
 from nasion.live.lsl import THIS_MACHINE
+from waiting import eventually
 
 scratch = Path(sys.argv[1])
 (scratch / "lsl.cfg").write_text(THIS_MACHINE)

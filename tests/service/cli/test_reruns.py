@@ -10,7 +10,8 @@ import mne_bids
 import pytest
 
 from nasion.recording import simulate
-from nasion_service.cli import main, runners
+from nasion_service.cli import main
+from nasion_service.cli.study import runners
 from nasion_service.cli.study.ledger import Ledger
 
 QUICK = ["--model=spline", "--no-check", "--bad-channels=Fz"]

@@ -14,7 +14,7 @@ CONTENT = bytes(range(256))
 
 @pytest.fixture
 def file(tmp_path):
-    with (file := Stored(FolderStore(tmp_path, durable=False), "result/a.fif")).put() as draft:
+    with (file := Stored(FolderStore(tmp_path), "result/a.fif")).put() as draft:
         draft.write_bytes(CONTENT)
     return file
 

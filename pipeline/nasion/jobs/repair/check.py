@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, optimize, signal, spatial, stats
+import pyarrow as pa
+import scipy
+from scipy import fft, spatial
 
 from nasion import spans
 from nasion.datasets import cells_in
@@ -20,6 +22,7 @@ from nasion.summary import BANDS, BandScore, Check, Score
 from nasion.zuna.recipes import WINDOW_SECONDS
 
 REFIT_SECONDS = 50  # at least, of the sample; more changes a score little
+FOR_WHOLE = 6  # windows; a whole channel's score varies with the channel, far more than with time
 BAND = (0.5, 45)
 HERTZ = np.array([BAND, *BANDS.values()])
 GLITCH = 10  # times a window's usual swing. One such window would outweigh all the others.
@@ -54,7 +57,7 @@ def self_check(
     trials = crew.call("check", make_trials, survey, marks, windows)
     crew.store(
         {
-            series(number, index): RepairWork.of(signal, scalp, segments, model, options)
+            series(number, index): RepairWork.of(signal, scalp, segments, model, options).as_trial()
             for number, (signal, scalp, segments, _) in enumerate(trials)
             for index, model in enumerate(models)
         }
@@ -73,9 +76,9 @@ def _mostly_marked(survey: Survey, marks: np.ndarray) -> list[int]:
 def make_trials(survey: Survey, marks: np.ndarray, windows: int) -> list[Trial]:
     """Plan up to three trials over `windows` windows in all. With no marks, hide one channel."""
     sample = read_blocks(survey.signal, survey.blocks, survey.rejected)
-    slots = _cleanest_slots(survey, sample, windows)
     whole = _mostly_marked(survey, marks)
     partial = marks[~np.isin(marks[:, 0], whole)]
+    slots = _cleanest_slots(survey, sample, windows if len(partial) else min(windows, FOR_WHOLE))
     suspects = [suspect.row for suspect in survey.suspects]
     good = np.setdiff1d(np.flatnonzero(survey.scalp.kriging.trusted), whole + suspects)
     uses = np.zeros(len(survey.sensors.names))
@@ -85,23 +88,23 @@ def make_trials(survey: Survey, marks: np.ndarray, windows: int) -> list[Trial]:
     measured = survey.signal.marking(
         [], spans.shift(survey.signal.unmeasured, -survey.signal.delays)
     )
+    copied = [_spans_like(partial, (at + 0.5) / len(slots), slot) for at, slot in enumerate(slots)]
+    kriging = survey.scalp.kriging
+    if len(partial):  # or it would have learnt from the very cells that it is to predict
+        hiding = measured.marking([], spans.merge(*copied))
+        kriging = kriging.refit(read_blocks(hiding, fitted, survey.rejected))
     trials = []
     for number, mirror in enumerate(MIRRORS[: len(slots)]):
         chosen = slots[number :: len(MIRRORS)]
         like = whole if whole or len(partial) else good[:1].tolist()
         rows = _stand_ins(survey, like, good, mirror, uses)
         uses[rows] += 1
-        shares = (np.arange(len(slots))[number :: len(MIRRORS)] + 0.5) / len(slots)
         hidden = spans.merge(
             spans.on_rows(rows, [(slot.start, slot.stop) for slot in chosen]),
-            *(
-                _spans_like(partial, share, slot)
-                for share, slot in zip(shares, chosen, strict=True)
-            ),
+            *copied[number :: len(MIRRORS)],
         )
-        hiding = measured.marking(rows, hidden)
-        kriging = survey.scalp.kriging.refit(read_blocks(hiding, fitted, survey.rejected))
-        trials.append(Trial(hiding, survey.scalp._replace(kriging=kriging), chosen, hidden))
+        scalp = survey.scalp._replace(kriging=kriging.without(rows))
+        trials.append(Trial(measured.marking(rows, hidden), scalp, chosen, hidden))
     return trials
 
 
@@ -127,21 +130,22 @@ def score(
             visible = known & survey.scalp.kriging.trusted & ~hidden.any(axis=1)
             if not len(rows):
                 continue
+            true, unseen = truth[rows], hidden[rows]
             # A cell that a model leaves alone scores as a guess.
-            guess = np.where(hidden, truth.mean(axis=1, keepdims=True), truth)
-            errors = [
-                _repaired(survey, slot, guess, workspace, series(number, model), index) - truth
-                for model in range(len(models))
-            ]
-            referenced = truth - truth[visible if visible.any() else known].mean(axis=0)
-            for row in rows.tolist():
-                filtered = _in_bands(np.array([x[row] for x in (*errors, referenced)]), survey)
-                missed, true = np.split(filtered[..., hidden[row]], [-1], axis=1)
-                sums[number, row] += np.square(np.hstack([missed, missed + true, true])).sum(axis=2)
-                counts[number, row] += hidden[row].sum()
+            guess = np.where(unseen, true.mean(axis=1, keepdims=True), true)
+            stored = (workspace.load(series(number, at), index) for at in range(len(models)))
+            errors = [_repaired(survey, slot, rows, guess, batch) - true for batch in stored]
+            referenced = true - truth.mean(
+                axis=0, where=(visible if visible.any() else known)[:, None]
+            )
+            for row, signals, cells in zip(
+                rows.tolist(), np.stack([*errors, referenced], axis=1), unseen, strict=True
+            ):
+                sums[number, row] += _squares_in_bands(signals, cells, survey.sensors.sfreq)
+                counts[number, row] += cells.sum()
     if not sums:
         return None
-    squares, cells = np.array(list(sums.values())) + np.finfo(float).tiny, list(counts.values())
+    squares, lengths = np.array(list(sums.values())) + np.finfo(float).tiny, list(counts.values())
     ratios = np.exp(np.mean(np.log(squares) - np.log(squares[..., -1:]), axis=0).clip(-30, 30))
     nmse, power = np.split(ratios[:, :-1].T, 2)  # each [models, HERTZ]
     return Check(
@@ -150,7 +154,7 @@ def score(
         scores={
             name: Score(
                 nmse=nmse[index, 0],
-                uv=1e6 * stats.gmean(squares[:, 0, index] / cells) ** 0.5,
+                uv=1e6 * np.exp(np.log(squares[:, 0, index] / lengths).mean() / 2),
                 bands=dict(
                     zip(BANDS, map(BandScore, nmse[index, 1:], power[index, 1:]), strict=True)
                 ),
@@ -191,7 +195,7 @@ def _stand_ins(
     """Match each of `like` to a good channel near its mirror image. Half stay visible."""
     positions = survey.sensors.positions - survey.sensors.origin
     distance = spatial.distance.cdist(positions[like] * mirror, positions[good])
-    targets, chosen = optimize.linear_sum_assignment(distance + 0.05 * uses[good])
+    targets, chosen = scipy.optimize.linear_sum_assignment(distance + 0.05 * uses[good])
     nearest_first = np.argsort(distance[targets, chosen], kind="stable")
     return good[chosen[nearest_first[: len(good) // 2]]].tolist()
 
@@ -208,17 +212,24 @@ def _spans_like(partial: np.ndarray, share: float, slot: Segment) -> np.ndarray:
 
 
 def _repaired(
-    survey: Survey, slot: Segment, guess: np.ndarray, workspace: Workspace, name: str, index: int
+    survey: Survey, slot: Segment, rows: np.ndarray, guess: np.ndarray, stored: pa.RecordBatch
 ) -> np.ndarray:
     repaired = guess.copy()
-    for row, first, samples in cells_in(workspace.load(name, index), *slot.piece):
+    for row, first, samples in cells_in(stored, *slot.piece):
         start = first - survey.signal.delays[row] - slot.start
-        repaired[row, start : start + len(samples)] = samples
+        repaired[rows == row, start : start + len(samples)] = samples
     return repaired
 
 
-def _in_bands(data: np.ndarray, survey: Survey) -> np.ndarray:
-    """Return [HERTZ, rows, samples]."""
-    frequencies = np.arange(data.shape[1]) * survey.sensors.sfreq / (2 * data.shape[1])
+def _squares_in_bands(signals: np.ndarray, hidden: np.ndarray, sfreq: float) -> np.ndarray:
+    """From each model's error and the true signal to [HERTZ, errors + models' signals + truth]."""
+    length = signals.shape[1]
+    ramp = np.arange(length) - (length - 1) / 2
+    signals = signals - np.outer(signals @ ramp / max(ramp @ ramp, 1), ramp)
+    missed, true = np.split(fft.dct(signals, norm="ortho"), [-1])
+    waves = np.vstack([missed, missed + true, true])
+    frequencies = np.arange(length) * sfreq / (2 * length)
     passed = (frequencies >= HERTZ[:, :1]) & (frequencies <= HERTZ[:, 1:])
-    return fft.idct(fft.dct(signal.detrend(data)) * passed[:, None])
+    if hidden.all():  # the transform keeps sums of squares
+        return passed @ np.square(waves.T)
+    return np.square(fft.idct(waves * passed[:, None], norm="ortho")[..., hidden]).sum(axis=2)

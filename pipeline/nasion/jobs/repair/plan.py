@@ -18,8 +18,9 @@ from nasion.jobs.survey import Survey, header_of, survey_job
 from nasion.jobs.workspace import RESULT, Workspace
 from nasion.models import Candidates, Model
 from nasion.options import RepairOptions
-from nasion.sampling import cut_segments, windows_per_segment
+from nasion.sampling import cut_segments, stack_short, windows_per_segment
 from nasion.summary import Check
+from nasion.zuna.recipes import WINDOW_SECONDS
 
 
 class RepairJob:
@@ -45,6 +46,8 @@ class RepairJob:
         sfreq = survey.sensors.sfreq
         size = min(windows_per_segment(len(survey.sensors.names), sfreq), model.windows_per_segment)
         segments = cut_segments(survey.signal, survey.pieces, sfreq, size)
+        if not model.checkpoint and options.fill != "draw":  # these two work piece by piece
+            segments = stack_short(segments, survey.signal, size * WINDOW_SECONDS * sfreq)
         work = RepairWork.of(survey.signal, survey.scalp, segments, model, options, survey.unfilled)
         return RepairPlan(survey, options, work.as_result(options), scores)
 

@@ -16,6 +16,8 @@ from nasion.models import Correction, Draw, FilledSegment, Kriging, Model, Scalp
 from nasion.options import RepairOptions
 from nasion.sampling import Segment, Signal
 
+TRIAL_MARGIN = 0.5  # seconds
+
 
 class Draft(NamedTuple):
     """A segment as it was filled."""
@@ -61,6 +63,11 @@ class RepairWork(Work):
         judge = scalp.kriging.as_matrix() if options.fill == "matrix" else scalp.kriging
         draw = self.model.draw(scalp, options.seed) if options.fill == "draw" else None
         return replace(self, judge=judge if options.check and judge.learnt else None, draw=draw)
+
+    def as_trial(self) -> Self:
+        """A trial need not meet its neighbours, nor list bursts, so it reads little beyond itself."""
+        reach = round(TRIAL_MARGIN * self.filling.scalp.kriging.sensors.sfreq)
+        return replace(self, filling=replace(self.filling, lists_bursts=False, reach=reach))
 
     def prepare(self, number: int) -> Prepared:
         segment, signal, scalp = self.segments[number], self.filling.signal, self.filling.scalp

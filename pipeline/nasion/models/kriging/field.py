@@ -56,6 +56,7 @@ class Field:
     """A field fitted to covariances [bands, seen, seen]."""
 
     among: np.ndarray  # [bands, seen, seen], the fitted covariance
+    precision: np.ndarray  # its inverse
     extra_noise: np.ndarray  # [bands, seen], a channel's noise less the usual one's
     everywhere: np.ndarray  # [bands, channels, channels], for predicting the channels not seen
     logs: np.ndarray  # [bands, kernels + channels], of the weights and of each channel's noise
@@ -92,9 +93,10 @@ class Field:
         self.among = self.everywhere[:, rows[:, None], rows]
 
         # A head is nearly symmetric, so what the kernels miss on one side holds on the other.
+        self.precision = invert(self.among)
         for some in in_cache(covariances):
             among, mirrored = self.among[some], np.tensordot(weights[some], across, 1)
-            carry = (mirrored - among.mean(axis=1, keepdims=True)) @ invert(among)
+            carry = (mirrored - among.mean(axis=1, keepdims=True)) @ self.precision[some]
             self.everywhere[some] += MIRRORED * carry @ (covariances[some] - among) @ carry.mT
 
 

@@ -9,11 +9,20 @@ from nasion.models.kriging.calibration import Cap, inform
 from nasion.models.kriging.field import Field
 from nasion.models.linear.filling import LinearFiller
 from nasion.models.linear.gaps import FAR, FORGETFUL
-from nasion.models.linear.gaussian import condition, diagonal, invert, left_out
+from nasion.models.linear.gaussian import (
+    centre,
+    condition,
+    diagonal,
+    invert,
+    left_out,
+    marginal,
+    predict,
+)
 from nasion.sampling import TINY, TOP, Sample, Sensors, measure
 
 FEWEST_FRAMES = 8  # clean ones, for a channel to be trusted
 QUICK = 15  # Hz; a straight line across a brief gap follows most of what is slower
+SHIFTED = 3  # times a channel's usual amplitude
 TYPICAL = 0.95  # a typical error over the predicted one, which a few poor channels pull up
 
 
@@ -39,38 +48,73 @@ class Kriging(LinearFiller):
         self.learnt = waves.hidden.shape[1] > 0  # if not, all is as for any head, and has no scale
 
         split = relations.first_look(waves, sensors.positions[trusted])
-        field = Field(split.mean(axis=0).real, sensors.positions, trusted)
-        self.cap, self.cap_weight = cap, 0.0
-        if cap:  # the field then has lags, so `spread` is complex
-            self.cap_weight = inform(field, cap, sample.hertz, split.mean(axis=0).real, trusted)
-        self.precision, measured, tested = relations.regress(waves, split, field.among)
-        lost = np.minimum(1, (sample.hertz + 1) / QUICK) ** 2
-        self.moment_precision = invert(np.tensordot(lost, invert(self.precision).real, 1))
-        spread, errors = condition(invert(field.everywhere), np.flatnonzero(~trusted))
-        self.spread = spread[:, :, trusted]
-
-        smooth = invert(field.among)
-        offsets = relations.offsets(sample, self.precision)
-        self.offsets = self._by_channel(offsets, self._spread_offsets(offsets, smooth[0]))
-        self.memory = self._by_channel(
-            relations.memory(sample, offsets, self.precision, tested), FORGETFUL
+        self.hertz, self.cap = sample.hertz, cap
+        field = self._fit_field(split.mean(axis=0).real)
+        self.precision, self.measured, tested, blurred = relations.regress(
+            waves, split, field.among
         )
-
+        del split
+        lost = np.minimum(1, (sample.hertz + 1) / QUICK) ** 2
+        self.moment_precision = invert(np.tensordot(lost, blurred, 1))
         # Errors are calibrated on how well the trusted channels predict each other.
         self.calibration = tested * diagonal(self.precision)
-        usual = 1 / diagonal(smooth) - field.extra_noise
-        self.errors = diagonal(errors) * self._roughness(left_out(smooth, measured), usual)
-        self.errors *= TYPICAL
+        self.bin_shares = power.bin_shares(waves)
+        offsets = relations.offsets(sample, self.precision)
+        self._predict_others(
+            field, offsets, relations.memory(sample, offsets, self.precision, tested)
+        )
 
-        # For the others, [bands, others] in V², against the mean of the trusted channels.
-        self.measured, self.error_covariance = measured, errors
+    def without(self, rows: list[int]) -> "Kriging":
+        """Return the fit with some trusted channels hidden throughout, in closed form."""
+        if not rows:
+            return self
+        other, hidden = copy(self), np.isin(np.arange(len(self.trusted)), rows)
+        other.trusted, kept = self.trusted & ~hidden, ~hidden[self.trusted]
+        other.burst_limits = np.where(hidden[:, None], np.nan, self.burst_limits)
+        other.measured = centre(self.measured[:, kept][:, :, kept])
+        other.precision = marginal(self.precision, kept)
+        other.moment_precision = marginal(self.moment_precision[None], kept)[0]
+        other.calibration = self.calibration[:, kept]
+        field = other._fit_field(other.measured, self._logs)
+        other._predict_others(field, self.offsets[other.trusted], self.memory[other.trusted])
+        return other
+
+    def _fit_field(self, covariances: np.ndarray, earlier: np.ndarray | None = None) -> Field:
+        field = Field(covariances, self.sensors.positions, self.trusted, earlier)
+        self._logs, self.cap_weight = field.logs, 0.0
+        if self.cap:  # the field then has lags, so `spread` is complex
+            self.cap_weight = inform(field, self.cap, self.hertz, covariances, self.trusted)
+        return field
+
+    def _predict_others(self, field: Field, offsets: np.ndarray, memory: np.ndarray) -> None:
+        """Work out all that concerns the other channels, given the trusted ones' levels and memory."""
+        trusted, smooth = self.trusted, field.precision
+        spread, errors = predict(field.everywhere, trusted)
+        self.spread, self.error_covariance = spread, errors
+        self.offsets = self._by_channel(offsets, self._spread_offsets(offsets, smooth[0]))
+        self.memory = self._by_channel(memory, FORGETFUL)
+
+        # [bands, others] in V², against the mean of the trusted channels.
+        usual = 1 / diagonal(smooth) - field.extra_noise
+        self.errors = diagonal(errors) * self._roughness(left_out(smooth, self.measured), usual)
+        self.errors *= TYPICAL
         self.written = self.power_of(self.spread)
         self.power = self.written + self.errors
         self.true_power = power.true_power(
-            sensors.positions, trusted, diagonal(measured), self.power
+            self.sensors.positions, trusted, diagonal(self.measured), self.power
         )
-        self.bin_shares = power.bin_shares(waves)
         self.matrix = self._one_matrix(field.everywhere.real, errors.real)
+
+    def shift_to(self, levels: np.ndarray) -> np.ndarray | None:
+        """Return how far a piece's `levels` lie from the usual ones, if further than EEG goes."""
+        shift = (levels - self.offsets)[self.trusted]
+        if (unseen := np.isnan(shift)).all():
+            return None
+        shift = np.nan_to_num(shift - np.median(shift[~unseen]))
+        if (shift**2 <= SHIFTED**2 * diagonal(self.measured).sum(axis=0)).all():
+            return None
+        shift[unseen] = condition(self.precision[:1].real, np.flatnonzero(unseen))[0][0] @ shift
+        return self._by_channel(shift, 0)
 
     def power_of(self, weights: np.ndarray) -> np.ndarray:
         """Return the power [bands, rows] of weighted sums of the trusted channels."""
@@ -80,7 +124,7 @@ class Kriging(LinearFiller):
         """Return weights [others, trusted] for all bands. Each band's relative error counts."""
         worth = self.scored / diagonal(errors).sum(axis=1).clip(TINY)
         pooled = np.tensordot(worth / worth.sum(), covariances, 1)[None]
-        return condition(invert(pooled), np.flatnonzero(~self.trusted))[0][0][:, self.trusted]
+        return predict(pooled, self.trusted)[0][0]
 
     def as_matrix(self) -> "Kriging":
         """Return a copy whose expectations are those of `fill=matrix`."""

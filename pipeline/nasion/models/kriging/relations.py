@@ -4,10 +4,18 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import fft
+from scipy.spatial.distance import cdist
 
-from nasion.models.kriging.field import kernels
+from nasion.models.kriging.field import matern
 from nasion.models.linear.gaps import FAR, FORGETFUL, LAGS, cell_length
-from nasion.models.linear.gaussian import centre, condition, diagonal, invert, left_out
+from nasion.models.linear.gaussian import (
+    add_diagonal,
+    centre,
+    condition,
+    diagonal,
+    invert,
+    left_out,
+)
 from nasion.sampling import TINY, TOP, Sample, frames
 
 LOUDEST = 10  # times the usual power, beyond which a frame counts for no more
@@ -24,8 +32,8 @@ def first_look(waves: Sample, positions: np.ndarray) -> np.ndarray:
     """Return cross-spectra as `_halves` does, from the frames with the fewest channels hidden."""
     missing = waves.hidden.sum(axis=0)
     few = np.sort(missing)[: 1 + len(missing) // 8].max(initial=0)
-    guess = invert(kernels(positions)[1] + 0.01 * np.eye(len(positions))) / TINY
-    bands = np.tile(guess, (len(waves.hertz), 1, 1))
+    guess = invert(matern(cdist(positions, positions), 0.16) + 0.01 * np.eye(len(positions))) / TINY
+    bands = np.broadcast_to(guess, (len(waves.hertz), *guess.shape))
     return _halves(waves, bands, 0.01 ** np.maximum(0, missing - few))
 
 
@@ -59,49 +67,72 @@ def _halves(waves: Sample, precision: np.ndarray, emphasis: np.ndarray) -> np.nd
             result[side, band] += scaled @ scaled.conj().T
     result[:, -1].imag = 0  # the top band is weighted without a transform, so it has no lags
     floor = 1e-7 * diagonal(result).mean(axis=-1) + TINY
-    return centre(result + floor[..., None, None] * np.eye(size))
+    for half_result in add_diagonal(result, floor[..., None]):
+        half_result[:] = centre(half_result)
+    return result
 
 
-def _shrink(
-    measured: np.ndarray, fields: np.ndarray, waves: Sample, by: np.ndarray | float
+def _prior(
+    measured: np.ndarray, fields: np.ndarray, gauge: np.ndarray, waves: Sample
 ) -> np.ndarray:
-    """Pull each band's covariance toward those of the bands beside it, and the kernels'."""
-    shapes = fields / diagonal(centre(fields)).sum(axis=1)[:, None, None]
-    sizes = np.tensordot(measured.real, invert(shapes.mean(axis=0)), 2)[:, None, None]
+    """What a band's covariance is shrunk toward: those of the bands beside it, and the kernels'."""
+    sizes = np.tensordot(measured.real, gauge, 2)
     apart = abs(np.arange(len(fields))[:, None] - np.arange(len(fields)))
     worth = np.sqrt(np.diff(waves.columns)) * (waves.hertz < TOP)
     shares = np.where(apart, np.exp(-apart) * worth, 1e-9)
-    beside = np.tensordot(shares / shares.sum(axis=1, keepdims=True), measured / sizes, 1)
-    if np.iscomplexobj(beside):
-        beside.imag *= LAGS_BESIDE
-        beside.imag[[0, -1]] = 0  # these two bands have no lags
-    prior = (1 - FROM_KERNELS) * beside * sizes + FROM_KERNELS * fields
-    return measured + np.reshape(by, (-1, 1, 1)) * (prior - measured)
+    shares *= (1 - FROM_KERNELS) * sizes[:, None] / sizes / shares.sum(axis=1, keepdims=True)
+    prior = np.tensordot(shares, measured.view(float), 1).view(measured.dtype)
+    if np.iscomplexobj(prior):
+        prior.imag *= LAGS_BESIDE
+        prior.imag[[0, -1]] = 0  # these two bands have no lags
+    prior += FROM_KERNELS * fields
+    return prior
+
+
+def _test_shrinkage(
+    waves: Sample, split: np.ndarray, fields: np.ndarray, gauge: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each band's best shrinkage, and the errors [bands, channels] that it leaves."""
+    errors = np.full((len(SHRINKAGES), *fields.shape[:2]), np.inf)
+    halves = split.real.copy()
+    priors = [_prior(half, fields, gauge, waves) for half in halves]
+    # The error has one valley, so each band goes downhill from the middle.
+    tried = np.arange(len(SHRINKAGES))[:, None].repeat(len(fields), 1) == len(SHRINKAGES) // 2
+    while tried.any():
+        for choice, bands in enumerate(tried):
+            errors[choice, bands] = 0
+            for train, prior, test in zip(halves, priors, halves[::-1], strict=True):
+                shrunk = train[bands] + SHRINKAGES[choice] * (prior[bands] - train[bands])
+                errors[choice, bands] += left_out(invert(shrunk), test[bands]) / 2
+        best = np.log(errors).mean(axis=2).argmin(axis=0)
+        tried = (abs(np.arange(len(SHRINKAGES))[:, None] - best) == 1) & np.isinf(errors[..., 0])
+    return SHRINKAGES[best], errors[best, np.arange(len(best))]
 
 
 def regress(waves: Sample, split: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, ...]:
     """Shrink each band as far as best predicts one half of the frames from the other.
 
-    Returns the precision, the measured covariance, and the errors [bands, channels] in that test.
+    Returns the precision, the measured covariance, the errors [bands, channels] in that test, and
+    the covariance as it was shrunk, without its lags.
     """
-    errors = np.zeros((len(SHRINKAGES), *fields.shape[:2]))
-    one, other = split.real.copy()
-    for train, test in ((one, other), (other, one)):
-        prior = _shrink(train, fields, waves, 1)
-        for error, by in zip(errors, SHRINKAGES, strict=True):
-            error += left_out(invert(train + by * (prior - train)), test) / 2
-    best = np.log(errors).mean(axis=2).argmin(axis=0)
+    gauge = invert((fields / diagonal(centre(fields)).sum(axis=1)[:, None, None]).mean(axis=0))
+    shrinkages, errors = _test_shrinkage(waves, split, fields, gauge)
 
-    def fitted(split: np.ndarray) -> np.ndarray:
-        covariance = _shrink(split.mean(axis=0), fields, waves, ALL_FRAMES * SHRINKAGES[best])
-        own = OWN_NOISE / diagonal(invert(covariance)).clip(TINY)
-        return invert(covariance + own[:, None] * np.eye(own.shape[1]))
+    def fitted(split: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        measured = split.mean(axis=0)
+        covariance = _prior(measured, fields, gauge, waves)
+        covariance -= measured
+        covariance *= ALL_FRAMES * shrinkages[:, None, None]
+        covariance += measured
+        del measured
+        add_diagonal(covariance, OWN_NOISE / diagonal(invert(covariance)).clip(TINY))
+        return invert(covariance), covariance.real.copy()
 
-    precision = fitted(split)
+    precision, shrunk = fitted(split)
     if waves.hidden.any():  # now the frames with hidden channels can count too
         split = full_look(waves, precision)
-        precision = fitted(split)
-    return precision, split.mean(axis=0).real, errors[best, np.arange(len(best))]
+        precision, shrunk = fitted(split)
+    return precision, split.real.mean(axis=0), errors, shrunk
 
 
 def offsets(sample: Sample, precision: np.ndarray) -> np.ndarray:

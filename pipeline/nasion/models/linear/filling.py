@@ -56,13 +56,38 @@ class LinearFiller:
         for index in np.flatnonzero(wanted[trusted]):
             row = trusted[index]
             np.add(padded[index, inside], self.offsets[row], out=data[row], where=marked[row])
-        if wanted[others].any():
-            rows, weights = others[wanted[others]], self.spread[:, wanted[others]]
-            estimates = np.repeat(self.offsets[rows, None], padded.shape[1], axis=1)
-            every = np.arange(padded.shape[1] // (self.frame // 2) - 1)
-            _add(estimates, np.arange(len(rows)), self, weights, padded, every)
-            for row, estimate in zip(rows, estimates[:, inside], strict=True):
+        if len(rows := others[wanted[others]]):
+            for row, estimate in zip(rows, self._predict(rows, padded)[:, inside], strict=True):
                 join_at_ends(self, row, data[row], estimate, marked[row])
+
+    def rebuild_plain(
+        self, data: np.ndarray, unusable: np.ndarray, pieces: list[slice]
+    ) -> set[int]:
+        """Rebuild at once the pieces that lack only whole channels, and return their numbers.
+
+        Each is mirrored out to the grid, so no frame reaches from one into the next.
+        """
+        whole = unusable.all(axis=1) & ~self.trusted
+        starts, stops = np.array([(piece.start, piece.stop) for piece in pieces]).T
+        plain = ~np.logical_or.reduceat(unusable[~whole].any(axis=0), starts)
+        for length in np.unique((stops - starts)[plain]) if whole.any() else ():
+            alike = starts[plain & (stops - starts == length), None]
+            within, inside = frames.pad(np.arange(length)[None], 0, self.frame, np.array([0]))
+            padded = data[self.trusted].take((alike + within).ravel(), axis=1)
+            padded -= self.offsets[self.trusted, None]
+            estimates = self._predict(np.flatnonzero(whole), padded)
+            estimates = estimates.reshape(len(estimates), len(alike), -1)[..., inside]
+            for row, estimate in zip(np.flatnonzero(whole), estimates, strict=True):
+                data[row, alike + np.arange(length)] = estimate
+        return set(np.flatnonzero(plain).tolist())
+
+    def _predict(self, rows: np.ndarray, padded: np.ndarray) -> np.ndarray:
+        """Return some of the other channels, from the trusted ones less their offsets."""
+        weights = self.spread[:, np.cumsum(~self.trusted)[rows] - 1]
+        estimates = np.repeat(self.offsets[rows, None], padded.shape[1], axis=1)
+        every = np.arange(padded.shape[1] // (self.frame // 2) - 1)
+        _add(estimates, np.arange(len(rows)), self, weights, padded, every)
+        return estimates
 
 
 def _complete(

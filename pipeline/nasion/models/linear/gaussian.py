@@ -75,3 +75,19 @@ def left_out(precision: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     """Return the error [bands, channels] with which each channel is predicted from the others."""
     errors = np.einsum("bij,bji->bi", precision @ covariances, precision).real
     return (errors / diagonal(precision) ** 2).clip(TINY)
+
+
+def predict(covariances: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights [bands, others, seen] that predict the other channels, and the errors."""
+    parts = [
+        condition(invert(covariances[x]), np.flatnonzero(~seen)) for x in in_cache(covariances)
+    ]
+    weights, errors = map(np.concatenate, zip(*parts, strict=True))
+    return weights[:, :, seen], errors
+
+
+def marginal(precision: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Return the precision [bands, kept, kept] of some channels, whatever the others do."""
+    weights = condition(precision, np.flatnonzero(~kept))[0][:, :, kept]
+    rows = precision[:, kept]
+    return rows[:, :, kept] + rows[:, :, ~kept] @ weights

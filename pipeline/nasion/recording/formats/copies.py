@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
-from nasion.files import TemporaryFolder, replacing
+from nasion.files import TemporaryFolder, replacing, replacing_within_a_draft
 
 UNPACKED = ".unpacked"
 COPIES = "nasion_copies"  # a key in a lazy Raw's reader state
@@ -26,7 +26,7 @@ class Copies:
         """A folder filled by `fill`, unless an earlier call has made it."""
         if not (folder := self._root() / name).exists():
             folder.parent.mkdir(exist_ok=True)
-            with replacing(folder, durable=not self.are_temporary) as draft:
+            with (replacing_within_a_draft if self.are_temporary else replacing)(folder) as draft:
                 draft.mkdir()
                 fill(draft)
         return folder

@@ -22,7 +22,7 @@ from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import follow, outside, truncated
 from nasion.recording.lazy import RawRepaired
 from nasion.recording.samples import BLOCK_CELLS
-from nasion.recording.timeline import Inst, Timeline
+from nasion.recording.timeline import Inst, Timeline, is_mark
 
 _TAG = struct.Struct(">iIii")  # kind, type, size, next
 _FIRST_TAG = struct.pack(">iIi", FIFF.FIFF_FILE_ID, FIFF.FIFFT_ID_STRUCT, 20)
@@ -228,7 +228,7 @@ def _buffer_size(raw: mne.io.BaseRaw) -> int:
     size = max(4, min(BLOCK_CELLS // len(raw.ch_names), round(10 * raw.info["sfreq"])))
     edges = [
         edge
-        for one in Timeline(raw).annotated()
+        for one in Timeline(raw).annotated(is_mark)
         if one.description.casefold().startswith("bad_acq_skip")
         for edge in (one.start, one.stop)
         if 0 < edge < raw.n_times

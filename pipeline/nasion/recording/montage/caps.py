@@ -172,12 +172,13 @@ def _read_table(path: Path) -> dict[str, np.ndarray]:
             axes = [heads.index(axis) for axis in "xyz"]
             others = [k for k in range(len(heads)) if k not in axes]
             named = [k for k in others if heads[k] in ("name", "label", "labels")]
-            others = [
-                k for k in others if any(row[k : k + 1] not in ([], [""]) for _, row in below)
-            ]
-            if not others:
+            filled = {k for _, row in below for k, cell in enumerate(row) if cell}
+            if empty := [heads[k] for k in axes if filled and k not in filled]:
+                raise InputError(f"In {path.name}, the column {empty[0]} is empty. Fill it in.")
+            others = [k for k in others if k in filled]
+            if below and not others:
                 raise InputError(f"{path.name} has no column name. Add the electrodes' names.")
-            columns, width, lines = [(named or others)[0], *axes], len(heads), below
+            columns, width, lines = [(named or others or [0])[0], *axes], len(heads), below
             break
     points: dict[str, np.ndarray] = {}
     numbers = tables.Numbers(path.name)

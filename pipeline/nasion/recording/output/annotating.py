@@ -12,7 +12,7 @@ import numpy as np
 from nasion import spans
 from nasion.recording.formats.patching.patch import Mark
 from nasion.recording.provenance import RECONSTRUCTED
-from nasion.recording.timeline import Annotated, Timeline
+from nasion.recording.timeline import Annotated, Timeline, is_mark
 
 UNREPAIRED = "BAD_unrepaired"
 
@@ -32,7 +32,7 @@ def find_edits(
     """`rebuilt` and `left` are spans on the rows of `names`, and `bad_rows` stay in `bads`."""
     rebuilt = spans.merge(rebuilt)
     row_of = {name: row for row, name in enumerate(names)}
-    bad = [one for one in timeline.annotated() if one.channels and one.is_bad]
+    bad = [one for one in timeline.annotated(is_mark) if one.channels and one.is_bad]
     new: dict[tuple[int, int, str], list[str]] = defaultdict(list)
 
     def mark(cells: np.ndarray, description: str) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import maximum_filter1d
 
 from nasion import spans
 from nasion.sampling.bursts import waveforms, witnesses
@@ -22,8 +23,10 @@ Found = Iterator[tuple[str, np.ndarray]]
 SCREEN, HISS, SWING, LONE = 3.5, 12, 15, 50
 POP, POP_OVER_LEVEL = 7, 6  # times the usual slope, and the usual level
 LONGEST = 14  # ticks for which a pop is followed, and on each side of a swing
+TRAIN = 0.7  # seconds on either side of a jump, in which two more like it make a rhythm
 EARSHOT = 0.1  # metres, beyond which a neighbour cannot vouch that there is no field
 BATCH = 1024  # moments looked at together, which bounds the memory
+IN_CACHE = 30_000  # cells
 
 
 def reach(sfreq: float) -> int:
@@ -39,9 +42,8 @@ def search(stack: Stack) -> Found:
     spread = power(ticks - means[..., None])
     yield "dropout", (dropouts := _dropouts(stack, spread))
 
-    # A fault adds to its own channel, so a quiet channel needs no look at its neighbours.
     pops = [spans.as_spans()]
-    for row, tick in _batches(power(grid.by_tick(stack.slopes)) > SCREEN * usual[:, [FAST]]):
+    for row, tick in _batches(_screen(stack)):
         found = dict(_fast(stack, row, tick))
         pops.append(found.pop("pop", pops[0]))
         yield from found.items()
@@ -53,6 +55,21 @@ def search(stack: Stack) -> Found:
     moved = power(centred(means[:, starts[:, None] + np.arange(size)]))
     for row, second in _batches(moved > SWING * usual[:, [SLOW]]):
         yield "swing", _swings(stack, row, starts[second] * grid.tick)
+
+
+def _screen(stack: Stack) -> np.ndarray:
+    """Return the [rows, ticks] that are loud, both as they are and beside their neighbours."""
+    grid, limits = stack.grid, SCREEN * stack.usual[:, [FAST]]
+    loud = power(grid.by_tick(stack.slopes)) > limits
+    rows = np.flatnonzero(loud.any(axis=1))
+    for some in np.array_split(rows, 1 + len(rows) * stack.count // IN_CACHE):
+        lacking = power(
+            grid.by_tick(stack.slopes[some] - middle(stack.slopes[stack.nearest(some)]))
+        )
+        # Around a neighbour's mark, others are asked in its place.
+        unsure = maximum_filter1d(np.isnan(lacking), 2 * FRAME_TICKS + 1)
+        loud[some] &= unsure | (lacking > limits[some])
+    return loud
 
 
 def _dropouts(stack: Stack, spread: np.ndarray) -> np.ndarray:
@@ -107,6 +124,8 @@ def _fast(stack: Stack, row: np.ndarray, tick: np.ndarray) -> Found:
         field[asked] |= witnesses.hear(waves, lacking[asked], distance[asked], 0.25).field
     vouched = distance.min(axis=1) < EARSHOT
     pop &= jump.holds | alone
+    if pop.any():
+        pop[pop] = ~_in_a_train(stack, row[pop], (start + jump.at)[pop], jump.size[pop])
 
     noisy = (abs(away) <= 1) & (lacking**2 > np.maximum(loud / 2, usual[:, FAST])[:, None])
     first, last = start + noisy.argmax(axis=1), start + size - noisy[:, ::-1].argmax(axis=1)
@@ -116,6 +135,14 @@ def _fast(stack: Stack, row: np.ndarray, tick: np.ndarray) -> Found:
     yield "hiss", np.c_[row, first - 4, last + 3][hiss & ~field & vouched]
     yield "sparse", cells[(pop | hiss) & ~field & ~vouched]
     yield "lone", cells[~(pop | hiss | field) & (loud > LONE * usual[:, FAST])]
+
+
+def _in_a_train(stack: Stack, row: np.ndarray, at: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Tell whether jumps have their like around them, as the edges of a rhythm do."""
+    start, length = stack.around(at, 2, round(2 * TRAIN * stack.grid.rate))
+    slopes = sliding_window_view(stack.slopes, length, axis=1)[row, start]
+    alike = (slopes[:, :-1] + slopes[:, 1:]) / size[:, None] > 2 / 3
+    return (alike[:, 1:] & ~alike[:, :-1]).sum(axis=1) > 2
 
 
 def _tails(stack: Stack, pops: np.ndarray, dropouts: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Stretches of one length on the coarse grid, and each channel's neighbours in them."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -31,16 +32,27 @@ class Stack:
         self.levels = np.concatenate([grid.average(data) for data in arrays])
         self.slopes, self.count = grid.slopes(self.levels), self.levels.shape[1]
 
+    @cached_property
+    def _witnesses(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each judged channel's, nearest first, and how far away they are."""
+        chosen = witnesses.choose(self.positions, self.judged, self.judged)
+        heard = np.zeros((len(self.positions), chosen.shape[1]), int)
+        heard[self.judged] = chosen
+        return heard, np.linalg.norm(self.positions[heard] - self.positions[:, None], axis=2)
+
+    def nearest(self, row: np.ndarray) -> np.ndarray:
+        """Return the three rows [3, rows] nearest to each, marked or not."""
+        channel = row % len(self.positions)
+        return self._witnesses[0][channel, :3].T + row - channel
+
     def company(self, row: np.ndarray, start: np.ndarray, size: int) -> Company:
         channel = row % len(self.positions)
-        unique, back = np.unique(channel, return_inverse=True)
-        heard = witnesses.choose(self.positions, unique, self.judged)
-        distance = np.linalg.norm(self.positions[heard] - self.positions[unique, None], axis=2)
-        heard = heard[back] + (row - channel)[:, None]
+        heard, distance = (table[channel] for table in self._witnesses)
+        heard += (row - channel)[:, None]
         probes = start[:, None, None] + np.r_[: size : self.grid.frame, size - 1]  # one a frame
         whole = np.isfinite(self.slopes[heard[..., None], probes]).all(axis=2)
         nearest = np.take_along_axis(heard, first_three(whole), axis=1).T
-        return Company(np.c_[row, heard], nearest, np.where(whole, distance[back], np.inf))
+        return Company(np.c_[row, heard], nearest, np.where(whole, distance, np.inf))
 
     def around(self, start: np.ndarray, size: int, wanted: int) -> tuple[np.ndarray, int]:
         """Widen windows of `size` cells on both sides, as far as the stretch allows."""

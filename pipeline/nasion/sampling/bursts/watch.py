@@ -84,7 +84,7 @@ def in_sample(blocks: list[np.ndarray], sensors: Sensors) -> tuple[np.ndarray, l
 
 
 def join(each: Iterable[Bursts]) -> Bursts:
-    groups = defaultdict(list)
+    groups: dict[str, list[np.ndarray]] = defaultdict(list)
     for found in each:
         for cause, cells in found.items():
             groups[cause] += [cells] if len(cells) else []

@@ -1,5 +1,6 @@
 """Whether other electrodes see a channel's event: a source has a field, and a fault has none."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +44,11 @@ def median(values: np.ndarray, axis: int) -> np.ndarray:
 
 def quantile(values: np.ndarray, share: float, axis: int) -> np.ndarray:
     ordered = np.sort(values, axis=axis)
-    rank = share * (np.count_nonzero(ordered == ordered, axis=axis, keepdims=True) - 1).clip(0)
-    either_side = np.concatenate([np.floor(rank), np.ceil(rank)], axis=axis).astype(int)
+    if not np.isnan(ordered.take([-1], axis)).any():  # NaN is sorted last
+        rank = share * (values.shape[axis] - 1)
+        return (ordered.take([math.floor(rank)], axis) + ordered.take([math.ceil(rank)], axis)) / 2
+    ranks = share * (np.count_nonzero(ordered == ordered, axis=axis, keepdims=True) - 1).clip(0)
+    either_side = np.concatenate([np.floor(ranks), np.ceil(ranks)], axis=axis).astype(int)
     return np.take_along_axis(ordered, either_side, axis).mean(axis=axis, keepdims=True)
 
 

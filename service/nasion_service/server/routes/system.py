@@ -27,18 +27,15 @@ WITHOUT_WEIGHTS = {name: model.description for name, model in BUILT_IN.items()} 
 }
 
 
-class Health(BaseModel):
-    status: str = "ok"
-    version: str = __version__
-
-
 GpuFaults = Annotated[
     list[str], Field(description="Each GPU that failed its self-test: the cause and the way out.")
 ]
 
 
-class Readiness(Health):
-    gpu_faults: GpuFaults = []
+class Health(BaseModel):
+    status: str = "ok"
+    version: str = __version__
+    gpu_faults: GpuFaults | None = Field(None, description="From /ready alone.")
 
 
 class ModelOffer(BaseModel):
@@ -57,13 +54,13 @@ class Models(BaseModel):
     dashboard: str | None = Field(description="The address of Ray's dashboard.")
 
 
-@router.get("/health")
+@router.get("/health", response_model_exclude_none=True)
 async def health() -> Health:
     return Health()
 
 
 @router.get("/ready", responses=documented(503))
-async def ready(service: TheService) -> Readiness:
+async def ready(service: TheService) -> Health:
     """Whether the CPU actors are up and the default model is loaded."""
     needs_network = service.settings.default_model in service.catalog.sources
     if needs_network and (fault := _no_gpu_works(service.fleet)):
@@ -76,7 +73,7 @@ async def ready(service: TheService) -> Readiness:
         raise HTTPException(503, "The default model is not loaded: see /models.")
     if needs_network and not service.fleet.models_up:
         raise HTTPException(503, "No model actor is up: is a GPU node missing?")
-    return Readiness(gpu_faults=service.fleet.gpu_faults)
+    return Health(gpu_faults=service.fleet.gpu_faults)
 
 
 @router.get("/models")

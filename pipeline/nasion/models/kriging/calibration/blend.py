@@ -95,5 +95,6 @@ def inform(
     field.everywhere = blend.covariances()
     field.everywhere[-1].imag = 0  # the top band is weighted without a transform, so it has no lags
     field.among = field.everywhere.real[:, rows[:, None], rows]
+    field.precision = invert(field.among)
     field.extra_noise = blend.weights[:, -1:] * field.extra_noise + blend.extra_noise[:, rows]
     return blend.weight

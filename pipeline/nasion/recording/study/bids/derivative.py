@@ -100,7 +100,7 @@ def _write_samples(
     )
     original.write(patch, path)
     output = output_for(summary, path)  # which speaks of a conversion
-    for key, said in original.remarks(patch)._asdict().items():
+    for key, said in zip(("warnings", "notes"), original.remarks(patch), strict=True):
         summary[key] = [line for line in summary[key] if line not in output.get(key, ())] + said
         output |= {key: said, "patched": True}
     return True
@@ -173,6 +173,7 @@ def _write_electrodes(
     if table and frame and frame.exists() and not any(x["added"] for x in summary["rebuilt"]):
         for path in (table, frame):
             shutil.copyfile(path, folder / path.name)
+        _describe_electrodes(source, folder / table.name)
         return
     entities = (x for x in derived.basename.split("_") if x.startswith(("sub-", "ses-", "acq-")))
     stem, placed = "_".join([*entities, "space-CapTrak"]), repaired.get_montage().get_positions()
@@ -181,7 +182,8 @@ def _write_electrodes(
         for name, xyz in placed["ch_pos"].items()
         if np.isfinite(xyz).all()
     ]
-    write_table(folder / f"{stem}_electrodes.tsv", rows)
+    write_table(table := folder / f"{stem}_electrodes.tsv", rows)
+    _describe_electrodes(source, table)
     fields: dict[str, Any] = {"EEGCoordinateSystem": "CapTrak", "EEGCoordinateUnits": "m"}
     if all(placed[name] is not None for name in ("nasion", "lpa", "rpa")):
         fields |= {
@@ -192,6 +194,12 @@ def _write_electrodes(
             "AnatomicalLandmarkCoordinateUnits": "m",
         }
     write_json(folder / f"{stem}_coordsystem.json", fields)
+
+
+def _describe_electrodes(source: Source, table: Path) -> None:
+    """A derivative must say what a space of its own refers to."""
+    fields = source.inherited.fields("electrodes.json")
+    write_json(table.with_suffix(".json"), {"SpatialReference": "orig"} | fields)
 
 
 def _describe_dataset(source: Path, root: Path) -> None:

@@ -78,7 +78,7 @@ def holding(spans: np.ndarray, rows: np.ndarray, times: np.ndarray) -> np.ndarra
 
 def to_mask(spans: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     mask = np.zeros(shape, bool)
-    for row, start, stop in clip(spans, 0, shape[1]):
+    for row, start, stop in clip(spans, 0, shape[1]).tolist():
         mask[row, start:stop] = True
     return mask
 

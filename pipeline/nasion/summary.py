@@ -117,7 +117,9 @@ class Summary(BaseModel):
 
     def at_rate(self, sfreq: float) -> Self:
         """Count samples at another rate, as that of a file's EEG or of its fastest signal."""
-        ratio, summary = sfreq / (self.sfreq or sfreq), self.model_copy(deep=True)
+        if (ratio := sfreq / (self.sfreq or sfreq)) == 1:
+            return self.model_copy(update={"sfreq": sfreq})
+        summary = self.model_copy(deep=True)
         summary.sfreq = sfreq
 
         def moved(span: tuple[int, int]) -> tuple[int, int]:

@@ -87,7 +87,7 @@ def test_over_a_quarter_of_a_cap_gives_a_warning_and_max_rebuilt_refuses_it(raw)
     raw[dead, :] = 1e-3
 
     assert warned(detected(raw), "6 of 19 channels were rebuilt")
-    with pytest.raises(nasion.InputError, match="6 of 19.*max_rebuilt=0.3"):
+    with pytest.raises(nasion.InputError, match=r"6 of 19.*max_rebuilt=0.3"):
         detected(raw, max_rebuilt=0.3)
 
 

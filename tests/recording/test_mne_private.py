@@ -128,3 +128,41 @@ def test_headers_are_read_without_their_samples(raw, tmp_path):
     assert header[common]["DataFile"] == "a.eeg"
     eeg = mne_private.eeglab_fields(tmp_path / "a.set")
     assert (eeg.nbchan, eeg.pnts, eeg.trials, eeg.data.shape) == (6, 512, 1, (6, 512))
+
+
+@pytest.mark.parametrize("is_sorted_anew", [False, True])
+def test_a_quick_copy_shares_no_annotation_with_its_source(raw, is_sorted_anew):
+    raw.set_annotations(mne.Annotations([1, 2], 0, "a", extras=[{"rt": 0.4}, None]))
+    if is_sorted_anew:
+        raw.annotations.append(0, 1, "b", [["Fp1"]])
+    before = raw.annotations.copy()
+
+    copied = mne_private.copy_of(raw).annotations
+
+    assert copied == before and list(copied.extras) == list(before.extras)
+    copied.onset[:], copied.description[:] = 3, "c"
+    for fields in copied.extras:
+        fields["rt"] = 1
+    assert raw.annotations == before and list(raw.annotations.extras) == list(before.extras)
+
+
+def test_an_edfs_header_is_read_without_its_samples(raw, tmp_path):
+    raw.export(tmp_path / "a.edf")
+    info, layout, units = mne_private.edf_header(tmp_path / "a.edf")
+    assert (info.ch_names, layout["n_records"], set(units.values())) == (raw.ch_names, 4, {"uV"})
+    assert {"cal", "offsets", "units", "stim_channel_idxs", "data_offset"} <= set(layout)
+
+
+def test_units_are_put_and_stated_and_follow_another_view(raw, lazy):
+    mne_private.put_units(raw, {"Fp1": "uV", "Fp2": "furlong"})
+    mne_private.reader_state(raw)[0]["ours"] = 1
+    mne_private.take_after(lazy, raw)
+    assert mne_private.stated_units(lazy) == {"Fp1": "µV", "Fp2": "n/a"}
+    assert mne_private.reader_state(lazy)[0]["ours"] == 1
+
+
+def test_a_readers_factor_can_be_undone(raw, tmp_path):
+    raw.export(tmp_path / "a.set")
+    read = mne.io.read_raw(tmp_path / "a.set", preload=True)
+    mne_private.read_as_stored(read, np.array([0]), 1e-6)
+    assert_allclose(read.get_data()[:2], raw.get_data()[:2] * [[1e6], [1]], rtol=1e-6)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from nasion import spans
-from nasion.datasets.windows import FORMAT, to_batch
+from nasion.datasets.windows import FORMAT, to_column
 from nasion.sampling import bursts
 from nasion.sampling.bursts import Bursts
 
@@ -47,15 +47,19 @@ def cell_batch(
     names: Sequence[str], samples: Sequence[np.ndarray], figures: np.ndarray, found: Found
 ) -> pa.RecordBatch:
     """Store the `samples` and `figures` of each rebuilt span, with all of `found` as metadata."""
-    rows = [
-        {"channel": names[row], "row": row, "start": start, "samples": values, "figures": sums}
-        for (row, start, _), values, sums in zip(
-            found.rebuilt.tolist(), samples, figures, strict=True
-        )
+    by_time = found.rebuilt[:, 1].argsort(kind="stable")
+    rows, starts, _ = found.rebuilt[by_time].T
+    columns = [
+        pa.array(names, pa.string()).take(rows),
+        pa.array(rows, pa.int32()),
+        pa.array(starts),
+        to_column([samples[index] for index in by_time.tolist()], CELLS.field("samples").type),
+        pa.ListArray.from_arrays(
+            np.arange(len(rows) + 1) * figures.shape[1], figures[by_time].ravel()
+        ),
     ]
     listed = json.dumps(found._asdict(), default=np.ndarray.tolist)
-    by_time = sorted(rows, key=lambda row: row["start"])
-    return to_batch(by_time, CELLS.with_metadata(CELLS.metadata | {b"found": listed}))
+    return pa.record_batch(columns, schema=CELLS.with_metadata(CELLS.metadata | {b"found": listed}))
 
 
 def found_in(batch: pa.RecordBatch) -> Found:
@@ -77,7 +81,12 @@ def cells_in(batch: pa.RecordBatch, start: int, stop: int) -> Iterator[tuple[int
     """Yield the row, first sample and samples of each span, clipped to start:stop."""
     bounds, values = batch["samples"].offsets.to_numpy(), batch["samples"].values.to_numpy()
     rows, firsts = batch["row"].to_numpy(), batch["start"].to_numpy()
-    for index in np.flatnonzero((firsts < stop) & (firsts + np.diff(bounds) > start)):
-        first = int(firsts[index])
-        samples = values[bounds[index] : bounds[index + 1]]
-        yield int(rows[index]), max(first, start), samples[max(0, start - first) : stop - first]
+    table = np.c_[rows, firsts, bounds[:-1], bounds[1:]]
+    for row, first, low, high in table[
+        (firsts < stop) & (firsts + np.diff(bounds) > start)
+    ].tolist():
+        yield (
+            row,
+            max(first, start),
+            values[low + max(0, start - first) : min(high, low + stop - first)],
+        )

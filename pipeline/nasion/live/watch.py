@@ -18,7 +18,7 @@ SURPRISE = 20  # times the error that the calibration expects
 LOUD = 0.5  # times a usual channel's power
 RELIEF = 2  # a channel that was taken over must be this far within a limit
 # A neighbour sees a channel's signal too if it has this share of it, at this correlation.
-SHARED_GAIN, SHARED_CORRELATION, NEIGHBOURS = 0.1, 0.6, 6
+SHARED_GAIN, SHARED_CORRELATION, NEIGHBOURS = 0.05, 0.6, 6
 FEWEST = 3  # channels that are never taken over, since a repair needs them
 
 

@@ -41,7 +41,7 @@ def fill(
     Without `list_bursts`, `watch` looks for them only where they could spoil a repair. With `cuts`,
     the data are several whole pieces. `shift_of` tells how far a piece lies from the usual levels.
     """
-    marked = np.isnan(data)
+    marked = ~np.isfinite(data)
     rows = np.flatnonzero(marked.any(axis=1))
     pieces = [slice(*ends) for ends in pairwise([0, *cuts, data.shape[1]])]
     avoids, found, unusable = model.avoids_bursts and len(rows) > 0, {}, marked

@@ -57,6 +57,25 @@ def put_annotations(inst: Inst, annotations: mne.Annotations | None) -> None:
     inst._annotations = annotations
 
 
+def copy_annotations(annotations: Any) -> Any:
+    """`copy` takes ten times as long, as it walks through every annotation's empty `extras`."""
+    if type(annotations) is not mne.Annotations:
+        return deepcopy(annotations)
+    out = copy(annotations)
+    for name in ("_onset", "_duration", "_description", "_ch_names"):
+        setattr(out, name, getattr(out, name).copy())
+    out._extras = copy(annotations._extras)
+    extras = getattr(out._extras, "data", out._extras)  # a plain list, once it has been sorted
+    for index, fields in enumerate(extras):
+        extras[index] = fields.copy() if fields else type(fields)()
+    return out
+
+
+def copy_of(inst: Inst) -> Inst:
+    """As `copy`, with its annotations copied quickly."""
+    return deepcopy(inst, {id(inst.annotations): copy_annotations(inst.annotations)})
+
+
 def unlocked(info: mne.Info) -> AbstractContextManager[None]:
     """For `dig` and `chs`. `set_montage` rewrites all points, and `add_channels` must load."""
     return info._unlock(update_redundant=True)
@@ -65,13 +84,13 @@ def unlocked(info: mne.Info) -> AbstractContextManager[None]:
 def with_samples(source: Inst, info: mne.Info, data: np.ndarray) -> Inst:
     """A loaded recording with other samples, and maybe further channels after its own.
 
-    `copy` would hold the samples twice more, and a new RawArray or EpochsArray would lose the
-    source's class, file names, drop log and the like.
+    Its annotations are the source's own. `copy` would hold the samples twice more, and a new RawArray or
+    EpochsArray would lose the source's class, file names, drop log and the like.
     """
     shell = copy(source)
     shell._data = np.zeros((*data.shape[:-2], 0, 0))
     shell._init_kwargs = None  # a RawArray keeps its samples there too
-    out = deepcopy(shell)
+    out = deepcopy(shell, {id(source.annotations): source.annotations})
     out.info, out._data = info, data
     if n_added := info["nchan"] - source.info["nchan"]:
         out._projector = None
@@ -90,6 +109,8 @@ class DerivedRaw(mne.io.BaseRaw):
     """
 
     def __init__(self, source: mne.io.BaseRaw, info: mne.Info, **state: Any) -> None:
+        annotations, source = source.annotations, copy(source)
+        source._annotations = mne.Annotations([], [], [])  # or every copy of this Raw would copy them twice
         super().__init__(
             info,
             first_samps=[source.first_samp],
@@ -101,7 +122,7 @@ class DerivedRaw(mne.io.BaseRaw):
         )
         self._cals = np.ones(info["nchan"])  # the source has applied them
         self._orig_units = dict(source._orig_units)
-        self._annotations = source.annotations.copy()
+        self._annotations = copy_annotations(annotations)
 
     @staticmethod
     @abstractmethod
@@ -148,7 +169,8 @@ class StretchedRaw(mne.io.BaseRaw):
 def take_after(raw: mne.io.BaseRaw, source: mne.io.BaseRaw) -> None:
     """Give another view of a file the annotations, the units and what we keep with the reader."""
     raw._raw_extras[0] = source._raw_extras[0] | raw._raw_extras[0]
-    raw._annotations, raw._orig_units = source.annotations.copy(), dict(source._orig_units)
+    raw._annotations = copy_annotations(source.annotations)
+    raw._orig_units = dict(source._orig_units)
 
 
 def stated_units(inst: Inst) -> dict[str, str]:

@@ -63,10 +63,10 @@ def in_volts(recording: Recording, cells: Cells | None, first: int, last: int) -
     before = recording.read(first, last)
     found = list(cells(first, last)) if cells else []
     rows = sorted({row for row, _, _ in found})
-    after = before[rows]
+    after, places = before[rows], {row: place for place, row in enumerate(rows)}
     rebuilt = np.zeros(after.shape, bool)
     for row, at, samples in found:
-        where = rows.index(row), slice(at - first, at - first + len(samples))
+        where = places[row], slice(at - first, at - first + len(samples))
         after[where], rebuilt[where] = samples, True
     return Excerpt(before, rows, after, rebuilt)
 

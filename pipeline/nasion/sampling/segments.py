@@ -31,9 +31,11 @@ def windows_per_segment(n_channels: int, sfreq: float) -> int:
 def cut_segments(signal: Signal, pieces: list[Piece], sfreq: float, size: int) -> list[Segment]:
     """Cover every sample with segments of `size` windows."""
     return [
-        Segment(piece, extent, *(window_start(extent, at, sfreq) for at in (first, first + size)))
+        Segment(
+            piece, extent, window_start(extent, at, sfreq), window_start(extent, at + size, sfreq)
+        )
         for piece, extent in zip(pieces, map(signal.extent, pieces), strict=True)
-        for first in range(0, _count_windows(extent, sfreq), size)
+        for at in range(0, _count_windows(extent, sfreq), size)
     ]
 
 

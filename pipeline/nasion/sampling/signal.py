@@ -49,7 +49,7 @@ class Signal:
         first, last = self.own_range(piece, start, stop)
         data = self.reader.read(first, last)
         data[list(self.bad_rows)] = np.nan
-        for row, begin, end in spans.shift(spans.clip(self.spans, first, last), -first):
+        for row, begin, end in spans.shift(spans.clip(self.spans, first, last), -first).tolist():
             data[row, begin:end] = np.nan
         if (infinite := np.isinf(data)).any():
             data[infinite] = np.nan

@@ -104,7 +104,7 @@ def write_repairs_table(request: Request, table: Stored) -> None:
     if (repair := reopen_repair(request)) is None:
         raise InputError("This job ran before nasion kept a table of repairs. Run it again.")
     with table.put() as draft:
-        draft.write_bytes(repair.repairs)
+        draft.write_bytes(repair.repairs())
 
 
 def repairs_name(result: Stored) -> str:

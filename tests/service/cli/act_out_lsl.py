@@ -1,4 +1,4 @@
-"""`nasion live` between mne-lsl's player and its reader. test_live_command.py runs this: SCRATCH."""
+"""`nasion live` between mne-lsl's player and reader. test_live_command.py runs this: SCRATCH."""
 
 import os
 import subprocess

@@ -52,7 +52,8 @@ def samples(path):
 
 
 def test_an_unedited_table_gives_the_result_of_detect(run, study, tmp_path):
-    assert run("detect", study, "-o", table := tmp_path / "marks.tsv")[0] == 0
+    table = tmp_path / "marks.tsv"
+    assert run("detect", study, "-o", table)[0] == 0
     again = "reconstruct", study, "-o", tmp_path / "out", "--marks", table, "--no-check"
     assert run(*again)[0] == 0
 
@@ -78,7 +79,8 @@ def test_an_unedited_table_gives_the_result_of_detect(run, study, tmp_path):
     "text",
     [
         HEADER + "a_raw.fif\tO1\t\t\t\tnoisy\tno\t\na_raw.fif\tPz\t\t1.5\t2\t\tyes\tmine\n",
-        "\ufeffMy marks;;\r\nRepair;Stop;Start;Channel;Recording\r\n;;;;\r\nYES;2,0;1,5;pz;a_raw.fif\r\n",
+        "\ufeffMy marks;;\r\nRepair;Stop;Start;Channel;Recording\r\n"
+        ";;;;\r\nYES;2,0;1,5;pz;a_raw.fif\r\n",
     ],
 )
 def test_a_persons_edits_decide(follow, study, tmp_path, text):

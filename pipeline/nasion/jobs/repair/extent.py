@@ -40,8 +40,9 @@ def extent_warnings(
         )
     if clustered := _clustered(survey.sensors.positions[:size], [x for x in bad if x < size]):
         warnings.append(
-            f"{listing((survey.sensors.names[row] for row in clustered), most=8)} lie side by side, "
-            "and have no good electrode nearby: their repair holds little of what lies beneath."
+            f"{listing((survey.sensors.names[row] for row in clustered), most=8)} lie side by "
+            "side, and have no good electrode nearby: their repair holds little of what lies "
+            "beneath."
         )
     if blackouts := [cells.seconds for cells in summary.left if cells.reason == NO_NEIGHBOURS]:
         warnings.append(

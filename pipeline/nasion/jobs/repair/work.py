@@ -65,7 +65,7 @@ class RepairWork(Work):
         return replace(self, judge=judge if options.check and judge.learnt else None, draw=draw)
 
     def as_trial(self) -> Self:
-        """A trial need not meet its neighbours, nor list bursts, so it reads little beyond itself."""
+        """A trial need not meet a next segment, nor list bursts, so it reads little more."""
         reach = round(TRIAL_MARGIN * self.filling.scalp.kriging.sensors.sfreq)
         return replace(self, filling=replace(self.filling, lists_bursts=False, reach=reach))
 
@@ -99,7 +99,8 @@ class RepairWork(Work):
         rows, data, found, correction, figures = prepared.draft
         data = data + correction.change(outputs) if correction else data
         within = spans.shift(found.rebuilt, -self.segments[number].start)
-        samples = [data[np.searchsorted(rows, row), start:stop] for row, start, stop in within]
+        within[:, 0] = rows.searchsorted(within[:, 0])
+        samples = [data[row, start:stop] for row, start, stop in within.tolist()]
         on_own_clocks = found.map(lambda x: spans.shift(x, self.filling.signal.delays))
         names = self.filling.scalp.kriging.sensors.names
         return cell_batch(names, samples, figures, on_own_clocks)

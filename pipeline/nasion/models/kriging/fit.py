@@ -87,7 +87,7 @@ class Kriging(LinearFiller):
         return field
 
     def _predict_others(self, field: Field, offsets: np.ndarray, memory: np.ndarray) -> None:
-        """Work out all that concerns the other channels, given the trusted ones' levels and memory."""
+        """Work out all about the other channels, given the trusted ones' levels and memory."""
         trusted, smooth = self.trusted, field.precision
         spread, errors = predict(field.everywhere, trusted)
         self.spread, self.error_covariance = spread, errors

@@ -3,13 +3,13 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection
-from copy import deepcopy
 from typing import NamedTuple
 
 import mne
 import numpy as np
 
 from nasion import spans
+from nasion.recording import mne_private
 from nasion.recording.formats.patching.patch import Mark
 from nasion.recording.provenance import RECONSTRUCTED
 from nasion.recording.timeline import Annotated, Timeline, is_mark
@@ -65,11 +65,12 @@ def find_edits(
 
 
 def edited(timeline: Timeline, edits: Edits) -> mne.Annotations | None:
-    original = timeline.inst.annotations
+    annotations = mne_private.copy_annotations(timeline.inst.annotations)
     if not any(edits):
-        return deepcopy(original)
-    annotations = mne.Annotations([], [], []) if original is None else original.copy()
-    annotations.delete(sorted({one.number for one in edits.removed}))
+        return annotations
+    annotations = mne.Annotations([], [], []) if annotations is None else annotations
+    if edits.removed:
+        annotations.delete(sorted({one.number for one in edits.removed}))
     entries = [
         (onset, duration, description, channels)
         for start, stop, description, channels in edits.added

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import mne
@@ -102,7 +103,7 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
                 removed=[Mark(*one[1:]) for one in edits.removed],
                 note=changes.provenance if touched else "",
             )
-        repairs = sidecars.repairs_table(timeline, names, rebuilt, left, changes.still_bad)
+        repairs = partial(sidecars.repairs_table, timeline, names, rebuilt, left, changes.still_bad)
         writable = Writable(out, original, patch, changes.provenance, repairs)
         return Repaired(writable, warnings, notes, list_outputs(recording, writable))
 

@@ -1,11 +1,12 @@
 """A repaired recording that can be written: by patching its own file, or else by converting it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from nasion.options import Options
+from nasion.recording import mne_private
 from nasion.recording.formats.patching.patch import Original, Patch, Unit
 from nasion.recording.formats.table import format_of
 from nasion.recording.opening import Recording
@@ -23,7 +24,7 @@ class Writable:
     original: Original | None = None
     patch: Patch | None = None  # if the original can take the repair
     note: str = ""  # the provenance, for formats without a description
-    repairs: bytes = b""  # the table
+    repairs: Callable[[], bytes] = bytes  # makes the table
 
     @property
     def units(self) -> Mapping[str, Unit]:
@@ -32,7 +33,7 @@ class Writable:
     def own_copy(self) -> Inst:
         """For the caller to change."""
         with quiet():
-            inst = self.inst.copy()
+            inst = mne_private.copy_of(self.inst)
             small = len(inst.ch_names) * Timeline(inst).n_times <= SMALL
             wanted = self.original and self.original.loaded_if_small
             return inst.load_data() if wanted and small else inst
@@ -62,7 +63,7 @@ class Writable:
             if ending in writing.FORMATS.values():
                 draft.beside(sidecars.CHANNELS, sidecars.channels_table(self.inst, self.units))
             if table:
-                draft.beside(sidecars.REPAIRS, self.repairs)
+                draft.beside(sidecars.REPAIRS, self.repairs())
         return draft.published
 
 

@@ -62,7 +62,8 @@ def _screen(stack: Stack) -> np.ndarray:
     grid, limits = stack.grid, SCREEN * stack.usual[:, [FAST]]
     loud = power(grid.by_tick(stack.slopes)) > limits
     rows = np.flatnonzero(loud.any(axis=1))
-    for some in np.array_split(rows, 1 + len(rows) * stack.count // IN_CACHE):
+    step = 1 + IN_CACHE // stack.count
+    for some in (rows[at : at + step] for at in range(0, len(rows), step)):
         lacking = power(
             grid.by_tick(stack.slopes[some] - middle(stack.slopes[stack.nearest(some)]))
         )
@@ -97,6 +98,7 @@ def _fast(stack: Stack, row: np.ndarray, tick: np.ndarray) -> Found:
     kept = loud > SCREEN * stack.usual[row, FAST]
     if not kept.any():
         return
+    fine = stack.fine_power(row[kept], nearest[:, kept], start[kept], size)
     row, tick, start, channels, distance, lacking, away, loud = (
         values[kept] for values in (row, tick, start, channels, distance, lacking, away, loud)
     )
@@ -105,9 +107,7 @@ def _fast(stack: Stack, row: np.ndarray, tick: np.ndarray) -> Found:
     least = np.maximum(POP**2 * usual[:, FAST], POP_OVER_LEVEL**2 * usual[:, SLOW])
     pop = jump.abrupt & (jump.size**2 > least)
     # Averaging down hides most of a white noise, so the full rate has a say too.
-    over = np.maximum(
-        power(lacking) / usual[:, FAST], stack.fine_power(row, start, size) / usual[:, FINE] / 2
-    )
+    over = np.maximum(power(lacking) / usual[:, FAST], fine / usual[:, FINE] / 2)
     hiss = ~pop & (over > HISS) & (loud > power(lacking) / 2)
     hiss[hiss] = waveforms.is_hiss(lacking[hiss], grid.rate)
     asked = np.flatnonzero(pop | hiss | (loud > LONE * usual[:, FAST]))

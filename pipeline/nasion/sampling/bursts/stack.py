@@ -65,12 +65,18 @@ class Stack:
         nearest = centred(windows[self.company(row, start, size).nearest, start])
         return centred(windows[row, start] - middle(nearest))
 
-    def fine_power(self, row: np.ndarray, start: np.ndarray, size: int) -> np.ndarray:
-        """Return the power of each window's slopes at the recording's own rate."""
-        number, channel = np.divmod(row, len(self.positions))
+    def fine_power(
+        self, row: np.ndarray, nearest: np.ndarray, start: np.ndarray, size: int
+    ) -> np.ndarray:
+        """Return the power of the slopes at the recording's own rate that neighbours lack too."""
+        number, channels = (
+            row // len(self.positions),
+            np.r_[row[None], nearest] % len(self.positions),
+        )
         cell, powers = self.grid.cell, np.empty(len(row))
         for index in np.unique(number):
             here = number == index
             windows = sliding_window_view(self.arrays[index], size * cell, axis=1)
-            powers[here] = power(np.diff(windows[channel[here], start[here] * cell]))
+            own, *others = np.diff(windows[channels[:, here], start[here] * cell])
+            powers[here] = np.fmin(power(own), power(own - middle(np.array(others))))
         return powers

@@ -172,8 +172,8 @@ class Editor:
         if self.extra_bytes:
             room = np.zeros((len(records), self.extra_bytes), np.uint8)
             records = np.hstack([records[:, : own.stop], room, records[:, own.stop :]])
-        for row, record in enumerate(records):
-            if content := self._appended.get(int(first + row)):
+        for number, record in enumerate(records, first):
+            if content := self._appended.get(int(number)):
                 start = own.start + int(_used(record[None, own])[0])
                 record[start : start + len(content)] = np.frombuffer(content, np.uint8)
         return records
@@ -207,7 +207,8 @@ class Editor:
         start = max(0, self._clock.in_samples(np.array(float(tal[1]))) * self._sfreq)
 
         def stays(content: bytes) -> bool:
-            starts = self._removed.get(self._texts.read(content), ())
+            description, channel = self._texts.read(content)
+            starts = self._removed.get((description, channel or ""), ())
             return all(abs(start - other) > 0.51 for other in starts)
 
         kept = [content for content in tal[3].split(b"\x14")[1:] if stays(content)]

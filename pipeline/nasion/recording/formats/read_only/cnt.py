@@ -26,7 +26,7 @@ cnt = antio.read_cnt(sys.argv[1])
 for start in range(0, count := cnt.get_sample_count(), 10_000):
     cnt.get_samples_as_nparray(start, min(start + 10_000, count))
 print("unpacked", flush=True)
-cnt.get_patient_info()
+cnt.get_patient_info(encoding="latin-1")
 """
 _SETUP = struct.Struct("<370xH492xi18xi10x")  # Neuroscan's channels, samples and events' offset
 _ELECTRODE_BYTES = 75

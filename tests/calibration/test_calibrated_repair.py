@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
 from calibration_kit import calibration_of, microvolts_off, runs
+from nasion_service.cli import main
 
 BAD = ["Cz", "F3", "P4"]
 
@@ -130,3 +131,19 @@ def test_a_calibration_that_is_too_short_or_of_another_cap_is_refused():
     numbered = runs()[0].rename_channels({name: f"X{name}" for name in runs()[0].ch_names})
     with pytest.raises(nasion.InputError, match=r"shares 0 working channels .* it has XFp1"):
         repair(calibration=numbered)
+
+
+def test_the_commands_calibrate_and_repair_as_python_does(tmp_path):
+    first, second, learnt, out = (
+        str(tmp_path / name) for name in ("a_raw.fif", "b_raw.fif", "a.calibration", "c_raw.fif")
+    )
+    for run, path in zip(runs(), (first, second), strict=True):
+        run.save(path)
+
+    assert main(["calibrate", first, "-o", learnt]) == 0
+    assert (
+        main(["reconstruct", second, "-o", out, "--bad-channels=Cz", "--calibration", learnt]) == 0
+    )
+
+    expected = nasion.reconstruct(second, bad_channels="Cz", calibration=first).raw
+    np.testing.assert_allclose(mne.io.read_raw(out).get_data(), expected.get_data(), 1e-6)

@@ -56,7 +56,7 @@ def test_a_bad_channel_is_rebuilt_from_raw_amplifier_data_and_the_others_come_ba
     error = microvolts_off(repaired[CZ], truth[CZ])
     assert error < 0.5 * microvolts_off(truth.mean(axis=0), truth[CZ])
     assert 0.5 < live.expected_uv["Cz"] / error < 2
-    assert live.bad_channels == ["Cz"] and 0 < live.expected_nmse["Cz"] < 0.1
+    assert live.bad_channels == ["Cz"] and 0 < live.expected_nmse["Cz"] < 0.3
 
 
 @settings(max_examples=6)

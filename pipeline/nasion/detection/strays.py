@@ -7,7 +7,7 @@ import numpy as np
 from nasion.detection.neighbourhood import Neighbourhoods
 from nasion.detection.suspects import Suspect
 from nasion.sampling import TINY
-from nasion.sampling.bursts import median
+from nasion.sampling.bursts import EARSHOT, median
 
 # A band is alien if this share of its power is the channel's own, and that is this many times
 # what is usual. Either pair will do. A source's band is not: the neighbours can predict it.
@@ -35,6 +35,9 @@ def find_strays(around: Neighbourhoods) -> Iterator[Suspect]:
     loudest = np.arange(len(share)), np.nan_to_num(loudness[:, :-1]).argmax(axis=1)
     broad = alien.sum(axis=1) >= min(BROAD, len(low))
     broken = broad & alien[:, :2].any(axis=1) & alien[loudest]
+    # Far from its neighbours a sound channel has much of its own, so only gross noise tells.
+    alone = around.distance[:, 1] > EARSHOT
+    unsure = broken & alone & (np.median(loudness[:, :-1], axis=1) < ODD)
     odd = alien & (size[:, :-1] > ODD)
     # Gain multiplies the amplifier's own noise too, up where no brain reaches.
     least_gain = gain[:, :-1].min(axis=1)
@@ -56,6 +59,9 @@ def find_strays(around: Neighbourhoods) -> Iterator[Suspect]:
                 yield Suspect(row, "noisy", f"{reason} in every band, as with a wrong gain.", True)
             else:
                 yield Suspect(row, "doubtful", f"{reason}: a wrong gain, or a gap in the skull.")
+        elif unsure[row]:
+            reason = "It does not follow the others, but no electrode is near enough to tell."
+            yield Suspect(row, "doubtful", reason)
         elif broken[row]:
             useless = bool(np.median(share[row, :-1]) > 0.7)
             if times**2 > LOUD:

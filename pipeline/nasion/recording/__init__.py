@@ -1,6 +1,7 @@
 """Recordings as labs have them: reading, names and positions, marks, and writing."""
 
 from nasion.recording import provenance
+from nasion.recording.formats.fif import with_true_names, write_to_send
 from nasion.recording.formats.format import Format
 from nasion.recording.formats.links import require_inside
 from nasion.recording.formats.table import INPUT_FORMATS, format_of

@@ -110,7 +110,9 @@ class DerivedRaw(mne.io.BaseRaw):
 
     def __init__(self, source: mne.io.BaseRaw, info: mne.Info, **state: Any) -> None:
         annotations, source = source.annotations, copy(source)
-        source._annotations = mne.Annotations([], [], [])  # or every copy of this Raw would copy them twice
+        source._annotations = mne.Annotations(
+            [], [], []
+        )  # or every copy of this Raw would copy them twice
         super().__init__(
             info,
             first_samps=[source.first_samp],
@@ -192,6 +194,13 @@ def read_as_stored(inst: Inst, picks: np.ndarray, cal: float) -> None:
             inst._data[..., pick, :] = (inst._data[..., pick, :] / cal).astype(np.float32)
         if isinstance(inst, mne.io.BaseRaw):
             inst._cals[pick] = 1.0
+
+
+def rescale(raw: mne.io.BaseRaw, picks: np.ndarray, factor: float) -> None:
+    """Change what a lazy Raw reads. MNE's own `rescale` must load it."""
+    raw._cals[picks] *= factor
+    for pick in picks:
+        raw.info["chs"][pick]["cal"] *= factor
 
 
 def edf_header(path: Path) -> tuple[mne.Info, dict[str, Any], dict[str, str]]:

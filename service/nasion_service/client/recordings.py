@@ -22,7 +22,7 @@ EPOCHS_ENDING = "-epo.fif"
 def as_files(recording: "Source") -> Iterator[list[Path]]:
     import mne
 
-    from nasion.recording import recording_files
+    from nasion.recording import recording_files, write_to_send
 
     if isinstance(recording, str | os.PathLike):
         yield recording_files(Path(recording))
@@ -30,7 +30,7 @@ def as_files(recording: "Source") -> Iterator[list[Path]]:
     ending = EPOCHS_ENDING if isinstance(recording, mne.BaseEpochs) else "_raw.fif"
     with staging() as folder:
         path = Path(folder) / f"recording{ending}"
-        recording.save(path, fmt="double", verbose="error")
+        write_to_send(recording, path)
         yield recording_files(path)
 
 
@@ -49,6 +49,9 @@ def calibration_file(calibration: Any, options: Options) -> Iterator[list[Path]]
 def read_fif(path: Path, preload: bool) -> "Instance":
     import mne
 
+    from nasion.recording import with_true_names
+
     if path.name.endswith(EPOCHS_ENDING):
-        return mne.read_epochs(path, proj=False, verbose="error")
-    return mne.io.read_raw_fif(path, allow_maxshield="yes", preload=preload, verbose="error")
+        return with_true_names(mne.read_epochs(path, proj=False, verbose="error"))
+    raw = mne.io.read_raw_fif(path, allow_maxshield="yes", preload=preload, verbose="error")
+    return with_true_names(raw)

@@ -198,7 +198,7 @@ def kit(data, folder):
     for index, offset in places.items():
         put(content, 16 * index, "<Iiii", offset, 64, 32, 32)
     put(content, 512, "<ii260xi", 2, 4, len(data))
-    put(content, 512 + 712, "<diii", 10, 0, 16, 14)
+    put(content, 512 + 716, "<diii", 10, 0, 16, 14)
     for k, name in enumerate(NAMES):
         put(content, 2048 + 64 * k, "<ii4x8s6xd", -2, k, name.encode(), 1e-6)
     put(content, 4000, "<id4xi", 1, SFREQ, data.shape[1])
@@ -222,11 +222,12 @@ def mef(data, folder):
     session = MefSession(str(folder / "a.mefd"), "", new_session=True)
     zero, seconds = 1_600_000_000 * 10**6, data.shape[1] // SFREQ // 2
     fields = {"sampling_frequency": SFREQ, "units_conversion_factor": 1, "units_description": b"uV"}
+    dated = {"recording_time_offset": 0}
     for name, row in zip(NAMES, data, strict=True):
         for k, half in enumerate(np.split(row.astype("i4"), 2)):
             start = zero + k * (seconds + 10) * 10**6
             times, own = (start, start + seconds * 10**6), {"start_sample": k * len(half)}
-            session.write_mef_ts_segment_metadata(name, k, "", "", *times, fields | own, {})
+            session.write_mef_ts_segment_metadata(name, k, "", "", *times, fields | own, dated)
             session.write_mef_ts_segment_data(name, k, "", "", 100, half)
     note = {"type": "Note", "time": start + 10**6, "text": "tone"}
     session.write_mef_records("", "", zero, times[1], 0, [note])

@@ -2,9 +2,12 @@
 
 import io
 import json
+import shutil
 import sqlite3
 import zipfile
 from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
 
 import mne
 import numpy as np
@@ -13,9 +16,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
+from calibration_kit import calibration_of, runs
 from nasion.datasets.windows import matrices
+from nasion.jobs import reopen_repair
 from nasion.recording.simulation import simulate
 from nasion_service import JobFailedError
+from nasion_service.server.results import main_result, request_of
+from nasion_service.server.settings import Settings
+from nasion_service.server.storage import open_store
 from nasion_service.server.table import MIGRATIONS, JobTable
 from processes import titled
 from waiting import eventually
@@ -35,6 +43,19 @@ def test_a_data_folder_of_format_1_opens_whole(server, client, http):
     assert_allclose(cells["samples"][0].as_py(), client.result(ended).get_data("Fp1")[0], 1e-6)
     assert http.get(f"/jobs/{ended}/report").status_code == 200
     assert client.result(was_queued).n_times == 200
+
+
+def test_a_data_folder_of_format_2_opens_whole(tmp_path):
+    root = shutil.copytree(Path(__file__).parents[1] / "released/2", tmp_path / "data")
+    table, folder = JobTable(root / "jobs.sqlite"), open_store(root, None)
+
+    [(_, job)] = table.page(10, 2**62, None)
+
+    assert job.summary.message == "Rebuilt 1 span of Fp1 with kriging." and table.listing(job.id)
+    stored = mne.io.read_raw(main_result(folder.result(job.id)).local())
+    again = reopen_repair(request_of(job, folder, Settings()))
+    assert_allclose(again.inst.get_data(), stored.get_data(), 1e-6)
+    table.close()
 
 
 def test_a_data_folder_of_a_later_format_is_refused(tmp_path):
@@ -276,3 +297,46 @@ def test_metrics_count_the_work(post, http, fif):
     assert metric(names[1]) > before[1]
     assert metric("nasion_eeg_seconds_total") >= before[2] + 30
     assert metric('nasion_actors{kind="model"}') == 1
+
+
+def test_a_name_and_a_date_that_fif_cannot_hold_go_through_the_client(client, raw):
+    raw.rename_channels({"Fp1": "Fp1é"}).set_meas_date(datetime(2084, 1, 1, tzinfo=UTC))
+
+    served = client.result(client.submit(raw, bad_channels=["Fp1é"], check=False))
+
+    here = nasion.reconstruct(raw, bad_channels=["Fp1é"], check=False).raw
+    assert served.ch_names == here.ch_names and "2084-01-01" in served.info["description"]
+    assert served.annotations.ch_names.tolist() == [("Fp1é",)]
+    assert_allclose(served.get_data(), here.get_data(), atol=1e-10)
+
+
+def test_an_uploaded_edf_comes_back_patched_with_its_table(client, shared, tmp_path):
+    source, marks = shared / "recordings/cases/sleep_lab.edf", {"bad_spans": "2-3:Cz"}
+    job = client.submit(source, **marks)
+
+    [served] = client.download(job, tmp_path, "same")
+
+    here = nasion.reconstruct(source, **marks).save(tmp_path / "here.edf")
+    assert served.read_bytes() == here.read_bytes()
+    assert client.repairs(job).splitlines()[1].split("\t")[1:] == ["", "2.0", "3.0", "rebuilt"]
+
+
+@pytest.mark.parametrize("name", ["ant/test_CA_208.cnt", "nihon_kohden/MB0400FU.EEG"])
+def test_an_amplifiers_own_files_are_repaired_by_upload(client, shared, name):
+    source, options = shared / "recordings/cases" / name, {"bad_channels": "Cz", "check": False}
+
+    served = client.result(client.submit(source, **options))
+
+    assert_allclose(served.get_data(), nasion.reconstruct(source, **options).raw.get_data(), 1e-6)
+
+
+def test_a_calibration_and_a_mask_travel_with_the_recording(client):
+    run, mask = runs()[1], np.zeros((19, 20 * 128), bool)
+    mask[3, 300:500] = True
+    options = {"bad_channels": "Cz", "mask": mask, "calibration": calibration_of()}
+
+    job = client.wait(client.submit(run, **options))
+
+    here = nasion.reconstruct(run, **options)
+    assert job["summary"]["calibration"] == pytest.approx(here.summary["calibration"], 1e-3)
+    assert_allclose(client.result(job).get_data(), here.raw.get_data(), atol=1e-9)

@@ -27,6 +27,7 @@ class Draw:
 
         written, wanted = kriging.power_of(spread).clip(TINY), kriging.true_power
         scaling = np.minimum((wanted / written) ** SCALED, wanted / written)
+        scaling[0] = 1  # a level holds offsets and drift
         self.gains = np.sqrt(scaling) - 1
         lacking = (wanted - scaling * written).clip(0)
         sizes = np.sqrt(lacking / diagonal(kriging.error_covariance).clip(TINY))
@@ -72,7 +73,6 @@ class Draw:
         own = data[others] - (kriging.trusted / kriging.trusted.sum()) @ data
         padded, inside = frames.pad(own, first, kriging.frame, np.arange(len(own)))
         weights = self.gains[..., None] * np.eye(len(own))
-        weights[0] = 0  # a level holds offsets and drift
         return frames.predict(weights, padded, kriging.frame, kriging.edges)[:, inside]
 
     def _noise(self, rows: np.ndarray, roots: np.ndarray, first: int, length: int) -> np.ndarray:

@@ -10,7 +10,6 @@ from nasion.sampling import frames
 
 RUN = 4096  # samples that come from one generator
 FINGERPRINT_BITS = 512
-LEVEL_GAIN = 0.6  # power at 0 Hz that gives the level band its own, which `waves` measures in steps
 
 
 def fingerprint(blocks: list[np.ndarray]) -> int:
@@ -53,7 +52,7 @@ def coloured(
     halves = frames.halves(white(key, names, start, stop), 2 * hop)
     taper = frames.window(2 * hop)
     spectra = fft.rfft(np.concatenate([halves[:, :-1], halves[:, 1:]], axis=2) * taper)
-    gains = np.sqrt(hop * shares * np.r_[2 * LEVEL_GAIN, np.ones(hop)])
+    gains = np.sqrt(hop * shares * np.r_[2, np.ones(hop)])  # the bin at 0 Hz has no mirror image
     pieces = fft.irfft(frames.weigh(roots, spectra * gains, edges), 2 * hop) * taper
     joined = (pieces[:, 1:, :hop] + pieces[:, :-1, hop:]).reshape(len(names), -1)
     return joined[:, bounds[0] - start - hop : bounds[1] - start - hop]

@@ -43,7 +43,7 @@ class Kriging(LinearFiller):
         self.burst_limits = sample.burst_limits
         clean = np.where(distrusted, -1, (~sample.hidden).sum(axis=1))
         self.trusted = trusted = clean >= min(FEWEST_FRAMES, np.sort(clean)[-2])
-        sample = sample.pick(trusted)
+        self.clean_frames, sample = clean, sample.pick(trusted)
         waves = sample.waves()
         self.learnt = waves.hidden.shape[1] > 0  # if not, all is as for any head, and has no scale
 

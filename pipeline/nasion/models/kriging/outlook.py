@@ -103,9 +103,14 @@ def _usual_errors(
         entries = len(alike) * bands * size * (size + len(others))
         for batch in np.array_split(alike, min(len(alike), 1 + entries // MOST_ENTRIES)):
             which = np.nonzero(hidden[batch])[1].reshape(-1, size)
-            scale = np.sqrt(kriging.calibration[:, which])
             among = kriging.precision.real[:, which[:, :, None], which[:, None]]
-            inverse = scale[..., None] * np.linalg.inv(among) * scale[..., None, :]
+            inverse, tested = np.linalg.inv(among), kriging.calibration[:, which]
+            # The test hid one channel at a time, so a good score vouches for that part alone.
+            alone = 1 / (diagonal(among) * diagonal(inverse))
+            scale = np.sqrt(np.maximum(tested, tested ** np.sqrt(alone)))
+            # Nor can a few frames show all that a large cluster does together.
+            scale *= np.sqrt(1 + (size - 1) / kriging.clean_frames[trusted[which]].clip(1))
+            inverse *= scale[..., None] * scale[..., None, :]
             errors[batch[:, None], trusted[which]] = diagonal(inverse).transpose(1, 2, 0)
             spread = kriging.spread.real[:, :, which].swapaxes(1, 2)  # [bands, batch, others, size]
             passed_on = (spread @ inverse * spread).sum(axis=3)

@@ -1,6 +1,7 @@
 """FIF files: check them before MNE trusts them, and write them without losing a bit."""
 
 import gzip
+import json
 import shutil
 import struct
 import unicodedata
@@ -33,6 +34,7 @@ _BLOCKS = {
     FIFF.FIFFB_IAS_RAW_DATA: "raw",
     FIFF.FIFFB_EVOKED: "evoked",
 }
+_TRUE_NAMES = "Channel names, which FIF cannot hold: "
 # A date is stored as 32 bits of seconds since 1970.
 _DATES = datetime.fromtimestamp(1 - 2**31, UTC), datetime.fromtimestamp(2**31 - 1, UTC)
 
@@ -88,8 +90,37 @@ def read(source: SourceFile) -> Inst:
     if len(parts) == 1 and (gzipped or path.suffix in ("", ".gz")):
         path, gzipped = _plain_copy(path, source.copies), False
     if kind == "epochs":
-        return mne.read_epochs(path, proj=False)
-    return mne.io.read_raw_fif(path, allow_maxshield="yes", preload=gzipped)
+        return with_true_names(mne.read_epochs(path, proj=False))
+    return with_true_names(mne.io.read_raw_fif(path, allow_maxshield="yes", preload=gzipped))
+
+
+def write_to_send(inst: Inst, path: Path) -> None:
+    """For a server. What FIF cannot hold travels in the description."""
+    lines, renamed = [inst.info["description"]], ascii_names(inst.ch_names)
+    if renamed:
+        lines.append(_TRUE_NAMES + json.dumps({new: old for old, new in renamed.items()}))
+    if renamed or not holds_date(inst.info):
+        inst = inst.copy().rename_channels(renamed)
+        inst.info["description"] = "\n".join(filter(None, [*lines, *drop_date(inst)]))
+    inst.save(path, fmt="double", verbose="error")
+
+
+def with_true_names(inst: Inst) -> Inst:
+    """Undo the renaming of `write_to_send`, in place."""
+    for line in (inst.info["description"] or "").splitlines():
+        if line.startswith(_TRUE_NAMES):
+            names = json.loads(line.removeprefix(_TRUE_NAMES))
+            inst.rename_channels({name: names[name] for name in inst.ch_names if name in names})
+    return inst
+
+
+def drop_date(inst: Inst) -> list[str]:
+    """Remove a date that FIF cannot hold, and return it as a line for the description."""
+    if holds_date(inst.info):
+        return []
+    line = f"Measurement date, which FIF cannot hold: {inst.info['meas_date']}"
+    inst.set_meas_date(None)
+    return [line]
 
 
 def _plain_copy(path: Path, copies: Copies) -> Path:

@@ -83,10 +83,7 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
         out = _with_cells(recording, info, changes.cells, columns)
         mne_private.put_annotations(out, annotating.edited(timeline, edits))
         out.orig_format = "single" if not changes.exact and fif.is_single(source) else "double"
-        lines = [info["description"], changes.provenance]
-        if not fif.holds_date(info):
-            lines.append(f"Measurement date, which FIF cannot hold: {info['meas_date']}")
-            out.set_meas_date(None)
+        lines = [info["description"], changes.provenance, *fif.drop_date(out)]
         out.info["description"] = "\n".join(line for line in lines if line) or None
 
         patch = None

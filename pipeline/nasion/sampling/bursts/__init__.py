@@ -4,10 +4,11 @@ from nasion.sampling.bursts.coarse import MAINS, Grid, frames_of, power
 from nasion.sampling.bursts.search import reach
 from nasion.sampling.bursts.usual import FEWEST_CHANNELS, SOUND
 from nasion.sampling.bursts.watch import CAUSES, FAULTS, Bursts, Watch, in_sample, join
-from nasion.sampling.bursts.witnesses import NEAR, median, quantile
+from nasion.sampling.bursts.witnesses import EARSHOT, NEAR, median, quantile
 
 __all__ = [
     "CAUSES",
+    "EARSHOT",
     "FAULTS",
     "FEWEST_CHANNELS",
     "MAINS",

@@ -15,7 +15,7 @@ from nasion.sampling.bursts import waveforms, witnesses
 from nasion.sampling.bursts.coarse import FRAME_TICKS, Grid, centred, power
 from nasion.sampling.bursts.stack import Stack
 from nasion.sampling.bursts.usual import FAST, FINE, OWN, SLOW, STILL
-from nasion.sampling.bursts.witnesses import middle
+from nasion.sampling.bursts.witnesses import EARSHOT, middle
 
 Found = Iterator[tuple[str, np.ndarray]]
 
@@ -24,7 +24,6 @@ SCREEN, HISS, SWING, LONE = 3.5, 12, 15, 50
 POP, POP_OVER_LEVEL = 7, 6  # times the usual slope, and the usual level
 LONGEST = 14  # ticks for which a pop is followed, and on each side of a swing
 TRAIN = 0.7  # seconds on either side of a jump, in which two more like it make a rhythm
-EARSHOT = 0.1  # metres, beyond which a neighbour cannot vouch that there is no field
 BATCH = 1024  # moments looked at together, which bounds the memory
 IN_CACHE = 30_000  # cells
 

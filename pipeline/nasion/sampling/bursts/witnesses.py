@@ -11,6 +11,7 @@ NEAR, FAR = 8, 8  # witnesses of a channel: the nearest, and some from all over 
 # surface gives in a four-shell sphere.
 SHALLOWEST = 0.04
 FAINTEST, PLAIN = 0.06, 0.15  # shares of an event that count as a field, far off and close by
+EARSHOT = 0.1  # metres, beyond which a neighbour cannot vouch that there is no field
 SURE = 3  # standard errors
 
 

@@ -27,7 +27,10 @@ def read_neuroelectrics(source: SourceFile) -> mne.io.BaseRaw:
 def read_nexstim(source: SourceFile) -> mne.io.BaseRaw:
     if source.path.stat().st_size % _EXIMIA_FRAME:
         raise truncated(source.path)
-    return mne.io.read_raw_eximia(source.path)
+    raw = mne.io.read_raw_eximia(source.path)
+    # MNE's steps, 5 mV over 16 bits for EEG, are in microvolts, and it calls them volts.
+    mne_private.rescale(raw, mne.pick_types(raw.info, eeg=True, eog=True), 1e-6)
+    return raw
 
 
 def read_nicolet(source: SourceFile) -> mne.io.BaseRaw:

@@ -47,7 +47,12 @@ def read_ctf(source: SourceFile) -> mne.io.BaseRaw:
 
 def read_kit(source: SourceFile) -> mne.io.BaseRaw:
     # No made-up trigger channel: the channels that it would be made from pass through.
-    return mne.io.read_raw_kit(source.path, stim=None)
+    raw = mne.io.read_raw_kit(source.path, stim=None)
+    try:
+        raw.get_data(start=raw.n_times - 1)
+    except ValueError:  # MNE goes by the header, and fails on the samples that are not there
+        raise truncated(source.path) from None
+    return raw
 
 
 CTF = Format(

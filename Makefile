@@ -19,8 +19,8 @@ check: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev  ## QUICK=1 shortens it.
-	$(BIN)/python -m benchmarks.network $(if $(QUICK),--quick)
-	$(BIN)/python -m benchmarks.pipeline $(if $(QUICK),--quick)
+	set -e; for name in files sizes live pipeline store network; do \
+		$(BIN)/python -m benchmarks.$$name $(if $(QUICK),--quick); done
 	$(BIN)/python -m benchmarks.dataset
 
 image-test:  ## Build the image and repair a recording in it. ENGINE=docker or buildah chooses.

@@ -20,6 +20,7 @@ x-ray: &ray
   RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?run make .env first}
   RAY_USAGE_STATS_ENABLED: "0"
   RAY_USAGE_STATS_REPORT_URL: disabled
+  RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING: "1"  # a call's own log, which names its job
   NASION_CACHE_DIR: /cache
 
 x-health: &health

@@ -16,8 +16,20 @@ SIZES = (0, 0.5, 1)
 
 
 def with_nasion(raw: mne.io.BaseRaw) -> set[str]:
-    suspects = nasion.reconstruct(raw, check=False).summary["suspects"]
-    return {suspect["channel"] for suspect in suspects if suspect["kind"] != "bursts"}
+    """Channels with a fault for a tenth of the time or more. What is doubtful is no finding."""
+    seconds: Counter = Counter()
+    for suspect in _suspects(raw):
+        seconds[suspect["channel"]] += suspect["seconds"] * (suspect["kind"] != "doubtful")
+    return {channel for channel, faulty in seconds.items() if faulty >= raw.times[-1] / 10}
+
+
+def by_kind_alone(raw: mne.io.BaseRaw) -> set[str]:
+    """Any suspect but bursts, however brief or doubtful."""
+    return {suspect["channel"] for suspect in _suspects(raw) if suspect["kind"] != "bursts"}
+
+
+def _suspects(raw: mne.io.BaseRaw) -> list[dict]:
+    return nasion.reconstruct(raw, check=False).summary["suspects"]
 
 
 def with_pyprep(raw: mne.io.BaseRaw) -> set[str]:
@@ -28,7 +40,7 @@ def with_pyprep(raw: mne.io.BaseRaw) -> set[str]:
     return set(map(str, finder.get_bads()))
 
 
-TOOLS = {"nasion": with_nasion, "PyPREP": with_pyprep}
+TOOLS = {"nasion": with_nasion, "by kind": by_kind_alone, "PyPREP": with_pyprep}
 
 
 def spoiled(raw: mne.io.BaseRaw) -> Iterator[tuple[mne.io.BaseRaw, dict[str, str]]]:

@@ -1,8 +1,9 @@
-"""The long fault run, on a real server: python -m benchmarks.faults. It exits 1 on any miss."""
+"""The long fault runs, on a real server and on a cluster. It exits 1 on any miss."""
 
 import argparse
 import io
 import random
+import subprocess
 import sys
 import tempfile
 import threading
@@ -19,6 +20,7 @@ import numpy as np
 import psutil
 
 import nasion
+from benchmarks import hosts
 from benchmarks.random_weights import write_checkpoint
 from benchmarks.recordings import write_recording
 from nasion.recording.simulation import simulate
@@ -149,6 +151,10 @@ def main() -> None:
                 many_jobs(server, folder, 40 if quick else 200),
                 large_upload(server, folder, 10 if quick else 131),
             ]
+    if reason := hosts.missing():
+        print(f"The cluster's faults are left out: it {reason}.")
+    else:
+        held.append(not subprocess.run(hosts.isolated("-m", "benchmarks.cluster_faults")).returncode)
     sys.exit(not all(held))
 
 

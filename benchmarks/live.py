@@ -13,12 +13,12 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 import nasion
-from benchmarks import loopback
+from benchmarks import loopback, recordings
 from nasion.live import lsl
 from nasion.recording.simulation import simulate
 
 SFREQ, CHUNK = 1000, 20
-BAD = ["Cz", "Pz", "F3", "O1", "T7", "C4"]
+BAD = recordings.BAD.split(",")
 
 
 def session() -> tuple[nasion.Calibration, np.ndarray, list[str]]:

@@ -1,4 +1,4 @@
-"""The pipeline's speed beside MNE's, through the service, and with more actors."""
+"""What the stages and the service cost, and what a second actor gains."""
 
 import argparse
 import statistics
@@ -10,23 +10,14 @@ from pathlib import Path
 
 import nasion
 from benchmarks.random_weights import write_checkpoint
-from benchmarks.recordings import Cost, cost_of, repair_cost, write_recording
+from benchmarks.recordings import BAD, write_recording
 from nasion.api import make_request
 from nasion.datasets.windows import matrices
 from nasion.engine.order import plan_only
 from nasion.engine.workers import LocalWorkers
-from nasion.recording import save
 from nasion.recording.simulation import simulate
 from nasion_service import Client
 from nasion_service.cli.launch import ServerProcess
-
-BAD = "Cz,Pz,F3,O1,T7,C4"
-MNE_REPAIR = f"""
-import sys, mne
-raw = mne.io.read_raw_fif(sys.argv[1], preload=True, verbose="error")
-raw.info["bads"] = {BAD.split(",")}
-raw.interpolate_bads(verbose="error").save(sys.argv[2], overwrite=True, verbose="error")
-"""
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -41,31 +32,6 @@ def medians(repeats: int, *actions: Callable[[], object]) -> list[float]:
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
-def file_to_file(folder: Path, minutes: int, repeats: int) -> None:
-    long = write_recording(folder / "long_raw.fif", minutes)
-    short = write_recording(folder / "short_raw.fif", minutes // 10)
-    flags = [f"--bad-channels={BAD}", "--detect"]
-    peer = ["-c", MNE_REPAIR, long, folder / "mne_raw.fif"]
-    rounds = [
-        [cost_of(peer), repair_cost(long, *flags), repair_cost(short, *flags)]
-        for _ in range(repeats)
-    ]
-    theirs, ours, tenth = (
-        Cost(*map(statistics.median, zip(*column, strict=True)))
-        for column in zip(*rounds, strict=True)
-    )
-    print(f"File to file, {minutes} min of 64 channels at 1000 Hz, 6 bad, check and detection on")
-    for name, cost in (("MNE's spline", theirs), ("kriging", ours), ("a tenth as long", tenth)):
-        print(f"  {name:16}{cost.seconds:6.1f} s {cost.megabytes:6.0f} MB")
-    print(
-        f"  kriging / MNE: time {ours.seconds / theirs.seconds:.2f}, memory "
-        f"{ours.megabytes / theirs.megabytes:.2f}. Ten times the duration: time "
-        f"{ours.seconds / tenth.seconds:.1f}, memory {ours.megabytes / tenth.megabytes:.2f}."
-    )
-    for path in folder.glob("*.fif"):
-        path.unlink()
-
-
 def through_the_service(folder: Path, steps: int, repeats: int) -> None:
     weights = write_checkpoint(folder / "zuna", size="full")
     simulate(60, 1000, 64).save(minute := folder / "minute_raw.fif", verbose="error")
@@ -73,7 +39,7 @@ def through_the_service(folder: Path, steps: int, repeats: int) -> None:
     zuna = {"bad_channels": "Cz", "steps": steps, "check": False}
 
     def here(path: Path, **options: object) -> None:
-        save(nasion.reconstruct(path, **options).raw, folder / "here_raw.fif")
+        nasion.reconstruct(path, **options).save(folder / "here_raw.fif", overwrite=True)
 
     flags = ["--no-dashboard", f"--model=full={weights}"]
     with (
@@ -146,7 +112,6 @@ def main() -> None:
     quick = parser.parse_args().quick
     repeats = 1 if quick else 3
     with tempfile.TemporaryDirectory() as name:
-        file_to_file(Path(name), 10 if quick else 60, repeats)
         stage_costs(Path(name), repeats)
         through_the_service(Path(name), 2 if quick else 5, repeats)
         two_actors(Path(name), 5 if quick else 10, repeats)

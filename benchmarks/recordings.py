@@ -3,14 +3,17 @@
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import edfio
 import mne
+import numpy as np
 
 from nasion.recording.simulation import simulate
 
+BAD = "Cz,Pz,F3,O1,T7,C4"
 # A process inherits its parent's peak memory, so a small one stands between.
 MEASURE = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "
@@ -35,6 +38,26 @@ def write_recording(path: Path, minutes: int, sfreq: float = 1000, n_channels: i
     return path
 
 
+def write_edf(
+    path: Path,
+    minutes: int,
+    sfreq: int = 1000,
+    n_channels: int = 64,
+    others: Mapping[str, int] | None = None,
+) -> Path:
+    """The same as an EDF. `others` are further signals, with their rates."""
+    raw, rng = simulate(60, sfreq, n_channels), np.random.default_rng(0)
+    signals = [(name, 1e6 * raw.get_data(name)[0], sfreq) for name in raw.ch_names]
+    signals += [(name, rng.normal(0, 50, 60 * rate), rate) for name, rate in (others or {}).items()]
+    alike = {"physical_dimension": "uV", "physical_range": (-1000, 1000)}
+    edfio.Edf([edfio.EdfSignal(x, rate, label=name, **alike) for name, x, rate in signals]).write(path)
+    header, records = np.split(np.fromfile(path, np.uint8), [256 * (len(signals) + 1)])
+    header[236:244] = list(f"{60 * minutes:<8}".encode())  # the number of records
+    with path.open("wb") as file:
+        file.writelines([header, *[records] * minutes])
+    return path
+
+
 def cost_of(arguments: Sequence[str | Path]) -> Cost:
     """Run Python with these arguments."""
     started = time.perf_counter()
@@ -48,8 +71,9 @@ def cost_of(arguments: Sequence[str | Path]) -> Cost:
 
 def repair_cost(source: Path, *flags: str) -> Cost:
     """Run `nasion reconstruct` from file to file."""
-    output = source.with_name("repaired_raw.fif")
+    output = source.with_stem("repaired_raw")
     try:
         return cost_of(["-m", "nasion_service", "reconstruct", source, "-o", output, *flags])
     finally:
-        output.unlink(missing_ok=True)
+        for file in output.parent.glob(f"{output.stem}*"):
+            file.unlink()

@@ -84,8 +84,8 @@ def unlocked(info: mne.Info) -> AbstractContextManager[None]:
 def with_samples(source: Inst, info: mne.Info, data: np.ndarray) -> Inst:
     """A loaded recording with other samples, and maybe further channels after its own.
 
-    Its annotations are the source's own. `copy` would hold the samples twice more, and a new RawArray or
-    EpochsArray would lose the source's class, file names, drop log and the like.
+    Its annotations are the source's own. `copy` would hold the samples twice more, and a new
+    RawArray or EpochsArray would lose the source's class, file names, drop log and the like.
     """
     shell = copy(source)
     shell._data = np.zeros((*data.shape[:-2], 0, 0))

@@ -21,6 +21,8 @@ ALWAYS = {
 EMBEDDED = {
     # Without this, Ray finds its own address by a route to a public DNS server, and listens on it.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # The dashboard then shows each call's own log, which names its job.
+    "RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING": "1",
     # If the server is killed its Ray never comes back, so Ray's agents need not wait a minute.
     "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
 }

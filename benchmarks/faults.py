@@ -154,7 +154,9 @@ def main() -> None:
     if reason := hosts.missing():
         print(f"The cluster's faults are left out: it {reason}.")
     else:
-        held.append(not subprocess.run(hosts.isolated("-m", "benchmarks.cluster_faults")).returncode)
+        held.append(
+            not subprocess.run(hosts.isolated("-m", "benchmarks.cluster_faults")).returncode
+        )
     sys.exit(not all(held))
 
 

@@ -57,7 +57,9 @@ def beside_mne(long: Path, short: Path, repeats: int) -> None:
     costs = medians(repeats, *runs.values())
     for name, cost in zip(runs, costs, strict=True):
         ratios = cost.seconds / costs[0].seconds, cost.megabytes / costs[0].megabytes
-        print("  {:20}{:6.1f} s {:6.0f} MB   of MNE's {:.2f} and {:.2f}".format(name, *cost, *ratios))
+        print(
+            "  {:20}{:6.1f} s {:6.0f} MB   of MNE's {:.2f} and {:.2f}".format(name, *cost, *ratios)
+        )
     for path in (long, short):
         path.unlink()
 

@@ -50,7 +50,9 @@ def write_edf(
     signals = [(name, 1e6 * raw.get_data(name)[0], sfreq) for name in raw.ch_names]
     signals += [(name, rng.normal(0, 50, 60 * rate), rate) for name, rate in (others or {}).items()]
     alike = {"physical_dimension": "uV", "physical_range": (-1000, 1000)}
-    edfio.Edf([edfio.EdfSignal(x, rate, label=name, **alike) for name, x, rate in signals]).write(path)
+    edfio.Edf([edfio.EdfSignal(x, rate, label=name, **alike) for name, x, rate in signals]).write(
+        path
+    )
     header, records = np.split(np.fromfile(path, np.uint8), [256 * (len(signals) + 1)])
     header[236:244] = list(f"{60 * minutes:<8}".encode())  # the number of records
     with path.open("wb") as file:

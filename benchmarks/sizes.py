@@ -61,7 +61,9 @@ def error_in_gaps() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="one round, and fewer channels and files")
+    parser.add_argument(
+        "--quick", action="store_true", help="one round, and fewer channels and files"
+    )
     quick = parser.parse_args().quick
     rounds, channels, files = (1, 400, 200) if quick else (3, 1000, 2000)
     mne.set_log_level("ERROR")

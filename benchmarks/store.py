@@ -68,7 +68,9 @@ def compare(folder: Path, count: int, repeats: int) -> None:
             server.kill()
     in_folder, in_bucket = map(median, zip(*rounds, strict=True))
     print(f"{count} recordings of 10 min, 64 channels at 250 Hz; the S3 server shares the CPUs")
-    print(f"  folder {in_folder:.1f} s, bucket {in_bucket:.1f} s: {in_bucket / in_folder:.2f} times")
+    print(
+        f"  folder {in_folder:.1f} s, bucket {in_bucket:.1f} s: {in_bucket / in_folder:.2f} times"
+    )
 
 
 def main() -> None:

@@ -62,7 +62,11 @@ def scores(tool, clean: mne.BaseEpochs, damaged: mne.BaseEpochs) -> list[float]:
 
 def main() -> None:
     mne.set_log_level("ERROR")
-    tools = {"unrepaired": mne.BaseEpochs.copy, "nasion": with_nasion, "autoreject": with_autoreject}
+    tools = {
+        "unrepaired": mne.BaseEpochs.copy,
+        "nasion": with_nasion,
+        "autoreject": with_autoreject,
+    }
     print(f"{'µV off, kept, seconds':22}", *(f"{name:>19}" for name in tools))
     table = {}
     for name, clean in real_epochs(command_line(__doc__).parse_args().folder):

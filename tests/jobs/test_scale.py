@@ -14,7 +14,9 @@ def test_memory_for_an_hour_is_that_for_six_minutes(tmp_path):
 
     short, long = (
         repair_cost(
-            write_recording(path, minutes, sfreq=250), "--bad-channels=Cz,Pz,F3,O1,T7,C4", "--no-check"
+            write_recording(path, minutes, sfreq=250),
+            "--bad-channels=Cz,Pz,F3,O1,T7,C4",
+            "--no-check",
         )
         for minutes in (6, 60)
     )

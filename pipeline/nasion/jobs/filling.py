@@ -48,7 +48,11 @@ class Filling:
             return kriging.shift_to(levels_in(self.signal, pieces[number], kriging.sensors.sfreq))
 
         cuts = [cut - first for cut in segment.cuts]
-        filled = fill(self.filler, data, first - low, kriging, self.lists_bursts, cuts, shift_of)
+        own = slice(segment.start - first, segment.stop - first)
+        needed = None if before or after or beyond else own
+        filled = fill(
+            self.filler, data, first - low, kriging, self.lists_bursts, cuts, shift_of, needed
+        )
         found = spans.merge(filled.rebuilt, filled.bridged), filled.bridged
         marked, bridged = (spans.shift(cells, first) for cells in found)
         met = {cause: spans.shift(cells, first) for cause, cells in filled.bursts.items()}

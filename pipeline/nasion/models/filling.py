@@ -35,11 +35,13 @@ def fill(
     list_bursts: bool = True,
     cuts: Sequence[int] = (),
     shift_of: Callable[[int], np.ndarray | None] = lambda number: None,
+    needed: slice | None = None,
 ) -> Filled:
     """Replace the NaN in `data`, in place. `first` is its first sample's index in its piece.
 
     Without `list_bursts`, `watch` looks for them only where they could spoil a repair. With `cuts`,
     the data are several whole pieces. `shift_of` tells how far a piece lies from the usual levels.
+    Cells outside what is `needed` may stay NaN.
     """
     marked = ~np.isfinite(data)
     rows = np.flatnonzero(marked.any(axis=1))
@@ -57,6 +59,9 @@ def fill(
     done = (
         model.rebuild_plain(data, unusable, pieces) if cuts and isinstance(model, Kriging) else ()
     )
+    if needed and not cuts and isinstance(model, Kriging):
+        pieces = [model.stretch_for(needed, unusable)]
+        first += pieces[0].start
     for number, piece in enumerate(pieces):
         if number not in done and marked[rows, piece].any():
             views = data[:, piece], marked[:, piece], unusable[:, piece]

@@ -1,7 +1,7 @@
 """Half-overlapping frames on a fixed grid, in which weights are applied band by band."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import pairwise
 
 import numpy as np
@@ -40,11 +40,21 @@ def halves(data: np.ndarray, frame: int) -> np.ndarray:
 def analyse(data: np.ndarray, frame: int, bins: tuple[int, ...]) -> np.ndarray:
     """Return spectra [channels, frames, bins]. The first bin is 0, and holds a frame's level."""
     # Few bins are wanted, so one product beats an FFT and needs no tapered copy of the frames.
-    parts = (halves(data, frame) @ _basis(frame, bins)).view(complex)
+    parts = reduce(np.matmul, _factors(frame, bins), halves(data, frame)).view(complex)
     return parts[:, :-1, : len(bins)] + parts[:, 1:, len(bins) :]
 
 
 @lru_cache(maxsize=8)
+def _factors(frame: int, bins: tuple[int, ...]) -> list[np.ndarray]:
+    """Slow waves have few shapes in half a frame, so at a high rate two thin products cost less."""
+    basis = _basis(frame, bins)
+    left, sizes, right = np.linalg.svd(basis, full_matrices=False)
+    rank = np.count_nonzero(sizes > 1e-11 * sizes[0])
+    if rank * sum(basis.shape) > 0.75 * basis.size:
+        return [basis]
+    return [left[:, :rank] * sizes[:rank], right[:rank]]
+
+
 def _basis(frame: int, bins: tuple[int, ...]) -> np.ndarray:
     taper = window(frame)[:, None]
     waves = taper * np.exp(-2j * np.pi * np.outer(np.arange(frame), bins) / frame) / frame

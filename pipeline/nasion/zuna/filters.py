@@ -6,14 +6,12 @@ from scipy import sparse
 
 SFREQ = 256
 LOBES = 32  # on each side of the sinc: flat up to 90% of the lower rate's Nyquist frequency
-_TAPS = scipy.signal.firwin(
-    1691, 0.25, window="hamming", fs=SFREQ
-)  # what MNE's 0.5 Hz filter removes
+TAPS = 1691  # of MNE's 0.5 Hz filter
 
 
 def reach(sfreq: float) -> float:
     """Seconds on either side of a sample that resampling and then high-passing it look at."""
-    return (LOBES + 2) / min(sfreq, SFREQ) + len(_TAPS) / 2 / SFREQ
+    return (LOBES + 2) / min(sfreq, SFREQ) + TAPS / 2 / SFREQ
 
 
 def resample(data: np.ndarray, first: float, step: float, count: int) -> np.ndarray:
@@ -42,8 +40,10 @@ def resample(data: np.ndarray, first: float, step: float, count: int) -> np.ndar
 
 def highpass(data: np.ndarray) -> np.ndarray:
     """Remove what lies below 0.5 Hz from [channels, samples] at 256 Hz, with no delay."""
-    half = len(_TAPS) // 2
-    return data - scipy.signal.fftconvolve(_extend(data, half, half), _TAPS[None], "valid", axes=1)
+    half, removed = TAPS // 2, scipy.signal.firwin(TAPS, 0.25, window="hamming", fs=SFREQ)
+    return data - scipy.signal.fftconvolve(
+        _extend(data, half, half), removed[None], "valid", axes=1
+    )
 
 
 def _extend(data: np.ndarray, before: int, after: int) -> np.ndarray:

@@ -22,7 +22,8 @@ from nasion.summary import BANDS, BandScore, Check, Score
 from nasion.zuna.recipes import WINDOW_SECONDS
 
 REFIT_SECONDS = 50  # at least, of the sample; more changes a score little
-FOR_WHOLE = 6  # windows; a whole channel's score varies with the channel, far more than with time
+# Windows. A whole channel's score varies with the channel, far more than with time.
+FOR_WHOLE, FOR_MANY, MANY = 6, 3, 4
 BAND = (0.5, 45)
 HERTZ = np.array([BAND, *BANDS.values()])
 GLITCH = 10  # times a window's usual swing. One such window would outweigh all the others.
@@ -78,7 +79,9 @@ def make_trials(survey: Survey, marks: np.ndarray, windows: int) -> list[Trial]:
     sample = read_blocks(survey.signal, survey.blocks, survey.rejected)
     whole = _mostly_marked(survey, marks)
     partial = marks[~np.isin(marks[:, 0], whole)]
-    slots = _cleanest_slots(survey, sample, windows if len(partial) else min(windows, FOR_WHOLE))
+    if not len(partial):
+        windows = min(windows, FOR_MANY if len(whole) >= MANY else FOR_WHOLE)
+    slots = _cleanest_slots(survey, sample, windows)
     suspects = [suspect.row for suspect in survey.suspects]
     good = np.setdiff1d(np.flatnonzero(survey.scalp.kriging.trusted), whole + suspects)
     uses = np.zeros(len(survey.sensors.names))

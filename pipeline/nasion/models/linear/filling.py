@@ -39,6 +39,12 @@ class LinearFiller:
     def margin_of_others(self) -> int:
         return self.frame + NEAR.samples(self.sensors.sfreq)
 
+    def stretch_for(self, needed: slice, unusable: np.ndarray) -> slice:
+        """Return the samples to rebuild for those `needed`. Whole channels need little margin."""
+        reach, length = self.margin_of_others, unusable.shape[1]
+        narrow = slice(max(0, needed.start - reach), min(length, needed.stop + reach))
+        return slice(0, length) if unusable[:, narrow].any(axis=1)[self.trusted].any() else narrow
+
     def rebuild(
         self, data: np.ndarray, marked: np.ndarray, unusable: np.ndarray, first: int
     ) -> None:

@@ -1,8 +1,27 @@
-"""Finding and ending the processes of a server that a test started."""
+"""Starting, finding and ending the processes of a test."""
 
+import os
+import subprocess
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
+import pytest
+
+from benchmarks import loopback
+
+
+def on_loopback(*arguments):
+    """Run Python in a network of its own, and return what it printed."""
+    if reason := loopback.missing():
+        pytest.skip(reason)
+    paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    command = [*loopback.ON_LOOPBACK, sys.executable, *arguments]
+    run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return run.stdout
 
 
 def family(pid):

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import mne
 import numpy as np
+from cachetools import LRUCache, cached
 from pyprep import NoisyChannels
 
 import nasion
@@ -16,18 +17,25 @@ SIZES = (0, 0.5, 1)
 
 
 def with_nasion(raw: mne.io.BaseRaw) -> set[str]:
-    """Channels with a fault for a tenth of the time or more. What is doubtful is no finding."""
-    seconds: Counter = Counter()
-    for suspect in _suspects(raw):
-        seconds[suspect["channel"]] += suspect["seconds"] * (suspect["kind"] != "doubtful")
-    return {channel for channel, faulty in seconds.items() if faulty >= raw.times[-1] / 10}
-
-
-def by_kind_alone(raw: mne.io.BaseRaw) -> set[str]:
-    """Any suspect but bursts, however brief or doubtful."""
+    """Every suspect but bursts."""
     return {suspect["channel"] for suspect in _suspects(raw) if suspect["kind"] != "bursts"}
 
 
+def with_spans(raw: mne.io.BaseRaw) -> set[str]:
+    """Also the channels whose bursts fill a tenth of the time, since dropouts and pops are spans."""
+    seconds: Counter = Counter()
+    for suspect in _suspects(raw):
+        seconds[suspect["channel"]] += suspect["seconds"] if suspect["kind"] == "bursts" else np.inf
+    return {channel for channel, faulty in seconds.items() if faulty >= raw.times[-1] / 10}
+
+
+def as_repaired(raw: mne.io.BaseRaw) -> set[str]:
+    """The same without what is only listed: hum, and what is doubtful."""
+    listed = ("hum", "doubtful")
+    return with_spans(raw) & {x["channel"] for x in _suspects(raw) if x["kind"] not in listed}
+
+
+@cached(LRUCache(1), key=lambda raw: raw.get_data().tobytes())
 def _suspects(raw: mne.io.BaseRaw) -> list[dict]:
     return nasion.reconstruct(raw, check=False).summary["suspects"]
 
@@ -40,7 +48,12 @@ def with_pyprep(raw: mne.io.BaseRaw) -> set[str]:
     return set(map(str, finder.get_bads()))
 
 
-TOOLS = {"nasion": with_nasion, "by kind": by_kind_alone, "PyPREP": with_pyprep}
+TOOLS = {
+    "nasion": with_nasion,
+    "+ spans": with_spans,
+    "repairs": as_repaired,
+    "PyPREP": with_pyprep,
+}
 
 
 def spoiled(raw: mne.io.BaseRaw) -> Iterator[tuple[mne.io.BaseRaw, dict[str, str]]]:

@@ -10,10 +10,10 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.expected_conditions import element_to_be_clickable
 from selenium.webdriver.support.wait import WebDriverWait
-from waiting import eventually
 
 from nasion.recording import simulate
 from nasion_service.cli.launch import ServerProcess
+from waiting import eventually
 
 scratch = Path(sys.argv[1])
 simulate(10, 128).export(source := scratch / "sub-01.edf", verbose="error")
@@ -32,7 +32,11 @@ def ready(selector):
 def downloaded(button, pattern):
     ready(button).click()
     folder = scratch / "downloads"
-    return eventually(lambda: not any(folder.glob("*.part")) and [x for x in folder.glob(pattern) if x.stat().st_size])[0]
+    return eventually(
+        lambda: (
+            not any(folder.glob("*.part")) and [x for x in folder.glob(pattern) if x.stat().st_size]
+        )
+    )[0]
 
 
 with (
@@ -48,9 +52,12 @@ with (
     ready("#start").click()
     eventually(lambda: "Rebuilt Cz with kriging." in ready("#summary").text)
     eventually(lambda: ready("#format").get_property("value") == "edf")
-    result, report = downloaded("#download", "*.edf"), downloaded("#report", "*.html")
+    result, report = downloaded("#download", "*.zip"), downloaded("#report", "*.html")
 
-before, after = (mne.io.read_raw(path, verbose="error") for path in (source, result))
+shutil.unpack_archive(result, scratch / "unpacked")
+before, after = (
+    mne.io.read_raw(x, verbose="error") for x in (source, *scratch.glob("unpacked/*.edf"))
+)
 changed = (before.get_data() != after.get_data()).any(axis=1)
 assert np.array(before.ch_names)[changed].tolist() == ["Cz"]
 assert "Rebuilt Cz with kriging." in report.read_text()

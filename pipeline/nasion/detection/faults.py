@@ -59,6 +59,7 @@ def judge(blocks: list[np.ndarray], sensors: Sensors, found: list[bursts.Bursts]
 
     around = compare(levels, sensors, ~still & ~useless(restless, len(still)))
     suspects = [*find_strays(around), *find_bridges(around, sensors.names), *restless, *flat]
+    suspects.sort(key=lambda suspect: suspect.kind != "doubtful")
     return sorted({suspect.row: suspect for suspect in suspects}.values())  # the last one counts
 
 

@@ -17,8 +17,10 @@ BROAD = 4  # of six bands. A rhythm fills two at most, and muscle spares the low
 LOUD, ODD = 5, 8  # times the usual power, to be called noisy and, in a few bands, to be listed
 WRONG_GAIN, ODD_GAIN = 16, 6  # times the neighbours' power, in every band
 LIFTED = 3  # times the usual channel's power
-HUM = 8  # times the mains band's usual power, and that of the band below
-BRIDGED = 50  # times less power between two channels than between their neighbours, and in each
+HUM, HUM_PEAK = 25, 8  # times the mains band's usual power, and that of the band below
+STRANGE = 8  # times its neighbours' own power, across the bands, to be listed whatever its size
+# Times less power between two channels than between their neighbours, and in each.
+BRIDGED, MAYBE_BRIDGED = 25, 9
 EVENED = 1  # their difference's power over what a usual channel has of its own
 
 
@@ -44,10 +46,12 @@ def find_strays(around: Neighbourhoods) -> Iterator[Suspect]:
     even = gain[:, :-1].max(axis=1) < 5 * least_gain
     # A source that outshines the EEG in every band lifts its neighbours too.
     lifted = median(median(loudness[around.rows[:, :3], :-1], axis=1)[:, 0], axis=1)[:, 0] > LIFTED
-    hum = (gain[:, -1] > HUM) & (around.power[:, -1] > HUM * around.power[:, -2])
+    hum = (gain[:, -1] > HUM) & (around.power[:, -1] > HUM_PEAK * around.power[:, -2])
     hum &= around.power[:, -1] > usual[0, :-1].sum() / 2
+    strange = np.log(surprise[:, :-1]).mean(axis=1) > np.log(STRANGE)
 
-    for row in np.flatnonzero(broken | odd.any(axis=1) | hum | (least_gain > ODD_GAIN)).tolist():
+    listed = broken | odd.any(axis=1) | hum | (least_gain > ODD_GAIN) | strange
+    for row in np.flatnonzero(listed).tolist():
         times = np.sqrt(gain[row, :-1].max())
         if (
             even[row]
@@ -81,6 +85,9 @@ def find_strays(around: Neighbourhoods) -> Iterator[Suspect]:
             hertz = f"{low[bands[0]]} to {around.hertz[bands[-1] + 1]} Hz"
             cause = "muscle" if bands[0] >= 2 else "a shallow source, or a poor contact"
             yield Suspect(row, "doubtful", f"It alone is loud from {hertz}: that may be {cause}.")
+        else:
+            reason = "It has far more of its own than its neighbours: a poor contact, or muscle."
+            yield Suspect(row, "doubtful", reason)
 
 
 def _over_neighbours(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -96,13 +103,17 @@ def find_bridges(around: Neighbourhoods, names: Sequence[str]) -> Iterator[Suspe
     steepness = apart / around.distance[..., None].clip(1e-3)
     usual = median(median(steepness[:, :4], axis=1)[:, 0][around.rows], axis=1)
     closeness = np.minimum(usual / steepness, around.power[:, None, :-1] / apart * 2)
-    alike = (median(closeness, axis=2)[..., 0] > BRIDGED) & (closeness.min(axis=2) > BRIDGED / 4)
+    likeness = np.minimum(median(closeness, axis=2)[..., 0], 4 * closeness.min(axis=2))
     # Two electrodes that one large source reaches alike still have their own noise.
-    quiet = apart / median(around.own[:, :-1], axis=0)
-    alike &= median(quiet, axis=2)[..., 0] < EVENED
-    twins: dict[int, int] = {}
-    for row, place in np.argwhere(alike)[::-1].tolist():  # so that the nearest is named
+    evened = median(apart / median(around.own[:, :-1], axis=0), axis=2)[..., 0] < EVENED
+    pairs = np.argwhere(evened & (likeness > MAYBE_BRIDGED)).tolist()
+    suspects = {}
+    for row, place in sorted(pairs, key=lambda pair: likeness[*pair]):  # the likest is named
         twin = int(around.rows[row, place])
-        twins |= {row: twin, twin: row}
-    for row, twin in twins.items():
-        yield Suspect(row, "bridged", f"It is almost the same as {names[twin]}.")
+        for one, other in ((row, twin), (twin, row)):
+            suspects[one] = (
+                Suspect(one, "bridged", f"It is almost the same as {names[other]}.")
+                if likeness[row, place] > BRIDGED
+                else Suspect(one, "doubtful", f"It is much like {names[other]}: maybe a bridge.")
+            )
+    yield from suspects.values()

@@ -43,7 +43,9 @@ class LinearFiller:
         """Return the samples to rebuild for those `needed`. Whole channels need little margin."""
         reach, length = self.margin_of_others, unusable.shape[1]
         narrow = slice(max(0, needed.start - reach), min(length, needed.stop + reach))
-        return slice(0, length) if np.any(unusable[:, narrow].any(axis=1) & self.trusted) else narrow
+        return (
+            slice(0, length) if np.any(unusable[:, narrow].any(axis=1) & self.trusted) else narrow
+        )
 
     def rebuild(
         self, data: np.ndarray, marked: np.ndarray, unusable: np.ndarray, first: int

@@ -22,7 +22,7 @@ def with_nasion(raw: mne.io.BaseRaw) -> set[str]:
 
 
 def with_spans(raw: mne.io.BaseRaw) -> set[str]:
-    """Also the channels whose bursts fill a tenth of the time, since dropouts and pops are spans."""
+    """Also the channels whose bursts fill a tenth of the time: dropouts and pops are spans."""
     seconds: Counter = Counter()
     for suspect in _suspects(raw):
         seconds[suspect["channel"]] += suspect["seconds"] if suspect["kind"] == "bursts" else np.inf

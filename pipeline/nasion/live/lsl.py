@@ -24,6 +24,7 @@ POLL = 0.1  # seconds that a read waits for a sample
 SILENCE = 1.0  # seconds, after which a source is looked for anew
 VOLTS = {"v": 1, "volt": 1, "mv": 1e-3, "millivolt": 1e-3, "uv": 1e-6, "microvolt": 1e-6}
 VOLTS |= {"0": 1, "-3": 1e-3, "-6": 1e-6}  # mne-lsl writes the power of ten
+# Only the newest stream hears a query to loopback's shared port, so a known peer's ports are asked.
 THIS_MACHINE = """
 [ports]
 IPv6 = disable
@@ -31,6 +32,8 @@ IPv6 = disable
 ResolveScope = machine
 MachineAddresses = {127.0.0.1}
 ListenAddress = 127.0.0.1
+[lab]
+KnownPeers = {127.0.0.1}
 [log]
 level = -3
 """
@@ -163,10 +166,10 @@ class Outlets:
         ours.append_child_value("version", __version__).append_child_value("source", source.name)
         for channel in bad_channels:  # whose markers a reader that joins later has missed
             ours.append_child_value("marked", channel)
-        self._samples = pylsl.StreamOutlet(info)
         self._markers = pylsl.StreamOutlet(
             pylsl.StreamInfo(self.markers_name, "Markers", 1, 0, "string", f"nasion:{name}:markers")
         )
+        self._samples = pylsl.StreamOutlet(info)  # the newest, for readers that find only that
 
     def send(
         self, samples: np.ndarray, stamps: np.ndarray, changes: list[tuple[float, Change]]

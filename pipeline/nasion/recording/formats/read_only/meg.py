@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import mne
+from mne.io.kit.constants import KIT as KIT_CONSTANTS
 
 from nasion.errors import InputError
 from nasion.recording import mne_private
@@ -48,10 +49,10 @@ def read_ctf(source: SourceFile) -> mne.io.BaseRaw:
 def read_kit(source: SourceFile) -> mne.io.BaseRaw:
     # No made-up trigger channel: the channels that it would be made from pass through.
     raw = mne.io.read_raw_kit(source.path, stim=None)
-    try:
-        raw.get_data(start=raw.n_times - 1)
-    except ValueError:  # MNE goes by the header, and fails on the samples that are not there
-        raise truncated(source.path) from None
+    layout = mne_private.reader_state(raw)[0]
+    start = layout["dirs"][KIT_CONSTANTS.DIR_INDEX_RAW_DATA]["offset"]
+    if start + raw.n_times * layout["nchan"] * layout["dtype"].itemsize > source.path.stat().st_size:
+        raise truncated(source.path)
     return raw
 
 

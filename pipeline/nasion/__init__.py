@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     )
     from nasion.datasets import EpochDataset, read_windows, write_windows
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Calibration",
     "EpochDataset",

@@ -67,7 +67,8 @@ numbers = got[-1].astype(int)
 assert len(numbers) > 8 * SFREQ and (np.diff(numbers) == 1).all(), "lost, doubled or reordered"
 untouched = np.delete(np.arange(len(truth)), [cz, pz])
 assert np.array_equal(got[untouched], truth[untouched][:, numbers])
-assert microvolts_off(got[cz], truth[cz, numbers]) < 5
+guess = microvolts_off(truth.mean(axis=0), truth[cz])
+assert microvolts_off(got[cz], truth[cz, numbers]) < 0.6 * guess
 _, ours, theirs = np.intersect1d(numbers, sent[-1], return_indices=True)
 assert abs(got_at[ours] - sent_at[theirs]).max() < 2e-3, "other timestamps"
 texts, stamps = markers.pull_chunk()

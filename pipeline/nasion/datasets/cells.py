@@ -58,7 +58,7 @@ def cell_batch(
             np.arange(len(rows) + 1) * figures.shape[1], figures[by_time].ravel()
         ),
     ]
-    listed = json.dumps(found._asdict(), default=np.ndarray.tolist)
+    listed = json.dumps(found._asdict(), default=lambda cells: cells.ravel().tolist())
     return pa.record_batch(columns, schema=CELLS.with_metadata(CELLS.metadata | {b"found": listed}))
 
 

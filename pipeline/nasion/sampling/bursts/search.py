@@ -116,7 +116,8 @@ def _fast(stack: Stack, row: np.ndarray, tick: np.ndarray) -> Found:
     since = np.arange(size) - jump.at[:, None]
     shape = np.where(pop[:, None], (since == 0) | (since == 1), lacking)[asked]
     waves = windows[channels[asked], start[asked, None]]
-    worth = np.where(pop | hiss, 1, 0.25)[asked, None]  # a smooth wave's cells are alike
+    # The two cells of a jump are alike in filtered EEG, and a smooth wave's more so.
+    worth = np.select([pop, hiss], [0.5, 1], 0.25)[asked, None]
     field, alone = np.ones(len(row), bool), np.zeros(len(row), bool)
     field[asked], alone[asked] = witnesses.hear(waves, shape, distance[asked], worth)
     if pop.any():  # a jump may be the edge of something longer that has a field

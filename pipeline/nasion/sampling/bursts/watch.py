@@ -8,7 +8,7 @@ import numpy as np
 
 from nasion import spans
 from nasion.sampling.bursts.coarse import Grid
-from nasion.sampling.bursts.search import search
+from nasion.sampling.bursts.search import Found, search
 from nasion.sampling.bursts.stack import Stack
 from nasion.sampling.bursts.usual import FEWEST_CHANNELS, FLOOR, OWN, usual_levels
 from nasion.sampling.sensors import Sensors
@@ -16,6 +16,7 @@ from nasion.sampling.sensors import Sensors
 FAULTS = ("clipped", "dropout", "hiss", "pop", "swing")
 DOUBTS = ("sparse", "lone")  # a fault's shape but no neighbour to ask; no field but no such shape
 CAUSES = FAULTS + DOUBTS  # a cell goes to the first that claims it
+TRIAL = 2.5  # seconds, up to which a piece is one
 Bursts = dict[str, np.ndarray]  # spans for each cause that was found, in the order of CAUSES
 Stretch = tuple[np.ndarray, int]  # volts [channels, samples], and the first's index in its piece
 
@@ -48,7 +49,7 @@ class Watch:
                 continue
             arrays = [stretches[number][0][:, skip:] for number in numbers]
             stack = Stack(arrays, grid, self.sensors.positions, self.usual)
-            for cause, cells in search(stack):
+            for cause, cells in _widened(search(stack), stack):
                 samples = spans.shift(cells * [1, grid.cell, grid.cell], skip)
                 samples[:, 0] = np.take(numbers, cells[:, 0] // size) * size + cells[:, 0] % size
                 samples[cells[:, 2] >= stack.count, 2] = length
@@ -62,6 +63,16 @@ class Watch:
             found = spans.from_mask(at_limit)
             found[:, 0] = number * len(data) + rows[found[:, 0]]
             yield found
+
+
+def _widened(found: Found, stack: Stack) -> Found:
+    """Hiss or a swing that fills much of a trial leaves no sound end to meet, so all of it goes."""
+    for cause, cells in found:
+        if cause in ("hiss", "swing") and stack.count <= TRIAL * stack.grid.rate:
+            row, start, stop = spans.merge(cells).T
+            much = np.flatnonzero(np.bincount(row, stop - start) > stack.count / 3)
+            cells = np.r_[cells, spans.on_rows(much, [(0, stack.count)])]
+        yield cause, cells
 
 
 def _by_stretch(found: dict[str, list[np.ndarray]], size: int, count: int) -> list[Bursts]:

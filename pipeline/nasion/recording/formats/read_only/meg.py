@@ -51,7 +51,10 @@ def read_kit(source: SourceFile) -> mne.io.BaseRaw:
     raw = mne.io.read_raw_kit(source.path, stim=None)
     layout = mne_private.reader_state(raw)[0]
     start = layout["dirs"][KIT_CONSTANTS.DIR_INDEX_RAW_DATA]["offset"]
-    if start + raw.n_times * layout["nchan"] * layout["dtype"].itemsize > source.path.stat().st_size:
+    if (
+        start + raw.n_times * layout["nchan"] * layout["dtype"].itemsize
+        > source.path.stat().st_size
+    ):
         raise truncated(source.path)
     return raw
 

@@ -32,7 +32,9 @@ def figure_of_spans(raw: Raw, rng: np.random.Generator) -> float:
     starts = np.linspace(2, raw.times[-1] - 4, 4).round()
     rings = cdist(rng.choice(places, 4), places).argsort()[:, : 1 + len(places) // 8]
     clusters = [np.take(raw.ch_names, ring).tolist() for ring in rings]
-    marks = [(at, at + 2, name) for at, names in zip(starts, clusters, strict=True) for name in names]
+    marks = [
+        (at, at + 2, name) for at, names in zip(starts, clusters, strict=True) for name in names
+    ]
     result = nasion.reconstruct(raw, bad_spans=marks)
     told = {one["channel"]: iter(one["span_nmse"]) for one in result.summary["rebuilt"]}
     for start, names in zip(starts, clusters, strict=True):
@@ -47,7 +49,9 @@ def power_of_a_draw(raw: Raw, rng: np.random.Generator) -> float:
     drawn = nasion.reconstruct(raw, bad_channels=names, fill="draw", check=False).raw
     both = np.array([x.get_data(names) for x in (drawn, raw)])
     both -= raw.copy().drop_channels(names).get_data().mean(axis=0)
-    powers = [mne.filter.filter_data(both, raw.info["sfreq"], *x).var(axis=2) for x in BANDS.values()]
+    powers = [
+        mne.filter.filter_data(both, raw.info["sfreq"], *x).var(axis=2) for x in BANDS.values()
+    ]
     return np.exp(np.mean([abs(np.log(ours / true)) for ours, true in powers]))
 
 
@@ -72,7 +76,9 @@ MEASURES: dict[Callable[[Raw, np.random.Generator], float], dict[str, tuple]] = 
 
 
 def main() -> None:
-    raws = [raw.filter(0.5, None) for _, raw in recordings(command_line(__doc__).parse_args().folder)]
+    raws = [
+        raw.filter(0.5, None) for _, raw in recordings(command_line(__doc__).parse_args().folder)
+    ]
     for measure, constants in MEASURES.items():
         others = {
             f"{name} = {value}": mock.patch(f"nasion.models.{name}", value)

@@ -11,7 +11,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError
-from nasion.recording import Changes, apply_changes, check_target, recording_files, save
+from nasion.recording import (
+    Changes,
+    apply_changes,
+    check_target,
+    mne_private,
+    recording_files,
+    save,
+)
 from nasion.recording.simulation import simulate
 from recording.recording_kit import annotations, changed, noise, opened, repair, warned
 
@@ -204,3 +211,24 @@ def test_a_write_that_fails_leaves_the_earlier_output_and_nothing_else(raw, tmp_
         save(unchanged(source, cells), tmp_path / f"o/a{ending}")
 
     assert {path: path.read_bytes() for path in (tmp_path / "o").iterdir()} == earlier
+
+
+@pytest.mark.parametrize("cropped", [False, True])
+def test_a_fif_whose_buffers_are_copied_equals_one_that_mne_writes(tmp_path, cropped):
+    raw = simulate(30).crop(2).set_annotations(mne.Annotations([20, 27], 1, ["tone", "BAD"]))
+    raw.info["chs"][3]["cal"] = 2.0**-20
+    raw.save(source := tmp_path / "a_raw.fif", buffer_size_sec=0.9)
+    lazy = mne.io.read_raw(source).crop(cropped)
+    assert bool(mne_private.float_buffers(lazy)) != cropped
+
+    result = repair(lazy, bad_channels="F3", bad_spans="10-12.5:Cz")
+
+    result.raw.save(tmp_path / "by_mne_raw.fif")
+    ours, theirs = map(
+        mne.io.read_raw, (result.save(tmp_path / "b_raw.fif"), tmp_path / "by_mne_raw.fif")
+    )
+    assert (
+        np.array_equal(ours.get_data(), theirs.get_data()) and ours.first_samp == theirs.first_samp
+    )
+    assert ours.annotations == theirs.annotations and len(ours.annotations) == 4
+    assert ours.info["description"] == theirs.info["description"]

@@ -1,12 +1,12 @@
 """A Raw that reads from another, and puts rebuilt cells in as it goes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import mne
 import numpy as np
 
-from nasion.recording.mne_private import DerivedRaw
+from nasion.recording.mne_private import DerivedRaw, reader_state
 from nasion.recording.samples import read_into
 
 # (start, stop) -> the (row, first sample, samples) that were rebuilt there
@@ -24,6 +24,16 @@ class RawRepaired(DerivedRaw):
         columns: Iterable[int] = (),
     ) -> None:
         super().__init__(source, info, cells=cells, columns=list(columns))
+
+    @property
+    def source(self) -> mne.io.BaseRaw:
+        return reader_state(self)[0]["source"]
+
+    def cells(self, start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:
+        """What was rebuilt in a stretch, by the index of its channel."""
+        state = reader_state(self)[0]["state"]
+        for row, first, samples in state["cells"](start, stop) if state["cells"] else ():
+            yield state["columns"][row], first, samples
 
     @staticmethod
     def fill(

@@ -8,13 +8,15 @@ from collections.abc import Iterable
 from configparser import ConfigParser
 from contextlib import AbstractContextManager
 from copy import copy, deepcopy
+from itertools import pairwise
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 import mne
 import numpy as np
 from mne._fiff.open import _get_next_fname, fiff_open
 from mne._fiff.tree import dir_tree_find
+from mne.io.constants import FIFF
 
 Inst = TypeVar("Inst", mne.io.BaseRaw, mne.BaseEpochs)
 
@@ -52,13 +54,36 @@ def reads_as_stored(raw: mne.io.BaseRaw) -> bool:
     return raw._projector is None and raw._comp is None and np.array_equal(raw._cals, cals)
 
 
+class Buffer(NamedTuple):
+    position: int  # of its tag in the file
+    start: int  # samples, from the recording's first
+    stop: int
+
+
+def float_buffers(raw: mne.io.BaseRaw) -> list[Buffer]:
+    """Where a lazy Raw's samples lie, if it is all of one FIF of float32 with no skips."""
+    if type(raw) is not mne.io.Raw or raw.preload or len(raw._raw_extras) > 1:
+        return []
+    tags, bounds = raw._raw_extras[0]["ent"], raw._raw_extras[0]["bounds"] - raw.first_samp
+    whole = (bounds[0], bounds[-1]) == (0, raw.n_times)
+    whole &= np.array_equal(raw._read_picks[0], range(raw._raw_extras[0]["orig_nchan"]))
+    if not whole or not all(tag and tag.type == FIFF.FIFFT_FLOAT for tag in tags):
+        return []
+    return [
+        Buffer(tag.pos, *ends) for tag, ends in zip(tags, pairwise(bounds.tolist()), strict=True)
+    ]
+
+
 def put_annotations(inst: Inst, annotations: mne.Annotations | None) -> None:
     """As they are. `set_annotations` crops and shifts them, and checks each one in a loop."""
     inst._annotations = annotations
 
 
-def copy_annotations(annotations: Any) -> Any:
-    """`copy` takes ten times as long, as it walks through every annotation's empty `extras`."""
+def copy_annotations(annotations: Any, *, for_user: bool = False) -> Any:
+    """`copy` takes ten times as long, as it walks through every annotation's empty `extras`.
+
+    Unless they are for the user, who may fill them, those that are empty are all one object.
+    """
     if type(annotations) is not mne.Annotations:
         return deepcopy(annotations)
     out = copy(annotations)
@@ -66,14 +91,15 @@ def copy_annotations(annotations: Any) -> Any:
         setattr(out, name, getattr(out, name).copy())
     out._extras = copy(annotations._extras)
     extras = getattr(out._extras, "data", out._extras)  # a plain list, once it has been sorted
+    empty = type(extras[0])() if extras else None
     for index, fields in enumerate(extras):
-        extras[index] = fields.copy() if fields else type(fields)()
+        extras[index] = fields.copy() if fields else type(fields)() if for_user else empty
     return out
 
 
 def copy_of(inst: Inst) -> Inst:
     """As `copy`, with its annotations copied quickly."""
-    return deepcopy(inst, {id(inst.annotations): copy_annotations(inst.annotations)})
+    return deepcopy(inst, {id(inst.annotations): copy_annotations(inst.annotations, for_user=True)})
 
 
 def unlocked(info: mne.Info) -> AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """From recordings to what fits a screen. The report and the web page both draw from this."""
 
+from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -109,9 +110,6 @@ def _filter(data: np.ndarray, sfreq: float, filter: Filter, edges: list[int]) ->
     """In place and without phase shift, between each pair of edges. Gaps stay gaps."""
     if sfreq <= 2 * LOWEST:
         return
-    sections = [scipy.signal.butter(2, LOWEST, "highpass", fs=sfreq, output="sos")]
-    if filter == "band" and sfreq > 2 * HIGHEST:
-        sections.append(scipy.signal.butter(4, HIGHEST, fs=sfreq, output="sos"))
     missing = np.isnan(data)
     for row in np.flatnonzero(missing.any(axis=1) & ~missing.all(axis=1)):
         known = np.flatnonzero(~missing[row])
@@ -119,6 +117,14 @@ def _filter(data: np.ndarray, sfreq: float, filter: Filter, edges: list[int]) ->
     for start, stop in pairwise(edges):
         padding = min(stop - start - 1, round(sfreq))
         data[:, start:stop] = scipy.signal.sosfiltfilt(
-            np.concatenate(sections), data[:, start:stop], padtype="even", padlen=padding
+            _sections(sfreq, filter), data[:, start:stop], padtype="even", padlen=padding
         )
     data[missing] = np.nan
+
+
+@lru_cache
+def _sections(sfreq: float, filter: Filter) -> np.ndarray:
+    sections = [scipy.signal.butter(2, LOWEST, "highpass", fs=sfreq, output="sos")]
+    if filter == "band" and sfreq > 2 * HIGHEST:
+        sections.append(scipy.signal.butter(4, HIGHEST, fs=sfreq, output="sos"))
+    return np.concatenate(sections)

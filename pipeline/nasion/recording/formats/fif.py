@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from io import BufferedIOBase
 from itertools import chain, count
 from pathlib import Path
@@ -19,13 +20,13 @@ from mne.io.constants import FIFF
 from nasion.errors import InputError
 from nasion.recording import mne_private
 from nasion.recording.formats.copies import Copies
+from nasion.recording.formats.fif_tags import TAG, copy_repaired
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import follow, outside, truncated
 from nasion.recording.lazy import RawRepaired
 from nasion.recording.samples import BLOCK_CELLS
 from nasion.recording.timeline import Inst, Timeline, is_mark
 
-_TAG = struct.Struct(">iIii")  # kind, type, size, next
 _FIRST_TAG = struct.pack(">iIi", FIFF.FIFF_FILE_ID, FIFF.FIFFT_ID_STRUCT, 20)
 _BLOCKS = {
     FIFF.FIFFB_MNE_EPOCHS: "epochs",
@@ -144,9 +145,9 @@ def unpacked_sizes(path: Path) -> Iterator[int]:
 def _require_whole(file: BufferedIOBase, path: Path) -> None:
     """MNE reads a cut file as a shorter recording, and follows a loop of tags for ever."""
     position, depth, seen = 0, 0, set()
-    while position not in seen and len(header := file.read(_TAG.size)) == _TAG.size:
+    while position not in seen and len(header := file.read(TAG.size)) == TAG.size:
         seen.add(position)
-        kind, _, size, following = _TAG.unpack(header)
+        kind, _, size, following = TAG.unpack(header)
         depth += (kind == FIFF.FIFF_BLOCK_START) - (kind == FIFF.FIFF_BLOCK_END)
         if size < 0:
             break
@@ -154,7 +155,7 @@ def _require_whole(file: BufferedIOBase, path: Path) -> None:
             file.seek(size - 1, 1)
             if not file.read(1):
                 break
-        position = following or position + _TAG.size + size
+        position = following or position + TAG.size + size
         if following < 0 or (not following and not file.peek(1)):  # type: ignore[attr-defined]
             if depth == 0:
                 return
@@ -239,6 +240,8 @@ def write(inst: Inst, path: Path) -> None:
         return
     with ThreadPoolExecutor(1) as out.reading:
         out.ahead = {}
+        if single and copy_repaired(inst, path, partial(out.save, fmt=fmt, tmax=0)):
+            return
         out.save(path, fmt=fmt, buffer_size_sec=(_buffer_size(inst) - 0.5) / inst.info["sfreq"])
 
 

@@ -8,6 +8,7 @@ from nasion.sampling.bursts.witnesses import first_three, median, middle, quanti
 from nasion.sampling.sensors import TINY, Sensors
 
 FEWEST_CHANNELS = 4
+MOST_SECONDS = 40  # more change a median little
 SOUND = 0.25  # share of the time that a channel must work, or it counts as broken throughout
 STILL = 0.05**2  # of its usual power and of the others', under which a channel has dropped out
 CLIPPED_TIME = 0.003  # share of the samples at an extreme that shows it to be the amplifier's limit
@@ -24,6 +25,7 @@ def usual_levels(blocks: list[np.ndarray], sensors: Sensors) -> np.ndarray:
         return table
     table[:, FLOOR:] = _rails(blocks)
     levels = frames_of([grid.average(block) for block in blocks], 2 * grid.frame)
+    levels = levels[:, :: -(-levels.shape[1] // MOST_SECONDS) or 1].copy()
     whole = np.isfinite(levels).all(axis=2)
     rows = np.flatnonzero(whole.any(axis=1))
     if len(rows) < FEWEST_CHANNELS or levels.shape[2] < 2 * grid.tick:

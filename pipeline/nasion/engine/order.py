@@ -6,14 +6,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import pyarrow as pa
-
 from nasion.engine import resume
 from nasion.engine.workers import Task, Workers
 from nasion.jobs import RESULT, Outcome, Plan, Request, Work, Workspace, kind_of
 
 T = TypeVar("T")
-MANY_SEGMENTS = 4
 Progress = Callable[[str, int, int], None]  # the stage, and segments done of their total
 
 
@@ -33,8 +30,6 @@ def run(
     if resumable:
         resume.require_same_decisions(request.workspace, plan.digest)
     crew.total = total = len(plan.work.segments)
-    if total > MANY_SEGMENTS:  # or what planning has freed stays, beside the segments' threads' own
-        pa.system_memory_pool().release_unused()
     for waiting in crew.storing({RESULT: plan.work}):
         progress("segments", total - waiting, total)
     outcome = plan.conclude(crew)

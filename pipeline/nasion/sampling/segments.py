@@ -7,7 +7,7 @@ from nasion import spans
 from nasion.sampling.signal import Piece, Signal
 from nasion.zuna.recipes import WINDOW_SECONDS
 
-SEGMENT_CELLS = 3_000_000  # 24 MB, of which a worker holds a few copies
+SEGMENT_CELLS = 2_400_000  # with its margins, under the 32 MB that an allocator will reuse
 MOST_WINDOWS = 12  # a minute, so that progress shows and a crash loses little
 
 

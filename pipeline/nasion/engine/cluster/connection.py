@@ -17,6 +17,9 @@ ALWAYS = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     # Or a thread that calls Ray during shutdown would start a new one, with Ray's defaults.
     "RAY_ENABLE_AUTO_CONNECT": "0",
+    # A connection that a node dropped while it was cut off shows only at the next ping. Ray waits
+    # five minutes for that, and its servers refuse pings that are under a minute apart.
+    "RAY_grpc_client_keepalive_time_ms": "61000",
 }
 EMBEDDED = {
     # Without this, Ray finds its own address by a route to a public DNS server, and listens on it.

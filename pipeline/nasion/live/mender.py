@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-import scipy
 
 from nasion.live.wiener import CUTOFFS, Wiener, poles
 from nasion.sampling import TINY
@@ -68,14 +67,13 @@ class Mender:
             fading = np.maximum(0, 1 - ages / (FADE * self.sfreq))
             estimate += self.level[hidden] + fading * self.miss[hidden]
             features[:, :, hidden] = self._features(estimate, self.last[:, hidden])
-        self.recent = _low_pass(features, float(poles(LEVEL, self.sfreq)), self.recent)[-1]
+        self.recent = _low_pass(features, poles(LEVEL, self.sfreq), self.recent)[-1]
         self.last, self.age = features[-1], self.age + length
         return features[:, -1]
 
     def _features(self, data: np.ndarray, last: np.ndarray) -> np.ndarray:
         features = np.empty((len(data), *last.shape))
-        for index, pole in enumerate(poles(CUTOFFS, self.sfreq)):
-            features[:, index] = _low_pass(data, pole, last[index])
+        features[:, :-1] = _low_pass(data[:, None], poles(CUTOFFS, self.sfreq)[:, None], last[:-1])
         features[:, -1] = data
         return features
 
@@ -118,5 +116,10 @@ class Mender:
         return missed
 
 
-def _low_pass(data: np.ndarray, pole: float, last: np.ndarray) -> np.ndarray:
-    return scipy.signal.lfilter((1 - pole,), (1, -pole), data, axis=0, zi=pole * last[None])[0]
+def _low_pass(data: np.ndarray, pole: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """A loop, since `lfilter` takes one pole a call, and a call costs more than a chunk does."""
+    passed, pole = (1 - pole) * data, np.full(last.shape, pole)
+    for sample in passed:
+        sample += pole * last
+        last = sample
+    return passed

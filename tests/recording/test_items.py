@@ -1,6 +1,8 @@
 """The recordings of a folder, and their outputs."""
 
+import os
 import zipfile
+from unittest import mock
 
 import mne
 import numpy as np
@@ -61,6 +63,25 @@ def test_namesakes_from_different_folders_get_different_outputs(raw, tmp_path):
         raw.save(tmp_path / name / "rest.fif")
     items = find_items(sorted(tmp_path.glob("*/rest.fif")), tmp_path / "out", "edf")
     assert [item.target.name for item in items] == ["ann_rest.edf", "bob_rest.edf"]
+
+
+def test_a_finished_study_asks_the_disk_in_proportion_to_its_size(raw, tmp_path):
+    [source] = raw.save(tmp_path / "a.fif")
+
+    def questions(count):
+        study, output = tmp_path / f"in-{count}", tmp_path / f"out-{count}"
+        for folder in (study, output):
+            folder.mkdir()
+        for number in range(count):
+            (study / f"{number}.fif").write_bytes(source.read_bytes())
+            (output / f"{number}.fif").touch()
+        with mock.patch("os.stat", wraps=os.stat) as stat:
+            run(find_items([study], output)[0], model="spline")
+        return stat.call_count
+
+    questions(1)  # imports
+    none, some, many = map(questions, (2, 12, 102))
+    assert 0 < many - none <= 11 * (some - none)
 
 
 def test_one_file_goes_exactly_where_it_is_told(raw, tmp_path):

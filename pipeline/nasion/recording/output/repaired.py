@@ -1,6 +1,6 @@
 """A repaired recording that can be written: by patching its own file, or else by converting it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from nasion.recording.formats.patching.patch import Original, Patch, Unit
 from nasion.recording.formats.table import format_of
 from nasion.recording.opening import Recording
 from nasion.recording.output import exporting, sidecars, writing
+from nasion.recording.output.writing import NO_INPUTS, Inputs
 from nasion.recording.quiet import quiet
 from nasion.recording.sources.reading import read_source
 from nasion.recording.timeline import Inst, Timeline
@@ -41,7 +42,7 @@ class Writable:
     def save(
         self,
         path: Path,
-        source_files: Iterable[Path] = (),
+        sources: Inputs = NO_INPUTS,
         *,
         table: bool = False,
         overwrite: bool = True,
@@ -51,7 +52,7 @@ class Writable:
         With `table`, a patched file gets the table of repairs beside it.
         """
         original, ending = self.original, writing.extension(path)
-        sources = [*source_files, *(original.stamps.files if original else ())]
+        sources = Inputs(original.stamps.files if original else (), sources)
         if not (original and self.patch and ending in original.endings):
             return writing.save(
                 self.inst, path, sources, units=self.units, note=self.note, overwrite=overwrite
@@ -74,9 +75,9 @@ class Downloaded:
     files: list[Path]  # the main one first
     repairs: bytes  # the table, if the file is patched
 
-    def save(self, path: Path, source_files: Iterable[Path] = (), *, table: bool) -> list[Path]:
+    def save(self, path: Path, sources: Inputs = NO_INPUTS, *, table: bool) -> list[Path]:
         main, format = self.files[0], format_of(self.files[0])
-        with writing.drafting(path, list(source_files)) as draft:
+        with writing.drafting(path, sources) as draft:
             if format and format.companions:  # which its header names
                 inst, file = read_source(main, Options.parse({}))
                 assert file and file.original

@@ -1,8 +1,9 @@
 """Save a result: whole or not at all, and never over an input."""
 
 import os
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,31 @@ SAME = "same"
 _FIF = (None, ".fif", ".fif.gz")
 
 
+class Inputs:
+    """Files that no output may replace, under any name. A look-up is as quick among thousands."""
+
+    def __init__(self, files: Iterable[Path] = (), besides: "Inputs | None" = None) -> None:
+        self._by_inode: ChainMap[tuple[int, int], Path] = (
+            besides._by_inode.new_child() if besides else ChainMap()
+        )
+        for file in map(Path, files):
+            with suppress(OSError):
+                self._by_inode[_inode(file)] = file
+
+    def __contains__(self, path: Path) -> bool:
+        with suppress(OSError, KeyError):
+            return path.samefile(self._by_inode[_inode(path)])  # a deleted file's is used again
+        return False
+
+
+NO_INPUTS = Inputs()
+
+
+def _inode(path: Path) -> tuple[int, int]:
+    stat = path.stat()
+    return stat.st_dev, stat.st_ino
+
+
 def extension(path: Path) -> str | None:
     """The ending by which a path names an output format, in lower case."""
     endings = (".fif.gz", *FORMATS.values(), *csv.CSV.suffixes)
@@ -34,7 +60,7 @@ def format_named_by(path: Path) -> str:
 
 
 def check_target(
-    path: str | os.PathLike[str], source_files: Iterable[Path] = (), inst: Inst | None = None
+    path: str | os.PathLike[str], sources: Inputs = NO_INPUTS, inst: Inst | None = None
 ) -> None:
     """Refuse, before any work, an output that could not be written or would replace an input.
 
@@ -60,7 +86,7 @@ def check_target(
     if inst is not None and ending and ending not in _FIF:
         exporting.check(inst, ending)
     companions = [path.with_suffix(s) for s in (".eeg", ".vmrk") if ending == ".vhdr"]
-    _refuse_inputs([path, *companions], source_files)
+    _refuse_inputs([path, *companions], sources)
 
 
 @dataclass
@@ -74,7 +100,7 @@ class Draft:
 
 
 @contextmanager
-def drafting(path: Path, sources: list[Path], overwrite: bool = True) -> Iterator[Draft]:
+def drafting(path: Path, sources: Inputs, overwrite: bool = True) -> Iterator[Draft]:
     """What the block writes is moved beside `path` together, unless any of it is in the way."""
     check_target(path, sources)
     _refuse_existing([] if overwrite else [path])
@@ -95,7 +121,7 @@ def drafting(path: Path, sources: list[Path], overwrite: bool = True) -> Iterato
 def save(
     inst: Inst,
     path: str | os.PathLike[str],
-    source_files: Iterable[Path] = (),
+    sources: Inputs = NO_INPUTS,
     *,
     units: Mapping[str, Unit] | None = None,
     note: str = "",
@@ -103,9 +129,8 @@ def save(
 ) -> list[Path]:
     """Convert to the format of the path's extension. Returns every file, the main one first."""
     path = Path(path)
-    sources = list(source_files)
     if not inst.preload:
-        sources += [name for name in getattr(inst, "filenames", ()) if name]
+        sources = Inputs(filter(None, getattr(inst, "filenames", ())), sources)
     check_target(path, sources, inst)
     with drafting(path, sources, overwrite) as draft:
         if extension(path) in _FIF:
@@ -122,12 +147,8 @@ def _refuse_existing(targets: list[Path]) -> None:
         raise InputError(f"{there.name} is already there. Give another name, or overwrite=True.")
 
 
-def _refuse_inputs(targets: list[Path], sources: Iterable[Path]) -> None:
-    existing = [target for target in targets if target.exists()]
-    for source in sources if existing else ():
-        for target in existing:
-            if Path(source).exists() and target.samefile(source):
-                raise InputError(
-                    f"The output would overwrite the input {target.name}. Choose another name or "
-                    "folder."
-                )
+def _refuse_inputs(targets: list[Path], sources: Inputs) -> None:
+    if clash := next((target for target in targets if target in sources), None):
+        raise InputError(
+            f"The output would overwrite the input {clash.name}. Choose another name or folder."
+        )

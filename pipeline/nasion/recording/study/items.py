@@ -14,7 +14,7 @@ from typing import Any
 from nasion.errors import InputError
 from nasion.recording.formats.table import INPUT_FORMATS, format_of
 from nasion.recording.output.repaired import Downloaded, Writable
-from nasion.recording.output.writing import FORMATS, SAME, check_target, extension
+from nasion.recording.output.writing import FORMATS, SAME, Inputs, check_target, extension
 from nasion.recording.sources import files
 from nasion.recording.study.folders import LeftOut, is_folder, walk
 from nasion.recording.timeline import Inst
@@ -56,7 +56,7 @@ def find_items(
         if not single:
             raise InputError(f"{output.name} is one file. For several recordings, give a folder.")
         own = _files_of(inputs[0])
-        return [_item(inputs[0], inputs[0].name, output, own, own)]
+        return [_item(inputs[0], inputs[0].name, output, own, Inputs(own))]
     if output.exists() and not output.is_dir():
         raise InputError(f"{output.name} is a file. Give a folder, or a name that ends in .fif.")
 
@@ -73,7 +73,7 @@ def find_items(
     parts = {key: _files_of(file) for key, (file, _) in found.items()}
     companions = {part.resolve() for group in parts.values() for part in group[1:]}
     mains = [pair for key, pair in found.items() if key not in companions]
-    sources = [part for group in parts.values() for part in group]
+    sources = Inputs(chain(*parts.values()))
     for (file, relative), stem in zip(mains, _distinct_stems(mains), strict=True):
         ending = FORMATS.get(format) or _own_ending(file, adds_channels)
         target = output / relative.parent / (stem + ending)
@@ -86,14 +86,14 @@ def find_items(
     return items
 
 
-def _item(path: Path, name: str, target: Path, own: list[Path], sources: list[Path]) -> Item:
+def _item(path: Path, name: str, target: Path, own: list[Path], sources: Inputs) -> Item:
     check_target(target, sources)
     write = partial(_save, target, sources)
     return Item(name, target, partial(Path, path), write, tuple(dict.fromkeys([path, *own])))
 
 
 def _save(
-    target: Path, sources: list[Path], result: Writable | Downloaded, summary: dict[str, Any]
+    target: Path, sources: Inputs, result: Writable | Downloaded, summary: dict[str, Any]
 ) -> list[Path]:
     return result.save(target, sources, table=True)
 

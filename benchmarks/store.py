@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 from benchmarks import hosts
 from benchmarks.recordings import BAD, write_recording
 from nasion.errors import StoreError
@@ -20,7 +22,10 @@ from nasion_service.cli.launch import ServerProcess
 STORE, AT_ONCE = "s3://nasion/data", 4
 
 
-def seconds_for(count: int, source: Path, folder: Path, *flags: str) -> float:
+def seconds_for(
+    count: int, source: Path, folder: Path, s3: psutil.Process, *flags: str
+) -> tuple[float, float]:
+    """By the clock, and of the S3 server's own CPU time."""
     with (
         tempfile.TemporaryDirectory(dir=folder) as name,
         ServerProcess(Path(name, "data"), folder / "log", "--no-dashboard", *flags) as server,
@@ -35,9 +40,9 @@ def seconds_for(count: int, source: Path, folder: Path, *flags: str) -> float:
             return job
 
         jobs = list(users.map(one, range(AT_ONCE)))  # to warm every actor
-        started = time.perf_counter()
+        started, used = time.perf_counter(), sum(s3.cpu_times())
         jobs += users.map(one, range(count))
-        seconds = time.perf_counter() - started
+        seconds = time.perf_counter() - started, sum(s3.cpu_times()) - used
         list(users.map(client.delete, jobs))
         return seconds
 
@@ -57,20 +62,22 @@ def compare(folder: Path, count: int, repeats: int) -> None:
     weed = ["weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3"]
     weed += ["-master.volumeSizeLimitMB=1024", "-volume.max=40"]
     source = write_recording(folder / "source_raw.fif", 10, sfreq=250)
-    with subprocess.Popen(weed, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    with psutil.Popen(weed, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             hosts.until(has_bucket)
             rounds = [
-                [seconds_for(count, source, folder, *x) for x in ([], [f"--store={STORE}-{at}"])]
+                seconds_for(count, source, folder, server)
+                + seconds_for(count, source, folder, server, f"--store={STORE}-{at}")
                 for at in range(repeats)
             ]
         finally:
             server.kill()
-    in_folder, in_bucket = map(median, zip(*rounds, strict=True))
+    in_folder, _, in_bucket, in_s3 = map(median, zip(*rounds, strict=True))
     print(f"{count} recordings of 10 min, 64 channels at 250 Hz; the S3 server shares the CPUs")
     print(
         f"  folder {in_folder:.1f} s, bucket {in_bucket:.1f} s: {in_bucket / in_folder:.2f} times"
     )
+    print(f"  the S3 server's own CPU time: {in_s3:.1f} s")
 
 
 def main() -> None:

@@ -25,16 +25,16 @@ class Inputs:
     """Files that no output may replace, under any name. A look-up is as quick among thousands."""
 
     def __init__(self, files: Iterable[Path] = (), besides: "Inputs | None" = None) -> None:
-        self._by_inode: ChainMap[tuple[int, int], Path] = (
-            besides._by_inode.new_child() if besides else ChainMap()
+        self.by_inode: ChainMap[tuple[int, int], Path] = (
+            besides.by_inode.new_child() if besides else ChainMap()
         )
         for file in map(Path, files):
             with suppress(OSError):
-                self._by_inode[_inode(file)] = file
+                self.by_inode[_inode(file)] = file
 
     def __contains__(self, path: Path) -> bool:
         with suppress(OSError, KeyError):
-            return path.samefile(self._by_inode[_inode(path)])  # a deleted file's is used again
+            return path.samefile(self.by_inode[_inode(path)])  # a deleted file's is used again
         return False
 
 

@@ -5,8 +5,8 @@ import json
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -100,14 +100,26 @@ class Service:
         try:
             self.workers(id).call(stage, function, *args, long=stage == "export")
         finally:
-            if id in self._deleting or not self.table.status(id):
+            if self._is_gone(id):
                 (self.folder.jobs / id).delete()
                 raise HTTPException(404, NO_SUCH_JOB)
 
     def upload(self, id: str) -> Stored:
-        if ID.fullmatch(id) and (upload := self.folder.uploads / id).exists():
+        is_wanted = ID.fullmatch(id) and id not in self._deleting
+        if is_wanted and (upload := self.folder.uploads / id).exists():
             return upload
         raise HTTPException(404, "There is no such upload: send the recording again.")
+
+    @contextmanager
+    def reading(self, id: str, job: str | None = None) -> Iterator[Stored]:
+        """An upload to read. If it or `job` is deleted meanwhile, whatever came of it is a 404."""
+        upload = self.upload(id)
+        try:
+            yield upload
+        finally:
+            if job and self._is_gone(job):
+                raise HTTPException(404, NO_SUCH_JOB)
+            self.upload(id)
 
     def require_room_in_queue(self, key: str | None) -> None:
         if key and self.table.by_key(key):
@@ -131,14 +143,13 @@ class Service:
                 "Send a recording as `file`, or else the id of an earlier `upload` that holds "
                 "every file, a montage or mask too."
             )
-        upload = (
-            self.upload(stored) if stored else Stored(FolderStore(incoming.parent), incoming.name)
-        )
+        sent = Stored(FolderStore(incoming.parent), incoming.name)
         id = new_id()
         try:
-            filename, header = self.workers(id).peek(
-                "header", admission.inspect_upload, kind, upload, options, self.settings
-            )
+            with self.reading(stored) if stored else nullcontext(sent) as upload:
+                filename, header = self.workers(id).peek(
+                    "header", admission.inspect_upload, kind, upload, options, self.settings
+                )
         except WorkerLost:  # a 503 would have clients send it again
             raise InputError(
                 "Opening this recording crashes its reader: export it again."
@@ -174,13 +185,10 @@ class Service:
     def delete(self, job: Job) -> None:
         if ended := self.scheduler.cancel(job.id):
             ended.wait()
-        self._deleting.add(job.id)
-        try:
+        with self._marked_deleting(job.id):
             # The files first: a full disk has no room for the table's change until they are gone.
             (self.folder.jobs / job.id).delete()
             self.table.delete(job.id)
-        finally:
-            self._deleting.discard(job.id)
         self._drop_copies(self.folder.jobs / job.id)
         self.release(job.upload)
 
@@ -189,9 +197,22 @@ class Service:
         with self._references:
             if self.table.uses(upload):
                 return False
-            (self.folder.uploads / upload).delete()
+            with self._marked_deleting(upload):
+                (self.folder.uploads / upload).delete()
         self._drop_copies(self.folder.uploads / upload)
         return True
+
+    @contextmanager
+    def _marked_deleting(self, id: str) -> Iterator[None]:
+        """Files go one by one, and a half-deleted folder must not pass for a damaged one."""
+        self._deleting.add(id)
+        try:
+            yield
+        finally:
+            self._deleting.discard(id)
+
+    def _is_gone(self, job: str) -> bool:
+        return job in self._deleting or not self.table.status(job)
 
     def _drop_copies(self, deleted: Stored) -> None:
         if deleted.store.is_remote:

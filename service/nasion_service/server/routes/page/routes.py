@@ -76,7 +76,8 @@ def rows(id: str, names: list[str], request: Request, service: TheService) -> li
 
 @router.get("/ui/uploads/{id}/recordings")
 def recordings(id: str, service: TheService) -> list[list[str]]:
-    return service.workers(id).peek("recordings", views.recordings, service.upload(id))
+    with service.reading(id) as upload:
+        return service.workers(id).peek("recordings", views.recordings, upload)
 
 
 @router.get("/ui/uploads/{id}/tile")
@@ -102,9 +103,7 @@ async def copy_upload(id: str, request: Request, service: TheService) -> Upload:
     with service.folder.incoming() as incoming:
         form = await read_form(request, incoming, service.settings)
         replaced = {*form.digests, *json.loads(form.fields.get("without", "[]"))}
-        for path in (await run_in_threadpool(lambda: service.upload(id).local())).iterdir():
-            if path.is_file() and path.name not in replaced:
-                await run_in_threadpool(_link, path, incoming / path.name)
+        await run_in_threadpool(_link_others, service, id, replaced, incoming)
         files = sorted(path.name for path in incoming.iterdir())
         await run_in_threadpool(service.folder.keep, incoming)
     return Upload(id=incoming.name, files=files)
@@ -125,11 +124,15 @@ def _look(
             raise InputError("That job is no repair of this upload.")
         given = stored.options
     options = RepairOptions.parse({name: given[name] for name in READING if name in given})
-    source = Source(service.upload(id), options, service.settings)
-    try:
-        return call(view.__name__, view, source, *arguments)
-    except FileNotFoundError:
-        raise InputError("The job or its upload was removed while it was being read.") from None
+    with service.reading(id, job) as upload:
+        return call(view.__name__, view, Source(upload, options, service.settings), *arguments)
+
+
+def _link_others(service: Service, id: str, replaced: set[str], target: Path) -> None:
+    with service.reading(id) as upload:
+        for path in upload.local().iterdir():
+            if path.is_file() and path.name not in replaced:
+                _link(path, target / path.name)
 
 
 def _link(source: Path, target: Path) -> None:

@@ -1,6 +1,8 @@
 import gc
 import shutil
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from email.message import Message
 
 import mne
@@ -69,6 +71,30 @@ def test_a_view_past_the_limits_is_refused(http, tmp_path):
     assert "nor a positions file that came with the recording" in refusal.json()["detail"]
     assert http.delete(f"/uploads/{id}").is_success
     assert http.get(f"/ui/uploads/{id}").status_code == 404
+
+
+def test_a_look_that_races_a_delete_is_answered_or_a_404(http, tmp_path):
+    simulate(60, 128).save(path := tmp_path / "a_raw.fif")
+    statuses = set()
+
+    for head_start in (0.005, 0.01, 0.02, 0.04):
+        id = http.post("/uploads", files={"file": (path.name, path.read_bytes())}).json()["id"]
+        with ThreadPoolExecutor(5) as pool:
+            replies = [
+                pool.submit(http.get, f"/ui/uploads/{id}{view}")
+                for view in (
+                    "",
+                    "/suspects",
+                    "/suspects",
+                    "/recordings",
+                    "/tile?start=0&stop=9&step=1",
+                )
+            ]
+            time.sleep(head_start)
+            http.delete(f"/uploads/{id}").raise_for_status()
+        statuses |= {reply.result().status_code for reply in replies}
+
+    assert statuses - {200} == {404}
 
 
 def test_an_actor_forgets_a_deleted_upload(raw, tmp_path):

@@ -48,6 +48,13 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:  # another file system, or one with no hard links
+        shutil.copyfile(source, target)
+
+
 def is_draft(name: str) -> bool:
     return _DRAFT_OR_LOCK.fullmatch(name) is not None
 

@@ -1,11 +1,10 @@
 """Plain copies of what MNE cannot read in stretches, or by its name: gzip, zip and odd names."""
 
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
-from nasion.files import TemporaryFolder, replacing, replacing_within_a_draft
+from nasion.files import TemporaryFolder, link_or_copy, replacing, replacing_within_a_draft
 
 UNPACKED = ".unpacked"
 COPIES = "nasion_copies"  # a key in a lazy Raw's reader state
@@ -37,10 +36,7 @@ class Copies:
         def gather(folder: Path) -> None:
             for new_name, file in files.items():
                 (folder / new_name).parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    (folder / new_name).hardlink_to(file.resolve())
-                except OSError:
-                    shutil.copyfile(file, folder / new_name)
+                link_or_copy(file, folder / new_name)
 
         return self.folder(name, gather)
 

@@ -1,8 +1,6 @@
 """The page, and the routes that only it uses. They may change with any release."""
 
 import json
-import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -13,6 +11,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.concurrency import run_in_threadpool
 
 from nasion.errors import InputError
+from nasion.files import link_or_copy
 from nasion.options import RepairOptions
 from nasion.recording import INPUT_FORMATS
 from nasion.report import GRADES, Filter
@@ -132,11 +131,4 @@ def _link_others(service: Service, id: str, replaced: set[str], target: Path) ->
     with service.reading(id) as upload:
         for path in upload.local().iterdir():
             if path.is_file() and path.name not in replaced:
-                _link(path, target / path.name)
-
-
-def _link(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # some file systems have no hard links
-        shutil.copyfile(source, target)
+                link_or_copy(path, target / path.name)

@@ -1,6 +1,7 @@
 """The `nasion` command. Its flags come from the options and the settings."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -35,6 +36,9 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # Under PYTHONUNBUFFERED, print writes the newline apart, and a log line can land before it.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True, write_through=False)
     parsed, unknown = build_parser().parse_known_args(arguments)
     given = vars(parsed)
     command, flags = given.pop("command"), given.pop("flags")

@@ -1,6 +1,7 @@
 """Every product and attention runs here, whichever this machine would choose."""
 
 import logging
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -81,6 +82,16 @@ def test_attention_stays_within_each_window(attend):
     result = attend(q, k, v, torch.tensor(bounds), 549)
 
     assert_close(result, torch.einsum("hqk,khd->qhd", weights, v))
+
+
+def test_bfloat16_attention_is_right_in_every_row_of_several_blocks():
+    length = math.isqrt(attention.BFLOAT16_SCORES) + 40
+    bounds = torch.tensor([0, 3, 3 + length])
+    inputs = torch.randn(3, 3 + length, 2, 16, generator=torch.Generator().manual_seed(0))
+
+    result = attention.by_head(*inputs.bfloat16(), bounds, length)
+
+    assert_close(result.float(), attention.fused(*inputs, bounds, length), atol=0.01, rtol=0.03)
 
 
 @pytest.mark.parametrize("kind", [products.Int8, on_x86(products.Int8WithoutVnni)])

@@ -14,6 +14,8 @@ from nasion.zuna.kernels.compiler import opaque
 from nasion.zuna.kernels.products import onednn_linear
 
 QUERY_BLOCK = 256  # keeps the scores in the cache, and memory linear in the window's size
+# The threads meet after each product, which bfloat16 ends so soon that larger blocks pay.
+BFLOAT16_SCORES = 2**21
 
 attention = opaque(lambda q, *_: q.new_empty(q.shape))
 
@@ -35,14 +37,20 @@ def by_head(q: Tensor, k: Tensor, v: Tensor, bounds: Tensor, longest: int) -> Te
     linear = onednn_linear if wide else F.linear  # oneDNN too
     out, q = q.new_empty(q.shape), q * q.shape[2] ** -0.5
     for start, stop in pairwise(bounds.tolist()):
+        block = QUERY_BLOCK if wide else max(QUERY_BLOCK, BFLOAT16_SCORES // (stop - start))
         for head in range(q.shape[1]):
             keys, values = k[start:stop, head].contiguous(), v[start:stop, head].T
             if wide:  # F.linear reads them as they lie
                 values = values.contiguous()
-            for first in range(start, stop, QUERY_BLOCK):
-                rows = slice(first, min(first + QUERY_BLOCK, stop))
-                out[rows, head] = linear(linear(q[rows, head], keys).softmax(-1), values)
+            for first in range(start, stop, block):
+                rows = slice(first, min(first + block, stop))
+                out[rows, head] = linear(_softmax_in_place(linear(q[rows, head], keys)), values)
     return out
+
+
+def _softmax_in_place(scores: Tensor) -> Tensor:
+    """With two such arrays, malloc would return their pages and fault them in for each block."""
+    return torch.softmax(scores, -1, out=scores)
 
 
 @attention

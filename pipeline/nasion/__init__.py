@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     )
     from nasion.datasets import EpochDataset, read_windows, write_windows
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
+#: Goes up by one whenever the same recording and options give another result. Finished outputs
+#: of another number are made again. tests/method/ fails if results change and this does not.
+METHOD_VERSION = 1
 __all__ = [
     "Calibration",
     "EpochDataset",

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nasion
-from nasion.engine import LocalWorkers, method_digest, resume, run
+from nasion.engine import LocalWorkers, resume, run
 from nasion.jobs import RESULT, Request, Uploaded, Workspace
 from nasion.options import RepairOptions
 from nasion.recording import simulate
@@ -62,7 +62,7 @@ def test_what_is_stored_is_versioned_and_names_the_recording_by_key(root):
 def test_other_codes_segments_are_thrown_away(root, monkeypatch, cause):
     finished, record = stamps(root), root / "work/plan.json"
     if cause == "code":
-        monkeypatch.setattr(resume, "method_digest", lambda: "another")
+        monkeypatch.setattr(resume, "METHOD_VERSION", 0)
     elif cause == "decisions":
         record.write_text(json.dumps(json.loads(record.read_text()) | {"decisions": "other"}))
     else:
@@ -72,21 +72,6 @@ def test_other_codes_segments_are_thrown_away(root, monkeypatch, cause):
 
     assert len(stamps(root)) == 2 and finished.items().isdisjoint(stamps(root).items())
     assert not list(root.rglob("*.pickle"))
-
-
-def test_only_a_change_to_the_method_changes_its_digest(tmp_path):
-    def digest(fit, report="TITLE = 1"):
-        package = tmp_path / str(len(list(tmp_path.iterdir())))
-        (package / "report").mkdir(parents=True)
-        (package / "fit.py").write_text(fit)
-        (package / "report/page.py").write_text(report)
-        return method_digest(package)
-
-    plain = digest("def f():\n    return 1")
-
-    assert digest('"""Fit."""\n\ndef f():  # why\n    """One."""\n    return (1)') == plain
-    assert digest("def f():\n    return 1", report="TITLE = 2") == plain
-    assert digest("def f():\n    return 2") != plain
 
 
 @pytest.mark.parametrize("name", ["a.fif", "a.fif.gz", "a.edf", "a.csv"])

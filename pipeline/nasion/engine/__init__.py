@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 from nasion.engine.order import Progress, plan_only, run
-from nasion.engine.resume import method_digest
 from nasion.engine.workers import Canceled, LocalWorkers, WorkerLost
 
 if TYPE_CHECKING:

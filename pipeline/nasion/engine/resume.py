@@ -3,15 +3,12 @@
 The plan itself is not stored. It follows from the recording and the options, and is made again.
 """
 
-import ast
-import hashlib
-from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from nasion import METHOD_VERSION
 from nasion.engine.workers import Workers
 from nasion.errors import ModelError
 from nasion.jobs import RESULT, Request, Workspace
@@ -19,8 +16,6 @@ from nasion.models import Candidates, Model
 
 MODELS_FILE, PLAN_FILE = "models.json", "plan.json"
 LIBRARIES = ("mne", "numpy", "scipy")
-# These only show results, keep them, run them elsewhere, or have no stored ones.
-NO_PART_IN_RESULTS = ("report", "store", "live", "cluster")
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -58,7 +53,7 @@ def settle_models(request: Request, workers: Workers) -> Candidates:
 
 def drop_foreign_work(request: Request) -> None:
     """Other code's half-done work is dropped, not mixed in."""
-    code = " ".join([method_digest(), *map(version, LIBRARIES)])
+    code = " ".join([str(METHOD_VERSION), *map(version, LIBRARIES)])
     ours = PlanRecord(recording=request.source.key, code=code)
     stored = _read(request.workspace, PLAN_FILE, PlanRecord)
     if stored is None or (stored.recording, stored.code) != (ours.recording, ours.code):
@@ -72,21 +67,6 @@ def require_same_decisions(workspace: Workspace, decisions: str) -> None:
     if stored and stored.decisions != decisions:
         workspace.store.delete(f"{workspace.key}/{RESULT}")
         _write(workspace, PLAN_FILE, stored.model_copy(update={"decisions": decisions}))
-
-
-@cache
-def method_digest(package: Path = Path(__file__).parents[1]) -> str:
-    """Changes with the code that makes results, and not with its comments or its layout."""
-    digest = hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        if set(path.relative_to(package).parts).isdisjoint(NO_PART_IN_RESULTS):
-            digest.update(ast.unparse(_NoDocstrings().visit(ast.parse(path.read_bytes()))).encode())
-    return digest.hexdigest()[:16]
-
-
-class _NoDocstrings(ast.NodeTransformer):
-    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
-        return None if isinstance(node.value, ast.Constant) else node
 
 
 def _same_model(request: Request, workers: Workers, settled: SettledModel) -> Model:

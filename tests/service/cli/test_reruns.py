@@ -77,7 +77,7 @@ def test_each_change_that_could_alter_a_result_is_named(run, study, monkeypatch,
     assert "--montage, --seed changed" in run("--montage", montage)[1]
     edit_in_disguise(montage, b" 0.0", b" 0.1")
     assert "Made again: cap.sfp changed." in run("--montage", montage)[1]
-    monkeypatch.setattr(runners, "method_digest", lambda: "another")
+    monkeypatch.setattr(runners, "METHOD_VERSION", 0)
     assert "Made again: nasion's method changed." in run("--montage", montage)[1]
     simulate(3, n_channels=8, seed=5).save(study / "a_raw.fif", overwrite=True)
     assert "Made again: a_raw.fif changed." in run("--montage", montage)[1]

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from tqdm import tqdm
 
+from nasion import METHOD_VERSION
 from nasion.api import make_request, run_here
 from nasion.datasets import zuna_rs
-from nasion.engine import method_digest
 from nasion.files import discard_own_drafts, staging
 from nasion.jobs import Product, Repair
 from nasion.models import BEST, Catalog
@@ -83,7 +83,7 @@ class Here:
         self.settings = {"kind": kind, "model": OPTIONS[kind]().model, "precision": precision}
 
     def method(self, model: str) -> dict[str, str]:
-        return {"code": method_digest(), **Catalog().weights_at_hand(model)}
+        return {"code": str(METHOD_VERSION), **Catalog().weights_at_hand(model)}
 
     def start(self, order: Order, key: str | None) -> Started:
         return _LocalRun(self, order)

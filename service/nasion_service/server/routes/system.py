@@ -10,8 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from pydantic import BaseModel, Field
 
-from nasion import __version__
-from nasion.engine import method_digest
+from nasion import METHOD_VERSION, __version__
 from nasion.engine.cluster import Fleet
 from nasion.errors import ModelError
 from nasion.models import BEST, BUILT_IN
@@ -48,7 +47,7 @@ class ModelOffer(BaseModel):
 class Models(BaseModel):
     default: str
     models: list[ModelOffer]
-    method: str = Field(description="A digest that changes with the code that makes results.")
+    method: str = Field(description="Changes whenever the same job would give another result.")
     gpus: int
     gpu_faults: GpuFaults = []
     dashboard: str | None = Field(description="The address of Ray's dashboard.")
@@ -92,7 +91,7 @@ def models(service: TheService) -> Models:
     return Models(
         default=service.settings.default_model,
         models=offers,
-        method=method_digest(),
+        method=str(METHOD_VERSION),
         gpus=service.fleet.gpus,
         gpu_faults=service.fleet.gpu_faults,
         dashboard=service.dashboard,

@@ -12,10 +12,10 @@ import nasion
 from benchmarks.random_weights import write_checkpoint
 from benchmarks.recordings import BAD, write_recording
 from nasion.api import make_request
-from nasion.datasets.windows import matrices
 from nasion.engine.order import plan_only
 from nasion.engine.workers import LocalWorkers
 from nasion.recording.simulation import simulate
+from nasion.zuna.inference import matrices
 from nasion_service import Client
 from nasion_service.cli.launch import ServerProcess
 

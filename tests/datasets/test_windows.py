@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nasion
 from nasion.api import make_request, run_here
 from nasion.datasets.latents import as_floats, quantise
-from nasion.datasets.windows import matrices
 from nasion.recording.simulation import simulate
 from nasion.sampling import segments
+from nasion.zuna.inference import matrices
 
 
 def rows(reader, column):

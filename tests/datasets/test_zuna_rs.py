@@ -8,13 +8,13 @@ from safetensors.numpy import load_file
 from safetensors.torch import save_file
 
 import nasion
-from nasion.datasets.windows import matrices
 from nasion.engine.order import run
 from nasion.engine.workers import LocalWorkers
 from nasion.jobs import RESULT, Request, Uploaded, inspect
 from nasion.options import EmbedOptions
 from nasion.recording.simulation import simulate
 from nasion.store import FolderStore
+from nasion.zuna.inference import matrices
 from nasion.zuna.recipes import RECIPES
 
 

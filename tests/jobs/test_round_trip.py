@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nasion
-from nasion.datasets.windows import matrices
 from nasion.engine.workers import LocalWorkers
 from nasion.recording.simulation import simulate
+from nasion.zuna.inference import matrices
 
 RATES = [128, 160, 250, 500, 1000]
 MODELS = ["zuna1.1", "zuna1"]

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 
 import nasion
-from nasion.datasets.windows import matrices
 from nasion.recording.simulation import simulate
+from nasion.zuna.inference import matrices
 
 CASES = [
     (f"golden/{name}_raw.fif", f"{name}.{model.replace('.', '_')}", model)

@@ -11,7 +11,6 @@ from nasion.datasets.storage import read_windows, write_arrow, write_windows
 from nasion.datasets.windows import (
     WINDOWS,
     fif_info,
-    matrices,
     to_batch,
     token_columns,
     window_row,

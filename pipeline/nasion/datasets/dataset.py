@@ -22,9 +22,10 @@ from torch.utils.data import Dataset, default_collate
 
 from nasion.datasets.latents import decoded
 from nasion.datasets.storage import open_arrow, refusing_damage
-from nasion.datasets.windows import FORMAT, matrices
+from nasion.datasets.windows import FORMAT
 from nasion.errors import InputError, suggest
 from nasion.zuna.filters import SFREQ
+from nasion.zuna.inference import matrices
 
 NO_LABEL = -100  # what torch's losses ignore
 _MATRICES = ("eeg_tokens", "latent", "tok_idx", "chan_pos")

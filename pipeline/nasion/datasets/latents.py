@@ -6,8 +6,9 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from nasion.datasets.windows import FORMAT, matrices, to_column
+from nasion.datasets.windows import FORMAT, to_column
 from nasion.options import EmbedOptions
+from nasion.zuna.inference import matrices
 
 LATENTS_FORMAT = b"latents/1"
 INPUT_ONLY = ["eeg_tokens", "tok_idx", "mean", "scale"]

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -107,11 +106,3 @@ def to_column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     items = pa.FixedSizeListArray.from_arrays(flat, joined.shape[1]) if joined.ndim == 2 else flat
     offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
     return pa.ListArray.from_arrays(offsets, items).cast(kind)
-
-
-def matrices(batch: pa.RecordBatch, column: str) -> list[np.ndarray]:
-    """Return each row of a column of vectors as a read-only [rows, width] view, with no copy."""
-    lists = batch[column]
-    joined = lists.values.flatten().to_numpy().reshape(-1, lists.type.value_type.list_size)
-    bounds = lists.offsets.to_numpy()
-    return [joined[start:stop] for start, stop in pairwise(bounds)]

@@ -15,9 +15,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from nasion.datasets.latents import as_floats
-from nasion.datasets.windows import FORMAT, WINDOWS_FORMAT, matrices
+from nasion.datasets.windows import FORMAT, WINDOWS_FORMAT
 from nasion.errors import InputError
 from nasion.files import replacing
+from nasion.zuna.inference import matrices
 from nasion.zuna.recipes import TOKEN, WINDOW, WINDOW_SECONDS
 
 SUFFIX = ".safetensors"

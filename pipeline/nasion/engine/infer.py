@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from nasion.datasets import matrices
 from nasion.jobs import Sampling
 from nasion.zuna.filters import SFREQ
+from nasion.zuna.inference import matrices
 
 if TYPE_CHECKING:
     from nasion.zuna.runner import Runner

@@ -17,9 +17,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
 from calibration_kit import calibration_of, runs
-from nasion.datasets.windows import matrices
 from nasion.jobs import reopen_repair
 from nasion.recording.simulation import simulate
+from nasion.zuna.inference import matrices
 from nasion_service import JobFailedError
 from nasion_service.server.results import main_result, request_of
 from nasion_service.server.settings import Settings

@@ -1,0 +1,117 @@
+"""Run Arrow batches of windows, of any jobs and montages, through one network.
+
+This is all that an executor needs of ZUNA. Importing it does not import torch.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from nasion.errors import ModelError
+from nasion.zuna.checkpoint import Checkpoint
+from nasion.zuna.filters import SFREQ
+
+if TYPE_CHECKING:
+    from nasion.zuna.runner import Runner
+
+
+@dataclass(frozen=True)
+class Network:
+    """A set of weights, and the arithmetic to run them in. It is small enough to send."""
+
+    name: str
+    checkpoint: Checkpoint
+    precision: str = "auto"
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Networks with equal keys compute the same, so a process loads only one of them."""
+        return self.checkpoint.sha256, self.precision
+
+    def resolved(self) -> Self:
+        """Replace the precision "auto" with what it means on this machine."""
+        from nasion.zuna.runner import resolve_precision
+
+        return replace(self, precision=resolve_precision(self.precision))
+
+    def load(self, weights: np.ndarray | None = None) -> "Runner":
+        """Load it in this process. `weights` are the file's bytes, on a node without the file."""
+        from nasion.zuna.runner import Runner
+
+        return Runner(self.checkpoint, self.precision, weights)
+
+
+class DiffusionSettings(NamedTuple):
+    steps: int
+    sampler: str
+
+
+class Inference(NamedTuple):
+    """What a network is to do with a job's windows. Without `diffusion` it only encodes them."""
+
+    network: Network
+    diffusion: DiffusionSettings | None = None
+    seed: int = 0
+
+    @property
+    def batch_key(self) -> Hashable:
+        """Windows with equal keys may share a batch, whichever jobs they belong to."""
+        return self.network.key, self.diffusion
+
+
+def batch_size(batch: pa.RecordBatch) -> int:
+    """Return the number of tokens in a batch, which is the unit of a runner's budget."""
+    return int(batch["s"].to_numpy().sum())
+
+
+def infer(
+    runner: "Runner",
+    inferences: Sequence[Inference],
+    batches: Sequence[pa.RecordBatch],
+    interrupt: Callable[[], object] | None = None,
+) -> list[list[np.ndarray]]:
+    """Return, for each batch, its windows' samples or latents.
+
+    There is one inference for each batch, and all have the same `batch_key`. `interrupt` is
+    called between the network's steps, and cancels by raising.
+    """
+    from nasion.zuna.runner import Window
+
+    diffusion = inferences[0].diffusion
+    windows = [
+        Window(tokens, tok_idx, draw_noise(one.seed, onset, tokens.shape) if diffusion else None)
+        for batch, one in zip(batches, inferences, strict=True)
+        for tokens, tok_idx, onset in zip(
+            matrices(batch, "eeg_tokens"),
+            matrices(batch, "tok_idx"),
+            batch["onset"].to_pylist(),
+            strict=True,
+        )
+    ]
+    settings = diffusion._asdict() if diffusion else {}
+    outputs = iter(runner.run(windows, interrupt=interrupt, **settings))
+    return [[next(outputs) for _ in range(len(batch))] for batch in batches]
+
+
+def require_finite(outputs: Sequence[np.ndarray], model: str) -> None:
+    """Each job checks its own outputs, so that its batch mates do not fail with it."""
+    if not all(np.isfinite(output).all() for output in outputs):
+        raise ModelError(f"{model} gave values that are not finite: check its weights.")
+
+
+def draw_noise(seed: int, onset: float, shape: tuple[int, ...]) -> np.ndarray:
+    """A window's noise depends on the seed and its onset alone, whatever device runs it."""
+    sample = round(onset * SFREQ) % 2**64  # a delayed channel's first window starts before 0
+    return np.random.default_rng([seed, sample]).standard_normal(shape, np.float32)
+
+
+def matrices(batch: pa.RecordBatch, column: str) -> list[np.ndarray]:
+    """Return each row of a column of vectors as a read-only [rows, width] view, with no copy."""
+    lists = batch[column]
+    joined = lists.values.flatten().to_numpy().reshape(-1, lists.type.value_type.list_size)
+    bounds = lists.offsets.to_numpy()
+    return [joined[start:stop] for start, stop in pairwise(bounds)]

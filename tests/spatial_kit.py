@@ -5,11 +5,12 @@ from functools import cache
 import mne
 import numpy as np
 
-from nasion.detection import survey
+from nasion.detection import screen
+from nasion.dsp import Sensors
+from nasion.models import Kriging
 from nasion.models.filling import fill
 from nasion.models.spline import Spline
 from nasion.recording.simulation import simulate
-from nasion.sampling.sensors import Sensors
 
 
 def sensors_of(raw):
@@ -33,8 +34,12 @@ def blocks_of(data, sensors):
     return np.array_split(data, max(1, round(data.shape[1] / sensors.sfreq / 10)), axis=1)
 
 
+def fit(blocks, sensors):
+    return Kriging(screen(blocks, sensors))
+
+
 def repair(data, sensors, model="kriging", **options):
-    kriging, _ = survey(blocks_of(data, sensors), sensors)
+    kriging = fit(blocks_of(data, sensors), sensors)
     chosen = kriging if model == "kriging" else Spline(sensors)
     return fill(chosen, data.copy(), 0, kriging, **options)
 

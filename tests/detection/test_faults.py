@@ -4,7 +4,7 @@ import pytest
 
 import nasion
 from benchmarks.spoiling import spoil
-from nasion.detection import examine
+from nasion.detection import screen
 from nasion.recording.simulation import simulate
 from spatial_kit import blocks_of, mask_of, recording, repair, sensors_of
 
@@ -13,7 +13,7 @@ CZ = 9
 
 
 def suspects(data, sensors):
-    found = examine(blocks_of(data, sensors), sensors)[0]
+    found = screen(blocks_of(data, sensors), sensors).suspects
     return {sensors.names[suspect.row]: suspect.kind for suspect in found}
 
 

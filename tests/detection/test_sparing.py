@@ -53,7 +53,10 @@ def test_a_real_pop_becomes_a_span(shared):
 
     [p4] = (one for one in result.summary["rebuilt"] if one["channel"] == "P4")
     assert any(start < 6500 and stop > 5500 for start, stop in p4["spans"]) and p4["seconds"] < 10
-    assert "op" in suspects_of(result)["P4", "bursts"]["reason"]
+    found = [one for one in result.summary["suspects"] if one["channel"] == "P4"]
+    there = [one for one in found if any(a < 6500 and b > 5500 for a, b in one["spans"])]
+    causes = {one["reason"].split(":")[0] for one in there if one["kind"] == "bursts"}
+    assert causes and causes <= {"Pop", "Slow pop"}
 
 
 @pytest.mark.parametrize("reason", ["Pop", "Hiss", "Dropout"])

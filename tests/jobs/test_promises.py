@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
+from nasion.dsp import segments
 from nasion.engine.workers import LocalWorkers
 from nasion.recording.simulation import simulate
-from nasion.sampling import segments
 
 SECONDS, CHANNELS = 23, 8
 each_model = pytest.mark.parametrize("model", ["kriging", "spline", "zuna1.1", "zuna1"])
@@ -70,7 +70,7 @@ def test_segment_size_and_worker_count_do_not_matter(checkpoints, model, case):
     usual = repair(raw, model, checkpoints, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(segments, "MOST_WINDOWS", 1)
+        patch.setattr(segments, "MAX_SEGMENT_SECONDS", 5)
         patch.setattr(LocalWorkers, "depth", 1)
         piecemeal = repair(raw, model, checkpoints, **options)
 

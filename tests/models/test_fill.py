@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nasion.detection.faults import survey
 from nasion.models.filling import fill, margin
 from nasion.models.spline import Spline
-from spatial_kit import blocks_of, mask_of, recording, repair, scatter, sensors_of
+from spatial_kit import blocks_of, fit, mask_of, recording, repair, scatter, sensors_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 models = pytest.mark.parametrize("model", ["kriging", "spline"])
@@ -63,7 +62,7 @@ def test_the_result_does_not_depend_on_where_the_recording_is_cut(model, seed):
     data += rng.normal(0, 1e-3, (12, 1)) + rng.normal(0, 1e-7, data.shape).cumsum(axis=1)
     for start in rng.integers(length - 90, size=8):
         data[rng.integers(12), start : start + 90] += rng.normal(0, 3e-4, 90)
-    kriging, _ = survey(blocks_of(scatter(data, rng), sensors), sensors)
+    kriging = fit(blocks_of(scatter(data, rng), sensors), sensors)
     chosen = pickle.loads(pickle.dumps(kriging if model == "kriging" else Spline(sensors)))
     whole = fill(chosen, data.copy(), 0, kriging)
 

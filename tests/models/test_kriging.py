@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nasion.detection.faults import survey
 from nasion.models.filling import fill
-from spatial_kit import blocks_of, recording, repair, scatter
+from spatial_kit import blocks_of, fit, recording, repair, scatter
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 C3, CZ, PZ = 8, 9, 14
@@ -34,7 +33,7 @@ def test_scale_reference_and_order_change_a_repair_in_just_that_way(seed):
     data, sensors = recording(20, 100, 12)
     marked = scatter(data + rng.normal(0, 1e-3, (12, 1)), rng)
     marked[0] = data[0]  # with no channel at all, there is no reference to follow
-    kriging, _ = survey(blocks_of(marked, sensors), sensors)
+    kriging = fit(blocks_of(marked, sensors), sensors)
 
     def refilled(kriging, data):
         return fill(kriging.refit(blocks_of(data, sensors)), data.copy(), 0).data
@@ -42,7 +41,7 @@ def test_scale_reference_and_order_change_a_repair_in_just_that_way(seed):
     repaired = refilled(kriging, marked)
     reference, order = data[0] + rng.normal(2e-3, 1e-4, data.shape[1]), rng.permutation(12)
     moved = replace(sensors, positions=sensors.positions[order])
-    reordered, _ = survey(blocks_of(marked[order], sensors), moved)
+    reordered = fit(blocks_of(marked[order], sensors), moved)
 
     assert_allclose(refilled(kriging, marked * 1e6) / 1e6, repaired, rtol=0, atol=1e-11)
     assert_allclose(refilled(kriging, marked - reference) + reference, repaired, rtol=0, atol=1e-11)
@@ -155,7 +154,7 @@ def test_a_refit_keeps_nothing_of_the_cells_that_are_now_hidden():
 
     one, two = (
         fill(
-            survey(blocks_of(seen, sensors), sensors)[0].refit(blocks_of(hidden, sensors)),
+            fit(blocks_of(seen, sensors), sensors).refit(blocks_of(hidden, sensors)),
             hidden.copy(),
             0,
         ).data
@@ -171,7 +170,7 @@ def test_the_expected_error_is_right_to_a_factor_of_two(cells):
     ratios = []
     for rows in np.arange(32).reshape(8, 4).T:
         marked = without(data, (rows, cells))
-        kriging, _ = survey(blocks_of(marked, sensors), sensors)
+        kriging = fit(blocks_of(marked, sensors), sensors)
         errors = (fill(kriging, marked, 0).data - data)[rows, cells].var(axis=1)
         ratios.append(errors / kriging.error_variance(np.isin(range(32), rows))[rows])
 
@@ -185,7 +184,7 @@ def test_a_degenerate_sample_still_gives_a_usable_model(sample):
         sensors = replace(sensors, positions=sensors.positions[[0, 0, *range(2, 19)]])
     blocks = {"none": [], "rejected": [data * np.nan], "silent": [data * 0], "twins": [data]}
 
-    kriging, _ = survey(blocks[sample], sensors)
+    kriging = fit(blocks[sample], sensors)
     repaired = fill(kriging, without(data, CZ, (0, np.s_[300:500])), 0, kriging).data
 
     assert np.var(repaired[CZ] - data[CZ]) < np.var(data[CZ])

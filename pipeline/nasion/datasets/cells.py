@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from nasion import spans
 from nasion.datasets.windows import FORMAT, to_column
-from nasion.sampling import bursts
-from nasion.sampling.bursts import Bursts
+from nasion.detection import Bursts, join_bursts
 
 CELLS = pa.schema(
     [
@@ -40,7 +39,7 @@ class Found(NamedTuple):
     def join(each: Sequence["Found"]) -> "Found":
         *cells, met = zip(*each, strict=True)
         rebuilt, marked, left = (spans.merge(*groups) for groups in cells)
-        return Found(rebuilt, marked, left, bursts.join(met))
+        return Found(rebuilt, marked, left, join_bursts(met))
 
 
 def cell_batch(

@@ -11,8 +11,8 @@ from nasion.zuna.filters import SFREQ
 from nasion.zuna.recipes import TOKEN, WINDOW_SECONDS
 
 if TYPE_CHECKING:  # reading a file needs neither, nor the MNE that they load
+    from nasion.dsp import Sensors
     from nasion.models import Tokenised
-    from nasion.sampling import Sensors
 
 FORMAT = b"nasion.format"
 WINDOWS_FORMAT = b"epochs/1"

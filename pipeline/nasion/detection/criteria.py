@@ -1,7 +1,7 @@
 """Each kind of suspect, as a paper's methods would define it."""
 
 from nasion.detection import strays, stuck
-from nasion.sampling.bursts import SOUND
+from nasion.detection.bursts import SOUND
 
 CRITERIA = {
     "flat": f"channels under {stuck.FLAT:.0%} of the usual range for over {1 - SOUND:.0%} of the "

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from nasion.sampling import TINY, Sensors, bursts
-from nasion.sampling.bursts import NEAR, median, quantile
+from nasion.detection import bursts
+from nasion.detection.bursts import NEAR, median, quantile
+from nasion.dsp import TINY, Sensors
 
 EDGES = (1, 5, 9, 15, 21, 31, 45)  # Hz
 FEWEST_FRAMES = 6

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nasion.detection.bursts import EARSHOT, median
 from nasion.detection.neighbourhood import Neighbourhoods
-from nasion.detection.suspects import Suspect
-from nasion.sampling import TINY
-from nasion.sampling.bursts import EARSHOT, median
+from nasion.detection.suspects import SuspectChannel
+from nasion.dsp import TINY
 
 # A band is alien if this share of its power is the channel's own, and that is this many times
 # what is usual. Either pair will do. A source's band is not: the neighbours can predict it.
@@ -24,7 +24,7 @@ BRIDGED, MAYBE_BRIDGED = 25, 9
 EVENED = 1  # their difference's power over what a usual channel has of its own
 
 
-def find_strays(around: Neighbourhoods) -> Iterator[Suspect]:
+def find_strays(around: Neighbourhoods) -> Iterator[SuspectChannel]:
     """Yield at most one suspect for each channel."""
     with np.errstate(invalid="ignore"):
         usual = median(around.power, axis=0)
@@ -60,34 +60,40 @@ def find_strays(around: Neighbourhoods) -> Iterator[Suspect]:
         ):
             reason = f"It is {np.sqrt(np.median(gain[row, :-1])):.0f} times its neighbours' size"
             if least_gain[row] > WRONG_GAIN and not lifted[row]:
-                yield Suspect(row, "noisy", f"{reason} in every band, as with a wrong gain.", True)
+                yield SuspectChannel(
+                    row, "noisy", f"{reason} in every band, as with a wrong gain.", True
+                )
             else:
-                yield Suspect(row, "doubtful", f"{reason}: a wrong gain, or a gap in the skull.")
+                yield SuspectChannel(
+                    row, "doubtful", f"{reason}: a wrong gain, or a gap in the skull."
+                )
         elif unsure[row]:
             reason = "It does not follow the others, but no electrode is near enough to tell."
-            yield Suspect(row, "doubtful", reason)
+            yield SuspectChannel(row, "doubtful", reason)
         elif broken[row]:
             useless = bool(np.median(share[row, :-1]) > 0.7)
             if times**2 > LOUD:
                 reason = f"Noise that its neighbours do not share, up to {times:.0f} times the EEG."
-                yield Suspect(row, "noisy", reason, useless)
+                yield SuspectChannel(row, "noisy", reason, useless)
             else:
-                yield Suspect(
+                yield SuspectChannel(
                     row, "unrelated", "It does not follow the channels around it.", useless
                 )
         elif hum[row]:
             reason = (
                 "Its mains hum is louder than the EEG. Filter it at 50 or 60 Hz; the rest is sound."
             )
-            yield Suspect(row, "hum", reason)
+            yield SuspectChannel(row, "hum", reason)
         elif odd[row].any():
             bands = np.flatnonzero(odd[row])
             hertz = f"{low[bands[0]]} to {around.hertz[bands[-1] + 1]} Hz"
             cause = "muscle" if bands[0] >= 2 else "a shallow source, or a poor contact"
-            yield Suspect(row, "doubtful", f"It alone is loud from {hertz}: that may be {cause}.")
+            yield SuspectChannel(
+                row, "doubtful", f"It alone is loud from {hertz}: that may be {cause}."
+            )
         else:
             reason = "It has far more of its own than its neighbours: a poor contact, or muscle."
-            yield Suspect(row, "doubtful", reason)
+            yield SuspectChannel(row, "doubtful", reason)
 
 
 def _over_neighbours(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -95,7 +101,7 @@ def _over_neighbours(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return values / (np.fmax(median(values[rows], axis=1)[:, 0], median(values, axis=0)) + TINY)
 
 
-def find_bridges(around: Neighbourhoods, names: Sequence[str]) -> Iterator[Suspect]:
+def find_bridges(around: Neighbourhoods, names: Sequence[str]) -> Iterator[SuspectChannel]:
     """Gel between two electrodes evens out every band, their own noise included."""
     apart = around.apart[..., :-1]
     if not apart.size:
@@ -112,8 +118,10 @@ def find_bridges(around: Neighbourhoods, names: Sequence[str]) -> Iterator[Suspe
         twin = int(around.rows[row, place])
         for one, other in ((row, twin), (twin, row)):
             suspects[one] = (
-                Suspect(one, "bridged", f"It is almost the same as {names[other]}.")
+                SuspectChannel(one, "bridged", f"It is almost the same as {names[other]}.")
                 if likeness[row, place] > BRIDGED
-                else Suspect(one, "doubtful", f"It is much like {names[other]}: maybe a bridge.")
+                else SuspectChannel(
+                    one, "doubtful", f"It is much like {names[other]}: maybe a bridge."
+                )
             )
     yield from suspects.values()

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from nasion.detection.suspects import Suspect
-from nasion.sampling import TINY, Sensors, bursts
-from nasion.sampling.bursts import NEAR, median, power
+from nasion.detection import bursts
+from nasion.detection.bursts import NEAR, median, power
+from nasion.detection.suspects import SuspectChannel
+from nasion.dsp import TINY, Sensors
 
 FLAT = 0.07  # of the usual channel's range
 DEAD, REFERENCE = 0.42, 0.55  # dead channels mostly score less in `_as_reference`, references more
 SMOOTH = 0.06  # metres, the scale of the field from which a reference is predicted
 
 
-def find_flat(levels: np.ndarray, sensors: Sensors) -> tuple[list[Suspect], np.ndarray]:
+def find_flat(levels: np.ndarray, sensors: Sensors) -> tuple[list[SuspectChannel], np.ndarray]:
     """Return the dead channels of `levels` [channels, frames, cells], and which are still at all.
 
     The reference is zero throughout, and no fault.
@@ -27,7 +28,9 @@ def find_flat(levels: np.ndarray, sensors: Sensors) -> tuple[list[Suspect], np.n
         f.reduce(x, axis=1, initial=np.nan) for f, x in ((np.fmin, low), (np.fmax, high))
     )
     dead = {
-        row: Suspect(row, "flat", f"It barely moves {share[row]:.0%} of the time.", useless=True)
+        row: SuspectChannel(
+            row, "flat", f"It barely moves {share[row]:.0%} of the time.", useless=True
+        )
         for row in np.flatnonzero(still).tolist()
     }
     # A file's rounding can leave a zero channel a little beside zero.
@@ -43,7 +46,7 @@ def find_flat(levels: np.ndarray, sensors: Sensors) -> tuple[list[Suspect], np.n
             del dead[best]
         elif max(fits) > DEAD:
             reason = "It is zero throughout: it may be the reference, or dead."
-            dead[best] = Suspect(best, "doubtful", reason, useless=True)
+            dead[best] = SuspectChannel(best, "doubtful", reason, useless=True)
     return list(dead.values()), still
 
 
@@ -80,7 +83,7 @@ def _as_reference(levels: np.ndarray, sensors: Sensors, row: int, others: np.nda
     return float(np.nan_to_num(grows - (own - sizes[:3].mean() + own - expected - usual) / 5))
 
 
-def find_restless(shares: dict[str, np.ndarray]) -> Iterator[Suspect]:
+def find_restless(shares: dict[str, np.ndarray]) -> Iterator[SuspectChannel]:
     """Channels that are in a burst nearly all the time, given each cause's share [channels]."""
     total = sum(shares.values(), np.zeros(1))
     for row in np.flatnonzero(total > 1 - bursts.SOUND).tolist():
@@ -88,4 +91,6 @@ def find_restless(shares: dict[str, np.ndarray]) -> Iterator[Suspect]:
             "clipped": ("saturated", "It keeps reaching its limit"),
             "dropout": ("flat", "It drops out"),
         }.get(max(shares, key=lambda cause: shares[cause][row]), ("noisy", "It pops or hisses"))
-        yield Suspect(row, kind, f"{what}, {min(1, total[row]):.0%} of the time.", useless=True)
+        yield SuspectChannel(
+            row, kind, f"{what}, {min(1, total[row]):.0%} of the time.", useless=True
+        )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nasion import spans
-from nasion.sampling.bursts import Bursts
+from nasion.detection.bursts import Bursts
 
 # For each cause of a burst, the kind that users name and the reason that they read.
 BURSTS = {
@@ -20,7 +20,7 @@ BURSTS = {
 }
 
 
-class Suspect(NamedTuple):
+class SuspectChannel(NamedTuple):
     """A channel that looks broken throughout, and why."""
 
     row: int
@@ -32,7 +32,7 @@ class Suspect(NamedTuple):
 class Findings(NamedTuple):
     """All that looks broken in a recording."""
 
-    channels: list[Suspect]
+    channels: list[SuspectChannel]
     bursts: Bursts  # on the channels' own clocks
 
     def distinct(self, kinds: Container[str]) -> "Findings":

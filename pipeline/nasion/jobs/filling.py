@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from nasion import spans
+from nasion.dsp import Segment, Signal, cut_segments, levels_in, segment_seconds
 from nasion.jobs.kind import Crew, Prepared, Work
 from nasion.jobs.survey import Survey
 from nasion.jobs.workspace import Workspace
 from nasion.models import FilledSegment, Filler, Model, Scalp, fill, margin
 from nasion.options import Options
-from nasion.sampling import Segment, Signal, cut_segments, levels_in, windows_per_segment
 
 DEVIATION = "deviation"  # its series
 
@@ -65,7 +65,7 @@ def with_deviation(survey: Survey, models: list[Model], options: Options, crew: 
     if model is None:
         return survey
     sfreq = survey.sensors.sfreq
-    size = windows_per_segment(len(survey.sensors.names), sfreq)
+    size = segment_seconds(len(survey.sensors.names), sfreq)
     work = _Squares(
         model=model,
         segments=cut_segments(survey.signal, survey.pieces, sfreq, size),

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from nasion.dsp import Segment
 from nasion.jobs.sources import Source, open_source
 from nasion.jobs.workspace import Workspace
 from nasion.models import Candidates, Cap, Catalog, Model
 from nasion.options import Kind, Options, Precision
 from nasion.recording import Inst, Recording
-from nasion.sampling import Segment
 from nasion.summary import Summary
 
 T = TypeVar("T")

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from cachetools import LRUCache, cached
 
+from nasion.dsp import Reader
 from nasion.errors import InputError
 from nasion.jobs.workspace import Workspace
 from nasion.options import Options
 from nasion.recording import Inst, Recording, Samples, is_cheap_to_reread, main_file, open_recording
-from nasion.sampling import Reader
 from nasion.store import Store
 
 KEPT_OPEN = 8  # headers in one process, which takes turns between jobs

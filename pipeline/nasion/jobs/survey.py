@@ -8,14 +8,14 @@ import numpy as np
 
 from nasion import detection, spans
 from nasion.datasets import fif_info
+from nasion.dsp import Block, Piece, Reader, Sensors, Signal, choose_blocks, read_blocks
 from nasion.errors import InputError
 from nasion.jobs.kind import Crew, Header, Request
 from nasion.jobs.limits import FEWEST_GOOD, Marks
-from nasion.jobs.search import Search
-from nasion.models import Scalp, fingerprint, length_at_256
+from nasion.jobs.search import run_search
+from nasion.models import Kriging, Scalp, fingerprint, length_at_256
 from nasion.options import Options
 from nasion.recording import Recording
-from nasion.sampling import Block, Piece, Reader, Sensors, Signal, choose_blocks, read_blocks
 from nasion.zuna.recipes import WINDOW
 
 LONGEST_DELAY = 10  # seconds
@@ -30,7 +30,7 @@ class Survey:
     rejected: np.ndarray  # [n, 2], times that no fit may learn from
     unfilled: np.ndarray  # [n, 2], the epochs with too little left
     blocks: list[Block]  # the sample that was fitted to
-    suspects: list[detection.Suspect]  # among the channels that are not marked
+    suspects: list[detection.SuspectChannel]  # among the channels that are not marked
     searched: detection.Findings | None  # with `detect`, before any of it was marked
     passed: dict[str, str]
     warnings: list[str]
@@ -81,11 +81,11 @@ def survey_job(request: Request, crew: Crew) -> Survey:
     """With `detect`, the whole recording is searched first, its segments side by side."""
     searched = None
     if request.options.detect:
-        searched = crew.call("plan", _begin_search, request).run_on(crew)
+        searched = run_search(crew.call("plan", _begin_search, request), crew)
     return crew.call("plan", survey_request, request, searched)
 
 
-def _begin_search(request: Request) -> Search:
+def _begin_search(request: Request) -> detection.Search:
     return begin_search(request.recording, _reader(request), request.options)
 
 
@@ -97,11 +97,9 @@ def _reader(request: Request) -> Reader:
     return request.source.reader(request.recording, request.options, request.workspace)
 
 
-def begin_search(recording: Recording, reader: Reader, options: Options) -> Search:
+def begin_search(recording: Recording, reader: Reader, options: Options) -> detection.Search:
     signal, sensors = _as_marked(recording, reader, options)
-    blocks = choose_blocks(recording.pieces, recording.rejected, sensors.sfreq, len(sensors.names))
-    sample = read_blocks(signal, blocks, recording.rejected)
-    return Search(signal, recording.pieces, *detection.examine(sample, sensors))
+    return detection.plan_search(signal, sensors, recording.pieces, recording.rejected)
 
 
 def _as_marked(recording: Recording, reader: Reader, options: Options) -> tuple[Signal, Sensors]:
@@ -127,7 +125,7 @@ def survey_recording(
     names, sfreq = recording.names, recording.sfreq
     signal, sensors = _as_marked(recording, reader, options)
     if options.detect:
-        searched = searched or begin_search(recording, reader, options).run_here()
+        searched = searched or begin_search(recording, reader, options).run()
         rows, more = searched.marks(options.detect_kinds)
         signal = signal.marking(rows, spans.shift(more, -signal.delays))
     marks = Marks(recording, signal.bad_rows, signal.spans)
@@ -137,7 +135,7 @@ def survey_recording(
     rejected = spans.merge(spans.on_rows([0], np.r_[recording.rejected, unfilled]))[:, 1:]
     blocks = choose_blocks(recording.pieces, rejected, sfreq, len(names))
     sample = read_blocks(signal, blocks, rejected)
-    kriging, suspects = detection.survey(sample, sensors)
+    kriging = Kriging(detection.screen(sample, sensors))
     _require_good_channels(signal, blocks, names)
     return Survey(
         signal=signal,
@@ -152,7 +150,7 @@ def survey_recording(
         rejected=rejected,
         unfilled=unfilled,
         blocks=blocks,
-        suspects=suspects,
+        suspects=kriging.suspects,
         searched=searched,
         passed=recording.passed,
         warnings=recording.warnings,

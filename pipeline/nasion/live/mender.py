@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from nasion.dsp import TINY
 from nasion.live.wiener import CUTOFFS, Wiener, poles
-from nasion.sampling import TINY
 
 LEVEL = 0.3  # Hz; a channel's last level is what passes this, which is about its last half second
 FADE = 0.1  # seconds in which what an estimate missed at the last sample fades

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nasion.detection import StreamDetector
+from nasion.dsp.bands import Bands
 from nasion.errors import InputError, ModelError, suggest
-from nasion.live import watch
-from nasion.live.bands import Bands
 from nasion.live.mender import Mender
 from nasion.live.tracker import Tracker
 from nasion.models import Cap, centre, diagonal
@@ -18,7 +18,7 @@ from nasion.options import Options
 SLOWEST = 32  # Hz
 ABSURD = 1e12  # volts; such a sample is missing too, and its square would spoil every sum
 JUMP = 5  # times a channel's usual amplitude
-REWIND = watch.FAILING + watch.WINDOW + 3  # hops, to before a fault began
+REWIND = StreamDetector.latency_hops + 3  # hops, to before a fault began
 FEWEST_GOOD = 3
 
 
@@ -80,7 +80,13 @@ class Live:
         wiener = self._tracker.wiener
         jump = JUMP * np.sqrt(diagonal(centre(wiener.covariances)).sum(axis=0))
         self._mender = Mender.start(sfreq, wiener, jump, cap.offsets)
-        self._watch = watch.Watch(self._tracker.blend, self._bands, cap) if detect else None
+        self._watch = (
+            StreamDetector(
+                self._sound_covariances(), self._bands, cap.positions, cap.known, cap.reference
+            )
+            if detect
+            else None
+        )
         self._marked = self._hidden = np.zeros(len(self._rows), bool)
         self._states: dict[str, str] = {}
         self._told: dict[str, str] = {}
@@ -202,13 +208,18 @@ class Live:
         if self._tracker.wiener is not self._mender.wiener:
             self._mender.use(self._tracker.wiener)
             if self._watch:
-                self._watch.use(self._tracker.blend)
+                self._watch.use(self._sound_covariances())
         self._before = self._mender.copy()
 
-    def _detect(self, watching: watch.Watch) -> None:
-        if len(self._past) < watch.WINDOW:
+    def _sound_covariances(self) -> np.ndarray:
+        """Leave out each channel's own extra noise, or a fault could creep up unseen."""
+        blend = self._tracker.blend
+        return blend.covariances().real - blend.extra_noise[..., None] * np.eye(len(self._rows))
+
+    def _detect(self, watching: StreamDetector) -> None:
+        if len(self._past) < watching.window_hops:
             return
-        watching.judge(np.concatenate([hop[0] for _, hop in self._past][-watch.WINDOW :]))
+        watching.judge(np.concatenate([hop[0] for _, hop in self._past][-watching.window_hops :]))
         was = self._hidden
         self._update_states()
         if (failed := self._hidden & ~was).any():

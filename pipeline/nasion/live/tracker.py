@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nasion.live.bands import Bands
+from nasion.dsp import TINY
+from nasion.dsp.bands import Bands
 from nasion.live.wiener import Wiener
 from nasion.models import Blend, Cap, Field, centre, kernels
-from nasion.sampling import TINY
 
 MEMORY = 30  # seconds
 LOUDEST = 10  # times the usual power, beyond which a stretch counts for no more

@@ -4,9 +4,9 @@ import numpy as np
 from cachetools import LRUCache
 from scipy import linalg
 
-from nasion.live.bands import Bands
+from nasion.dsp import TINY
+from nasion.dsp.bands import Bands
 from nasion.models import diagonal, invert
-from nasion.sampling import TINY
 
 # Hz. What is slower than the first is an electrode's own drift, so only the mean of all follows it.
 CUTOFFS = np.array([0.01, 1, 4, 16])

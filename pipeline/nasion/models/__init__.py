@@ -1,5 +1,6 @@
 """The `Model` protocol and its registry: the spline, kriging and ZUNA's adapter."""
 
+from nasion.dsp.gaussian import apart, centre, condition, diagonal, invert, left_out
 from nasion.models.base import Correction, FilledSegment, Filler, Model, Scalp, Tokenised
 from nasion.models.filling import fill, margin
 from nasion.models.fills.draw import Draw
@@ -14,9 +15,8 @@ from nasion.models.kriging.calibration import (
     write_cap,
 )
 from nasion.models.kriging.field import Field, kernels
-from nasion.models.kriging.fit import FEWEST_FRAMES, Kriging
+from nasion.models.kriging.fit import Kriging
 from nasion.models.kriging.outlook import RANGES, Sums, expect
-from nasion.models.linear.gaussian import apart, centre, condition, diagonal, invert, left_out
 from nasion.models.registry import BASELINES, BEST, BUILT_IN, Candidates, Catalog
 from nasion.models.zuna.model import ZunaModel
 from nasion.models.zuna.tokens import View

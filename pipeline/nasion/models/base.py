@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from nasion.detection import Bursts
+from nasion.dsp import Piece, Segment
 from nasion.options import Options
-from nasion.sampling import Piece, Segment
-from nasion.sampling.bursts import Bursts
 from nasion.zuna.checkpoint import Checkpoint
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from nasion import spans
+from nasion.detection import Bursts, join_bursts
 from nasion.models.base import Filler
 from nasion.models.kriging.fit import Kriging
-from nasion.sampling import bursts
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +19,12 @@ class Filled:
     data: np.ndarray
     rebuilt: np.ndarray  # spans estimated from other channels
     bridged: np.ndarray  # spans, one for each channel, where every channel was marked
-    bursts: bursts.Bursts
+    bursts: Bursts
 
 
 def margin(model: Filler, watch: Kriging | None = None) -> int:
     """Return how many samples on either side of a cell can affect what `fill` makes of it."""
-    return model.margin + (bursts.reach(watch.sensors.sfreq) if watch else 0)
+    return model.margin + (watch.detector.margin if watch else 0)
 
 
 def fill(
@@ -48,9 +48,8 @@ def fill(
     pieces = [slice(*ends) for ends in pairwise([0, *cuts, data.shape[1]])]
     avoids, found, unusable = model.avoids_bursts and len(rows) > 0, {}, marked
     if watch and (list_bursts or avoids):
-        searched = bursts.Watch(watch.sensors, watch.burst_limits).without(watch.distrusted)
-        each = searched.find_all([(data[:, piece], first) for piece in pieces])
-        found = bursts.join(
+        each = watch.detector.find_all([(data[:, piece], first) for piece in pieces])
+        found = join_bursts(
             {cause: spans.shift(cells, piece.start) for cause, cells in own.items()}
             for own, piece in zip(each, pieces, strict=True)
         )

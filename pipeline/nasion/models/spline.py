@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.polynomial.legendre import legval
 
+from nasion.dsp import Sensors
+from nasion.dsp.gaussian import condition, invert
 from nasion.models.base import Filler, Model, Scalp
 from nasion.models.fills.draw import Draw
 from nasion.models.fills.matrix import Matrix
 from nasion.models.linear.filling import LinearFiller
 from nasion.models.linear.gaps import FORGETFUL, NEAR
-from nasion.models.linear.gaussian import condition, invert
 from nasion.options import Options
-from nasion.sampling import Sensors
 
 STIFFNESS = 4
 TERMS = 50

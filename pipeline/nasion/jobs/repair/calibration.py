@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from nasion.detection import screen
+from nasion.dsp import read_blocks
 from nasion.errors import InputError
 from nasion.jobs.kind import Crew, Header, Request
 from nasion.jobs.survey import Survey, survey_recording
 from nasion.models import Cap, Kriging, is_calibration, learn_cap, read_cap
 from nasion.options import Options
 from nasion.recording import Inst, Recording, listing, open_recording
-from nasion.sampling import measure, read_blocks
 from nasion.summary import Calibrated, Summary
 
 # A calibration's recording comes from the same amplifier, so it is read alike. Its marks differ.
@@ -28,7 +29,9 @@ def calibrate_recording(recording: Recording, options: Options) -> Cap:
     survey = survey_recording(recording, recording, options)
     sensors, known = survey.sensors, survey.scalp.kriging.trusted
     cap = learn_cap(
-        measure(read_blocks(survey.signal, survey.blocks, survey.rejected), sensors),
+        screen(
+            read_blocks(survey.signal, survey.blocks, survey.rejected), sensors, survey.suspects
+        ).spectra,
         sensors,
         known,
         survey.scalp.kriging.offsets,

@@ -11,13 +11,13 @@ from scipy import fft, spatial
 
 from nasion import spans
 from nasion.datasets import cells_in
+from nasion.dsp import Segment, Signal, read_blocks, sample_at
 from nasion.jobs.kind import Crew
 from nasion.jobs.repair.work import RepairWork
 from nasion.jobs.survey import Survey
 from nasion.jobs.workspace import Workspace
 from nasion.models import BASELINES, Model, Scalp
 from nasion.options import RepairOptions
-from nasion.sampling import Segment, Signal, read_blocks, window_start
 from nasion.summary import BANDS, BandScore, Check, Score
 from nasion.zuna.recipes import WINDOW_SECONDS
 
@@ -174,9 +174,9 @@ def _cleanest_slots(survey: Survey, sample: list[np.ndarray], count: int) -> lis
     for block, data in zip(survey.blocks, sample, strict=True):
         extent = survey.signal.extent(block.piece)
         slot = int((block.start - extent[0]) / sfreq / WINDOW_SECONDS)
-        while (start := window_start(extent, slot, sfreq)) < block.stop:
+        while (start := sample_at(extent, slot * WINDOW_SECONDS, sfreq)) < block.stop:
             slot += 1
-            stop = window_start(extent, slot, sfreq)
+            stop = sample_at(extent, slot * WINDOW_SECONDS, sfreq)
             inside = data[:, max(0, start - block.start) : max(0, stop - block.start)]
             key = Segment(block.piece, extent, start, stop)
             finite[key] += int(np.isfinite(inside).sum())

@@ -4,10 +4,10 @@ import numpy as np
 
 from nasion import spans
 from nasion.datasets import Found, figures_in
+from nasion.dsp import TINY, Signal
 from nasion.jobs.workspace import RESULT, Workspace
 from nasion.models import RANGES, FilledSegment, Kriging, Model, Sums, expect
 from nasion.options import RepairOptions
-from nasion.sampling import TINY, Signal
 from nasion.summary import BANDS, MOST_SPANS, Band, Check, Rebuilt
 
 ALL, SCORED = RANGES.index("all"), RANGES.index("scored")

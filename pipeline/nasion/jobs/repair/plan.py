@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nasion.datasets import Found, found_in
+from nasion.dsp import cut_segments, segment_seconds, stack_short
 from nasion.errors import ModelError
 from nasion.jobs.filling import with_deviation
 from nasion.jobs.kind import Crew, Header, Request
@@ -18,7 +19,6 @@ from nasion.jobs.survey import Survey, header_of, survey_job
 from nasion.jobs.workspace import RESULT, Workspace
 from nasion.models import Candidates, Model
 from nasion.options import RepairOptions
-from nasion.sampling import cut_segments, stack_short, windows_per_segment
 from nasion.summary import Check
 from nasion.zuna.recipes import WINDOW_SECONDS
 
@@ -44,10 +44,11 @@ class RepairJob:
             scores.skipped = skipped
             model = models[np.argmin([scores.scores[one.name].nmse for one in models])]
         sfreq = survey.sensors.sfreq
-        size = min(windows_per_segment(len(survey.sensors.names), sfreq), model.windows_per_segment)
+        size = segment_seconds(len(survey.sensors.names), sfreq)
+        size = min(size, model.windows_per_segment * WINDOW_SECONDS)
         segments = cut_segments(survey.signal, survey.pieces, sfreq, size)
         if not model.checkpoint and options.fill != "draw":  # these two work piece by piece
-            segments = stack_short(segments, survey.signal, size * WINDOW_SECONDS * sfreq)
+            segments = stack_short(segments, survey.signal, size * sfreq)
         work = RepairWork.of(survey.signal, survey.scalp, segments, model, options, survey.unfilled)
         return RepairPlan(survey, options, work.as_result(options), scores)
 

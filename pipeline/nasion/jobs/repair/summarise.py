@@ -4,12 +4,13 @@ from functools import partial
 
 from nasion import spans
 from nasion.datasets import Found
+from nasion.detection import suspect_warnings
 from nasion.jobs.repair.calibration import describe_calibration
 from nasion.jobs.repair.expected import add_expected_errors
 from nasion.jobs.repair.extent import extent_warnings, list_left
 from nasion.jobs.summarising import cells_by_row, survey_summary
 from nasion.jobs.survey import Survey
-from nasion.jobs.suspects import list_suspects, suspect_warnings
+from nasion.jobs.suspects import list_suspects
 from nasion.models import Model, Sums
 from nasion.options import RepairOptions
 from nasion.recording import listing

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from nasion import spans
 from nasion.datasets import WINDOWS, Found, cell_batch, to_batch, window_row
+from nasion.dsp import Segment, Signal
 from nasion.jobs.filling import Filling
 from nasion.jobs.kind import Prepared, Sampling, Work
 from nasion.jobs.repair.expected import expect_of_segment
 from nasion.models import Correction, Draw, FilledSegment, Kriging, Model, Scalp
 from nasion.options import RepairOptions
-from nasion.sampling import Segment, Signal
 
 TRIAL_MARGIN = 0.5  # seconds
 

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from nasion.datasets import fif_info, to_batch, token_columns, window_schema, zuna_rs
+from nasion.dsp import Segment, segment_seconds
 from nasion.errors import InputError, ModelError
 from nasion.jobs.kind import Crew, Header, Prepared, Request
 from nasion.jobs.sources import Source
@@ -14,7 +15,6 @@ from nasion.jobs.summarising import new_summary
 from nasion.jobs.windows.write import TableWork, WindowsPlan
 from nasion.models import Candidates, Model, ZunaModel
 from nasion.recording import reading, require_inside
-from nasion.sampling import Segment, windows_per_segment
 from nasion.wording import count
 from nasion.zuna.filters import SFREQ
 from nasion.zuna.recipes import TOKEN, WINDOW, WINDOW_SECONDS
@@ -56,7 +56,7 @@ class BatchWork(TableWork):
 
 def _plan(request: Request, model: ZunaModel) -> WindowsPlan:
     batch, header = _open(request, model)
-    total, size = len(batch.eeg), windows_per_segment(batch.n_channels, SFREQ)
+    total, size = len(batch.eeg), segment_seconds(batch.n_channels, SFREQ) // WINDOW_SECONDS
     whole = (0, total * WINDOW)
     work = BatchWork(
         model=model,

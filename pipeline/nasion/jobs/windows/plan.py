@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from nasion.datasets import to_batch, window_row, window_schema
+from nasion.dsp import Piece, Segment, segment_seconds
 from nasion.errors import InputError
 from nasion.jobs.filling import Filling, with_deviation
 from nasion.jobs.kind import Crew, Header, Prepared, Request
@@ -17,7 +18,6 @@ from nasion.jobs.suspects import list_suspects
 from nasion.jobs.windows.write import TableWork, WindowsPlan
 from nasion.models import Candidates, Model, View, Window, ZunaModel, length_at_256, place_windows
 from nasion.options import WindowOptions
-from nasion.sampling import Piece, Segment, windows_per_segment
 from nasion.wording import count
 from nasion.zuna.filters import SFREQ
 from nasion.zuna.recipes import WINDOW, WINDOW_SECONDS
@@ -123,7 +123,7 @@ def _lay_out(
 ) -> tuple[list[Segment], list[list[Window]]]:
     """Return the segments, and the windows of each."""
     sfreq = survey.sensors.sfreq
-    size = windows_per_segment(len(survey.sensors.names), sfreq)
+    size = segment_seconds(len(survey.sensors.names), sfreq) // WINDOW_SECONDS
     size = max(1, round(size * min(1, WINDOW_SECONDS / options.stride)))
     segments, groups, total = [], [], 0
     for piece in survey.pieces:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nasion.dsp import TINY, stft
+from nasion.dsp.gaussian import diagonal, invert, left_out
 from nasion.models.fills import noise
 from nasion.models.kriging.fit import Kriging
 from nasion.models.linear.filling import join_at_ends
-from nasion.models.linear.gaussian import diagonal, invert, left_out
-from nasion.sampling import TINY, frames
 
 # Of the power that a whole channel lacks, in decibels, this share is put back by scaling its mean.
 # Noise alone would leave it less like its neighbours than a real electrode is.
@@ -71,9 +71,9 @@ class Draw:
         if not others.any():
             return np.empty((0, data.shape[1]))
         own = data[others] - (kriging.trusted / kriging.trusted.sum()) @ data
-        padded, inside = frames.pad(own, first, kriging.frame, np.arange(len(own)))
+        padded, inside = stft.pad(own, first, kriging.frame, np.arange(len(own)))
         weights = self.gains[..., None] * np.eye(len(own))
-        return frames.predict(weights, padded, kriging.frame, kriging.edges)[:, inside]
+        return stft.predict(weights, padded, kriging.frame, kriging.edges)[:, inside]
 
     def _noise(self, rows: np.ndarray, roots: np.ndarray, first: int, length: int) -> np.ndarray:
         kriging = self.kriging

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import fft
 
-from nasion.sampling import frames
+from nasion.dsp import stft
 
 RUN = 4096  # samples that come from one generator
 FINGERPRINT_BITS = 512
@@ -49,11 +49,11 @@ def coloured(
     """
     hop = len(shares) - 1
     start, stop = (bounds[0] // hop - 1) * hop, (-(-bounds[1] // hop) + 1) * hop
-    halves = frames.halves(white(key, names, start, stop), 2 * hop)
-    taper = frames.window(2 * hop)
+    halves = stft.halves(white(key, names, start, stop), 2 * hop)
+    taper = stft.window(2 * hop)
     spectra = fft.rfft(np.concatenate([halves[:, :-1], halves[:, 1:]], axis=2) * taper)
     gains = np.sqrt(hop * shares * np.r_[2, np.ones(hop)])  # the bin at 0 Hz has no mirror image
-    pieces = fft.irfft(frames.weigh(roots, spectra * gains, edges), 2 * hop) * taper
+    pieces = fft.irfft(stft.weigh(roots, spectra * gains, edges), 2 * hop) * taper
     joined = (pieces[:, 1:, :hop] + pieces[:, :-1, hop:]).reshape(len(names), -1)
     return joined[:, bounds[0] - start - hop : bounds[1] - start - hop]
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from nasion.models.linear.gaussian import add_diagonal, apart, centre, diagonal, in_cache, invert
-from nasion.sampling import EYES, TINY
+from nasion.dsp import EYES, TINY
+from nasion.dsp.gaussian import add_diagonal, apart, centre, diagonal, in_cache, invert
 
 MIRROR = np.array([-1, 1, 1])
 TWINS = 0.012  # metres; electrodes this near each other's mirror image are made exact mirrors

@@ -4,12 +4,9 @@ from copy import copy
 
 import numpy as np
 
-from nasion.models.kriging import power, relations
-from nasion.models.kriging.calibration import Cap, inform
-from nasion.models.kriging.field import Field
-from nasion.models.linear.filling import LinearFiller
-from nasion.models.linear.gaps import FAR, FORGETFUL
-from nasion.models.linear.gaussian import (
+from nasion.detection import Screening, screen
+from nasion.dsp import MAX_SCORED_HZ, TINY
+from nasion.dsp.gaussian import (
     centre,
     condition,
     diagonal,
@@ -18,9 +15,12 @@ from nasion.models.linear.gaussian import (
     marginal,
     predict,
 )
-from nasion.sampling import TINY, TOP, Sample, Sensors, measure
+from nasion.models.kriging import power, relations
+from nasion.models.kriging.calibration import Cap, inform
+from nasion.models.kriging.field import Field
+from nasion.models.linear.filling import LinearFiller
+from nasion.models.linear.gaps import FAR, FORGETFUL
 
-FEWEST_FRAMES = 8  # clean ones, for a channel to be trusted
 QUICK = 15  # Hz; a straight line across a brief gap follows most of what is slower
 SHIFTED = 3  # times a channel's usual amplitude
 TYPICAL = 0.95  # a typical error over the predicted one, which a few poor channels pull up
@@ -35,15 +35,17 @@ class Kriging(LinearFiller):
 
     avoids_bursts = True
 
-    def __init__(
-        self, sample: Sample, sensors: Sensors, distrusted: np.ndarray, cap: Cap | None = None
-    ) -> None:
-        self.sensors, self.distrusted, self.reach = sensors, distrusted, FAR
-        self.frame, self.edges, self.scored = sample.frame, sample.edges, sample.hertz < TOP
-        self.burst_limits = sample.burst_limits
-        clean = np.where(distrusted, -1, (~sample.hidden).sum(axis=1))
-        self.trusted = trusted = clean >= min(FEWEST_FRAMES, np.sort(clean)[-2])
-        self.clean_frames, sample = clean, sample.pick(trusted)
+    def __init__(self, screening: Screening, cap: Cap | None = None) -> None:
+        sample, sensors = screening.spectra, screening.sensors
+        self.sensors, self.suspects, self.reach = sensors, screening.suspects, FAR
+        self.frame, self.edges, self.scored = (
+            sample.frame,
+            sample.edges,
+            sample.hertz < MAX_SCORED_HZ,
+        )
+        self.detector = screening.detector
+        self.trusted = trusted = screening.trusted
+        self.clean_frames, sample = screening.clean_frames, sample.pick(trusted)
         waves = sample.waves()
         self.learnt = waves.hidden.shape[1] > 0  # if not, all is as for any head, and has no scale
 
@@ -70,7 +72,7 @@ class Kriging(LinearFiller):
             return self
         other, hidden = copy(self), np.isin(np.arange(len(self.trusted)), rows)
         other.trusted, kept = self.trusted & ~hidden, ~hidden[self.trusted]
-        other.burst_limits = np.where(hidden[:, None], np.nan, self.burst_limits)
+        other.detector = self.detector.without(hidden)
         other.measured = centre(self.measured[:, kept][:, :, kept])
         other.precision = marginal(self.precision, kept)
         other.moment_precision = marginal(self.moment_precision[None], kept)[0]
@@ -154,8 +156,7 @@ class Kriging(LinearFiller):
 
     def refit(self, blocks: list[np.ndarray], cap: Cap | None = None) -> "Kriging":
         """Fit afresh to other blocks, with the same suspects, and the same calibration or `cap`."""
-        sample = measure(blocks, self.sensors)
-        return Kriging(sample, self.sensors, self.distrusted, cap or self.cap)
+        return Kriging(screen(blocks, self.sensors, self.suspects), cap or self.cap)
 
     def error_variance(self, missing: np.ndarray) -> np.ndarray:
         """Return each channel's usual error in V², while the channels in `missing` are marked."""

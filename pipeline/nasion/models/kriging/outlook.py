@@ -10,9 +10,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from nasion import spans
+from nasion.dsp import TINY, stft
+from nasion.dsp.gaussian import condition, diagonal
 from nasion.models.kriging.fit import Kriging
-from nasion.models.linear.gaussian import condition, diagonal
-from nasion.sampling import TINY, frames
 from nasion.summary import BANDS
 
 RANGES = ("all", "scored", *BANDS)  # of frequencies; "scored" is below 45 Hz
@@ -144,9 +144,9 @@ def _locally(
 
     precision = kriging.precision[kriging.scored]
     usual = np.repeat(diagonal(precision).T[:, None], len(centres), axis=1)
-    for group, indices in frames.groups(hidden):
+    for group, indices in stft.groups(hidden):
         weights = condition(precision, group)[0]
-        waves[group[:, None], indices] = frames.weigh(weights, waves[:, indices], edges)
+        waves[group[:, None], indices] = stft.weigh(weights, waves[:, indices], edges)
         usual[:, indices] += (precision[:, group].conj() * weights).real.sum(axis=1).T[:, None]
 
     def power(spectra: np.ndarray) -> np.ndarray:
@@ -154,7 +154,7 @@ def _locally(
 
     usual *= kriging.calibration[kriging.scored].T[:, None]
     seen = 1.0 * ~hidden
-    surprise = seen[..., None] * power(frames.weigh(precision, waves, edges)) / usual.clip(TINY)
+    surprise = seen[..., None] * power(stft.weigh(precision, waves, edges)) / usual.clip(TINY)
     positions = kriging.sensors.positions[trusted]
     wanted, row = np.unique(np.searchsorted(trusted, rows), return_inverse=True)
     closeness = np.exp(-cdist(positions[wanted], positions) / NEAR)
@@ -168,11 +168,11 @@ def _locally(
 def _waves(
     data: np.ndarray, rows: np.ndarray, centres: np.ndarray, first: int, hop: int, bins: int
 ) -> np.ndarray:
-    """Return the frames around some multiples of `hop`, scaled as `Sample.waves` scales them."""
+    """Return the frames around some multiples of `hop`, scaled as `Spectra.waves` scales them."""
     halves = np.unique(centres[:, None] + [-2, -1, 0])
     folded = ((halves[:, None] * hop + np.arange(hop)).ravel() - first) % (2 * data.shape[1])
     columns = np.minimum(folded, 2 * data.shape[1] - 1 - folded)
-    spectra = frames.analyse(data.take(columns, axis=1)[rows], 2 * hop, tuple(range(bins)))
+    spectra = stft.analyse(data.take(columns, axis=1)[rows], 2 * hop, tuple(range(bins)))
     at = np.searchsorted(halves, centres - 1)
     waves = 2 * spectra[:, at]
     waves[..., 0] = spectra[:, at, 0] - spectra[:, at - 1, 0]

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from nasion.dsp import TINY, Spectra
 from nasion.models.kriging.field import MIRROR
-from nasion.sampling import TINY, Sample
 
 # The logarithm of power as a field on the scalp, of variance 1.
 REACH = 0.06  # metres
@@ -33,7 +33,7 @@ def true_power(
     return np.exp(KRIGED * kriged + (1 - KRIGED) * np.log(modelled))
 
 
-def bin_shares(waves: Sample) -> np.ndarray:
+def bin_shares(waves: Spectra) -> np.ndarray:
     """Return the share of its band's power that each frequency bin has, in a usual channel."""
     seen = ~waves.hidden[:, ::EVERY, None]
     spectra = waves.spectra[:, ::EVERY] * seen

@@ -6,9 +6,8 @@ import numpy as np
 from scipy import fft
 from scipy.spatial.distance import cdist
 
-from nasion.models.kriging.field import matern
-from nasion.models.linear.gaps import FAR, FORGETFUL, LAGS, cell_length
-from nasion.models.linear.gaussian import (
+from nasion.dsp import MAX_SCORED_HZ, TINY, Spectra, stft
+from nasion.dsp.gaussian import (
     add_diagonal,
     centre,
     condition,
@@ -16,7 +15,8 @@ from nasion.models.linear.gaussian import (
     invert,
     left_out,
 )
-from nasion.sampling import TINY, TOP, Sample, frames
+from nasion.models.kriging.field import matern
+from nasion.models.linear.gaps import FAR, FORGETFUL, LAGS, cell_length
 
 LOUDEST = 10  # times the usual power, beyond which a frame counts for no more
 SHRINKAGES = np.array([0.003, 0.03, 0.15, 0.4, 0.8])
@@ -28,7 +28,7 @@ LASTING = 1.0  # seconds, after which what is left of a level is drift
 FROM_KERNELS = 0.08  # of what a band is shrunk toward; the bands beside it give the rest
 
 
-def first_look(waves: Sample, positions: np.ndarray) -> np.ndarray:
+def first_look(waves: Spectra, positions: np.ndarray) -> np.ndarray:
     """Return cross-spectra as `_halves` does, from the frames with the fewest channels hidden."""
     missing = waves.hidden.sum(axis=0)
     few = np.sort(missing)[: 1 + len(missing) // 8].max(initial=0)
@@ -37,12 +37,12 @@ def first_look(waves: Sample, positions: np.ndarray) -> np.ndarray:
     return _halves(waves, bands, 0.01 ** np.maximum(0, missing - few))
 
 
-def full_look(waves: Sample, precision: np.ndarray) -> np.ndarray:
+def full_look(waves: Spectra, precision: np.ndarray) -> np.ndarray:
     """Return cross-spectra as `_halves` does, from all frames."""
     return _halves(waves, precision, np.ones(waves.hidden.shape[1]))
 
 
-def _halves(waves: Sample, precision: np.ndarray, emphasis: np.ndarray) -> np.ndarray:
+def _halves(waves: Spectra, precision: np.ndarray, emphasis: np.ndarray) -> np.ndarray:
     """Return the cross-spectra [2, bands, channels, channels] of two halves of the frames.
 
     Hidden channels are as `precision` expects them: a step of expectation maximisation.
@@ -53,9 +53,9 @@ def _halves(waves: Sample, precision: np.ndarray, emphasis: np.ndarray) -> np.nd
     shares = (half == [[0], [1]]) * emphasis
     shares /= np.maximum(shares.sum(axis=1, keepdims=True), TINY)
     result = np.zeros((2, len(waves.hertz), size, size), complex)
-    for rows, indices in frames.groups(waves.hidden):
+    for rows, indices in stft.groups(waves.hidden):
         weights, errors = condition(precision, rows)
-        spectra[rows[:, None], indices] = frames.weigh(weights, spectra[:, indices], waves.columns)
+        spectra[rows[:, None], indices] = stft.weigh(weights, spectra[:, indices], waves.columns)
         result[:, :, rows[:, None], rows] += np.multiply.outer(shares[:, indices].sum(1), errors)
     spectra -= spectra.mean(axis=0)
     for band, (low, high) in enumerate(pairwise(waves.columns if len(half) else [])):
@@ -73,12 +73,12 @@ def _halves(waves: Sample, precision: np.ndarray, emphasis: np.ndarray) -> np.nd
 
 
 def _prior(
-    measured: np.ndarray, fields: np.ndarray, gauge: np.ndarray, waves: Sample
+    measured: np.ndarray, fields: np.ndarray, gauge: np.ndarray, waves: Spectra
 ) -> np.ndarray:
     """What a band's covariance is shrunk toward: those of the bands beside it, and the kernels'."""
     sizes = np.tensordot(measured.real, gauge, 2)
     apart = abs(np.arange(len(fields))[:, None] - np.arange(len(fields)))
-    worth = np.sqrt(np.diff(waves.columns)) * (waves.hertz < TOP)
+    worth = np.sqrt(np.diff(waves.columns)) * (waves.hertz < MAX_SCORED_HZ)
     shares = np.where(apart, np.exp(-apart) * worth, 1e-9)
     shares *= (1 - FROM_KERNELS) * sizes[:, None] / sizes / shares.sum(axis=1, keepdims=True)
     prior = np.tensordot(shares, measured.view(float), 1).view(measured.dtype)
@@ -90,7 +90,7 @@ def _prior(
 
 
 def _test_shrinkage(
-    waves: Sample, split: np.ndarray, fields: np.ndarray, gauge: np.ndarray
+    waves: Spectra, split: np.ndarray, fields: np.ndarray, gauge: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each band's best shrinkage, and the errors [bands, channels] that it leaves."""
     errors = np.full((len(SHRINKAGES), *fields.shape[:2]), np.inf)
@@ -109,7 +109,7 @@ def _test_shrinkage(
     return SHRINKAGES[best], errors[best, np.arange(len(best))]
 
 
-def regress(waves: Sample, split: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, ...]:
+def regress(waves: Spectra, split: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, ...]:
     """Shrink each band as far as best predicts one half of the frames from the other.
 
     Returns the precision, the measured covariance, the errors [bands, channels] in that test, and
@@ -135,12 +135,12 @@ def regress(waves: Sample, split: np.ndarray, fields: np.ndarray) -> tuple[np.nd
     return precision, split.real.mean(axis=0), errors, shrunk
 
 
-def offsets(sample: Sample, precision: np.ndarray) -> np.ndarray:
+def offsets(sample: Spectra, precision: np.ndarray) -> np.ndarray:
     """Return the channels' usual levels, such that predictions of a level are right on average."""
     levels, seen = sample.spectra[..., 0].real, ~sample.hidden
     precision, complete = precision[0].real, seen.all(axis=0)
     normal, target = complete.sum() * precision, precision @ levels[:, complete].sum(axis=1)
-    for rows, indices in frames.groups(sample.hidden & seen.any(axis=0)):
+    for rows, indices in stft.groups(sample.hidden & seen.any(axis=0)):
         without = precision + precision[:, rows] @ condition(precision[None], rows)[0][0]
         without[:, rows] = 0
         normal += len(indices) * without
@@ -151,24 +151,24 @@ def offsets(sample: Sample, precision: np.ndarray) -> np.ndarray:
 
 
 def memory(
-    sample: Sample, usual: np.ndarray, precision: np.ndarray, errors: np.ndarray
+    sample: Spectra, usual: np.ndarray, precision: np.ndarray, errors: np.ndarray
 ) -> np.ndarray:
     """Return the autocovariance of what each channel's prediction misses, for `continue_miss`."""
-    slow = sample.hertz < TOP
+    slow = sample.hertz < MAX_SCORED_HZ
     columns, precision = sample.columns[: slow.sum() + 1], precision[slow]
     spectra, hop = sample.spectra[..., : columns[-1]].copy(), columns[-1]
     spectra[..., 0] -= usual[:, None]
     seen = 1.0 * (~sample.hidden & ((~sample.hidden).sum(axis=0) > 1))  # one alone misses nothing
-    for rows, indices in frames.groups(sample.hidden & seen.any(axis=0)):
+    for rows, indices in stft.groups(sample.hidden & seen.any(axis=0)):
         weights = condition(precision, rows)[0]
-        spectra[rows[:, None], indices] = frames.weigh(weights, spectra[:, indices], columns)
-    miss = frames.weigh(precision / diagonal(precision)[..., None], spectra, columns)
+        spectra[rows[:, None], indices] = stft.weigh(weights, spectra[:, indices], columns)
+    miss = stft.weigh(precision / diagonal(precision)[..., None], spectra, columns)
     miss[..., 0], lasting = _without_drift(miss[..., 0].real, seen, sample)
     power, counts = (abs(miss) ** 2).sum(axis=2) + TINY, seen.sum(axis=1, keepdims=True).clip(1)
     typical = np.exp((np.log(power) * seen).sum(axis=1, keepdims=True) / counts)
     miss *= (seen * np.sqrt(np.minimum(1, LOUDEST * typical / power)))[..., None]
 
-    signal, rate = frames.synthesise(miss, 2 * hop), 2 * hop * sample.sfreq / sample.frame
+    signal, rate = stft.synthesise(miss, 2 * hop), 2 * hop * sample.sfreq / sample.frame
     length = fft.next_fast_len(signal.shape[1] + 2 * round(FAR.fade * rate) + 4, real=True)
     lagged = fft.irfft(abs(fft.rfft(signal, length)) ** 2, length)
     lagged = np.array([np.interp(LAGS * rate, np.arange(length), row) for row in lagged])
@@ -181,7 +181,7 @@ def memory(
 
 
 def _without_drift(
-    levels: np.ndarray, seen: np.ndarray, sample: Sample
+    levels: np.ndarray, seen: np.ndarray, sample: Spectra
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the levels less their drift, and the share [channels] of a level that lasts."""
     between, frame = ~seen.any(axis=0), np.arange(seen.shape[1])

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from nasion.dsp import BRIEF_GAP_SECONDS, CROWDED_GAP_SECONDS, Sensors, fill_brief, rough_fill, stft
+from nasion.dsp.gaussian import condition
 from nasion.models.linear.gaps import NEAR, Reach, continue_miss
-from nasion.models.linear.gaussian import condition
-from nasion.sampling import BRIEF, CROWDED, Sensors, fill_brief, frames, patch
 
 PATCH = 0.4  # seconds in which the rough fill of a long gap leaves its ends
 BATCH = 64  # frames transformed at once, to stay in the cache
@@ -31,7 +31,7 @@ class LinearFiller:
     def margin(self) -> int:
         sfreq, hop = self.sensors.sfreq, self.frame // 2
         patching = max(math.ceil(PATCH * sfreq), _beside(self) * hop)
-        brief = math.ceil((CROWDED + 0.02) * sfreq) + self.frame + 2
+        brief = math.ceil((CROWDED_GAP_SECONDS + 0.02) * sfreq) + self.frame + 2
         of_trusted = brief + patching + self.frame + self.reach.samples(sfreq)
         return of_trusted + (0 if self.trusted.all() else self.margin_of_others)
 
@@ -55,10 +55,10 @@ class LinearFiller:
         So the weights of a channel that is bad throughout never change, and it takes no steps.
         """
         trusted, others = np.flatnonzero(self.trusted), np.flatnonzero(~self.trusted)
-        padded, inside = frames.pad(data, first, self.frame, trusted)
+        padded, inside = stft.pad(data, first, self.frame, trusted)
         padded -= self.offsets[trusted, None]
         if np.isin(np.flatnonzero(unusable.any(axis=1)), trusted).any():
-            gaps = frames.pad(unusable, first, self.frame, trusted)[0]
+            gaps = stft.pad(unusable, first, self.frame, trusted)[0]
             _complete(self, padded, gaps, inside, first)
         wanted = np.asarray(marked.any(axis=1))
         for index in np.flatnonzero(wanted[trusted]):
@@ -80,7 +80,7 @@ class LinearFiller:
         plain = ~np.logical_or.reduceat(unusable[~whole].any(axis=0), starts)
         for length in np.unique((stops - starts)[plain]) if whole.any() else ():
             alike = starts[plain & (stops - starts == length), None]
-            within, inside = frames.pad(np.arange(length)[None], 0, self.frame, np.array([0]))
+            within, inside = stft.pad(np.arange(length)[None], 0, self.frame, np.array([0]))
             padded = data[self.trusted].take((alike + within).ravel(), axis=1)
             padded -= self.offsets[self.trusted, None]
             estimates = self._predict(np.flatnonzero(whole), padded)
@@ -104,22 +104,24 @@ def _complete(
     """Fill the gaps of the trusted channels from each other, in place."""
     sfreq, precision = model.sensors.sfreq, model.moment_precision
     np.copyto(padded, 0, where=gaps)
-    crowded = np.repeat(frames.hide(gaps, model.frame)[1] > 0, model.frame // 2)
-    longest = np.where(np.r_[crowded, crowded[-model.frame // 2 :]], CROWDED, BRIEF)[inside]
+    crowded = np.repeat(stft.hide(gaps, model.frame)[1] > 0, model.frame // 2)
+    longest = np.where(
+        np.r_[crowded, crowded[-model.frame // 2 :]], CROWDED_GAP_SECONDS, BRIEF_GAP_SECONDS
+    )[inside]
     gaps[:, inside] = fill_brief(
         padded[:, inside], gaps[:, inside], precision, sfreq, longest, first
     )
-    frames.mirror(gaps, inside)
-    frames.mirror(padded, inside)
+    stft.mirror(gaps, inside)
+    stft.mirror(padded, inside)
     if not len(rows := np.flatnonzero(gaps.any(axis=1))):
         return
-    hidden, patched = frames.hide(gaps, model.frame)
+    hidden, patched = stft.hide(gaps, model.frame)
     if patched.any():
-        patch(padded, gaps, round(PATCH * sfreq))
+        rough_fill(padded, gaps, round(PATCH * sfreq))
     estimates = padded[rows]
     # Beside its gap a channel is predicted too, to see what that misses. It still serves others.
-    watched = frames.hide(gaps, model.frame, _beside(model))[0]
-    for group, indices in frames.groups(watched + 2 * hidden.view(np.int8)):
+    watched = stft.hide(gaps, model.frame, _beside(model))[0]
+    for group, indices in stft.groups(watched + 2 * hidden.view(np.int8)):
         weights, absent = condition(model.precision, group)[0], hidden[group, indices[0]]
         if absent.any() and not absent.all():
             weights[:, absent] = condition(model.precision, group[absent])[0]
@@ -128,7 +130,7 @@ def _complete(
     channels = np.flatnonzero(model.trusted)
     for row, estimate in zip(rows, estimates, strict=True):
         join_at_ends(model, channels[row], padded[row, inside], estimate[inside], gaps[row, inside])
-    frames.mirror(padded, inside)
+    stft.mirror(padded, inside)
 
 
 def _add(
@@ -144,7 +146,7 @@ def _add(
     breaks = (np.diff(indices) > 1) | (indices[1:] % BATCH == 0)
     for batch in np.split(indices, np.flatnonzero(breaks) + 1):
         stretch = slice(batch[0] * hop, (batch[-1] + 2) * hop)
-        out[rows, stretch] += frames.predict(weights, padded[:, stretch], model.frame, model.edges)
+        out[rows, stretch] += stft.predict(weights, padded[:, stretch], model.frame, model.edges)
 
 
 def join_at_ends(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nasion.sampling import TINY, gap_ends
+from nasion.dsp import TINY, gap_ends
 from nasion.spans import from_mask
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from nasion import spans
+from nasion.dsp import Piece, Segment
 from nasion.errors import ModelError
 from nasion.models.base import FilledSegment, Filler, Model, Scalp, Tokenised
 from nasion.models.zuna.tokens import View
 from nasion.models.zuna.windows import CONTEXT_SECONDS, Window, length_at_256, repair_windows
 from nasion.options import Options
-from nasion.sampling import Piece, Segment
 from nasion.zuna import filters, recipes
 from nasion.zuna.filters import SFREQ
 from nasion.zuna.recipes import RECIPES, TOKEN, WINDOW, WINDOW_SECONDS, Recipe

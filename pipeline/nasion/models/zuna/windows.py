@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nasion import spans
+from nasion.dsp import Piece, Segment, sample_at
 from nasion.options import WindowOptions
-from nasion.sampling import Piece, Segment, window_start
 from nasion.zuna.filters import SFREQ
 from nasion.zuna.recipes import TOKEN, WINDOW, WINDOW_SECONDS, Recipe
 
@@ -52,8 +52,8 @@ def repair_windows(
     extent = segment.extent
     total = length_at_256(extent, sfreq)
     number = round((segment.start - extent[0]) / sfreq / WINDOW_SECONDS)
-    while (start := window_start(extent, number, sfreq)) < segment.stop:
-        work = spans.clip(rebuilt, start, window_start(extent, number + 1, sfreq))
+    while (start := sample_at(extent, number * WINDOW_SECONDS, sfreq)) < segment.stop:
+        work = spans.clip(rebuilt, start, sample_at(extent, (number + 1) * WINDOW_SECONDS, sfreq))
         if len(work):
             onset, length = number * WINDOW, WINDOW
             if recipe.any_length:

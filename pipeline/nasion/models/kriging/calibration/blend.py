@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from nasion.dsp import MAX_SCORED_HZ, TINY
+from nasion.dsp.gaussian import centre, diagonal, invert
 from nasion.models.kriging.calibration.cap import Cap
 from nasion.models.kriging.field import Field
-from nasion.models.linear.gaussian import centre, diagonal, invert
-from nasion.sampling import TINY, TOP
 
 # The shares of a covariance that are expected before any is seen: a calibration's two parts, all
 # that positions alone give, and all channels' own noise.
@@ -35,7 +35,9 @@ class Blend:
     @property
     def weight(self) -> float:
         """The calibration's share below 45 Hz, from 0 to 1."""
-        return float(self.shares[self.hertz < TOP, : len(USUAL_LEARNT)].sum(axis=1).mean())
+        return float(
+            self.shares[self.hertz < MAX_SCORED_HZ, : len(USUAL_LEARNT)].sum(axis=1).mean()
+        )
 
     def start(self, measured: np.ndarray, rows: np.ndarray) -> None:
         """Give each part its usual share of covariances [bands, rows, rows]."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from nasion.dsp import MAX_SCORED_HZ, TINY, Sensors, Spectra
+from nasion.dsp.gaussian import centre, condition, diagonal, invert
 from nasion.errors import InputError
 from nasion.models.kriging import relations
-from nasion.models.linear.gaussian import centre, condition, diagonal, invert
 from nasion.recording import Index, listing
-from nasion.sampling import TINY, TOP, Sample, Sensors
 
 FEWEST_KNOWN = 3
 LAGS_KEPT = 0.7  # of a cross-spectrum's imaginary part, which is noisier than its real part
@@ -94,15 +94,16 @@ class Cap:
         whitening = invert(shapes.mean(axis=0) + 0.01 * np.eye(len(shapes[0])) / len(shapes[0]))
         sizes = np.tensordot(measured, whitening, 2)[:, None, None] + TINY
         apart = abs(np.arange(len(measured))[:, None] - np.arange(len(measured)))
-        widths = np.diff(self.hertz, append=np.inf).clip(max=TOP)
+        widths = np.diff(self.hertz, append=np.inf).clip(max=MAX_SCORED_HZ)
         shares = (
-            np.where(apart, np.exp(-apart / 2) * np.sqrt(widths) * (self.hertz < TOP), 0) + 1e-9
+            np.where(apart, np.exp(-apart / 2) * np.sqrt(widths) * (self.hertz < MAX_SCORED_HZ), 0)
+            + 1e-9
         )
         return np.tensordot(shares / shares.sum(axis=1, keepdims=True), measured / sizes, 1) * sizes
 
 
 def learn_cap(
-    sample: Sample,
+    sample: Spectra,
     sensors: Sensors,
     known: np.ndarray,
     offsets: np.ndarray,

@@ -10,10 +10,10 @@ from pydantic import BaseModel, Field, FiniteFloat
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from nasion.dsp import BAND_EDGES_HZ
 from nasion.errors import InputError
 from nasion.files import replacing
 from nasion.models.kriging.calibration.cap import Cap
-from nasion.sampling import BANDS
 
 SUFFIX = ".calibration"
 FORMAT = 1
@@ -92,7 +92,7 @@ def _assemble(header: _Header, arrays: dict[str, np.ndarray]) -> Cap:
     if (
         [array.shape for array in arrays.values()] != shapes
         or not arrays["spectra"].size
-        or bands > len(BANDS) + 2
+        or bands > len(BAND_EDGES_HZ) + 2
         or not all(array.dtype == float and np.isfinite(array).all() for array in arrays.values())
         or not set(header.bads) <= set(header.names) <= set(header.ch_names)
     ):

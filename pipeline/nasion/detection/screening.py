@@ -1,38 +1,63 @@
-"""Judge whole channels on the sample."""
+"""Judge whole channels on the sample, and say what a fit may learn from."""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from nasion import spans
+from nasion.detection import bursts
+from nasion.detection.bursts import BurstDetector, Bursts
 from nasion.detection.neighbourhood import compare
 from nasion.detection.strays import find_bridges, find_strays
 from nasion.detection.stuck import find_flat, find_restless
-from nasion.detection.suspects import Suspect
-from nasion.models import Kriging
-from nasion.sampling import Sensors, bursts, measure
+from nasion.detection.suspects import SuspectChannel
+from nasion.dsp import Sensors, Spectra, block_spectra
+
+MIN_CLEAN_FRAMES = 8  # for a channel to be trusted
 
 
-def survey(blocks: list[np.ndarray], sensors: Sensors) -> tuple[Kriging, list[Suspect]]:
-    """Find suspect channels, and fit kriging so that they cannot spoil the others' repairs.
+@dataclass(frozen=True, eq=False)
+class Screening:
+    blocks: list[np.ndarray]
+    sensors: Sensors
+    suspects: list[SuspectChannel]
+    useless: np.ndarray
+    bursts: list[Bursts]
+    detector: BurstDetector
 
-    A suspect that still shows its part of the scalp, such as a bridged one, stays a neighbour.
-    """
-    sample = measure(blocks, sensors)
-    suspects = judge(blocks, sensors, sample.bursts)
-    return Kriging(sample, sensors, useless(suspects, len(sensors.names))), suspects
+    @cached_property
+    def spectra(self) -> Spectra:
+        excluded = [spans.merge(*found.values()) for found in self.bursts]
+        return block_spectra(self.blocks, self.sensors, excluded)
+
+    @cached_property
+    def clean_frames(self) -> np.ndarray:
+        return np.where(self.useless, -1, (~self.spectra.hidden).sum(axis=1))
+
+    @cached_property
+    def trusted(self) -> np.ndarray:
+        return self.clean_frames >= min(MIN_CLEAN_FRAMES, np.sort(self.clean_frames)[-2])
 
 
-def examine(blocks: list[np.ndarray], sensors: Sensors) -> tuple[list[Suspect], bursts.Watch]:
-    """Find suspect channels without a fit, and return what finds the others' bursts."""
+def screen(
+    blocks: list[np.ndarray], sensors: Sensors, suspects: list[SuspectChannel] | None = None
+) -> Screening:
+    """Find the suspect channels, unless they are given, and the bursts in each block."""
     usual, found = bursts.in_sample(blocks, sensors)
-    suspects = judge(blocks, sensors, found)
-    return suspects, bursts.Watch(sensors, usual).without(useless(suspects, len(sensors.names)))
+    suspects = judge(blocks, sensors, found) if suspects is None else suspects
+    broken = useless(suspects, len(sensors.names))
+    detector = bursts.BurstDetector(sensors, usual).without(broken)
+    return Screening(blocks, sensors, suspects, broken, found, detector)
 
 
-def useless(suspects: list[Suspect], size: int) -> np.ndarray:
+def useless(suspects: list[SuspectChannel], size: int) -> np.ndarray:
     return np.isin(np.arange(size), [suspect.row for suspect in suspects if suspect.useless])
 
 
-def judge(blocks: list[np.ndarray], sensors: Sensors, found: list[bursts.Bursts]) -> list[Suspect]:
+def judge(
+    blocks: list[np.ndarray], sensors: Sensors, found: list[bursts.Bursts]
+) -> list[SuspectChannel]:
     """Return the channels of which little is sound, given the bursts in each block."""
     if not blocks:
         return []

@@ -5,7 +5,7 @@ import numpy as np
 from nasion.spans import from_mask
 
 
-def patch(data: np.ndarray, gaps: np.ndarray, reach: int) -> None:
+def rough_fill(data: np.ndarray, gaps: np.ndarray, reach: int) -> None:
     """Roughly fill gaps that hold zeros, in place: follow the other channels from the ends."""
     if not gaps.any():
         return

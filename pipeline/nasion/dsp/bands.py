@@ -6,7 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from nasion.sampling import BANDS, FRAME, TOP, frames
+from nasion.dsp import stft
+from nasion.dsp.spectra import BAND_EDGES_HZ, FRAME_SECONDS, MAX_SCORED_HZ
 
 LOWEST = 0.5  # Hz; slower than this is drift, which no neighbour can tell
 
@@ -15,13 +16,13 @@ class Bands:
     """The bands of a calibration, at a stream's rate. Band 0 is the change of a frame's level."""
 
     def __init__(self, sfreq: float) -> None:
-        self.sfreq, self.hop = sfreq, round(FRAME * sfreq / 2)
+        self.sfreq, self.hop = sfreq, round(FRAME_SECONDS * sfreq / 2)
         self.spacing = sfreq / (2 * self.hop)  # Hz between bins
-        firsts = np.ceil(np.array(BANDS) / self.spacing).astype(int)
+        firsts = np.ceil(np.array(BAND_EDGES_HZ) / self.spacing).astype(int)
         self.edges = np.unique(np.r_[0, 1, firsts[firsts < self.hop], self.hop + 1])
         self.hertz = self.edges[:-1] * self.spacing
-        self.scored = self.hertz < TOP
-        self._taper = frames.window(2 * self.hop)
+        self.scored = self.hertz < MAX_SCORED_HZ
+        self._taper = stft.window(2 * self.hop)
 
     def split(self, data: np.ndarray) -> list[np.ndarray]:
         """Turn [samples, channels] into each band's real [channels, values].

@@ -4,9 +4,9 @@ import numpy as np
 from cachetools import LRUCache
 from scipy.spatial.distance import cdist
 
-from nasion.live.bands import Bands
-from nasion.models import Blend, Cap, condition, diagonal, invert
-from nasion.sampling import TINY
+from nasion.dsp import TINY
+from nasion.dsp.bands import Bands
+from nasion.dsp.gaussian import condition, diagonal, invert
 
 WINDOW = 3  # hops that are judged together
 FAILING, RECOVERING = 4, 8  # windows in a row, a hop apart
@@ -22,21 +22,30 @@ SHARED_GAIN, SHARED_CORRELATION, NEIGHBOURS = 0.05, 0.6, 6
 FEWEST = 3  # channels that are never taken over, since a repair needs them
 
 
-class Watch:
+class StreamDetector:
     """Judges each channel once a hop. `faults` holds the row and kind of each one taken over."""
 
-    def __init__(self, blend: Blend, bands: Bands, cap: Cap) -> None:
-        self.bands, self.known, self.reference = bands, cap.known, cap.reference
-        self.nearest = cdist(cap.positions, cap.positions).argsort(axis=1)[:, 1 : NEIGHBOURS + 1]
-        self.faults: dict[int, str] = {}
-        self._streak = np.zeros(len(cap.known), int)  # windows that speak for a change
-        self._ranges = np.full(len(cap.known), np.nan)  # each channel's usual one, while it works
-        self.use(blend)
+    window_hops = WINDOW  # that `judge` takes
+    latency_hops = FAILING + WINDOW  # from the start of a fault to its finding
 
-    def use(self, blend: Blend) -> None:
-        """Expect what a blend does, but for a channel's own noise, which could creep up unseen."""
-        extra = blend.extra_noise[..., None] * np.eye(len(self.known))
-        self.covariances = (blend.covariances().real - extra)[self.bands.scored]
+    def __init__(
+        self,
+        covariances: np.ndarray,
+        bands: Bands,
+        positions: np.ndarray,
+        known: np.ndarray,
+        reference: np.ndarray,
+    ) -> None:
+        self.bands, self.known, self.reference = bands, known, reference
+        self.nearest = cdist(positions, positions).argsort(axis=1)[:, 1 : NEIGHBOURS + 1]
+        self.faults: dict[int, str] = {}
+        self._streak = np.zeros(len(known), int)  # windows that speak for a change
+        self._ranges = np.full(len(known), np.nan)  # each channel's usual one, while it works
+        self.use(covariances)
+
+    def use(self, covariances: np.ndarray) -> None:
+        """Expect these covariances [bands, channels, channels] of sound channels from now on."""
+        self.covariances = covariances[self.bands.scored]
         self._tests: LRUCache[bytes, tuple[np.ndarray, np.ndarray]] = LRUCache(16)
 
     def forget(self, rows: np.ndarray) -> None:

@@ -11,11 +11,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import maximum_filter1d
 
 from nasion import spans
-from nasion.sampling.bursts import waveforms, witnesses
-from nasion.sampling.bursts.coarse import FRAME_TICKS, Grid, centred, power
-from nasion.sampling.bursts.stack import Stack
-from nasion.sampling.bursts.usual import FAST, FINE, OWN, SLOW, STILL
-from nasion.sampling.bursts.witnesses import EARSHOT, middle
+from nasion.detection.bursts import waveforms, witnesses
+from nasion.detection.bursts.coarse import FRAME_TICKS, Grid, centred, power
+from nasion.detection.bursts.stack import Stack
+from nasion.detection.bursts.usual import FAST, FINE, OWN, SLOW, STILL
+from nasion.detection.bursts.witnesses import EARSHOT, middle
 
 Found = Iterator[tuple[str, np.ndarray]]
 

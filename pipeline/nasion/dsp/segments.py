@@ -4,38 +4,38 @@ import math
 from typing import NamedTuple
 
 from nasion import spans
-from nasion.sampling.signal import Piece, Signal
-from nasion.zuna.recipes import WINDOW_SECONDS
+from nasion.dsp.signal import Piece, Signal
 
-SEGMENT_CELLS = 2_400_000  # with its margins, under the 32 MB that an allocator will reuse
-MOST_WINDOWS = 12  # a minute, so that progress shows and a crash loses little
+SEGMENT_STEP_SECONDS = 5  # every segment begins at a multiple of this into its piece
+MAX_SEGMENT_VALUES = 2_400_000  # with its margins, under the 32 MB that an allocator will reuse
+MAX_SEGMENT_SECONDS = 60  # so that progress shows and a crash loses little
 
 
 class Segment(NamedTuple):
     piece: Piece  # own samples, between two boundaries
-    extent: Piece  # the piece in aligned samples, where the grid of windows begins
+    extent: Piece  # the piece in aligned samples, from whose start all times count
     start: int
     stop: int
     cuts: tuple[int, ...] = ()  # the boundaries within a stack, whose `piece` spans all of its own
 
 
-def window_start(extent: Piece, number: int, sfreq: float) -> int:
-    """Return the first sample of a 5 s window of the grid, or the end where there is none."""
-    return min(extent[1], extent[0] + math.ceil(number * WINDOW_SECONDS * sfreq))
+def sample_at(extent: Piece, seconds: float, sfreq: float) -> int:
+    """Return the first sample at or after a time into `extent`, or its end where there is none."""
+    return min(extent[1], extent[0] + math.ceil(seconds * sfreq))
 
 
-def windows_per_segment(n_channels: int, sfreq: float) -> int:
-    return max(1, min(MOST_WINDOWS, int(SEGMENT_CELLS / (n_channels * sfreq * WINDOW_SECONDS))))
+def segment_seconds(n_channels: int, sfreq: float) -> int:
+    """Return how long a segment should be: a multiple of `SEGMENT_STEP_SECONDS`."""
+    steps = int(MAX_SEGMENT_VALUES / (n_channels * sfreq * SEGMENT_STEP_SECONDS))
+    return min(MAX_SEGMENT_SECONDS, SEGMENT_STEP_SECONDS * max(1, steps))
 
 
-def cut_segments(signal: Signal, pieces: list[Piece], sfreq: float, size: int) -> list[Segment]:
-    """Cover every sample with segments of `size` windows."""
+def cut_segments(signal: Signal, pieces: list[Piece], sfreq: float, seconds: int) -> list[Segment]:
+    """Cover every sample with segments of this many seconds. A piece's last one is shorter."""
     return [
-        Segment(
-            piece, extent, window_start(extent, at, sfreq), window_start(extent, at + size, sfreq)
-        )
+        Segment(piece, extent, sample_at(extent, at, sfreq), sample_at(extent, at + seconds, sfreq))
         for piece, extent in zip(pieces, map(signal.extent, pieces), strict=True)
-        for at in range(0, _count_windows(extent, sfreq), size)
+        for at in range(0, math.floor((extent[1] - extent[0] - 1) / sfreq) + 1, seconds)
     ]
 
 
@@ -60,7 +60,3 @@ def stack_short(segments: list[Segment], signal: Signal, length: float) -> list[
 def _joined(stack: list[Segment]) -> Segment:
     bounds = stack[0].start, stack[-1].stop
     return Segment(bounds, bounds, *bounds, tuple(one.start for one in stack[1:]))
-
-
-def _count_windows(extent: Piece, sfreq: float) -> int:
-    return math.floor((extent[1] - extent[0] - 1) / (WINDOW_SECONDS * sfreq)) + 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nasion import spans
-from nasion.sampling.signal import Piece, Signal
+from nasion.dsp.signal import Piece, Signal
 
 BLOCK_SECONDS = 10
 SAMPLE_SECONDS = 120

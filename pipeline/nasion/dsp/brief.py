@@ -4,8 +4,8 @@ import numpy as np
 
 from nasion.spans import from_mask
 
-BRIEF = 0.06  # seconds. In a longer gap, weights for each band and a miss's rhythm pay off.
-CROWDED = 0.3  # seconds, up to which this is still better than frames that lack most channels
+BRIEF_GAP_SECONDS = 0.06  # in a longer gap, weights for each band and a miss's rhythm pay off.
+CROWDED_GAP_SECONDS = 0.3  # up to this, it is still better than frames that lack most channels
 MOMENT = 0.008  # seconds that share one set of weights
 RIDGE = 1e-4  # of a channel's precision, so that a moment with every channel in a gap can be solved
 MOST_ENTRIES = 2**19  # of the systems that are solved at once

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from nasion import spans
-from nasion.sampling.bursts.coarse import Grid
-from nasion.sampling.bursts.search import Found, search
-from nasion.sampling.bursts.stack import Stack
-from nasion.sampling.bursts.usual import FEWEST_CHANNELS, FLOOR, OWN, usual_levels
-from nasion.sampling.sensors import Sensors
+from nasion.detection.bursts.coarse import Grid
+from nasion.detection.bursts.search import Found, reach, search
+from nasion.detection.bursts.stack import Stack
+from nasion.detection.bursts.usual import FEWEST_CHANNELS, FLOOR, OWN, usual_levels
+from nasion.dsp.sensors import Sensors
 
 FAULTS = ("clipped", "dropout", "hiss", "pop", "swing")
 DOUBTS = ("sparse", "lone")  # a fault's shape but no neighbour to ask; no field but no such shape
@@ -22,13 +22,18 @@ Stretch = tuple[np.ndarray, int]  # volts [channels, samples], and the first's i
 
 
 @dataclass(frozen=True, eq=False)
-class Watch:
+class BurstDetector:
     sensors: Sensors
     usual: np.ndarray  # see `usual_levels`
 
-    def without(self, broken: np.ndarray) -> "Watch":
+    @property
+    def margin(self) -> int:
+        """How many samples away the data can decide whether a sample is in a burst."""
+        return reach(self.sensors.sfreq)
+
+    def without(self, broken: np.ndarray) -> "BurstDetector":
         """Neither judge nor ask the channels in `broken`, bool [channels]."""
-        return Watch(self.sensors, np.where(broken[:, None], np.nan, self.usual))
+        return BurstDetector(self.sensors, np.where(broken[:, None], np.nan, self.usual))
 
     def find(self, data: np.ndarray, first: int) -> Bursts:
         return self.find_all([(data, first)])[0]
@@ -91,10 +96,10 @@ def _by_stretch(found: dict[str, list[np.ndarray]], size: int, count: int) -> li
 def in_sample(blocks: list[np.ndarray], sensors: Sensors) -> tuple[np.ndarray, list[Bursts]]:
     """Learn the usual levels from the sample, and find the bursts in each of its blocks."""
     usual = usual_levels(blocks, sensors)
-    return usual, Watch(sensors, usual).find_all([(block, 0) for block in blocks])
+    return usual, BurstDetector(sensors, usual).find_all([(block, 0) for block in blocks])
 
 
-def join(each: Iterable[Bursts]) -> Bursts:
+def join_bursts(each: Iterable[Bursts]) -> Bursts:
     groups: dict[str, list[np.ndarray]] = defaultdict(list)
     for found in each:
         for cause, cells in found.items():

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nasion.sampling.bursts import witnesses
-from nasion.sampling.bursts.coarse import Grid, centred, power
-from nasion.sampling.bursts.usual import OWN
-from nasion.sampling.bursts.witnesses import first_three, middle
+from nasion.detection.bursts import witnesses
+from nasion.detection.bursts.coarse import Grid, centred, power
+from nasion.detection.bursts.usual import OWN
+from nasion.detection.bursts.witnesses import first_three, middle
 
 
 class Company(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from nasion.sampling import TINY
+from nasion.dsp.sensors import TINY
 
 
 def invert(covariance: np.ndarray) -> np.ndarray:

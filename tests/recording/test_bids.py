@@ -115,6 +115,14 @@ def test_the_bids_validator_finds_no_error_in_a_derivative(tmp_path):
     if reason := loopback.missing():  # it would fetch schemas
         pytest.skip(reason)
     dataset(tmp_path)
+    (tmp_path / "stimuli/faces").mkdir(parents=True)
+    (tmp_path / "stimuli/faces/a.png").write_text("a")
+    (tmp_path / f"{RUN}_events.tsv").write_text(
+        "onset\tduration\ttrial_type\tstim_file\n1\t0\ttarget\tfaces/a.png\n2\t0\ttarget\tn/a\n"
+    )
+    [frame] = tmp_path.glob("sub-01/eeg/*coordsystem.json")
+    mri = {"IntendedFor": "anat/sub-01_T1w.nii.gz"}
+    frame.write_text(json.dumps(json.loads(frame.read_text()) | mri))
     out = derive(tmp_path, "--report")
 
     validator = Path(sys.executable).with_name("bids-validator-deno")
@@ -123,6 +131,71 @@ def test_the_bids_validator_finds_no_error_in_a_derivative(tmp_path):
     report = json.loads(run.stdout)
     assert [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"] == []
     assert report["summary"]["totalFiles"] > 8
+
+
+def summary_of(out, run=RUN):
+    return json.loads((out / f"{run}_desc-nasion_eeg.json").read_text())["NasionSummary"]
+
+
+def test_a_run_takes_the_sidecars_that_it_inherits_and_never_a_siblings(tmp_path):
+    dataset(tmp_path, "EDF")
+    sibling = f"{RUN}_acq-b"
+    shutil.copy(tmp_path / f"{RUN}_eeg.edf", tmp_path / f"{sibling}_eeg.edf")
+    table = (tmp_path / f"{RUN}_channels.tsv").rename(tmp_path / "task-odd_channels.tsv")
+    (tmp_path / f"{sibling}_channels.tsv").write_text(
+        table.read_text("utf-8").replace("Cz", "@").replace("Fz", "Cz").replace("@", "Fz"), "utf-8"
+    )
+    (tmp_path / f"{RUN}_events.tsv").rename(tmp_path / f"{sibling}_events.tsv")
+
+    out = derive(tmp_path)
+
+    assert {x["channel"] for x in summary_of(out)["rebuilt"]} == {"Cz"}
+    assert {x["channel"] for x in summary_of(out, sibling)["rebuilt"]} == {"Fz", "P3", "Pz"}
+
+
+@pytest.mark.parametrize(
+    ("events", "names"),
+    [
+        ("onset\tduration\n", []),
+        ("onset\tduration\ttrial_type\tchannel\n", []),
+        ("onset\tduration\n1\tn/a\n", ["n/a"]),
+        ("onset\tduration\tvalue\r\nn/a\t0\t1\r\n1\t0\t2\r\n\r\n", ["2"]),
+        ("onset\tduration\ttrial_type\n-5\t1\tearly\n1\t99\tlong\n99\t0\tlate\n", ["long"]),
+        ("onset\tduration\ttrial_type\tvalue\n1\t0\ta\t1\n2\t0\ta\t2\n", ["a/1", "a/2"]),
+        ('onset\tduration\ttrial_type\tdescription\n1\t0\t发作\t"a\tb"\n', ["发作"]),
+    ],
+)
+def test_every_valid_table_of_events_is_read(tmp_path, events, names):
+    dataset(tmp_path, "EDF")
+    (tmp_path / f"{RUN}_events.tsv").write_bytes(events.encode())
+
+    [item] = find_items([tmp_path], tmp_path / "derivatives/nasion")
+
+    assert list(item.open().annotations.description) == names
+    assert [x["channel"] for x in summary_of(derive(tmp_path))["rebuilt"]] == ["Cz"]
+
+
+def test_positions_with_x_to_the_nose_are_turned(tmp_path):
+    raw, _ = dataset(tmp_path)
+    [table] = tmp_path.glob("sub-01/eeg/*electrodes.tsv")
+    lines = [f"{name}\t{y}\t{-x}\t{z}\n" for name, (x, y, z) in locations(raw).items()]
+    table.write_text("".join(["name\tx\ty\tz\n", *lines]))
+    [frame] = tmp_path.glob("sub-01/eeg/*coordsystem.json")
+    frame.write_text('{"EEGCoordinateSystem": "EEGLAB", "EEGCoordinateUnits": "m"}')
+
+    [item] = find_items([tmp_path], tmp_path / "derivatives/nasion")
+
+    assert_allclose(locations(item.open())["F3"], locations(raw)["F3"], atol=1e-6)
+
+
+def test_a_derivative_names_no_folder_and_takes_nothing_from_outside_stimuli(tmp_path):
+    dataset(root := tmp_path / "Jane Doe")
+    (root / f"{RUN}_events.tsv").write_text("onset\tduration\tstim_file\n1\t0\t../README\n")
+
+    assert main(["reconstruct", str(root), "-o", str(tmp_path / "out"), "--model=spline"]) == 0
+
+    assert not any(b"Jane" in content for content in contents(tmp_path / "out").values())
+    assert not (tmp_path / "out/README").exists()
 
 
 def test_a_real_dataset_gives_its_bads_and_positions(shared, tmp_path):

@@ -1,6 +1,7 @@
 """A repaired run and its sidecars, in a derivative dataset."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +19,7 @@ from nasion.recording.formats.patching.patch import Mark, Patch
 from nasion.recording.output import exporting, sidecars
 from nasion.recording.output.repaired import output_for
 from nasion.recording.quiet import refusing
-from nasion.recording.study.bids.reading import Source
+from nasion.recording.study.bids.reading import Source, frame_of
 from nasion.recording.study.bids.sidecars import read_json, read_table, write_json, write_table
 from nasion.recording.timeline import Timeline
 
@@ -38,6 +39,7 @@ def write_run(
         patched = _write_samples(source, repaired, rebuilt, main, summary)
         if events := source.inherited.nearest("events.tsv"):
             shutil.copyfile(events, drafts / f"{run}_events.tsv")
+            _copy_stimuli(events, source.path.root, derived.root)
         for kind in ("events.json", "channels.json"):
             if fields := source.inherited.fields(kind):
                 write_json(drafts / f"{run}_{kind}", fields)
@@ -54,6 +56,17 @@ def write_run(
         others = sorted(set(drafts.iterdir()) - {main})
         publish([*others, main], folder)
     return [folder / path.name for path in (main, *others) if path.name.startswith(run)]
+
+
+def _copy_stimuli(events: Path, source: Path, root: Path) -> None:
+    """A dataset is valid only if it holds every `stim_file` that its events name."""
+    for name in {row.get("stim_file", "") for row in read_table(events)}:
+        within = Path(os.path.normpath(f"stimuli/{name}"))
+        stimulus, copy = source / within, root / within
+        if within.parts[0] == "stimuli" and stimulus.is_file() and not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(copy) as draft:
+                shutil.copy(stimulus, draft)
 
 
 def _note_of(repaired: mne.io.BaseRaw) -> str:
@@ -169,10 +182,11 @@ def _write_electrodes(
 ) -> None:
     """The source's table if it has a frame and lacks no electrode, or else the positions in use."""
     table = source.electrodes
-    frame = table and table.with_name(table.name.replace("electrodes.tsv", "coordsystem.json"))
-    if table and frame and frame.exists() and not any(x["added"] for x in summary["rebuilt"]):
-        for path in (table, frame):
-            shutil.copyfile(path, folder / path.name)
+    if table and frame_of(table).exists() and not any(x["added"] for x in summary["rebuilt"]):
+        shutil.copyfile(table, folder / table.name)
+        frame = read_json(frame_of(table))
+        frame.pop("IntendedFor", None)  # an MRI, which the derivative does not hold
+        write_json(frame_of(folder / table.name), frame)
         _describe_electrodes(source, folder / table.name)
         return
     entities = (x for x in derived.basename.split("_") if x.startswith(("sub-", "ses-", "acq-")))
@@ -204,14 +218,19 @@ def _describe_electrodes(source: Source, table: Path) -> None:
 
 def _describe_dataset(source: Path, root: Path) -> None:
     original = read_json(source / DESCRIPTION)
+    # No folder's name is written, since it may be a patient's.
+    if root.resolve().is_relative_to(source.resolve()):
+        link = Path(os.path.relpath(source.resolve(), root.resolve())).as_posix()
+    else:
+        link = original.get("DatasetDOI", "sourcedata/raw")
     fields = {
-        "Name": f"{original.get('Name', source.name)}, repaired by nasion",
+        "Name": f"{original.get('Name', 'EEG')}, repaired by nasion",
         "BIDSVersion": mne_bids.config.BIDS_VERSION,
         "DatasetType": "derivative",
         **{key: original[key] for key in _ABOUT_DATASET if key in original},
         "GeneratedBy": [{"Name": "nasion", "Version": nasion.__version__}],
-        "SourceDatasets": [{"URL": source.resolve().as_uri()}],
-        "DatasetLinks": {"raw": source.resolve().as_uri()},
+        "SourceDatasets": [{"URL": link}],
+        "DatasetLinks": {"raw": link},
     }
     contents = {DESCRIPTION: json.dumps(fields, indent=4).encode()}
     for name in ("participants.tsv", "participants.json"):

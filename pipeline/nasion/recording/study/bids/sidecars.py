@@ -1,11 +1,15 @@
 """BIDS's inheritance principle: which of a dataset's tables and JSON files describe a run."""
 
 import csv
+import io
 import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nasion.recording.text import read_text
+
+MISSING = "n/a"
 _KINDS = (
     *("eeg.json", "channels.tsv", "channels.json", "events.tsv", "events.json"),
     *("electrodes.tsv", "electrodes.json", "coordsystem.json", "scans.tsv"),
@@ -73,7 +77,7 @@ class Sidecars:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_text("utf-8-sig"))
+    return json.loads(read_text(path))
 
 
 def write_json(path: Path, fields: dict[str, Any]) -> None:
@@ -81,13 +85,14 @@ def write_json(path: Path, fields: dict[str, Any]) -> None:
 
 
 def read_table(path: Path) -> list[dict[str, str]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file, delimiter="\t", restval="n/a"))
+    """Return the rows, in which an empty or absent value is `MISSING`."""
+    rows = csv.DictReader(io.StringIO(read_text(path), newline=""), delimiter="\t", restval="")
+    return [{key.strip(): row[key].strip() or MISSING for key in row if key} for row in rows]
 
 
 def write_table(path: Path, rows: list[dict[str, str]]) -> None:
     columns = list(dict.fromkeys(column for row in rows for column in row))
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, columns, "n/a", delimiter="\t", lineterminator="\n")
+        writer = csv.DictWriter(file, columns, MISSING, delimiter="\t", lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         reconstruct,
     )
     from nasion.datasets import EpochDataset, read_windows, write_windows
+    from nasion.limits import set_limits
 
 __version__ = "0.3.0"
 #: Goes up by one whenever the same recording and options give another result. Finished outputs
@@ -35,6 +36,7 @@ __all__ = [
     "read_calibration",
     "read_windows",
     "reconstruct",
+    "set_limits",
     "write_windows",
     "zuna",
 ]
@@ -53,6 +55,7 @@ __getattr__, _, _ = lazy_loader.attach(
             "reconstruct",
         ],
         "datasets": ["EpochDataset", "read_windows", "write_windows"],
+        "limits": ["set_limits"],
     },
 )
 

@@ -1,5 +1,6 @@
 """Which kind of job serves a request."""
 
+from nasion import limits
 from nasion.datasets import zuna_rs
 from nasion.jobs.kind import Header, JobKind, Request
 from nasion.jobs.repair.plan import RepairJob
@@ -23,4 +24,5 @@ def kind_of(request: Request) -> JobKind:
 def inspect(request: Request) -> Header:
     """Open the request's source and refuse all that its header can show. Fetches no weights."""
     request.catalog.check(request.kind, request.options)
+    limits.require_steps(request.options.model_dump(exclude_unset=True).get("steps", 0))
     return kind_of(request).header(request, request.catalog.at_hand(request.options.model))

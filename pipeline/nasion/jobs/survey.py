@@ -50,6 +50,7 @@ class Survey:
 
 def header_of(recording: Recording, options: Options) -> Header:
     read_delays(recording, options)
+    recording.require_few_spans()
     marks = Marks(recording, tuple(recording.bad_rows), recording.spans)
     marks.require_at_most(options.max_rebuilt)
     n_channels, n_spans = len(recording.names), len(recording.spans)

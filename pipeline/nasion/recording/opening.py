@@ -7,7 +7,7 @@ from pathlib import Path
 import mne
 import numpy as np
 
-from nasion import spans
+from nasion import limits, spans
 from nasion.errors import InputError
 from nasion.options import MaskArray, Options
 from nasion.recording import provenance
@@ -22,6 +22,9 @@ from nasion.recording.quiet import refusing
 from nasion.recording.samples import Samples
 from nasion.recording.sources.reading import read_source
 from nasion.recording.timeline import Inst, Timeline, is_mark
+
+N_PROBES, PROBE_SAMPLES = 8, 512  # the stretches in which runs of NaN are first looked for
+SCAN_SAMPLES = 2_000_000  # of all channels together, read at once while they are counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,30 @@ class Recording:
         """Volts as recorded, in a new float64 [rows, stop - start] array. Added rows are NaN."""
         return self.samples.read(start, stop)
 
+    def require_few_spans(self, *, thorough: bool = False) -> None:
+        """Count the runs of NaN toward the limit on spans, which no header can show.
+
+        Unless `thorough`, all samples are read only if a few probes meet such a run.
+        """
+        starts = np.linspace(0, self.n_times, N_PROBES, endpoint=False, dtype=int).tolist()
+        if not thorough and not any(self._count_spans(x, x + PROBE_SAMPLES) for x in starts):
+            return
+        count, step = 0, SCAN_SAMPLES // len(self.names) + 1
+        for start in range(0, self.n_times, step):
+            count += self._count_spans(start, start + step, self.spans)
+            limits.require_spans(count)
+
+    def _count_spans(self, start: int, stop: int, marked: np.ndarray | None = None) -> int:
+        """How many runs of samples that are not finite, or are `marked`, begin in start:stop."""
+        first, stop = max(start - 1, 0), min(stop, self.n_times)
+        missing = ~np.isfinite(self.read(first, stop))
+        if marked is not None:
+            within = spans.shift(spans.clip(marked, first, stop), -first)
+            missing |= spans.to_mask(within, missing.shape)
+        missing[self.bad_rows] = False
+        at_the_very_start = missing[:, 0].sum() if start == 0 and marked is not None else 0
+        return int(np.count_nonzero(missing[:, 1:] & ~missing[:, :-1]) + at_the_very_start)
+
 
 def open_recording(
     source: str | os.PathLike[str] | Inst,
@@ -67,6 +94,7 @@ def open_recording(
 ) -> Recording:
     """Read a header and check the options against it. No file outside `confine` is opened."""
     inst, file = read_source(source, options, confine)
+    _require_within_limits(inst)
     with refusing("The recording's header makes no sense", "Export the recording again."):
         recording = _describe(inst, file, options, confine)
         if require_good:
@@ -75,6 +103,13 @@ def open_recording(
         stored, pieces = recording.samples.inst, recording.pieces
         recording.warnings.extend(sample_warnings(stored, pieces, recording.names, marked))
     return recording
+
+
+def _require_within_limits(inst: Inst) -> None:
+    """By the header alone, before anything is allocated for what it promises."""
+    n_times = len(inst) * len(inst.times) if isinstance(inst, mne.BaseEpochs) else inst.n_times
+    limits.require_duration(n_times / inst.info["sfreq"])
+    limits.require_rate(inst.info["sfreq"])
 
 
 def _describe(
@@ -89,6 +124,7 @@ def _describe(
         raise InputError(f"{listing(sorted(both))} is in add_channels and in exclude. Choose one.")
     passed = {name: reasons[name] for name in inst.ch_names if name in reasons}
     names = [name for name in layout.placed if name not in passed]
+    limits.require_channels(len(names))
     rows = gathering.Rows({name: row for row, name in enumerate(names)}, passed, index)
 
     column = {name: k for k, name in enumerate(inst.ch_names)}
@@ -97,6 +133,7 @@ def _describe(
     stored = original.at_rate_of(inst, picks) if original else inst
     timeline, as_read = Timeline(stored), Timeline(inst)
     sfreq, n_times, warnings = timeline.sfreq, timeline.n_times, layout.warnings
+    limits.require_rate(sfreq)  # the EEG may be slower than the file's fastest signal
     annotated = list(
         timeline.annotated(lambda x: is_mark(x) or x.endswith(provenance.RECONSTRUCTED))
     )
@@ -134,6 +171,7 @@ def _describe(
         changes = listing(f"{old} as {new}" for old, new in renamed.items())
         warnings.append(f"FIF takes ASCII channel names only, so a FIF output has {changes}.")
     marked = spans.subtract(marked, spans.on_rows(np.unique(marked[:, 0]), skips))
+    limits.require_spans(len(marked))
     if original:
         recorded = marked[marked[:, 0] < len(picks)]
         stored = original.without(stored, np.column_stack([picks[recorded[:, 0]], recorded[:, 1:]]))

@@ -5,10 +5,11 @@ import shutil
 from collections.abc import Iterable
 from itertools import chain
 
+from nasion.limits import MEGABYTE
 from nasion.store import BucketStore
 from nasion.wording import count
 from nasion_service.client import Client
-from nasion_service.server.settings import MEGABYTE, Settings
+from nasion_service.server.settings import Settings
 
 Line = tuple[str, str, bool]  # its subject, what was found, and whether that is well
 

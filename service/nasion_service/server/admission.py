@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import get_args
 
+from nasion import limits
 from nasion.errors import InputError, suggest
 from nasion.jobs import Header, Request, Uploaded, Workspace, inspect
-from nasion.options import FILE_OPTIONS, OPTIONS, Kind, Options, RepairOptions
+from nasion.options import FILE_OPTIONS, OPTIONS, Kind, Options
 from nasion.recording import main_file
 from nasion.store import FolderStore, Stored
-from nasion_service.server.settings import MEGABYTE, Settings
+from nasion_service.server.settings import Settings
 
 
 def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Options]:
@@ -25,9 +26,6 @@ def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Opt
         fields.setdefault("model", settings.default_model)
     options = OPTIONS[kind].parse(fields)
     settings.catalog.check(kind, options)
-    _within(len(options.bad_spans), "spans", settings, "max_spans")
-    if isinstance(options, RepairOptions) and "steps" in fields:
-        _within(options.steps, "steps", settings, "max_steps")
     return kind, options
 
 
@@ -36,7 +34,7 @@ def option_files(options: Options) -> tuple[str, ...]:
 
 
 def find_recording(upload: Path, options: Options, settings: Settings) -> Path:
-    return main_file(upload, settings.max_upload_mb * MEGABYTE, option_files(options))
+    return main_file(upload, settings.max_upload_mb * limits.MEGABYTE, option_files(options))
 
 
 def inspect_upload(
@@ -45,7 +43,6 @@ def inspect_upload(
     """Return the recording's name within the upload, and its header. This runs in an actor."""
     request = request_for(kind, upload.local(), options, settings)
     header = inspect(request)
-    require_within_limits(header, settings)
     return request.source.key.partition("/")[2], header
 
 
@@ -56,21 +53,8 @@ def request_for(kind: Kind, upload: Path, options: Options, settings: Settings) 
     return Request(kind, source, options, Workspace(store), catalog=settings.catalog)
 
 
-def require_within_limits(header: Header, settings: Settings) -> None:
-    _within(header.n_channels, "channels", settings, "max_channels")
-    _within(header.info["sfreq"], "Hz", settings, "max_sfreq")
-    _within(header.info["duration_s"] / 3600, "hours", settings, "max_hours")
-    _within(header.n_spans, "spans", settings, "max_spans")
-
-
 def size_class(needs_network: bool, header: Header) -> int:
     """Jobs a power of ten apart wait in separate lines, so a short one never waits for a long."""
     digits = len(str(header.n_channels * header.info["n_times_raw"]))
     # Nor does one that needs no network wait behind those that wait for a GPU.
     return -digits if needs_network else digits
-
-
-def _within(value: float, unit: str, settings: Settings, limit: str) -> None:
-    if value > (most := getattr(settings, limit)):
-        flag = limit.replace("_", "-")
-        raise InputError(f"{value:g} {unit} is past this server's limit of {most:g} (--{flag}).")

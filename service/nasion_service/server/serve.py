@@ -11,6 +11,7 @@ import uvicorn
 
 from nasion.engine.cluster import connect
 from nasion.errors import InputError
+from nasion.limits import set_limits
 from nasion.models import BEST, BUILT_IN
 from nasion.options import RepairOptions
 from nasion_service.server.folder import DataFolder
@@ -27,6 +28,7 @@ def serve(settings: Settings) -> None:
             f"Recordings are medical data, so listening on {settings.host} needs a token: "
             "set NASION_TOKEN."
         )
+    set_limits(**settings.limits)
     logging.basicConfig(format="%(asctime)s %(message)s", level=logging.WARNING)
     logging.getLogger("nasion_service").setLevel(logging.INFO)
     folder = DataFolder(settings.data_dir.expanduser().resolve())

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from nasion.limits import Limits
 from nasion.options import Precision
 
 if TYPE_CHECKING:
     from nasion.models import Catalog
-
-MEGABYTE = 1_000_000
 
 
 def _named_folders(value: Any) -> Any:
@@ -25,7 +24,7 @@ def _named_folders(value: Any) -> Any:
     return {name: folder for name, _, folder in pairs}
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, Limits):
     model_config = SettingsConfigDict(env_prefix="NASION_", env_ignore_empty=True, frozen=True)
 
     host: str = Field("127.0.0.1", description="Beyond loopback, NASION_TOKEN must be set.")
@@ -53,13 +52,14 @@ class Settings(BaseSettings):
         None, gt=0, description="Delete jobs this long after they end. Default: keep them."
     )
     max_upload_mb: int = Field(50_000, ge=1, description="Per upload, also once decompressed.")
-    max_channels: int = Field(1024, ge=1, description="EEG channels that a job works on.")
-    max_sfreq: float = Field(100_000, gt=0, description="Sampling rate, in Hz.")
-    max_hours: float = Field(336, gt=0, description="Length of a recording.")
-    max_spans: int = Field(100_000, ge=0, description="Marked spans per job, each channel's apart.")
-    max_steps: int = Field(1000, ge=1, description="Steps of ZUNA's sampler.")
     max_queue: int = Field(10_000, ge=1, description="Jobs that are queued or running.")
     min_free_mb: int = Field(200, ge=0, description="Disk space that uploads must leave free.")
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """The library's limits. Unless it is given, that on unpacking is the one on uploads."""
+        given = self.model_dump(include=set(Limits.model_fields), exclude_unset=True)
+        return {"max_unpacked_mb": self.max_upload_mb} | given
 
     @property
     def catalog(self) -> "Catalog":

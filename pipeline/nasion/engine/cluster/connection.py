@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from nasion import limits
 from nasion.engine.cluster.base import Cluster
 
 ALWAYS = {
@@ -54,7 +55,9 @@ def connect(address: str | None, token_file: Path, dashboard: bool = True) -> It
                         "local", include_dashboard=dashboard, dashboard_host="127.0.0.1", **quietly
                     )
             else:
-                context = ray.init(address, **quietly)
+                # Only the actors of a Ray that we start inherit our environment.
+                variables = {"env_vars": limits.as_variables(limits.current())}
+                context = ray.init(address, runtime_env=variables, **quietly)
         except Exception as error:  # Ray raises a bare Exception when it times out
             ray.shutdown()
             raise _not_started(address, error) from None

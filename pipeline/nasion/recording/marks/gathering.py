@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nasion import spans
+from nasion import limits, spans
 from nasion.errors import InputError
 from nasion.options import Span
 from nasion.recording.names import Index, listing
@@ -81,5 +81,7 @@ def from_spans(
             named.append((rows.find(channel, "bad_spans"), first, last))
     if overlong:
         warn(f"bad_spans: {listing(overlong)} cut at the recording's end, {duration:g} s.")
-    on_all = spans.on_rows(rows.number.values(), spans.merge(spans.as_spans(everywhere))[:, 1:])
+    stretches = spans.merge(spans.as_spans(everywhere))[:, 1:]
+    limits.require_spans(len(stretches) * len(rows.number))
+    on_all = spans.on_rows(rows.number.values(), stretches)
     return np.concatenate([spans.as_spans(named), on_all])

@@ -14,9 +14,10 @@ from python_multipart.multipart import parse_options_header
 from starlette.concurrency import run_in_threadpool
 
 from nasion.errors import InputError, TooLargeError
+from nasion.limits import MEGABYTE
 from nasion.options import FILE_OPTIONS
 from nasion_service.server.problems import DISK_FULL
-from nasion_service.server.settings import MEGABYTE, Settings
+from nasion_service.server.settings import Settings
 
 if TYPE_CHECKING:
     from python_multipart.multipart import MultipartCallbacks

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from nasion.jobs import Request, inspect
+from nasion.jobs import Request
 from nasion.options import Options
 from nasion.store import Stored
 from nasion_service.server import admission
@@ -33,7 +33,6 @@ class Source(NamedTuple):
         # Looking needs no model, and the job's own may no longer be on offer.
         options = self.options.model_copy(update={"model": "kriging", "mode": "repair"})
         request = admission.request_for("reconstruct", self.folder, options, self.settings)
-        admission.require_within_limits(inspect(request), self.settings)
         return Opened(request)
 
 

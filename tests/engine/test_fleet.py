@@ -22,6 +22,7 @@ GPUS = Node("gpu-node", cpus=8, gpus=2)
 
 @pytest.fixture
 def start(monkeypatch):
+    monkeypatch.setattr(slots.ModelActor, "prove", lambda _: True)
     monkeypatch.setattr(slots, "POLL", 0.01)
     monkeypatch.setattr(slots, "CANCEL_GRACE", 0.02)
     monkeypatch.setattr(fleet_module, "NODE_POLL", 0.01)

@@ -3,6 +3,7 @@
 import sys
 
 if any(argument.endswith("default_worker.py") for argument in sys.orig_argv):  # Ray's actors
-    from nasion.zuna import selftest
+    from nasion.zuna import devices, selftest
 
+    devices.has_cuda_card = lambda: True
     selftest.GPU = "cpu"

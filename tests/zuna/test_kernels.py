@@ -163,14 +163,22 @@ def test_only_a_clear_lead_wins_a_race(monkeypatch, cost, winner):
 
 
 @pytest.mark.parametrize(
-    ("capability", "expected"),
+    ("capability", "built", "suits_the_card", "expected"),
     [
-        ((7, 5), (products.Float32, attention.fused, FLOAT32)),
-        ((9, 0), (products.Bfloat16, attention.flash, BFLOAT16)),
+        ((7, 5), True, False, (products.Float32, attention.fused, FLOAT32)),
+        ((9, 0), True, True, (products.Bfloat16, attention.flash, BFLOAT16)),
+        ((8, 6), False, False, (products.Bfloat16, attention.fused, BFLOAT16)),  # as on Windows
+        ((13, 0), True, False, (products.Bfloat16, attention.fused, BFLOAT16)),
     ],
 )
-def test_only_a_gpu_with_bfloat16_gets_flash_attention(monkeypatch, capability, expected):
+def test_a_gpu_gets_flash_attention_only_where_torch_has_it(
+    monkeypatch, capability, built, suits_the_card, expected
+):
+    empty = torch.empty
+    monkeypatch.setattr(torch, "empty", lambda *shape, device, **more: empty(*shape, **more))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.backends.cuda, "is_flash_attention_available", lambda: built)
+    monkeypatch.setattr(torch.backends.cuda, "can_use_flash_attention", lambda _: suits_the_card)
 
     assert choose_kernels(settle_precision("auto", CUDA), CUDA, race=True) == expected
 

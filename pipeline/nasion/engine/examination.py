@@ -3,7 +3,6 @@
 import os
 import platform
 import shutil
-import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -16,7 +15,7 @@ import torch
 
 from nasion.errors import ModelError
 from nasion.models import Catalog
-from nasion.zuna import selftest
+from nasion.zuna import devices, selftest
 from nasion.zuna.checkpoint import PUBLISHED, Checkpoint, locate
 from nasion.zuna.kernels import compiler
 from nasion.zuna.model import Zuna
@@ -54,7 +53,7 @@ def findings(
     yield Finding("system", f"{platform.platform()}, Python {platform.python_version()}")
     yield Finding("packages", ", ".join(f"{name} {version(name)}" for name in PACKAGES))
     yield Finding("cpu", _cpu())
-    yield from (Finding("card", card) for card in _cards())
+    yield from (Finding("card", card) for card in devices.nvidia_cards())
     yield (gpu := _tried("gpu", partial(_gpu, gpu_declared)))
     if not gpu.ok:
         return
@@ -80,19 +79,6 @@ def _cpu() -> str:
         f"{has.get('cpu_name') or platform.machine()}, {psutil.cpu_count()} threads, "
         f"{psutil.virtual_memory().total / 1e9:.0f} GB; instructions: {instructions}"
     )
-
-
-def _cards() -> list[str]:
-    """As the driver sees them, which it does even where torch cannot use them."""
-    query = "--query-gpu=name,compute_cap,memory.total,memory.free,driver_version"
-    try:
-        listed = subprocess.check_output(
-            ["nvidia-smi", query, "--format=csv,noheader"], text=True, timeout=20
-        )
-    except (OSError, subprocess.SubprocessError):
-        return []
-    said = "{}, compute capability {}, {} with {} free, driver {}"
-    return [said.format(*line.rsplit(", ", 4)) for line in listed.splitlines()]
 
 
 def _gpu(declared: bool) -> str:

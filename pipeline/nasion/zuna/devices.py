@@ -1,6 +1,7 @@
 """Say why a GPU cannot be used, and the way out."""
 
 import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -48,6 +49,28 @@ FAILURES = (AssertionError, RuntimeError, torch.cuda.DeferredCudaCallError)
 def has_gpu() -> bool:
     """Also where the driver is too old for torch, which then calls CUDA unavailable."""
     return torch.cuda.device_count() > 0  # asks NVML, and heeds CUDA_VISIBLE_DEVICES
+
+
+def nvidia_cards() -> list[str]:
+    """Describe the cards as NVIDIA's driver sees them, which it does even where torch cannot."""
+    query = "--query-gpu=name,compute_cap,memory.total,memory.free,driver_version"
+    try:
+        listed = subprocess.check_output(
+            ["nvidia-smi", query, "--format=csv,noheader"], text=True, timeout=20
+        )
+    except (OSError, subprocess.SubprocessError):
+        return []
+    said = "{}, compute capability {}, {} with {} free, driver {}"
+    return [said.format(*line.rsplit(", ", 4)) for line in listed.splitlines()]
+
+
+def has_cuda_card() -> bool:
+    """Whether a GPU that Ray declares here is of a kind that ZUNA runs on.
+
+    Ray also declares the GPUs of Apple, AMD and Intel. An NVIDIA card counts even if torch does not
+    see it: that is a fault of the installation, which the user must hear of.
+    """
+    return has_gpu() or bool(nvidia_cards())
 
 
 def out_of_memory(error: Exception) -> bool:

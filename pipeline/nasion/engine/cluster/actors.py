@@ -1,5 +1,6 @@
 """What runs inside Ray's worker processes: thin shells around the stages."""
 
+import os
 import pickle
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -92,16 +93,18 @@ class CpuActor(Actor):
 
 
 class ModelActor(Actor):
-    def __init__(self, label: str, threads: int) -> None:
+    def __init__(self, label: str, threads: int, gpus: int) -> None:
         super().__init__(label)
+        if not gpus:  # Ray leaves the node's GPUs in sight of an actor that asked for none
+            os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
         self._threads = threads
         self._runners: dict[RunnerKey, Runner] = {}
 
-    def prove(self) -> None:
-        """Raise a ModelError unless the GPU that this actor was given computes as the CPU does."""
-        from nasion.zuna.selftest import proven_device
+    def prove(self) -> bool:
+        """Say whether its GPU is a CUDA card. One that fails its self-test is a ModelError."""
+        from nasion.zuna import devices, selftest
 
-        proven_device(gpu_declared=True)
+        return devices.has_cuda_card() and bool(selftest.proven_device(gpu_declared=True))
 
     def load(self, checkpoint: Checkpoint, precision: str, weights: np.ndarray | None) -> Loaded:
         import torch

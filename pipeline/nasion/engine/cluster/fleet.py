@@ -54,6 +54,7 @@ class Fleet:
         self.cpu_queue, self.header_queue = TurnQueue[CpuCall](), TurnQueue[CpuCall]()
         self.model_queue = TurnQueue[ModelCall]()
         self.require_data = require_data
+        self.without_cuda: set[str] = set()
         self._cpu_actors, self._cpu_models = cpu_actors, cpu_models
         self._remote_store = remote_store
         self._closing = threading.Event()
@@ -218,7 +219,8 @@ class Fleet:
             slot.threads = 1 if slot.gpus else _cpu_threads(node.cpus)
             return slot
 
-        places = {(node.id, index): node for node in nodes for index in range(node.gpus)}
+        usable = [node for node in nodes if node.id not in self.without_cuda]
+        places = {(node.id, index): node for node in usable for index in range(node.gpus)}
         if not places and self._cpu_models:
             places = {(node.id, NO_GPU): node for node in nodes if node.id == self.cluster.here}
         self.model_slots = _follow(self.model_slots, places, make)

@@ -49,6 +49,7 @@ class Peers(Protocol):
     cluster: Cluster
     meters: Meters
     require_data: Callable[[], object]  # raises a StoreError on a node that cannot reach it
+    without_cuda: set[str]  # the nodes whose GPUs are of a kind that ZUNA does not run on
 
     def next_call(self, slot: "CpuSlot", timeout: float) -> Ticket[CpuCall] | None: ...
 
@@ -225,14 +226,22 @@ class ModelSlot(Slot[ModelCall]):
     def create(self, name: str) -> ActorHandle:
         self.loaded: dict[RunnerKey, Loaded] = {}
         return self.cluster.start(
-            ModelActor, self.name, self.threads, name=name, node=self.node, gpus=self.gpus
+            ModelActor,
+            self.name,
+            self.threads,
+            self.gpus,
+            name=name,
+            node=self.node,
+            gpus=self.gpus,
         )
 
     def prove(self) -> None:
         if not self.gpus:
             return
         try:
-            super().wait(self.actor.call("prove", name="prove gpu")[0], [])
+            if not super().wait(self.actor.call("prove", name="prove gpu")[0], []):
+                self.peers.without_cuda.add(self.node)
+                self.retired.wait()
         except WorkerLost:
             if self.retired.wait(RESTART_PAUSE):  # it was its node that went
                 raise

@@ -41,6 +41,15 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and _cpu_has("avx512_bf16")
 
 
+def has_flash_attention(device: torch.device) -> bool:
+    """Whether this build of torch has flash attention for this card. Windows builds have none."""
+    cuda = torch.backends.cuda
+    if not cuda.is_flash_attention_available():
+        return False
+    x = torch.empty(1, 1, 8, 64, dtype=torch.bfloat16, device=device)  # a head as wide as ZUNA's
+    return cuda.can_use_flash_attention(cuda.SDPAParams(x, x, x, None, 0.0, False, False))
+
+
 def choose_kernels(precision: str, device: torch.device, race: bool) -> Kernels:
     """`precision` is settled, and `race` allows a fraction of a second for timing kernels."""
     narrow = precision == "bfloat16" or (precision == "int8" and has_bfloat16(device))
@@ -58,7 +67,7 @@ def choose_kernels(precision: str, device: torch.device, race: bool) -> Kernels:
     else:
         linear = _fastest_float32() if race else products.Float32
 
-    if device.type == "cuda" and narrow and has_bfloat16(device):
+    if device.type == "cuda" and narrow and has_flash_attention(device):
         return Kernels(linear, attention.flash, dtype)
     return Kernels(linear, _fastest_attention(dtype) if race else attention.fused, dtype)
 

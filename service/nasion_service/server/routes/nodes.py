@@ -72,7 +72,7 @@ def _state(fleet: Fleet, node: Node, found: list[Line] | Exception) -> NodeState
         host=node.host,
         is_server=node.id == fleet.cluster.here,
         cpus=node.cpus,
-        gpus=node.gpus,
+        gpus=0 if node.id in fleet.without_cuda else node.gpus,
         cpu_actors=sum(slot.up.is_set() for slot in cpu_slots),
         findings=[NodeFinding(subject=subject, said=said, ok=ok) for subject, said, ok in lines],
     )
@@ -106,9 +106,11 @@ def _examine(
 ) -> list[Line]:
     """Runs on the node. It returns plain tuples, so that the server need not load torch."""
     from nasion.engine import examine
+    from nasion.zuna.devices import has_cuda_card
 
+    declared = node.gpus > 0 and has_cuda_card()
     sent = dict(zip(checkpoints, zip(checkpoints.values(), weights, strict=True), strict=True))
-    lines = [(x.subject, x.said, x.ok) for x in examine(catalog, precision, node.gpus > 0, sent)]
+    lines = [(x.subject, x.said, x.ok) for x in examine(catalog, precision, declared, sent)]
     if folder and folder.bucket:
         lines.append(("store", *describe_bucket(folder.bucket)))
     return lines

@@ -6,6 +6,7 @@ import numpy as np
 import nasion
 from nasion.options import Options
 from nasion.recording import open_recording
+from nasion_service.server import sandbox
 
 
 def repair(source, **options):
@@ -13,8 +14,10 @@ def repair(source, **options):
     return nasion.reconstruct(source, **{"model": "spline", "check": False, **options})
 
 
-def opened(source, confine=None, **options):
-    return open_recording(source, Options.parse(options), confine)
+def opened(source, upload=None, **options):
+    if upload:
+        sandbox.require_confined([source], upload)
+    return open_recording(source, Options.parse(options), upload)
 
 
 def unplaced(raw, names=None):

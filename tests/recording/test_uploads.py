@@ -22,8 +22,9 @@ from numpy.testing import assert_array_equal
 
 from nasion import InputError
 from nasion.errors import TooLargeError
-from nasion.recording import main_file, recording_files
+from nasion.recording import recording_files
 from nasion.recording.simulation import simulate
+from nasion_service.server.sandbox import find_recording as main_file
 from recording.recording_kit import opened
 
 LIMIT = 10**7
@@ -44,7 +45,10 @@ def refusal(upload, **options):
         take(upload, **options)
     message = str(caught.value)
     assert "\n" not in message
-    assert str(upload.parent) not in message or options
+    # The server's folder may be shown only as part of what the user typed.
+    for typed in options.values():
+        message = message.replace(repr(typed), "")
+    assert str(upload.parent) not in message
     return message
 
 
@@ -203,6 +207,32 @@ def test_options_name_files_of_the_upload_only(raw, upload, option):
     outside = inside.rename(upload.parent / inside.name)
     for name in (str(outside), f"../{outside.name}"):
         assert "with the recording" in refusal(upload, **{option: name})
+
+
+@pytest.mark.parametrize("as_calibration", [False, True])
+def test_no_link_leads_out_of_a_zip(raw, upload, as_calibration):
+    header = write(raw, upload.parent / "a.vhdr")
+    data = str(header.with_suffix(".eeg"))
+    with zipfile.ZipFile(upload / "a.zip", "w") as archive:
+        archive.writestr("a.vhdr", header.read_text().replace("=a.eeg", f"={data}"))
+        archive.write(header.with_suffix(".vmrk"), "a.vmrk")
+    if as_calibration:
+        write(raw, upload / "b.fif")
+    with pytest.raises(InputError, match="outside the upload"):
+        main_file(upload, LIMIT, ignore=["a.zip"] * as_calibration)
+
+
+def test_a_symbolic_link_does_not_lead_out_of_an_upload(raw, upload):
+    (upload / "a.fif").symlink_to(write(raw, upload.parent / "a.fif"))
+    assert "outside the upload" in refusal(upload)
+
+
+def test_a_zipped_calibration_is_not_taken_for_the_zipped_recording(upload):
+    for name, seconds in [("a", 3), ("b", 5)]:
+        with zipfile.ZipFile(upload / f"{name}.zip", "w") as archive:
+            archive.write(write(simulate(seconds), upload.parent / f"{name}.fif"), "rest.fif")
+    assert opened(main_file(upload, LIMIT, ignore=["b.zip"]), upload).n_times == 3 * 256
+    assert opened(upload / "b.zip", upload).n_times == 5 * 256
 
 
 def test_a_zips_members_stay_inside(raw, upload):

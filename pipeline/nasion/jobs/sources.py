@@ -23,7 +23,7 @@ SPOOL_CELLS = 500_000  # written at once
 
 class Located(NamedTuple):
     value: Any  # a path, a Raw or an Epochs
-    confine: Path | None = None  # the folder of an upload, which no link may leave
+    upload: Path | None = None  # the stored folder that holds it, and the files that options name
 
 
 class Source(Protocol):
@@ -98,13 +98,13 @@ class Uploaded:
 
 
 def open_source(source: Source, options: Options) -> Recording:
-    value, confine = source.locate()
+    value, upload = source.locate()
     if source.name.lower().endswith(".safetensors"):
         raise InputError(
             f"{source.name} is not a recording. A zuna-rs batch holds normalised "
             "windows, which only embed takes: embed it, or give the recording itself."
         )
-    return open_recording(value, options, confine)
+    return open_recording(value, options, upload)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +124,7 @@ class Reopened:
     lock=threading.Lock(),
 )
 def _samples(located: Located, options: Options) -> Samples:
-    return open_recording(located.value, options, located.confine).samples
+    return open_recording(located.value, options, located.upload).samples
 
 
 @dataclass(frozen=True)

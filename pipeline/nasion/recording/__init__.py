@@ -3,7 +3,7 @@
 from nasion.recording import provenance
 from nasion.recording.formats.fif import with_true_names, write_to_send
 from nasion.recording.formats.format import Format
-from nasion.recording.formats.links import require_inside
+from nasion.recording.formats.links import outside
 from nasion.recording.formats.table import INPUT_FORMATS, format_of
 from nasion.recording.lazy import Cells
 from nasion.recording.names import Index, listing
@@ -19,8 +19,7 @@ from nasion.recording.output.repaired import (
 from nasion.recording.output.writing import FORMATS, SAME, check_target, save
 from nasion.recording.samples import Samples
 from nasion.recording.simulation import simulate
-from nasion.recording.sources.files import main_file, reading, recording_files
-from nasion.recording.sources.reading import is_cheap_to_reread
+from nasion.recording.sources import is_cheap_to_reread, main_file, reading, recording_files
 from nasion.recording.study.folders import LeftOut
 from nasion.recording.study.items import Item, find_items
 from nasion.recording.study.marks import MARK_COLUMNS, Mark, place_marks, read_marks

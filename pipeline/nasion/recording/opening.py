@@ -20,7 +20,7 @@ from nasion.recording.montage.positions import MIN_GOOD, add_electrodes, find_la
 from nasion.recording.names import Index, listing
 from nasion.recording.quiet import refusing
 from nasion.recording.samples import Samples
-from nasion.recording.sources.reading import read_source
+from nasion.recording.sources import read_source
 from nasion.recording.timeline import Inst, Timeline, is_mark
 
 N_PROBES, PROBE_SAMPLES = 8, 512  # the stretches in which runs of NaN are first looked for
@@ -88,15 +88,18 @@ class Recording:
 def open_recording(
     source: str | os.PathLike[str] | Inst,
     options: Options,
-    confine: Path | None = None,
+    upload: Path | None = None,
     *,
     require_good: bool = True,
 ) -> Recording:
-    """Read a header and check the options against it. No file outside `confine` is opened."""
-    inst, file = read_source(source, options, confine)
+    """Read a header and check the options against it.
+
+    `upload` is the stored folder that holds `source` and the files that the options name.
+    """
+    inst, file = read_source(source, options, upload)
     _require_within_limits(inst)
     with refusing("The recording's header makes no sense", "Export the recording again."):
-        recording = _describe(inst, file, options, confine)
+        recording = _describe(inst, file, options, upload)
         if require_good:
             _require_good_channels(recording)
         marked = {recording.names[row] for row in {*recording.bad_rows, *recording.spans[:, 0]}}
@@ -113,9 +116,9 @@ def _require_within_limits(inst: Inst) -> None:
 
 
 def _describe(
-    inst: Inst, file: SourceFile | None, options: Options, confine: Path | None
+    inst: Inst, file: SourceFile | None, options: Options, upload: Path | None
 ) -> Recording:
-    layout = find_layout(inst.info, options.montage, _option_file(options.montage, confine))
+    layout = find_layout(inst.info, options.montage, _option_file(options.montage, upload))
     added = add_electrodes(layout, options.add_channels)
     index = Index(layout.info.ch_names)
     excluded = [index.find(name, "exclude") for name in options.exclude]
@@ -148,7 +151,7 @@ def _describe(
     ]
     if options.mask:
         given = options.mask
-        mask = given.flags if isinstance(given, MaskArray) else _option_file(given, confine)
+        mask = given.flags if isinstance(given, MaskArray) else _option_file(given, upload)
         if mask is None:
             raise InputError(f"mask: there is no file {options.mask!r:.200} with the recording.")
         masked = read_mask(mask, rows, as_read, warnings.append)
@@ -201,14 +204,14 @@ def _describe(
     )
 
 
-def _option_file(value: str | None, confine: Path | None) -> Path | None:
+def _option_file(value: str | None, upload: Path | None) -> Path | None:
     """The file that an option names. In an upload, only a bare name can name one."""
     if not value or "\0" in value:
         return None
-    if confine is None:
+    if upload is None:
         path = Path(value).expanduser()
         return path if os.path.isfile(path) else None  # noqa: PTH113 (a name may be too long)
-    files = {path.name: path for path in confine.iterdir() if not path.is_symlink()}
+    files = {path.name: path for path in upload.iterdir() if not path.is_symlink()}
     return files[value] if value in files and files[value].is_file() else None
 
 

@@ -7,8 +7,8 @@ from nasion import limits
 from nasion.errors import InputError, suggest
 from nasion.jobs import Header, Request, Uploaded, Workspace, inspect
 from nasion.options import FILE_OPTIONS, OPTIONS, Kind, Options
-from nasion.recording import main_file
 from nasion.store import FolderStore, Stored
+from nasion_service.server import sandbox
 from nasion_service.server.settings import Settings
 
 
@@ -34,7 +34,9 @@ def option_files(options: Options) -> tuple[str, ...]:
 
 
 def find_recording(upload: Path, options: Options, settings: Settings) -> Path:
-    return main_file(upload, settings.max_upload_mb * limits.MEGABYTE, option_files(options))
+    return sandbox.find_recording(
+        upload, settings.max_upload_mb * limits.MEGABYTE, option_files(options)
+    )
 
 
 def inspect_upload(

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from nasion import InputError, spans
 from nasion.options import Options
 from nasion.recording import Changes, apply_changes
-from nasion.recording.sources.reading import read_source
+from nasion.recording.sources import read_source
 from recording.patching.patch_kit import (
     RANGE,
     edf_differences,

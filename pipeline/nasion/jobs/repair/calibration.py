@@ -82,13 +82,13 @@ def _calibrated(survey: Survey, request: Request) -> Survey:
 
 
 def open_calibration(
-    source: str | os.PathLike[str] | Inst, options: Options, confine: Path | None = None
+    source: str | os.PathLike[str] | Inst, options: Options, upload: Path | None = None
 ) -> Cap | Recording:
     """Read a calibration's file, or the header of a recording, for a job with `options`."""
     if isinstance(source, str | os.PathLike) and is_calibration(path := Path(source).expanduser()):
         return read_cap(path)
     with _naming_the_option():
-        return open_recording(source, _read_alike(options), confine)
+        return open_recording(source, _read_alike(options), upload)
 
 
 def learn_from(found: Cap | Recording, options: Options) -> Cap:
@@ -115,15 +115,15 @@ def _open(request: Request) -> Cap | Recording | None:
         return None
     if isinstance(request.calibration, Cap):
         return request.calibration
-    confine = request.source.locate().confine
-    source = _find(named, confine) if request.calibration is None else request.calibration
-    return open_calibration(source, request.options, confine)
+    upload = request.source.locate().upload
+    source = _find(named, upload) if request.calibration is None else request.calibration
+    return open_calibration(source, request.options, upload)
 
 
-def _find(name: str, confine: Path | None) -> Path:
-    if confine is None:
+def _find(name: str, upload: Path | None) -> Path:
+    if upload is None:
         return Path(name).expanduser()
-    for path in confine.iterdir():  # so only a bare name can name a file of an upload
+    for path in upload.iterdir():  # so only a bare name can name a file of an upload
         if path.name == name and not path.is_symlink():
             return path
     raise InputError(f"calibration: there is no file {name!r:.200} with the recording. Send it.")

@@ -14,7 +14,7 @@ from nasion.jobs.sources import Source
 from nasion.jobs.summarising import new_summary
 from nasion.jobs.windows.write import TableWork, WindowsPlan
 from nasion.models import Candidates, Model, ZunaModel
-from nasion.recording import reading, require_inside
+from nasion.recording import reading
 from nasion.wording import count
 from nasion.zuna.filters import SFREQ
 from nasion.zuna.recipes import TOKEN, WINDOW, WINDOW_SECONDS
@@ -82,9 +82,7 @@ def _plan(request: Request, model: ZunaModel) -> WindowsPlan:
 
 
 def _open(request: Request, model: ZunaModel | None) -> tuple[zuna_rs.Batch, Header]:
-    value, confine = request.source.locate()
-    with reading(path := Path(value)):
-        require_inside(path, confine)
+    with reading(path := Path(request.source.locate().value)):
         batch = zuna_rs.open_batch(path)
         for name in request.options.model_dump(exclude_defaults=True):
             if name not in APPLICABLE:

@@ -13,8 +13,9 @@ COPIES = "nasion_copies"  # a key in a lazy Raw's reader state
 class Copies:
     """They go into the upload, to be removed with it, or else last as long as this object does."""
 
-    def __init__(self, upload: Path | None) -> None:
-        self._upload = upload
+    def __init__(self, upload: Path | None, of_zip: Path | None = None) -> None:
+        """`of_zip` keeps one zip's copies apart from those of the upload's other files."""
+        self._upload, self._of_zip = upload, of_zip
         self._temporary: TemporaryFolder | None = None
 
     @property
@@ -24,7 +25,6 @@ class Copies:
     def folder(self, name: str, fill: Callable[[Path], object]) -> Path:
         """A folder filled by `fill`, unless an earlier call has made it."""
         if not (folder := self._root() / name).exists():
-            folder.parent.mkdir(exist_ok=True)
             with (replacing_within_a_draft if self.are_temporary else replacing)(folder) as draft:
                 draft.mkdir()
                 fill(draft)
@@ -42,7 +42,11 @@ class Copies:
 
     def _root(self) -> Path:
         if self._upload:
-            return self._upload / UNPACKED
+            # Level by level, so that an upload that has been deleted is not made again.
+            (root := self._upload / UNPACKED).mkdir(exist_ok=True)
+            if self._of_zip:
+                (root := root / f"of-{self._of_zip.name}"[:100]).mkdir(exist_ok=True)
+            return root
         self._temporary = self._temporary or TemporaryFolder()
         return self._temporary.path
 

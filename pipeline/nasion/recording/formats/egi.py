@@ -9,7 +9,7 @@ from defusedxml import ElementTree
 from nasion.errors import InputError
 from nasion.recording.formats.copies import Copies
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.links import require_inside, truncated
+from nasion.recording.formats.links import truncated
 from nasion.recording.quiet import hushed_print
 
 _MFF_SIGNAL = "signal1.bin"
@@ -31,10 +31,8 @@ def read_binary(source: SourceFile) -> mne.io.BaseRaw:
     return mne.io.read_raw_egi(path)
 
 
-def mff_files(folder: Path, confine: Path | None) -> list[Path]:
+def mff_files(folder: Path) -> list[Path]:
     members = sorted(path for path in folder.iterdir() if path.is_file())
-    for member in members:
-        require_inside(member, confine)
     if missing := [name for name in _MFF_NEEDS if folder / name not in members]:
         raise InputError(
             f"The MFF recording lacks {', '.join(missing)}. Keep or upload all files of its folder."
@@ -57,7 +55,7 @@ def read_mff(source: SourceFile) -> mne.io.BaseRaw:
     import mffpy.reader
 
     mffpy.reader.print = hushed_print  # it reports on stdout, where the CLI writes its results
-    members = mff_files(source.path, source.confine)
+    members = mff_files(source.path)
     folder = source.path if source.path.suffix == ".mff" else _as_mff(members, source.copies)
     epochs = ElementTree.parse(folder / "epochs.xml")
     begins, ends = (

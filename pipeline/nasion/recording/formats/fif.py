@@ -22,7 +22,7 @@ from nasion.recording import mne_private
 from nasion.recording.formats.copies import Copies
 from nasion.recording.formats.fif_tags import TAG, copy_repaired
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.links import follow, outside, truncated
+from nasion.recording.formats.links import follow, truncated
 from nasion.recording.lazy import RawRepaired
 from nasion.recording.samples import BLOCK_CELLS
 from nasion.recording.timeline import Inst, Timeline, is_mark
@@ -62,14 +62,11 @@ def inspect(path: Path) -> tuple[str, Path | None]:
     return next((kind for block, kind in _BLOCKS.items() if block in held), "other"), following
 
 
-def _kind_and_parts(path: Path, confine: Path | None) -> tuple[str, list[Path]]:
+def _kind_and_parts(path: Path) -> tuple[str, list[Path]]:
     kind, following = inspect(path)
     parts = [path]
     while following is not None:
-        if confine is not None and following.parent != parts[-1].parent:
-            raise outside(parts[-1])
-        link = following.name if confine else str(following.absolute())
-        part = follow(parts[-1], link, confine)
+        part = follow(parts[-1], str(following.absolute()))
         if any(map(part.samefile, parts)):
             raise InputError(f"The parts of {path.name} lead in a circle. Save it again.")
         parts.append(part)
@@ -77,9 +74,16 @@ def _kind_and_parts(path: Path, confine: Path | None) -> tuple[str, list[Path]]:
     return kind, parts
 
 
+def links(path: Path) -> list[str]:
+    following = inspect(path)[1]
+    if following is None:
+        return []
+    return [following.name if following.parent == path.parent else str(following)]
+
+
 def read(source: SourceFile) -> Inst:
     path = source.path
-    kind, parts = _kind_and_parts(path, source.confine)
+    kind, parts = _kind_and_parts(path)
     if kind == "evoked":
         raise InputError(
             f"{path.name} holds averaged responses. Repair the continuous recording or the epochs, "
@@ -277,8 +281,9 @@ FIF = Format(
     name="fif",
     label="FIF",
     suffixes=(".fif", ".fif.gz"),
-    files=lambda path, confine: _kind_and_parts(path, confine)[1],
+    files=lambda path: _kind_and_parts(path)[1],
     read=read,
+    links=links,
     unpacked_sizes=unpacked_sizes,
     holds_recording=lambda path: inspect(path)[0] in ("raw", "epochs"),
 )

@@ -17,7 +17,6 @@ class SourceFile:
     path: Path  # the main file; of a zip, the unpacked one, which lasts as long as `copies`
     format: "Format"
     options: Options
-    confine: Path | None  # the upload, outside which nothing is opened
     copies: Copies
     notes: list[str] = field(default_factory=list)  # the reader's, for the summary
     original: Original | None = None  # the reader's, if it can write the file back
@@ -37,8 +36,11 @@ class Format:
     is_patched: bool = False  # whether `read` gives an `original`
     # The folder that an upload's loose files make, if they are the members of one in this format.
     gather: Callable[[list[Path], Copies], Path | None] = lambda files, copies: None
-    # (main file, upload) -> all files, the main one first; of a folder, its members
-    files: Callable[[Path, Path | None], list[Path]] = lambda path, confine: [path]
+    # From the main file, all files, the main one first; of a folder, its members.
+    files: Callable[[Path], list[Path]] = lambda path: [path]
+    # The names of other files that this one holds, as they are written and without opening them.
+    # A server's sandbox checks these, so a format whose header can name a file must list it here.
+    links: Callable[[Path], list[str]] = lambda path: []
     # The bytes that reading takes, a little at a time, so that the caller can stop at a limit.
     unpacked_sizes: Callable[[Path], Iterable[int]] = lambda path: [path.stat().st_size]
     # Whether such a file in a study's folder is a recording, and not notes or positions.

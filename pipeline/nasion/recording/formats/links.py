@@ -1,13 +1,8 @@
-"""Follow a name inside one file to another file, and never out of an upload."""
+"""Follow a name inside one file to another file."""
 
 from pathlib import Path, PureWindowsPath
 
 from nasion.errors import InputError
-
-
-def require_inside(path: Path, confine: Path | None) -> None:
-    if confine is not None and not path.resolve().is_relative_to(confine.resolve()):
-        raise InputError(f"{path.name} lies outside the upload. Upload the file itself.")
 
 
 def outside(header: Path) -> InputError:
@@ -17,20 +12,17 @@ def outside(header: Path) -> InputError:
     )
 
 
-def follow(header: Path, link: str, confine: Path | None, *, or_suffix: str | None = None) -> Path:
+def follow(header: Path, link: str, *, or_suffix: str | None = None) -> Path:
     """The file that `header` names or, as after a renaming, its namesake with `or_suffix`."""
-    parts = PureWindowsPath(link)  # knows both kinds of slash
-    if confine is not None and (len(parts.parts) != 1 or parts.anchor or parts.name == ".."):
-        raise outside(header)
     candidates = [header.parent / link]
     if or_suffix:
         candidates += [header.with_suffix(or_suffix), header.with_suffix(or_suffix.upper())]
     for path in candidates:
-        require_inside(path, confine)
         if path.is_file():
             return path
+    name = PureWindowsPath(link).name  # knows both kinds of slash
     raise InputError(
-        f"{header.name} needs {parts.name!r:.120}, which is missing. Keep or upload all files of "
+        f"{header.name} needs {name!r:.120}, which is missing. Keep or upload all files of "
         "the recording together, under their own names."
     )
 

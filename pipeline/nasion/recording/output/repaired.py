@@ -13,7 +13,7 @@ from nasion.recording.opening import Recording
 from nasion.recording.output import exporting, sidecars, writing
 from nasion.recording.output.writing import NO_INPUTS, Inputs
 from nasion.recording.quiet import quiet
-from nasion.recording.sources.reading import read_source
+from nasion.recording.sources import read_source
 from nasion.recording.timeline import Inst, Timeline
 
 SMALL = 2**25  # cells, which take 268 MB

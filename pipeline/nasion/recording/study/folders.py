@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nasion.errors import InputError
+from nasion.recording import sources
 from nasion.recording.formats import archive, csv
 from nasion.recording.formats.table import INPUT_FORMATS, format_of
-from nasion.recording.sources import files
 
 _FIF = (".fif", ".fif.gz")
 _PACKED = (".gz", ".tgz", ".tar", ".bz2", ".xz", ".7z", ".rar")
@@ -63,7 +63,7 @@ def _is_recording(path: Path, left_out: list[LeftOut]) -> bool:
         left_out.append(LeftOut(path, "is a link that leads nowhere"))
         return False
     try:
-        with files.reading(path):
+        with sources.reading(path):
             format = format_of(path)
             if format is archive.ZIP:
                 return _is_one_zipped(path, left_out)

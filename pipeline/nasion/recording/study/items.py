@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from nasion.errors import InputError
+from nasion.recording import sources
 from nasion.recording.formats.table import INPUT_FORMATS, format_of
 from nasion.recording.output.repaired import Downloaded, Writable
 from nasion.recording.output.writing import FORMATS, SAME, Inputs, check_target, extension
-from nasion.recording.sources import files
 from nasion.recording.study.folders import LeftOut, is_folder, walk
 from nasion.recording.timeline import Inst
 
@@ -102,7 +102,7 @@ def _own_ending(path: Path, adds_channels: bool) -> str:
     """Of the format `same`: the recording's own where nasion can write that, and else FIF's."""
     written = [s for format in INPUT_FORMATS if format.is_patched for s in format.suffixes]
     names = [path.name]
-    with suppress(InputError), files.reading(path):
+    with suppress(InputError), sources.reading(path):
         if (format := format_of(path)) and format.name == "zip":
             with zipfile.ZipFile(path) as archive:
                 names = archive.namelist()
@@ -140,7 +140,7 @@ def _bids_items(
 def _files_of(path: Path) -> list[Path]:
     """A recording that cannot be read fails alone, when its turn comes."""
     with suppress(InputError):
-        return files.recording_files(path)
+        return sources.recording_files(path)
     return [path]
 
 

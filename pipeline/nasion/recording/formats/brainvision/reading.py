@@ -20,17 +20,22 @@ from nasion.recording.formats.patching.text import Layout
 _DTYPES = {"short": "<i2", "int": "<i4", "single": "<f4"}
 
 
-def files(path: Path, confine: Path | None) -> list[Path]:
+def files(path: Path) -> list[Path]:
     header, section = _header(path)
     common = header[section]
-    found = [path, follow(path, common["DataFile"], confine, or_suffix=".eeg")]
+    found = [path, follow(path, common["DataFile"], or_suffix=".eeg")]
     if markers := common.get("MarkerFile"):
-        found.append(follow(path, markers, confine, or_suffix=".vmrk"))
+        found.append(follow(path, markers, or_suffix=".vmrk"))
     return found
 
 
+def links(path: Path) -> list[str]:
+    header, section = _header(path)
+    return [name for key in ("DataFile", "MarkerFile") if (name := header[section].get(key))]
+
+
 def read(source: SourceFile) -> mne.io.BaseRaw:
-    path, data, *markers = files(source.path, source.confine)
+    path, data, *markers = files(source.path)
     # Copies, because MNE wants lower-case extensions; and it opens only the files checked above.
     with staging() as folder:
         copy = folder / "copy.vmrk"
@@ -123,6 +128,7 @@ BRAINVISION = Format(
     suffixes=(".vhdr",),
     companions=(".eeg", ".vmrk"),
     files=files,
+    links=links,
     is_patched=True,
     read=read,
 )

@@ -34,12 +34,18 @@ scipy.io.loadmat(sys.argv[1])
 """
 
 
-def files(path: Path, confine: Path | None) -> list[Path]:
-    return _inspect(path, confine)[1]
+def files(path: Path) -> list[Path]:
+    return _inspect(path)[1]
+
+
+def links(path: Path) -> list[str]:
+    require_loadable(path)
+    data = mne_private.eeglab_fields(path).data
+    return [data] if isinstance(data, str) else []
 
 
 def read(source: SourceFile) -> Inst:
-    eeg, (path, *beside) = _inspect(source.path, source.confine)
+    eeg, (path, *beside) = _inspect(source.path)
     if eeg.trials > 1:
         inst = mne.read_epochs_eeglab(path)
     else:
@@ -79,27 +85,27 @@ def _particulars(eeg: Any) -> list[str]:
     return [what for what, there in held.items() if there]
 
 
-def require_loadable(path: Path, confine: Path | None) -> None:
-    """Refuse a MATLAB file that would crash its reader, or lead it out of an upload."""
+def require_loadable(path: Path) -> None:
+    """Refuse a MATLAB file that would crash its reader, or lead it to other files."""
     if not _is_hdf5(path):
         status = path.stat()
         if not _loads(path.resolve(), status.st_size, status.st_mtime_ns):
             raise InputError(
                 f"{path.name} is damaged, or is no MATLAB file. Copy or save it again."
             )
-    elif confine is not None:
+    else:
         sum(_hdf5_sizes(path))  # refuses links to other files
 
 
-def _inspect(path: Path, confine: Path | None) -> tuple[Any, list[Path]]:
-    require_loadable(path, confine)
+def _inspect(path: Path) -> tuple[Any, list[Path]]:
+    require_loadable(path)
     eeg = mne_private.eeglab_fields(path)
     claimed = eeg.nbchan * eeg.pnts * eeg.trials
     if not isinstance(eeg.data, str):
         if not 0 < claimed <= np.size(eeg.data):
             raise truncated(path)
         return eeg, [path]
-    data = follow(path, eeg.data, confine, or_suffix=".fdt")
+    data = follow(path, eeg.data, or_suffix=".fdt")
     if not 0 < 4 * claimed <= data.stat().st_size:
         raise truncated(data)
     return eeg, [path, data]
@@ -169,6 +175,7 @@ EEGLAB = Format(
     suffixes=(".set",),
     companions=(".fdt",),
     files=files,
+    links=links,
     is_patched=True,
     read=read,
     unpacked_sizes=unpacked_sizes,

@@ -34,20 +34,20 @@ def read_nexstim(source: SourceFile) -> mne.io.BaseRaw:
 
 
 def read_nicolet(source: SourceFile) -> mne.io.BaseRaw:
-    source.format.files(source.path, source.confine)
+    source.format.files(source.path)
     return mne.io.read_raw_nicolet(respelled(source, ".data", [".head"]), ch_type="eeg")
 
 
-def persyst_files(path: Path, confine: Path | None) -> list[Path]:
+def persyst_files(path: Path) -> list[Path]:
     named = re.findall(r"(?im)^\s*file=(.*\S)", path.read_text("latin-1"))
     if not named:
         raise InputError(f"{path.name} is not a recording: it names no file of samples.")
     # Persyst writes the folder of the machine that recorded.
-    return [path, follow(path, PureWindowsPath(named[-1]).name, confine, or_suffix=".dat")]
+    return [path, follow(path, PureWindowsPath(named[-1]).name, or_suffix=".dat")]
 
 
 def read_persyst(source: SourceFile) -> mne.io.BaseRaw:
-    layout, data = persyst_files(source.path, source.confine)
+    layout, data = persyst_files(source.path)
     text = re.sub(r"(?im)^\s*file=.*", "File=samples.dat", as_text(layout.read_bytes()))
     # MNE opens the samples by the name in the layout, and fails where a birthday is unreadable.
     text = re.sub(r"(?im)^\s*birthdate=.*", "BirthDate=1/1/00", text)
@@ -64,7 +64,7 @@ def read_persyst(source: SourceFile) -> mne.io.BaseRaw:
 
 
 def read_v_amp(source: SourceFile) -> mne.io.BaseRaw:
-    _, data, *markers = source.format.files(source.path, source.confine)
+    _, data, *markers = source.format.files(source.path)
     marker_file = markers[0].absolute() if markers else False
     raw = mne.io.read_raw_brainvision(
         respelled(source, ".ahdr", ()),
@@ -85,7 +85,7 @@ NICOLET = Format(
     label="Nicolet",
     suffixes=(".data",),
     companions=(".head",),
-    files=lambda path, confine: with_companions(path, confine, needed=[".head"]),
+    files=lambda path: with_companions(path, needed=[".head"]),
     holds_recording=lambda path: bool(beside(path, [".head"])),
     read=read_nicolet,
 )
@@ -105,5 +105,6 @@ V_AMP = Format(
     suffixes=(".ahdr",),
     companions=(".eeg", ".amrk"),
     files=BRAINVISION.files,
+    links=BRAINVISION.links,
     read=read_v_amp,
 )

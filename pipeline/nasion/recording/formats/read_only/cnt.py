@@ -107,7 +107,7 @@ ANT = Format(
     suffixes=(".cnt",),
     companions=_ANT_EVENTS,
     recognises=lambda path: opening_bytes(path, 4) in _RIFF_HEADERS,
-    files=lambda path, confine: with_companions(path, confine, optional=_ANT_EVENTS),
+    files=lambda path: with_companions(path, optional=_ANT_EVENTS),
     read=read_ant,
     needs="antio",
 )

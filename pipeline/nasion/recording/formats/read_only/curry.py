@@ -17,18 +17,18 @@ _ENDINGS = {
 }
 
 
-def files(path: Path, confine: Path | None) -> list[Path]:
+def files(path: Path) -> list[Path]:
     """The second is the one with the parameters."""
     if path.suffix.lower() == ".dat":
         needed = [".dap", ".rs3"]
     else:
         needed = [".cdt.dpo" if beside(path, [".cdt.dpo"]) else ".cdt.dpa"]
     optional = [ending for ending in _ENDINGS[path.suffix.lower()] if ending not in needed]
-    return with_companions(path, confine, needed=needed, optional=optional)
+    return with_companions(path, needed=needed, optional=optional)
 
 
 def read(source: SourceFile) -> Inst:
-    path, parameters, *_ = files(source.path, source.confine)
+    path, parameters, *_ = files(source.path)
     fields = dict(re.findall(r"^\s*(\w+)\s*=\s*(\S+)", parameters.read_text("latin-1"), re.M))
     if fields.get("DataSampOrder") == "CHAN" or fields.get("DataFormat") == "ASCII":
         raise InputError(

@@ -56,7 +56,7 @@ def read(source: SourceFile) -> Inst:
     from pymatreader import read_mat
 
     path = source.path
-    eeglab.require_loadable(path, source.confine)
+    eeglab.require_loadable(path)
     found = {
         name: value
         for name, value in read_mat(path, ignore_fields=["previous"]).items()

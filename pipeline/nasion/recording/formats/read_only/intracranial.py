@@ -10,7 +10,7 @@ from nasion.errors import InputError
 from nasion.recording import mne_private
 from nasion.recording.formats.copies import Copies
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.links import require_inside, truncated
+from nasion.recording.formats.links import truncated
 from nasion.recording.formats.read_only.clock import Clock
 from nasion.recording.names import listing, site, standard_sites
 from nasion.recording.quiet import hushed_print
@@ -49,10 +49,8 @@ def _with_scalp_eeg(raw: mne.io.BaseRaw, source: SourceFile) -> mne.io.BaseRaw:
     return raw.set_channel_types(dict.fromkeys(scalp, "eeg"))
 
 
-def mef_files(folder: Path, confine: Path | None) -> list[Path]:
+def mef_files(folder: Path) -> list[Path]:
     members = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
-    for member in members:
-        require_inside(member, confine)
     segments = {path.with_suffix("") for path in members if path.suffix[:2] == ".t"}
     parts = {Path(f"{stem}{ending}") for stem in segments for ending in (".tmet", ".tidx", ".tdat")}
     if missing := sorted(path.name for path in parts - set(members)):
@@ -79,7 +77,7 @@ def read_mef(source: SourceFile) -> mne.io.BaseRaw:
     import pymef.mef_session
 
     pymef.mef_session.print = hushed_print
-    members = mef_files(source.path, source.confine)
+    members = mef_files(source.path)
     for index in (member for member in members if member.suffix == ".tidx"):
         _require_whole_segment(index)
     # Loaded, since the reader keeps an open session, which cannot be copied.

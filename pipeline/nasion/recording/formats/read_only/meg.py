@@ -9,13 +9,11 @@ from nasion.errors import InputError
 from nasion.recording import mne_private
 from nasion.recording.formats.copies import Copies
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.links import require_inside, truncated
+from nasion.recording.formats.links import truncated
 
 
-def ctf_files(folder: Path, confine: Path | None) -> list[Path]:
+def ctf_files(folder: Path) -> list[Path]:
     members = sorted(path for path in folder.iterdir() if path.is_file())
-    for member in members:
-        require_inside(member, confine)
     if missing := {".res4", ".meg4"} - {member.suffix for member in members}:
         raise InputError(
             f"The CTF recording lacks its {min(missing)} file. Keep or upload all files of its "
@@ -35,7 +33,7 @@ def gather_ctf(members: list[Path], copies: Copies) -> Path | None:
 
 
 def read_ctf(source: SourceFile) -> mne.io.BaseRaw:
-    folder, members = source.path, ctf_files(source.path, source.confine)
+    folder, members = source.path, ctf_files(source.path)
     if folder.suffix != ".ds" or folder / f"{folder.stem}.res4" not in members:
         folder = gather_ctf(members, source.copies) or folder
     raw = mne.io.read_raw_ctf(folder)

@@ -43,6 +43,6 @@ NIHON_KOHDEN = Format(
     suffixes=(".eeg",),
     companions=tuple(ending.lower() for ending in _COMPANIONS),
     recognises=lambda path: opening_bytes(path, 4) in _DEVICES,
-    files=lambda path, confine: with_companions(path, confine, optional=_COMPANIONS),
+    files=lambda path: with_companions(path, optional=_COMPANIONS),
     read=read,
 )

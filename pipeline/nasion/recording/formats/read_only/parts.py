@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nasion.recording.formats.format import SourceFile
-from nasion.recording.formats.links import follow, require_inside
+from nasion.recording.formats.links import follow
 
 
 def beside(main: Path, endings: Iterable[str]) -> dict[str, Path]:
@@ -18,13 +18,10 @@ def beside(main: Path, endings: Iterable[str]) -> dict[str, Path]:
 
 
 def with_companions(
-    main: Path, confine: Path | None, *, needed: Iterable[str] = (), optional: Iterable[str] = ()
+    main: Path, *, needed: Iterable[str] = (), optional: Iterable[str] = ()
 ) -> list[Path]:
-    found = [follow(main, main.stem + ending, confine, or_suffix=ending) for ending in needed]
-    for path in beside(main, optional).values():
-        require_inside(path, confine)
-        found.append(path)
-    return [main, *found]
+    found = [follow(main, main.stem + ending, or_suffix=ending) for ending in needed]
+    return [main, *found, *beside(main, optional).values()]
 
 
 def respelled(source: SourceFile, suffix: str, endings: Iterable[str]) -> Path:

@@ -12,6 +12,7 @@ from nasion.recording import recording_files
 from nasion.report import display, gather, write_report
 from nasion.store import Stored
 from nasion.summary import Summary, Suspect
+from nasion_service.server import sandbox
 from nasion_service.server.routes.page.opened import Source, opened
 
 MOST_ANNOTATIONS = 20_000
@@ -66,7 +67,8 @@ def recordings(stored: Stored) -> list[list[str]]:
     upload, found = stored.local(), []
     for path in sorted(upload.iterdir()):
         with suppress(InputError):  # opening it will say what is wrong
-            found.append([file.name for file in recording_files(path, upload)])
+            sandbox.require_confined([path], upload)
+            found.append([file.name for file in recording_files(path)])
     parts = {name for files in found for name in files[1:]}
     return [files for files in found if files[0] not in parts]
 

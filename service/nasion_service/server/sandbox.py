@@ -1,0 +1,51 @@
+"""The one check that keeps a request from reading any file outside its upload.
+
+The library follows whatever a header names, as a user on their own machine wants. So an upload's
+files are checked here before the library opens them. An upload never changes, so once is enough.
+Options cannot lead outside: the library looks their files up by name in the upload's listing.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+
+from nasion.errors import InputError
+from nasion.recording import format_of, main_file, outside, reading
+
+
+def find_recording(upload: Path, max_bytes: float, ignore: Iterable[str] = ()) -> Path:
+    """Return the upload's main file, if none of its files, zipped or not, leads outside it."""
+    for path in upload.iterdir():  # before their sizes are read
+        _require_inside(path, upload)
+    return main_file(upload, max_bytes, ignore, lambda files: require_confined(files, upload))
+
+
+def require_confined(files: Iterable[Path], root: Path) -> None:
+    """Refuse files from which a symbolic link, or a name in a header, leads out of `root`.
+
+    A name is judged by its spelling before it is looked up, so that a refusal does not tell
+    which files exist outside. The files that it names are checked in their turn.
+    """
+    waiting, seen = list(files), set()
+    while waiting:
+        if (path := waiting.pop()) in seen:
+            continue
+        seen.add(path)
+        _require_inside(path, root)
+        if path.is_dir():
+            waiting += path.iterdir()
+        elif path.is_file() and path.stat().st_size:
+            with reading(path):
+                links = format.links(path) if (format := format_of(path)) else []
+            if not all(map(_is_bare_name, links)):
+                raise outside(path)
+            waiting += [path.parent / link for link in links]
+
+
+def _require_inside(path: Path, root: Path) -> None:
+    if not path.resolve().is_relative_to(root.resolve()):
+        raise InputError(f"{path.name} lies outside the upload. Upload the file itself.")
+
+
+def _is_bare_name(link: str) -> bool:
+    spelt = PureWindowsPath(link)  # knows both kinds of slash, and drives
+    return len(spelt.parts) == 1 and not spelt.anchor and spelt.name != ".."

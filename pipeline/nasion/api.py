@@ -1,16 +1,20 @@
 """The Python interface: each call runs the stages in this process."""
 
+import html
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import wraps
+from inspect import signature
 from itertools import compress
 from pathlib import Path
-from typing import Any, TypeAlias, cast, get_args
+from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, cast, get_args
 
 import mne
 import pyarrow as pa
+from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
@@ -30,21 +34,52 @@ from nasion.jobs import (
 )
 from nasion.live import Live, require_live_model
 from nasion.models import Cap, read_cap, write_cap
-from nasion.options import OPTIONS, CalibrateOptions, Kind, Options, Precision
+from nasion.options import (
+    DEFAULT_DETECT_KINDS,
+    OPTIONS,
+    CalibrateOptions,
+    DetectKind,
+    Kind,
+    Options,
+    Precision,
+    require_known,
+)
 from nasion.recording import Inst, Writable, open_recording, output_for, with_remarks
-from nasion.report import Evidence, gather, write_report
+from nasion.report import Evidence, gather, render_report, write_report
+from nasion.wording import count
 
-Source: TypeAlias = str | os.PathLike[str] | mne.io.BaseRaw | mne.BaseEpochs
+PathLike: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = PathLike | mne.io.BaseRaw | mne.BaseEpochs
+ChannelNames: TypeAlias = str | Sequence[str]
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+def _explaining_unknown_options(function: Callable[P, T]) -> Callable[P, T]:
+    """Answer a misspelt keyword with the nearest option, as the command and the server do."""
+    known = signature(function).parameters
+
+    @wraps(function)
+    def checked(*args: P.args, **keywords: P.kwargs) -> T:
+        require_known(keywords, known)
+        return function(*args, **keywords)
+
+    return checked
+
+
+def _options_among(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return a public function's options, given its `locals()` before it has made any."""
+    return {name: x for name, x in arguments.items() if name not in ("recording", "precision")}
+
+
+@dataclass(frozen=True, repr=False)
 class Result:
     """A finished repair.
 
     Attributes
     ----------
     raw : mne.io.Raw or mne.Epochs
-        The recording with its marked cells rebuilt. It is loaded if the input was. Otherwise it
+        The recording with its marked samples rebuilt. It is loaded if the input was. Otherwise it
         reads the input file as it goes, like any lazy Raw: call ``load_data`` to change it.
         It raises an InputError once that file has changed.
     summary : dict
@@ -53,10 +88,21 @@ class Result:
 
     raw: Inst
     summary: dict[str, Any]
-    _evidence: Evidence = field(repr=False, compare=False)
-    _writable: Writable = field(repr=False, compare=False)
+    _evidence: Evidence = field(compare=False)
+    _writable: Writable = field(compare=False)
 
-    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
+    def __repr__(self) -> str:
+        warned = self.summary["warnings"]
+        suffix = f" {count(len(warned), 'warning')}." if warned else ""
+        return f"<Result | {self.summary['message']}{suffix}>"
+
+    def _repr_html_(self) -> str:
+        """Show the report in a notebook. The frame keeps the two pages' styles apart."""
+        page = html.escape(render_report(self._evidence))
+        style = "width: 100%; height: 40em; border: 0"
+        return f'<iframe title="nasion report" sandbox srcdoc="{page}" style="{style}"></iframe>'
+
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write the repair as it was made, whatever has been done to `raw` since.
 
         If the input was a path and this is its format, the output is a copy of that file in which
@@ -80,7 +126,7 @@ class Result:
             warnings.warn(warning, RuntimeWarning, stacklevel=2)
         return path
 
-    def report(self, path: str | os.PathLike[str]) -> Path:
+    def report(self, path: PathLike) -> Path:
         """Write one self-contained HTML page on the repair, and return its path.
 
         It shows the repair as it was made, whatever has been done to either recording since.
@@ -144,7 +190,7 @@ class Calibration:
         require_live_model(model)
         return Live(self._cap, ch_names, sfreq, bad_channels, detect)
 
-    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write the calibration, whole or not at all, and return its path.
 
         Parameters
@@ -157,27 +203,48 @@ class Calibration:
         return write_cap(self._cap, Path(path).expanduser(), overwrite)
 
 
-def calibrate(recording: Source, **options: Any) -> Calibration:
+@_explaining_unknown_options
+def calibrate(
+    recording: Source,
+    *,
+    model: Literal["kriging"] = "kriging",
+    bad_channels: ChannelNames = (),
+    bad_spans: str | Sequence[str | Sequence[float | str]] = (),
+    exclude: ChannelNames = (),
+    add_channels: ChannelNames = (),
+    montage: PathLike | mne.channels.DigMontage | None = None,
+    mask: PathLike | ArrayLike | None = None,
+    sfreq: float | None = None,
+    unit: Literal["V", "mV", "uV"] | None = None,
+    channel_delays: str | Mapping[str, int] | None = None,
+    detect: bool = False,
+    detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
+    max_rebuilt: float | None = None,
+) -> Calibration:
     """Learn each electrode's relation to the others, from a run in which they worked.
 
     Parameters
     ----------
     recording : path, mne.io.Raw or mne.Epochs
-        Not modified. A minute is enough. What is marked, or plainly broken, is left out.
-    **options
-        Those that read and mark a recording, such as ``montage``, ``bad_channels`` and ``detect``.
+        Not modified. A minute is enough. Channels that are plainly broken are left out.
+    model : {"kriging"}
+        No other model can be calibrated.
+    bad_channels, bad_spans, mask, detect, detect_kinds, max_rebuilt
+        Mark samples, as in `reconstruct`. Nothing is learnt from marked samples.
+    exclude, add_channels, montage, sfreq, unit, channel_delays
+        Say how to read the recording, as in `reconstruct`.
 
     Returns
     -------
     calibration : Calibration
         For `reconstruct`'s ``calibration``, or to repair a stream with `Calibration.live`.
     """
-    parsed = CalibrateOptions.parse(options)
+    parsed = CalibrateOptions.parse(_options_among(locals()))
     with threadpool_limits(1, "blas"):
         return Calibration(calibrate_recording(open_recording(recording, parsed), parsed))
 
 
-def read_calibration(path: str | os.PathLike[str]) -> Calibration:
+def read_calibration(path: PathLike) -> Calibration:
     """Read what `Calibration.save` wrote.
 
     Raises
@@ -196,18 +263,96 @@ def as_calibration(given: Source | Calibration, options: Options) -> Calibration
     return Calibration(learn_from(found, options))
 
 
-def reconstruct(recording: Source, *, precision: Precision = "auto", **options: Any) -> Result:
+@_explaining_unknown_options
+def reconstruct(
+    recording: Source,
+    *,
+    model: PathLike = "kriging",
+    bad_channels: ChannelNames = (),
+    bad_spans: str | Sequence[str | Sequence[float | str]] = (),
+    exclude: ChannelNames = (),
+    add_channels: ChannelNames = (),
+    montage: PathLike | mne.channels.DigMontage | None = None,
+    mask: PathLike | ArrayLike | None = None,
+    sfreq: float | None = None,
+    unit: Literal["V", "mV", "uV"] | None = None,
+    channel_delays: str | Mapping[str, int] | None = None,
+    detect: bool = False,
+    detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
+    max_rebuilt: float | None = None,
+    mode: Literal["repair", "denoise"] = "repair",
+    fill: Literal["mean", "draw", "matrix"] = "mean",
+    calibration: Calibration | Source | None = None,
+    check: bool = True,
+    max_error: float = 0.8,
+    annotate: bool = True,
+    steps: int = 50,
+    sampler: Literal["euler", "adams"] = "euler",
+    seed: int = 0,
+    precision: Precision = "auto",
+) -> Result:
     """Rebuild the marked channels and spans of a recording.
+
+    Every option also takes the text that the command line takes, such as ``"Cz,Pz"``.
 
     Parameters
     ----------
     recording : path, mne.io.Raw or mne.Epochs
         Not modified. Its ``info["bads"]``, and its BAD annotations that name channels, are marks.
+    model : str or path
+        ``"kriging"`` is fitted to the recording, and ``"spline"`` is MNE's spherical spline.
+        ``"zuna1.1"``, ``"zuna1"`` or a checkpoint's folder refine kriging with a network.
+        ``"best"`` tries all that are on this machine, and uses the one that does best.
+    bad_channels : list of str
+        Channels to rebuild, besides the recording's own bad channels.
+    bad_spans : list of tuple
+        Times to rebuild, in seconds from the first sample: ``(start, stop, channel)``, or
+        ``(start, stop)`` for all channels.
+    exclude : list of str
+        Channels that are neither rebuilt nor used.
+    add_channels : list of str
+        Electrodes that were not recorded, by their standard names, or the name of a montage.
+    montage : str, path or mne.channels.DigMontage
+        The electrodes' positions: one of MNE's built-in montages, a file, or a DigMontage.
+        Default: the recording's own positions, or else those of the channels' standard names.
+    mask : array of bool, or path
+        Samples to rebuild, with shape (n_channels, n_times) or (n_epochs, n_channels), or a
+        ``.npz`` file that holds such an array.
+    sfreq : float
+        The sampling rate of a CSV file, in Hz.
+    unit : {"V", "mV", "uV"}
+        The unit of a CSV file.
+    channel_delays : dict
+        For each channel that lags the others, by how many samples.
+    detect : bool
+        Also rebuild the channels and bursts that look broken. They are listed in either case.
+    detect_kinds : list of str
+        The kinds of fault that `detect` rebuilds. Default: all but ``"hum"``.
+    max_rebuilt : float
+        Refuse the recording if a larger share of its channels, from 0 to 1, would be rebuilt.
+    mode : {"repair", "denoise"}
+        Replace only the marked samples, or all EEG with ZUNA's reconstruction.
+    fill : {"mean", "draw", "matrix"}
+        ``"mean"`` for waveforms and averages, ``"draw"`` for spectra and connectivity, and
+        ``"matrix"`` for ICA.
+    calibration : Calibration, path, mne.io.Raw or mne.Epochs
+        What `calibrate` returned, its file, or a recording of the same head in which the bad
+        channels still worked.
+    check : bool
+        Hide some good samples, rebuild them too, and so estimate the repair's error.
+    max_error : float
+        A channel whose expected normalised mean squared error is higher is rebuilt, but stays
+        in ``info["bads"]``.
+    annotate : bool
+        Add annotations that say what was rebuilt.
+    steps : int
+        The number of steps of ZUNA's sampler.
+    sampler : {"euler", "adams"}
+        ZUNA's own sampler, or a second-order one whose steps cost the same.
+    seed : int
+        The seed of the random numbers of ZUNA, and of ``fill="draw"``.
     precision : {"auto", "float32", "bfloat16", "int8"}
-        Arithmetic of ZUNA's large products.
-    **options
-        ``model``, ``bad_channels``, ``bad_spans``, ``detect`` and the others in docs/options.md.
-        ``calibration`` may be a `Calibration`, its file or a recording.
+        The arithmetic of ZUNA's large matrix products.
 
     Returns
     -------
@@ -218,51 +363,108 @@ def reconstruct(recording: Source, *, precision: Precision = "auto", **options: 
     InputError
         If the recording or an option is refused.
     """
+    options = _options_among(locals())
     repair = cast(Repair, run_here(make_request("reconstruct", recording, precision, options)))
     evidence = gather(repair.request, repair.summary)
     summary = repair.summary.model_dump(mode="json")
     return Result(repair.writable.own_copy(), summary, evidence, repair.writable)
 
 
-def preprocess(recording: Source, **options: Any) -> pa.RecordBatchReader:
-    """Turn a recording into ZUNA's input, one row per window. Needs no weights.
+@_explaining_unknown_options
+def preprocess(
+    recording: Source,
+    *,
+    model: PathLike = "zuna1.1",
+    bad_channels: ChannelNames = (),
+    bad_spans: str | Sequence[str | Sequence[float | str]] = (),
+    exclude: ChannelNames = (),
+    add_channels: ChannelNames = (),
+    montage: PathLike | mne.channels.DigMontage | None = None,
+    mask: PathLike | ArrayLike | None = None,
+    sfreq: float | None = None,
+    unit: Literal["V", "mV", "uV"] | None = None,
+    channel_delays: str | Mapping[str, int] | None = None,
+    detect: bool = False,
+    detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
+    max_rebuilt: float | None = None,
+    stride: float = 5.0,
+    tail: Literal["recipe", "pad", "drop"] = "recipe",
+) -> pa.RecordBatchReader:
+    """Turn a recording into ZUNA's input, one row for each window of 5 s. Needs no weights.
 
     Parameters
     ----------
     recording : path, mne.io.Raw or mne.Epochs
         Not modified.
-    **options
-        ``model`` (``"zuna1.1"`` or ``"zuna1"``) chooses the recipe. See also ``stride``, ``tail``
-        and the marks in docs/options.md.
+    model : str or path
+        ``"zuna1.1"``, ``"zuna1"`` or a checkpoint's folder. It decides how windows are scaled.
+    bad_channels, bad_spans, mask, detect, detect_kinds, max_rebuilt
+        Mark samples, as in `reconstruct`. Marked samples are flagged as dropped.
+    exclude, add_channels, montage, sfreq, unit, channel_delays
+        Say how to read the recording, as in `reconstruct`.
+    stride : float
+        Seconds from the start of one window to the start of the next.
+    tail : {"recipe", "pad", "drop"}
+        Treat a short last window as the model's training did, pad it, or drop it.
 
     Returns
     -------
     epochs : pyarrow.RecordBatchReader
         Batches are computed as they are read, so leave the recording alone until then.
     """
-    return _windows(make_request("preprocess", recording, "auto", options))
+    return _windows(make_request("preprocess", recording, "auto", _options_among(locals())))
 
 
+@_explaining_unknown_options
 def embed(
-    recording: Source, *, precision: Precision = "auto", **options: Any
+    recording: Source,
+    *,
+    model: PathLike = "zuna1.1",
+    bad_channels: ChannelNames = (),
+    bad_spans: str | Sequence[str | Sequence[float | str]] = (),
+    exclude: ChannelNames = (),
+    add_channels: ChannelNames = (),
+    montage: PathLike | mne.channels.DigMontage | None = None,
+    mask: PathLike | ArrayLike | None = None,
+    sfreq: float | None = None,
+    unit: Literal["V", "mV", "uV"] | None = None,
+    channel_delays: str | Mapping[str, int] | None = None,
+    detect: bool = False,
+    detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
+    max_rebuilt: float | None = None,
+    stride: float = 5.0,
+    tail: Literal["recipe", "pad", "drop"] = "recipe",
+    pool: Literal["token", "channel", "window"] = "token",
+    latents: Literal["float32", "int8"] = "float32",
+    precision: Precision = "auto",
 ) -> pa.RecordBatchReader:
-    """Run ZUNA's encoder over a recording, one row per window.
+    """Run ZUNA's encoder over a recording, one row for each window of 5 s.
 
     Parameters
     ----------
     recording : path, mne.io.Raw or mne.Epochs
         Not modified. A path that ends in ``.safetensors`` is a batch of zuna-rs.
+    model : str or path
+        ``"zuna1.1"``, ``"zuna1"`` or a checkpoint's folder.
+    bad_channels, bad_spans, mask, detect, detect_kinds, max_rebuilt
+        Mark samples, as in `reconstruct`. The encoder does not see marked samples.
+    exclude, add_channels, montage, sfreq, unit, channel_delays
+        Say how to read the recording, as in `reconstruct`.
+    stride, tail
+        Say where the windows lie, as in `preprocess`.
+    pool : {"token", "channel", "window"}
+        Give one latent vector for each token, or their mean for each channel or each window.
+    latents : {"float32", "int8"}
+        How the latents are stored.
     precision : {"auto", "float32", "bfloat16", "int8"}
-        Arithmetic of ZUNA's large products.
-    **options
-        Those of `preprocess`, and ``pool`` and ``latents``.
+        The arithmetic of ZUNA's large matrix products.
 
     Returns
     -------
     latents : pyarrow.RecordBatchReader
         Batches are computed as they are read, so leave the recording alone until then.
     """
-    return _windows(make_request("embed", recording, precision, options))
+    return _windows(make_request("embed", recording, precision, _options_among(locals())))
 
 
 def make_request(

@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import (
@@ -23,6 +23,7 @@ Kind = Literal["reconstruct", "preprocess", "embed"]
 Precision = Literal["auto", "float32", "bfloat16", "int8"]
 DetectKind = Literal["flat", "saturated", "noisy", "bridged", "unrelated", "bursts", "hum"]
 DETECT_KINDS: tuple[DetectKind, ...] = get_args(DetectKind)
+DEFAULT_DETECT_KINDS: tuple[DetectKind, ...] = tuple(x for x in DETECT_KINDS if x != "hum")
 FILE_OPTIONS = ("montage", "mask", "calibration")  # those whose value may name a file
 
 _SECONDS = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*"
@@ -62,7 +63,7 @@ class MaskArray(str):
         return file.getvalue()
 
 
-def _mask(value: Any, as_name: Callable[[Any], Any]) -> Any:
+def _parse_mask(value: Any, as_name: Callable[[Any], Any]) -> Any:
     if isinstance(value, MaskArray):
         return value
     if not (isinstance(value, list | tuple) or hasattr(value, "__array__")):
@@ -99,7 +100,7 @@ class GivenMontage(str):
         return "".join("\t".join(row) + "\n" for row in rows).encode()
 
 
-def _montage(value: Any, as_name: Callable[[Any], Any]) -> Any:
+def _parse_montage(value: Any, as_name: Callable[[Any], Any]) -> Any:
     if isinstance(value, GivenMontage):
         return value
     if not hasattr(value, "get_positions"):
@@ -110,20 +111,20 @@ def _montage(value: Any, as_name: Callable[[Any], Any]) -> Any:
     return montage
 
 
-def _kinds(value: Any) -> Any:
-    kinds = _items(value)
+def _parse_kinds(value: Any) -> Any:
+    kinds = _parse_list(value)
     if isinstance(kinds, Collection) and "doubtful" in kinds:
         raise ValueError("what is doubtful may be brain, so only a mark of your own repairs it")
     return kinds
 
 
-def _items(value: Any) -> Any:
+def _parse_list(value: Any) -> Any:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     return [] if value is None else value
 
 
-def _span(value: Any) -> Any:
+def _parse_span(value: Any) -> Any:
     if not isinstance(value, str):
         return value.tolist() if hasattr(value, "tolist") else value
     if match := _SPAN.fullmatch(value):
@@ -131,10 +132,10 @@ def _span(value: Any) -> Any:
     raise ValueError(f"{value!r} is not a span: write seconds as 10-12.5, or 10-12.5:Fp1")
 
 
-def _delays(value: Any) -> Any:
+def _parse_delays(value: Any) -> Any:
     if isinstance(value, Mapping):
         return value
-    pairs = [str(item).rpartition(":") for item in _items(value)]
+    pairs = [str(item).rpartition(":") for item in _parse_list(value)]
     if not all(name for name, _, _ in pairs):
         raise ValueError("write each delay as channel:samples, such as Cz:3,Pz:-2")
     delays = {name.strip(): lag for name, _, lag in pairs}
@@ -147,8 +148,8 @@ def _path_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-Names = Annotated[list[str], BeforeValidator(_items)]
-Spans = Annotated[list[Annotated[Span, BeforeValidator(_span)]], BeforeValidator(_items)]
+Names = Annotated[list[str], BeforeValidator(_parse_list)]
+Spans = Annotated[list[Annotated[Span, BeforeValidator(_parse_span)]], BeforeValidator(_parse_list)]
 NameOrPath = Annotated[str, BeforeValidator(_path_text)]
 
 
@@ -159,11 +160,13 @@ class Options(BaseModel):
 
     model: NameOrPath = Field("zuna1.1", description="zuna1.1, zuna1 or a ZUNA checkpoint.")
     bad_channels: Names = Field(
-        [], description="Channels to rebuild, besides the file's own bads.", examples=["Cz,Pz"]
+        [],
+        description="Channels to rebuild, besides those that the file marks as bad.",
+        examples=["Cz,Pz"],
     )
     bad_spans: Spans = Field(
         [],
-        description="Stretches to rebuild, in seconds from the first sample.",
+        description="Times to rebuild, in seconds from the first sample.",
         examples=["10-12.5:Fp1,40-41"],
     )
     exclude: Names = Field(
@@ -174,26 +177,27 @@ class Options(BaseModel):
         description="Electrodes that were not recorded, by standard name, or a montage's name.",
         examples=["Oz,POz"],
     )
-    montage: Annotated[NameOrPath | None, WrapValidator(_montage)] = Field(
+    montage: Annotated[NameOrPath | None, WrapValidator(_parse_montage)] = Field(
         None,
         description="Positions: one of MNE's built-in montages, or a positions file.",
         examples=["biosemi64"],
     )
-    mask: Annotated[NameOrPath | None, WrapValidator(_mask)] = Field(
+    mask: Annotated[NameOrPath | None, WrapValidator(_parse_mask)] = Field(
         None,
-        description="Cells to rebuild, as a .npz: channel by sample, epoch by channel, or ZUNA's.",
+        description="Samples to rebuild, as a .npz file of booleans: channel by sample, "
+        "epoch by channel, or a mask file of ZUNA.",
     )
     sfreq: float | None = Field(None, gt=0, description="Sampling rate of a CSV file, in Hz.")
     unit: Literal["V", "mV", "uV"] | None = Field(
         None, description="Unit of a CSV file or a stream."
     )
-    channel_delays: Annotated[dict[str, int], BeforeValidator(_delays)] = Field(
+    channel_delays: Annotated[dict[str, int], BeforeValidator(_parse_delays)] = Field(
         {}, description="Samples by which channels lag the others.", examples=["C3:4,C4:4"]
     )
     detect: bool = Field(False, description="Also mark the channels and bursts that look broken.")
-    detect_kinds: Annotated[list[DetectKind], BeforeValidator(_kinds)] = Field(
-        [kind for kind in DETECT_KINDS if kind != "hum"],
-        description="The kinds of suspect that detect repairs. Hum must be named.",
+    detect_kinds: Annotated[list[DetectKind], BeforeValidator(_parse_kinds)] = Field(
+        list(DEFAULT_DETECT_KINDS),
+        description="The kinds of fault that detect repairs. Hum is repaired only if you name it.",
         examples=["flat,saturated"],
     )
     max_rebuilt: float | None = Field(
@@ -217,9 +221,7 @@ class Options(BaseModel):
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Build options from Python values or their text forms, or raise an InputError."""
-        for name in values:
-            if name not in cls.model_fields:
-                raise InputError(f"Unknown option {name!r}.{suggest(name, cls.model_fields)}")
+        require_known(values, cls.model_fields)
         try:
             return cls.model_validate(dict(values))
         except ValidationError as error:
@@ -237,7 +239,7 @@ class RepairOptions(Options):
         "kriging", description="kriging, spline, best, zuna1.1, zuna1 or a ZUNA checkpoint."
     )
     mode: Literal["repair", "denoise"] = Field(
-        "repair", description="Replace the marked cells, or all EEG with ZUNA's reconstruction."
+        "repair", description="Replace the marked samples, or all EEG with ZUNA's reconstruction."
     )
     fill: Literal["mean", "draw", "matrix"] = Field(
         "mean",
@@ -249,18 +251,24 @@ class RepairOptions(Options):
         description="A calibration's file, or a recording of the same head in which the bad "
         "channels still worked.",
     )
-    check: bool = Field(True, description="Measure the repair on good cells hidden for the test.")
+    check: bool = Field(
+        True, description="Hide some good samples and rebuild them too, to estimate the error."
+    )
     max_error: float = Field(
-        0.8, ge=0, description="A channel whose expected NMSE is higher is filled but stays bad."
+        0.8,
+        ge=0,
+        description="A channel whose expected error (NMSE) is higher is rebuilt, but stays bad.",
     )
     annotate: bool = Field(
-        True, description="Say in the output's annotations what was rebuilt, or leave them alone."
+        True, description="Add annotations to the output that say what was rebuilt."
     )
     steps: int = Field(50, ge=1, description="Steps of ZUNA's sampler.")
     sampler: Literal["euler", "adams"] = Field(
-        "euler", description="ZUNA's own, or a second-order one at the same cost a step."
+        "euler", description="ZUNA's own sampler, or a second-order one whose steps cost the same."
     )
-    seed: int = Field(0, ge=0, lt=2**63, description="Seed of the noise of ZUNA, or of a draw.")
+    seed: int = Field(
+        0, ge=0, lt=2**63, description="Seed of the random numbers of ZUNA, and of fill=draw."
+    )
 
 
 class CalibrateOptions(Options):
@@ -276,7 +284,8 @@ class WindowOptions(Options):
         5.0, ge=0.125, le=3600, description="Seconds from one 5 s window's start to the next."
     )
     tail: Literal["recipe", "pad", "drop"] = Field(
-        "recipe", description="A short last window: as the model's recipe does, padded, or dropped."
+        "recipe",
+        description="Treat a short last window as the model's training did, pad it, or drop it.",
     )
 
 
@@ -294,6 +303,13 @@ OPTIONS: dict[Kind, type[Options]] = {
     "preprocess": WindowOptions,
     "embed": EmbedOptions,
 }
+
+
+def require_known(names: Iterable[str], known: Collection[str]) -> None:
+    """Refuse an unknown option, and suggest the nearest one that is known."""
+    for name in names:
+        if name not in known:
+            raise InputError(f"Unknown option {name!r}.{suggest(name, known)}")
 
 
 def spell(value: Any) -> str:

@@ -5,7 +5,9 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import AfterValidator, BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
 
+#: A summary lists at most this many spans of one channel. It counts all of them.
 MOST_SPANS = 1000
+#: The frequency bands, in Hz, for which errors and power are estimated.
 BANDS = {"delta": (1, 4), "theta": (4, 8), "alpha": (8, 13), "beta": (13, 30), "gamma": (30, 45)}
 
 # JSON has no infinity, and a corrupt sample can give one.
@@ -13,42 +15,57 @@ Finite = Annotated[float, AfterValidator(lambda value: value if value < 1e30 els
 
 
 class Cells(BaseModel):
-    """Samples of one channel."""
+    """Some samples of one channel, as spans. A span is a run of consecutive samples."""
 
     channel: str
     seconds: float
     n_spans: int
     spans: list[tuple[int, int]] = Field(
-        description=f"First sample and the one after the last, for up to {MOST_SPANS} stretches."
+        description=f"First sample and the one after the last, for up to {MOST_SPANS} spans."
     )
     epochs: list[int] | None = Field(
-        None, description="Of a recording in epochs, all that hold these samples, counted from 0."
+        None,
+        description="For a recording in epochs: those that hold these samples, counted from 0.",
     )
 
 
 class Band(BaseModel):
+    """What to expect of a rebuilt channel in one frequency band."""
+
     expected_nmse: Finite
-    expected_power: Finite = Field(description="The written signal's power over the true one's.")
+    expected_power: Finite = Field(description="The rebuilt power divided by the true power.")
 
 
 class Rebuilt(Cells):
-    """A channel's figures are those of its worst span."""
+    """What was rebuilt of one channel. Its estimates are those of its worst span."""
 
-    whole: bool = Field(description="No sample of it is as recorded, but where all were marked.")
-    added: bool = False
-    expected_nmse: float | None = Field(None, description="0 is perfect; 1 is a guess.")
+    whole: bool = Field(description="All of it was rebuilt, except where every channel was marked.")
+    added: bool = Field(False, description="The electrode was not recorded.")
+    expected_nmse: float | None = Field(
+        None, description="Normalised mean squared error: 0 is perfect, and 1 is a guess."
+    )
     expected_uv: float | None = Field(None, description="Root mean square error, in µV.")
     span_nmse: list[float] = Field([], description="The expected NMSE of each of `spans`.")
-    worst_span: tuple[int, int] | None = Field(None, description="It may be past those listed.")
-    bands: dict[str, Band] = Field({}, description="Those from delta to gamma that the rate has.")
-    still_bad: bool = Field(False, description="Filled, but too doubtful to leave `bads`.")
+    worst_span: tuple[int, int] | None = Field(
+        None, description="The span with the highest expected error, even if it is not listed."
+    )
+    bands: dict[str, Band] = Field(
+        {}, description="Delta to gamma, as far as the sampling rate reaches."
+    )
+    still_bad: bool = Field(
+        False, description="Rebuilt, but still marked bad: its error is above `max_error`."
+    )
 
 
 class Left(Cells):
+    """Marked samples that could not be rebuilt, and came back as they were recorded."""
+
     reason: str
 
 
 class Suspect(Cells):
+    """Samples that look broken: a whole channel, or some spans of it."""
+
     kind: str
     reason: str
     repaired: bool
@@ -58,17 +75,19 @@ class Suspect(Cells):
 
 class BandScore(NamedTuple):
     nmse: float
-    power: float  # the rebuilt signal's over the true one's
+    power: float  # rebuilt power divided by true power
 
 
 class Score(BaseModel):
+    """One model's error in the self-check: normalised, and as a root mean square in µV."""
+
     nmse: Finite
     uv: Finite
     bands: SkipJsonSchema[dict[str, BandScore]] = Field({}, exclude=True)  # for `Rebuilt.bands`
 
 
 class Check(BaseModel):
-    """How well each model rebuilt good cells that were hidden from it."""
+    """How well each model rebuilt good samples that were hidden from it."""
 
     windows: int
     channels: list[str]
@@ -90,9 +109,11 @@ class Calibrated(BaseModel):
     """What a calibration did for a repair."""
 
     weight: float = Field(description="From 0 to 1: how well it still fits the good channels.")
-    seconds: float = Field(description="Of clean signal that it was learnt from.")
-    channels: int = Field(description="Of this recording that worked in it.")
-    kriged: list[str] = Field(description="Rebuilt channels that did not, so it could not help.")
+    seconds: float = Field(description="How much clean signal it was learnt from.")
+    channels: int = Field(description="How many of this recording's channels worked in it.")
+    kriged: list[str] = Field(
+        description="Rebuilt channels that did not work in it, so that it could not help."
+    )
 
 
 class Summary(BaseModel):
@@ -113,7 +134,9 @@ class Summary(BaseModel):
     windows: int | None = Field(None, description="Rows in a `preprocess` or `embed` result.")
     warnings: list[str] = []
     notes: list[str] = []
-    outputs: list[Output] = Field([], description="Those that will work. The first is `same`.")
+    outputs: list[Output] = Field(
+        [], description="The formats that it can be written in. The first is `same`."
+    )
 
     def at_rate(self, sfreq: float) -> Self:
         """Count samples at another rate, as that of a file's EEG or of its fastest signal."""

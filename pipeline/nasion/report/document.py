@@ -23,11 +23,11 @@ def write_report(evidence: Evidence, path: str | os.PathLike[str]) -> Path:
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir() or not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: name an .html file in a folder that exists.")
     with replacing(path) as draft:
-        draft.write_text(_render(evidence), "utf-8", "replace")
+        draft.write_text(render_report(evidence), "utf-8", "replace")
     return path
 
 
-def _render(evidence: Evidence) -> str:
+def render_report(evidence: Evidence) -> str:
     # Both are slow to import, and most runs write no report.
     from jinja2 import Environment, PackageLoader, StrictUndefined
 

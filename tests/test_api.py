@@ -1,0 +1,61 @@
+"""The Python interface shows itself: to `help`, to an editor and in a notebook."""
+
+import html
+import inspect
+import re
+from typing import Literal, get_origin
+
+import pytest
+
+import nasion
+from nasion.options import OPTIONS, CalibrateOptions
+
+MODELS = {getattr(nasion, kind): model for kind, model in OPTIONS.items()}
+MODELS[nasion.calibrate] = CalibrateOptions
+each_function = pytest.mark.parametrize("function", MODELS, ids=lambda function: function.__name__)
+
+
+def options_of(function):
+    parameters = inspect.signature(function).parameters
+    return {name: x for name, x in parameters.items() if name not in ("recording", "precision")}
+
+
+@each_function
+def test_the_keywords_are_the_options_with_their_defaults(function):
+    model, keywords = MODELS[function], options_of(function)
+
+    assert set(keywords) == set(model.model_fields)
+    assert model.parse({name: x.default for name, x in keywords.items()}) == model()
+    for name, keyword in keywords.items():
+        assert keyword.kind is keyword.KEYWORD_ONLY
+        assert keyword.annotation is not keyword.empty
+        declared = model.model_fields[name].annotation
+        if declared in (bool, int, float) or get_origin(declared) is Literal:
+            assert keyword.annotation == declared
+
+
+@each_function
+def test_every_keyword_is_in_the_docstring(function):
+    section = inspect.getdoc(function).split("----------\n")[1].split("\n\n")[0]
+    headings = [line.split(" : ")[0] for line in section.splitlines() if not line.startswith(" ")]
+
+    assert sorted(", ".join(headings).split(", ")) == sorted(inspect.signature(function).parameters)
+
+
+@each_function
+def test_a_misspelt_keyword_gets_a_suggestion(function, raw):
+    with pytest.raises(nasion.InputError, match=r"Unknown option 'bad_chanels'.*bad_channels"):
+        function(raw, bad_chanels="Cz")
+
+
+def test_a_result_shows_itself_in_a_line_and_in_a_notebook(raw, tmp_path):
+    result = nasion.reconstruct(raw, bad_channels="Cz")
+
+    assert repr(result) == "<Result | Rebuilt Cz with kriging.>"
+    [framed] = re.fullmatch(
+        r'<iframe [^<>]*srcdoc="([^"]*)"[^<>]*></iframe>', result._repr_html_()
+    ).groups()
+    assert "Rebuilt Cz with kriging." in html.unescape(framed)
+    assert html.unescape(framed).count("<svg") == result.report(
+        tmp_path / "a.html"
+    ).read_text().count("<svg")

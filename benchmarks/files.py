@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.recordings import BAD, Cost, cost_of, repair_cost, write_edf, write_recording
-from nasion.files import sync
+from nasion.atomic import sync
 
 MNE_REPAIR = f"""
 import sys, mne

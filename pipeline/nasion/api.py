@@ -4,7 +4,7 @@ import html
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import wraps
 from inspect import signature
@@ -18,6 +18,8 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from nasion.atomic import Guard, Inputs, is_sealed
+from nasion.datasets import made_from
 from nasion.engine import LocalWorkers, Progress, plan_only, run
 from nasion.errors import InputError, suggest
 from nasion.jobs import (
@@ -44,7 +46,7 @@ from nasion.options import (
     Precision,
     require_known,
 )
-from nasion.recording import Inst, Writable, open_recording, output_for, with_remarks
+from nasion.recording import Inst, Writable, inputs_of, open_recording, output_for, with_remarks
 from nasion.report import Evidence, gather, render_report, write_report
 from nasion.wording import count
 
@@ -90,6 +92,7 @@ class Result:
     summary: dict[str, Any]
     _evidence: Evidence = field(compare=False)
     _writable: Writable = field(compare=False)
+    _inputs: Inputs = field(compare=False)
 
     def __repr__(self) -> str:
         warned = self.summary["warnings"]
@@ -120,13 +123,13 @@ class Result:
         -------
         path : Path
         """
-        path = self._writable.save(Path(path), overwrite=overwrite)[0]
+        path = self._writable.save(Path(path).expanduser(), Guard(self._inputs, overwrite))[0]
         self.summary.update(with_remarks(self.summary, path))
         for warning in output_for(self.summary, path).get("warnings", ()):
             warnings.warn(warning, RuntimeWarning, stacklevel=2)
         return path
 
-    def report(self, path: PathLike) -> Path:
+    def report(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write one self-contained HTML page on the repair, and return its path.
 
         It shows the repair as it was made, whatever has been done to either recording since.
@@ -134,9 +137,11 @@ class Result:
         Parameters
         ----------
         path : path
-            Ends in ``.html``. A file of that name is replaced.
+            Ends in ``.html``.
+        overwrite : bool
+            Whether to replace a file of that name. An unedited report is replaced in any case.
         """
-        return write_report(self._evidence, path)
+        return write_report(self._evidence, path, Guard(self._inputs, overwrite, is_sealed))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,6 +149,7 @@ class Calibration:
     """How each electrode on one head relates to the others. `calibrate` makes one."""
 
     _cap: Cap
+    _inputs: Inputs = field(default_factory=Inputs)
 
     def __repr__(self) -> str:
         return f"<Calibration | {len(self.channels)} channels, {self.seconds:.0f} s>"
@@ -200,7 +206,17 @@ class Calibration:
         overwrite : bool
             Whether to replace a file of that name. An earlier calibration is replaced in any case.
         """
-        return write_cap(self._cap, Path(path).expanduser(), overwrite)
+        path = Path(path).expanduser()
+        with Guard(self._inputs, overwrite, _is_whole_calibration).writing(path) as draft:
+            write_cap(self._cap, draft)
+        return path
+
+
+def _is_whole_calibration(path: Path) -> bool:
+    """Its file holds a checksum, so one that has been edited cannot be read."""
+    with suppress(InputError):
+        return bool(read_calibration(path))
+    return False
 
 
 @_explaining_unknown_options
@@ -239,9 +255,13 @@ def calibrate(
     calibration : Calibration
         For `reconstruct`'s ``calibration``, or to repair a stream with `Calibration.live`.
     """
-    parsed = CalibrateOptions.parse(_options_among(locals()))
+    options = _options_among(locals())
+    parsed = CalibrateOptions.parse(options)
     with threadpool_limits(1, "blas"):
-        return Calibration(calibrate_recording(open_recording(recording, parsed), parsed))
+        return Calibration(
+            calibrate_recording(open_recording(recording, parsed), parsed),
+            inputs_of(recording, options),
+        )
 
 
 def read_calibration(path: PathLike) -> Calibration:
@@ -252,7 +272,8 @@ def read_calibration(path: PathLike) -> Calibration:
     InputError
         If the file is missing, damaged, or of a later format.
     """
-    return Calibration(read_cap(Path(path).expanduser()))
+    path = Path(path).expanduser()
+    return Calibration(read_cap(path), Inputs().as_readable_as([path]))
 
 
 def as_calibration(given: Source | Calibration, options: Options) -> Calibration:
@@ -367,7 +388,13 @@ def reconstruct(
     repair = cast(Repair, run_here(make_request("reconstruct", recording, precision, options)))
     evidence = gather(repair.request, repair.summary)
     summary = repair.summary.model_dump(mode="json")
-    return Result(repair.writable.own_copy(), summary, evidence, repair.writable)
+    return Result(
+        repair.writable.own_copy(),
+        summary,
+        evidence,
+        repair.writable,
+        inputs_of(recording, options),
+    )
 
 
 @_explaining_unknown_options
@@ -412,7 +439,9 @@ def preprocess(
     epochs : pyarrow.RecordBatchReader
         Batches are computed as they are read, so leave the recording alone until then.
     """
-    return _windows(make_request("preprocess", recording, "auto", _options_among(locals())))
+    options = _options_among(locals())
+    windows = _windows(make_request("preprocess", recording, "auto", options))
+    return made_from(windows, inputs_of(recording, options))
 
 
 @_explaining_unknown_options
@@ -464,7 +493,9 @@ def embed(
     latents : pyarrow.RecordBatchReader
         Batches are computed as they are read, so leave the recording alone until then.
     """
-    return _windows(make_request("embed", recording, precision, _options_among(locals())))
+    options = _options_among(locals())
+    windows = _windows(make_request("embed", recording, precision, options))
+    return made_from(windows, inputs_of(recording, options))
 
 
 def make_request(

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError
+from nasion.atomic import Guard, Inputs
 from nasion.recording import (
     Changes,
     apply_changes,
@@ -19,7 +20,6 @@ from nasion.recording import (
     recording_files,
     save,
 )
-from nasion.recording.output.writing import Inputs
 from nasion.recording.simulation import simulate
 from recording.recording_kit import annotations, changed, noise, opened, repair, warned
 
@@ -193,7 +193,7 @@ def test_no_file_of_the_input_is_overwritten(raw, tmp_path):
 
     for name in ("b.vhdr", "link.vhdr", "a.vhdr"):
         with pytest.raises(InputError, match="overwrite the input"):
-            save(unchanged(header), tmp_path / name, Inputs(recording_files(header)))
+            save(unchanged(header), tmp_path / name, Guard(Inputs(recording_files(header)), True))
 
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 

@@ -3,16 +3,17 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
+from nasion.atomic import Guard, Inputs, replacing
 from nasion.datasets import zuna_rs
 from nasion.datasets.latents import INPUT_ONLY, LATENTS_FORMAT, as_floats
 from nasion.datasets.windows import FORMAT, WINDOWS, WINDOWS_FORMAT
 from nasion.errors import InputError
-from nasion.files import replacing
 
 _COLUMNS = {
     WINDOWS_FORMAT: set(WINDOWS.names),
@@ -20,9 +21,18 @@ _COLUMNS = {
 }
 _KEYS = {"info", "recipe", "summary", "descriptions"}
 _WAY_OUT = "Give an Arrow file as preprocess or embed wrote it."
+_INPUTS: WeakKeyDictionary[pa.RecordBatchReader, Inputs] = WeakKeyDictionary()
 
 
-def write_windows(windows: pa.RecordBatchReader, path: str | os.PathLike[str]) -> None:
+def made_from(windows: pa.RecordBatchReader, inputs: Inputs) -> pa.RecordBatchReader:
+    """Tell `write_windows` which files a reader comes from. Arrow's readers take no attributes."""
+    _INPUTS[windows] = inputs
+    return windows
+
+
+def write_windows(
+    windows: pa.RecordBatchReader, path: str | os.PathLike[str], overwrite: bool = False
+) -> None:
     """Write what `preprocess` or `embed` returned to a file, whole or not at all.
 
     Parameters
@@ -31,6 +41,9 @@ def write_windows(windows: pa.RecordBatchReader, path: str | os.PathLike[str]) -
         Used up by the call.
     path : path
         An Arrow IPC file or, if the name ends in ``.safetensors``, zuna-rs's layout.
+    overwrite : bool
+        Whether to replace a file of that name. Earlier windows or latents of nasion's are replaced
+        in any case, and an input never is.
     """
     path = Path(path).expanduser()
     if not isinstance(windows, pa.RecordBatchReader):
@@ -41,11 +54,22 @@ def write_windows(windows: pa.RecordBatchReader, path: str | os.PathLike[str]) -
     _require_format(windows.schema, "The reader")
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: name a file in a folder that exists.")
+    guard = Guard(_INPUTS.get(windows, Inputs()), overwrite, _holds_our_windows)
     windows = pa.RecordBatchReader.from_batches(windows.schema, _all_of(windows))
+    with guard.writing(path) as draft:
+        (zuna_rs.write if zuna_rs.is_named(path) else write_arrow)(windows, draft)
+
+
+def _holds_our_windows(path: Path) -> bool:
+    """A table to which someone has added a column, or whose rows they have picked, is theirs."""
     if zuna_rs.is_named(path):
-        zuna_rs.write(windows, path)
-    else:
-        write_arrow(windows, path)
+        return zuna_rs.is_ours(path)
+    with suppress(InputError):
+        table = (file := open_arrow(path)).read_all()
+        known = {*WINDOWS.names, "latent", "latent_scale", "latent_zero_point"}
+        n_windows = json.loads(file.schema.metadata[b"info"])["n_epochs"]
+        return set(table.column_names) <= known and len(table) == n_windows
+    return False
 
 
 def read_windows(path: str | os.PathLike[str]) -> pa.RecordBatchReader:
@@ -70,7 +94,8 @@ def read_windows(path: str | os.PathLike[str]) -> pa.RecordBatchReader:
                 batch.validate(full=True)
             yield batch
 
-    return as_floats(pa.RecordBatchReader.from_batches(file.schema, batches()))
+    windows = as_floats(pa.RecordBatchReader.from_batches(file.schema, batches()))
+    return made_from(windows, Inputs().as_readable_as([path]))
 
 
 def write_arrow(windows: pa.RecordBatchReader, path: Path) -> None:

@@ -14,10 +14,10 @@ import pyarrow as pa
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from nasion.atomic import replacing
 from nasion.datasets.latents import as_floats
 from nasion.datasets.windows import FORMAT, WINDOWS_FORMAT
 from nasion.errors import InputError
-from nasion.files import replacing
 from nasion.zuna.inference import matrices
 from nasion.zuna.recipes import TOKEN, WINDOW, WINDOW_SECONDS
 
@@ -68,6 +68,15 @@ class Batch:
                 "Give finite positions, in metres."
             )
         return eeg, positions
+
+
+def is_ours(path: Path) -> bool:
+    """Whether nasion wrote this file: zuna-rs itself notes no recipe."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return _RECIPE in (file.metadata() or {})
+    except SafetensorError:
+        return False
 
 
 def is_named(source: Any) -> bool:

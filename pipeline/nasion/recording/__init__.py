@@ -16,7 +16,7 @@ from nasion.recording.output.repaired import (
     output_for,
     with_remarks,
 )
-from nasion.recording.output.writing import FORMATS, SAME, check_target, save
+from nasion.recording.output.writing import FORMATS, SAME, check_target, files_of, inputs_of, save
 from nasion.recording.samples import Samples
 from nasion.recording.simulation import simulate
 from nasion.recording.sources import is_cheap_to_reread, main_file, reading, recording_files

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
+from nasion.atomic import Guard, sealed
 from nasion.errors import InputError
-from nasion.files import replacing
 from nasion.report import wording
 from nasion.report.evidence import Evidence, worst_first
 from nasion.report.verdicts import concerns, verdict
@@ -17,13 +17,15 @@ from nasion.wording import times
 LISTED_SPANS = 5
 
 
-def write_report(evidence: Evidence, path: str | os.PathLike[str]) -> Path:
+def write_report(
+    evidence: Evidence, path: str | os.PathLike[str], guard: Guard | None = None
+) -> Path:
     path = Path(path).expanduser()
     # By its ending, a report can never be written over a recording.
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir() or not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: name an .html file in a folder that exists.")
-    with replacing(path) as draft:
-        draft.write_text(render_report(evidence), "utf-8", "replace")
+    with (guard or Guard(overwrite=True)).writing(path) as draft:
+        draft.write_bytes(sealed(render_report(evidence).encode("utf-8", "replace")))
     return path
 
 

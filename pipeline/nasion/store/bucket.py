@@ -24,8 +24,8 @@ import pyarrow as pa
 from cachetools import TTLCache
 from pydantic import BaseModel, Field, ValidationError
 
+from nasion.atomic import staging
 from nasion.errors import InputError, StoreError
-from nasion.files import staging
 from nasion.store.copies import NodeCopies
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from urllib.parse import quote, unquote
 import psutil
 from filelock import FileLock
 
+from nasion.atomic import clear_abandoned_drafts, exclusive, remove, staging
 from nasion.errors import InputError
-from nasion.files import clear_abandoned_drafts, exclusive, remove, staging
 
 DEFAULT_MB = 20_000
 _held: list[set[Path]] = []  # for each open `holding_copies`, the files that say what it holds

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from nasion.files import TemporaryFolder, is_draft, remove, replacing, replacing_within_a_draft
+from nasion.atomic import TemporaryFolder, is_draft, remove, replacing, replacing_within_a_draft
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 import mne
 import numpy as np
 
+from nasion.atomic import staging
 from nasion.errors import InputError
-from nasion.files import staging
 from nasion.options import RepairOptions
 from nasion.recording import open_recording, simulate
 from nasion_service.cli.console import describe

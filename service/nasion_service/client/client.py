@@ -15,8 +15,8 @@ import httpx
 import pyarrow as pa
 from httpx_sse import EventSource
 
+from nasion.atomic import replacing, staging
 from nasion.errors import InputError
-from nasion.files import replacing, staging
 from nasion.options import OPTIONS, GivenMontage, Kind, MaskArray, as_text
 from nasion_service.client.connection import Connection, ServiceError
 from nasion_service.client.recordings import as_files, calibration_file, read_fif

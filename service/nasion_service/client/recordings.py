@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nasion.files import staging
+from nasion.atomic import staging
 from nasion.options import Options
 
 if TYPE_CHECKING:

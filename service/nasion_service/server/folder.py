@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from nasion.atomic import remove
 from nasion.errors import InputError, StoreError
-from nasion.files import remove
 from nasion.jobs import Workspace
 from nasion.store import BucketStore, FolderStore, Store, Stored
 

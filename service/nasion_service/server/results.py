@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from nasion.atomic import remove
 from nasion.datasets import zuna_rs
 from nasion.engine import Canceled, run
 from nasion.engine.cluster import ClusterWorkers, Fleet
 from nasion.errors import InputError, StoreError
-from nasion.files import remove
 from nasion.jobs import Outcome, Request, Uploaded, reopen_repair
 from nasion.options import OPTIONS
 from nasion.recording import FORMATS, save

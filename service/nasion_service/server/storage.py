@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from nasion.atomic import replacing
 from nasion.errors import InputError, StoreError
-from nasion.files import replacing
 from nasion.jobs import RESULT
 from nasion.store import BucketStore, Store, Stored
 from nasion_service.server.folder import OWNER_KEY, DataFolder, new_id

@@ -15,15 +15,15 @@ QUICK = ["--model=spline", "--no-check", "--bad-channels=Fz"]
 # The command, held just before it publishes: its drafts then lie in both places.
 HELD = """
 import sys, time
-from nasion import files
+from nasion import atomic
 from nasion_service.cli import main
-real = files.sync
+real = atomic.sync
 def hold(path):
     if path.suffix == ".fif":
         print(flush=True)
         time.sleep(600)
     real(path)
-files.sync = hold
+atomic.sync = hold
 sys.exit(main(sys.argv[1:]))
 """
 

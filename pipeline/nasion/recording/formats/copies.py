@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
-from nasion.files import TemporaryFolder, link_or_copy, replacing, replacing_within_a_draft
+from nasion.atomic import TemporaryFolder, link_or_copy, replacing, replacing_within_a_draft
 
 UNPACKED = ".unpacked"
 COPIES = "nasion_copies"  # a key in a lazy Raw's reader state

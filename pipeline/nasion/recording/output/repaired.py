@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nasion.atomic import Guard
 from nasion.options import Options
 from nasion.recording import mne_private
 from nasion.recording.formats.patching.patch import Original, Patch, Unit
 from nasion.recording.formats.table import format_of
 from nasion.recording.opening import Recording
 from nasion.recording.output import exporting, sidecars, writing
-from nasion.recording.output.writing import NO_INPUTS, Inputs
+from nasion.recording.output.writing import REPLACING
 from nasion.recording.quiet import quiet
 from nasion.recording.sources import read_source
 from nasion.recording.timeline import Inst, Timeline
@@ -39,25 +40,15 @@ class Writable:
             wanted = self.original and self.original.loaded_if_small
             return inst.load_data() if wanted and small else inst
 
-    def save(
-        self,
-        path: Path,
-        sources: Inputs = NO_INPUTS,
-        *,
-        table: bool = False,
-        overwrite: bool = True,
-    ) -> list[Path]:
+    def save(self, path: Path, guard: Guard = REPLACING, *, table: bool = False) -> list[Path]:
         """Write in the format of the extension. Returns every file, the main one first.
 
         With `table`, a patched file gets the table of repairs beside it.
         """
         original, ending = self.original, writing.extension(path)
-        sources = Inputs(original.stamps.files if original else (), sources)
         if not (original and self.patch and ending in original.endings):
-            return writing.save(
-                self.inst, path, sources, units=self.units, note=self.note, overwrite=overwrite
-            )
-        with writing.drafting(path, sources, overwrite) as draft:
+            return writing.save(self.inst, path, guard, units=self.units, note=self.note)
+        with writing.drafting(path, guard) as draft:
             original.stamps.require_unchanged()
             original.write(self.patch, draft.main)
             original.stamps.require_unchanged()
@@ -75,9 +66,9 @@ class Downloaded:
     files: list[Path]  # the main one first
     repairs: bytes  # the table, if the file is patched
 
-    def save(self, path: Path, sources: Inputs = NO_INPUTS, *, table: bool) -> list[Path]:
+    def save(self, path: Path, guard: Guard = REPLACING, *, table: bool) -> list[Path]:
         main, format = self.files[0], format_of(self.files[0])
-        with writing.drafting(path, sources) as draft:
+        with writing.drafting(path, guard) as draft:
             if format and format.companions:  # which its header names
                 inst, file = read_source(main, Options.parse({}))
                 assert file and file.original

@@ -1,49 +1,59 @@
 """Save a result: whole or not at all, and never over an input."""
 
 import os
-from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
+from nasion.atomic import Guard, Inputs, staging
 from nasion.errors import InputError
-from nasion.files import publish, staging
+from nasion.options import FILE_OPTIONS
 from nasion.recording.formats import csv, fif
 from nasion.recording.formats.patching.patch import Unit
+from nasion.recording.formats.table import main_names
 from nasion.recording.output import exporting, sidecars
 from nasion.recording.quiet import refusing
+from nasion.recording.sources import recording_files
 from nasion.recording.timeline import Inst
 
 # Those that any recording can be converted to. A table is only ever written back as itself.
 FORMATS = {"fif": ".fif", "edf": ".edf", "bdf": ".bdf", "brainvision": ".vhdr", "eeglab": ".set"}
 SAME = "same"
 _FIF = (None, ".fif", ".fif.gz")
+REPLACING = Guard(overwrite=True)  # for a folder that is nasion's own
 
 
-class Inputs:
-    """Files that no output may replace, under any name. A look-up is as quick among thousands."""
+def files_of(source: object) -> list[Path]:
+    """The files of a recording, or the one that an option names. The main one comes first."""
+    if isinstance(source, Inst):
+        names = getattr(source, "filenames", None) or [getattr(source, "filename", None)]
+        # MNE names the samples of BrainVision and EEGLAB, and not the header that it was given.
+        found = [Path(name) for name in names if name]
+        headers = [file.with_name(name) for file in found for name in main_names(file)]
+        return list(dict.fromkeys(chain.from_iterable(map(files_of, [*headers, *found]))))
+    if not isinstance(source, str | os.PathLike):
+        return []
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (an option may be any text)
+    if not os.path.exists(path) or not os.fspath(source):  # noqa: PTH110
+        return []
+    files = [path]
+    with suppress(InputError):  # one that cannot be read fails when it is opened
+        files += recording_files(path)
+    if (repairs := path.with_name(path.stem + sidecars.REPAIRS) if path.name else path).is_file():
+        files.append(repairs)
+    return list(dict.fromkeys(files))
 
-    def __init__(self, files: Iterable[Path] = (), besides: "Inputs | None" = None) -> None:
-        self.by_inode: ChainMap[tuple[int, int], Path] = (
-            besides.by_inode.new_child() if besides else ChainMap()
-        )
-        for file in map(Path, files):
-            with suppress(OSError):
-                self.by_inode[_inode(file)] = file
 
-    def __contains__(self, path: Path) -> bool:
-        with suppress(OSError, KeyError):
-            return path.samefile(self.by_inode[_inode(path)])  # a deleted file's is used again
-        return False
-
-
-NO_INPUTS = Inputs()
-
-
-def _inode(path: Path) -> tuple[int, int]:
-    stat = path.stat()
-    return stat.st_dev, stat.st_ino
+def inputs_of(source: object, options: Mapping[str, Any]) -> Inputs:
+    """The files that a job reads, given its recording and its options as the user gave them."""
+    given = [source, *(options.get(name) for name in FILE_OPTIONS)]
+    # The job does not read the file of a Raw that was loaded, though it is as private as that.
+    read = [file for one in given if not getattr(one, "preload", False) for file in files_of(one)]
+    weights = [file for folder in files_of(options.get("model")) for file in folder.glob("*")]
+    return Inputs([*read, *weights]).as_readable_as(chain.from_iterable(map(files_of, given)))
 
 
 def extension(path: Path) -> str | None:
@@ -60,9 +70,9 @@ def format_named_by(path: Path) -> str:
 
 
 def check_target(
-    path: str | os.PathLike[str], sources: Inputs = NO_INPUTS, inst: Inst | None = None
+    path: str | os.PathLike[str], guard: Guard = REPLACING, inst: Inst | None = None
 ) -> None:
-    """Refuse, before any work, an output that could not be written or would replace an input.
+    """Refuse, before any work, an output that could not be written or would cost a file.
 
     `inst` is what would be converted.
     """
@@ -73,8 +83,6 @@ def check_target(
             f"{path.name}: nasion does not write {path.suffix} files. End the name in "
             f"{', '.join(FORMATS.values())}."
         )
-    if path.is_dir():
-        raise InputError(f"{path.name} is a folder. Give the output file another name.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(f"{path.name} cannot be written in {folder.name}. Choose another folder.")
@@ -86,7 +94,7 @@ def check_target(
     if inst is not None and ending and ending not in _FIF:
         exporting.check(inst, ending)
     companions = [path.with_suffix(s) for s in (".eeg", ".vmrk") if ending == ".vhdr"]
-    _refuse_inputs([path, *companions], sources)
+    guard.check(path, *companions)
 
 
 @dataclass
@@ -100,10 +108,9 @@ class Draft:
 
 
 @contextmanager
-def drafting(path: Path, sources: Inputs, overwrite: bool = True) -> Iterator[Draft]:
+def drafting(path: Path, guard: Guard) -> Iterator[Draft]:
     """What the block writes is moved beside `path` together, unless any of it is in the way."""
-    check_target(path, sources)
-    _refuse_existing([] if overwrite else [path])
+    check_target(path, guard)
     ending = extension(path)
     stem = path.name[: len(path.name) - len(ending or "")]
     way_out = "Check its header with MNE." if ending in _FIF else "Write .fif instead."
@@ -112,27 +119,21 @@ def drafting(path: Path, sources: Inputs, overwrite: bool = True) -> Iterator[Dr
         yield (draft := Draft(folder / (stem + (ending or ".fif")), stem))
         main = draft.main.rename(folder / path.name)
         others = sorted(set(folder.iterdir()) - {main})
-        draft.published = [path.parent / file.name for file in [main, *others]]
-        _refuse_inputs(draft.published, sources)
-        _refuse_existing([] if overwrite else draft.published)
-        publish([*others, main], path.parent)
+        draft.published = guard.publish([main, *others], path.parent)
 
 
 def save(
     inst: Inst,
     path: str | os.PathLike[str],
-    sources: Inputs = NO_INPUTS,
+    guard: Guard = REPLACING,
     *,
     units: Mapping[str, Unit] | None = None,
     note: str = "",
-    overwrite: bool = True,
 ) -> list[Path]:
     """Convert to the format of the path's extension. Returns every file, the main one first."""
     path = Path(path)
-    if not inst.preload:
-        sources = Inputs(filter(None, getattr(inst, "filenames", ())), sources)
-    check_target(path, sources, inst)
-    with drafting(path, sources, overwrite) as draft:
+    check_target(path, guard, inst)
+    with drafting(path, guard) as draft:
         if extension(path) in _FIF:
             fif.write(inst, draft.main)
         else:
@@ -140,15 +141,3 @@ def save(
             described = sidecars.channels_table(inst, exporting.units_of(inst, units))
             draft.beside(sidecars.CHANNELS, described)
     return draft.published
-
-
-def _refuse_existing(targets: list[Path]) -> None:
-    if there := next((target for target in targets if target.exists()), None):
-        raise InputError(f"{there.name} is already there. Give another name, or overwrite=True.")
-
-
-def _refuse_inputs(targets: list[Path], sources: Inputs) -> None:
-    if clash := next((target for target in targets if target in sources), None):
-        raise InputError(
-            f"The output would overwrite the input {clash.name}. Choose another name or folder."
-        )

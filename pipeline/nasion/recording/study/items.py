@@ -11,11 +11,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from nasion.atomic import Guard, Inputs
 from nasion.errors import InputError
 from nasion.recording import sources
 from nasion.recording.formats.table import INPUT_FORMATS, format_of
 from nasion.recording.output.repaired import Downloaded, Writable
-from nasion.recording.output.writing import FORMATS, SAME, Inputs, check_target, extension
+from nasion.recording.output.writing import FORMATS, SAME, check_target, extension
 from nasion.recording.study.folders import LeftOut, is_folder, walk
 from nasion.recording.timeline import Inst
 
@@ -87,7 +88,7 @@ def find_items(
 
 
 def _item(path: Path, name: str, target: Path, own: list[Path], sources: Inputs) -> Item:
-    check_target(target, sources)
+    check_target(target, Guard(sources, True))
     write = partial(_save, target, sources)
     return Item(name, target, partial(Path, path), write, tuple(dict.fromkeys([path, *own])))
 
@@ -95,7 +96,7 @@ def _item(path: Path, name: str, target: Path, own: list[Path], sources: Inputs)
 def _save(
     target: Path, sources: Inputs, result: Writable | Downloaded, summary: dict[str, Any]
 ) -> list[Path]:
-    return result.save(target, sources, table=True)
+    return result.save(target, Guard(sources, True), table=True)
 
 
 def _own_ending(path: Path, adds_channels: bool) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 
 from tqdm import tqdm
 
+from nasion.atomic import clear_abandoned_drafts, replacing
 from nasion.datasets import zuna_rs
 from nasion.errors import InputError
-from nasion.files import clear_abandoned_drafts, replacing
 from nasion.options import OPTIONS, Kind, Precision
 from nasion.recording import Item, LeftOut, find_items
 from nasion.report import table

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from nasion.atomic import exclusive
 from nasion.errors import InputError
-from nasion.files import exclusive
 from nasion.recording import recording_files
 from nasion_service.cli.console import Row, printable
 from nasion_service.cli.study.ledger import Entry, Ledger, Recipe, Stamps, digest, stamp_all

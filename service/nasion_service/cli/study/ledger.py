@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, TypeAdapter
 from xxhash import xxh3_128
 
-from nasion.files import replacing
+from nasion.atomic import replacing
 
 FOLDER = ".nasion"
 

@@ -8,8 +8,8 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from nasion.atomic import replacing
 from nasion.errors import InputError
-from nasion.files import replacing
 from nasion.jobs import find_faults
 from nasion.options import Options
 from nasion.recording import (

@@ -12,8 +12,8 @@ from tqdm import tqdm
 
 from nasion import METHOD_VERSION
 from nasion.api import make_request, run_here
+from nasion.atomic import discard_own_drafts, staging
 from nasion.datasets import zuna_rs
-from nasion.files import discard_own_drafts, staging
 from nasion.jobs import Product, Repair
 from nasion.models import BEST, Catalog
 from nasion.options import OPTIONS, Kind, Precision

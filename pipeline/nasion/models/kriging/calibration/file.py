@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field, FiniteFloat
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from nasion.atomic import replacing
 from nasion.dsp import BAND_EDGES_HZ
 from nasion.errors import InputError
-from nasion.files import replacing
 from nasion.models.kriging.calibration.cap import Cap
 
 SUFFIX = ".calibration"

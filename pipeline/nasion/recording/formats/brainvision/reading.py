@@ -8,8 +8,8 @@ import mne
 import numpy as np
 from mne.io.constants import FIFF
 
+from nasion.atomic import staging
 from nasion.errors import InputError
-from nasion.files import staging
 from nasion.recording import mne_private
 from nasion.recording.formats.brainvision.patching import OriginalBrainVision
 from nasion.recording.formats.format import Format, SourceFile

@@ -5,8 +5,8 @@ from pathlib import Path, PureWindowsPath
 
 import mne
 
+from nasion.atomic import TemporaryFolder
 from nasion.errors import InputError
-from nasion.files import TemporaryFolder
 from nasion.recording import mne_private
 from nasion.recording.formats.brainvision import BRAINVISION
 from nasion.recording.formats.format import Format, SourceFile

@@ -13,7 +13,7 @@ import numpy as np
 
 import nasion
 from nasion import spans
-from nasion.files import publish, replacing, staging
+from nasion.atomic import Guard, replacing, staging
 from nasion.recording import provenance
 from nasion.recording.formats.patching.patch import Mark, Patch
 from nasion.recording.output import exporting, sidecars
@@ -54,7 +54,7 @@ def write_run(
         _describe_dataset(source.path.root, derived.root)
         folder.mkdir(parents=True, exist_ok=True)
         others = sorted(set(drafts.iterdir()) - {main})
-        publish([*others, main], folder)
+        Guard(overwrite=True).publish([main, *others], folder)
     return [folder / path.name for path in (main, *others) if path.name.startswith(run)]
 
 

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.concurrency import run_in_threadpool
 
+from nasion.atomic import link_or_copy
 from nasion.errors import InputError
-from nasion.files import link_or_copy
 from nasion.options import RepairOptions
 from nasion.recording import INPUT_FORMATS
 from nasion.report import GRADES, Filter

@@ -1,17 +1,24 @@
-"""Writing files so that they are there whole or not at all, and leave nothing behind.
+"""Writing files: whole or not at all, and never at the cost of a file of the user's.
 
 Whatever is not finished lies in a draft: a hidden file or folder beside a lock that its process
-holds. A draft whose lock is free has lost its process, and anyone may clear it away.
+holds. A draft whose lock is free has lost its process, and anyone may clear it away. (The
+standard library's temporary files would stay for ever after a SIGKILL.)
+
+Every file that a user asks for is put in place by a `Guard`. `replacing` is for nasion's own.
 """
 
 import errno
+import hashlib
 import os
 import re
 import shutil
+import stat
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -20,7 +27,7 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from nasion.errors import DiskFullError
+from nasion.errors import DiskFullError, InputError
 
 FULL_BYTES = 2**16  # less room than this, after a write has failed, is a full disk
 _DRAFT_OR_LOCK = re.compile(r"\.(nasion-)?[0-9a-f]{32}\.(part|lock)")
@@ -178,17 +185,6 @@ def staging(folder: Path | None = None) -> Iterator[Path]:
         yield draft
 
 
-def publish(files: list[Path], folder: Path) -> None:
-    """Move files into a folder, in order, so that the last one is there only if all are."""
-    for file in files:
-        sync(file)
-    if len(files) > 1:
-        (folder / files[-1].name).unlink(missing_ok=True)
-    for file in files:
-        file.replace(folder / file.name)
-    sync(folder)
-
-
 class TemporaryFolder:
     """A folder that lasts as long as this object does. Copies of its holder share it."""
 
@@ -212,3 +208,137 @@ def temporary_files() -> Path:
 def _cleared(folder: Path) -> Path:
     clear_abandoned_drafts(folder)
     return folder
+
+
+class Inputs:
+    """The files that a job reads. No output replaces one, or is more readable than one."""
+
+    def __init__(self, files: Iterable[Path] = ()) -> None:
+        found = _existing(files)
+        self._paths = {file.resolve() for file in found}
+        # An inode also knows a file by another case of its name, where the disk ignores case.
+        self._by_inode = {(x.st_dev, x.st_ino): file.absolute() for file, x in found.items()}
+        self._permissions = {(x.st_mode, x.st_gid) for x in found.values()}
+
+    def __contains__(self, path: Path) -> bool:
+        with suppress(OSError, KeyError):
+            found = path.stat()
+            if path.resolve() in self._paths:
+                return True
+            # The inode of a deleted file is used again, so the input must still have it.
+            return path.samefile(self._by_inode[found.st_dev, found.st_ino])
+        return False
+
+    def as_readable_as(self, files: Iterable[Path]) -> Self:
+        """Protect the same files, for an output whose content comes from `files`."""
+        inputs = copy(self)
+        inputs._permissions = Inputs(files)._permissions
+        return inputs
+
+    def restrict(self, output: Path) -> None:
+        """Close `output` to the group, and to others, unless they can read every input."""
+        before = output.stat()
+        mode = stat.S_IMODE(before.st_mode)
+        # The groups of those inputs that not everyone can read.
+        groups = {group for given, group in self._permissions if not given & stat.S_IROTH}
+        if groups:
+            mode &= ~stat.S_IRWXO
+        if len(groups) == 1 and before.st_gid not in groups:
+            with suppress(PermissionError):
+                os.chown(output, -1, *groups)
+        group_reads_all = all(given & stat.S_IRGRP for given, _ in self._permissions)
+        if not group_reads_all or groups - {output.stat().st_gid}:
+            mode &= ~stat.S_IRWXG
+        if mode != stat.S_IMODE(before.st_mode):
+            with suppress(PermissionError):  # a disk that has no modes, such as a FAT stick
+                output.chmod(mode)
+
+
+def _existing(files: Iterable[Path]) -> dict[Path, os.stat_result]:
+    found = {}
+    for file in files:
+        with suppress(OSError, ValueError):
+            found[file] = file.stat()
+    return found
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Decides what an output may replace, and puts it in place.
+
+    Attributes
+    ----------
+    inputs : Inputs
+        Never replaced, even with `overwrite`.
+    overwrite : bool
+        Whether any other file may be replaced.
+    is_ours : callable, optional
+        Tells an earlier output of nasion's that nobody has edited, which needs no `overwrite`.
+    """
+
+    inputs: Inputs = field(default_factory=Inputs)
+    overwrite: bool = False
+    is_ours: Callable[[Path], bool] | None = None
+
+    def check(self, *paths: Path) -> None:
+        """Refuse the first of these paths that may not be written."""
+        for path in paths:
+            if path in self.inputs:
+                raise InputError(
+                    f"The output would overwrite the input {path.name}. Choose another name or "
+                    "folder."
+                )
+        for path in paths:
+            if path.is_dir():
+                raise InputError(f"{path.name} is a folder. Give the output file another name.")
+            if self.overwrite or not os.path.lexists(path):
+                continue
+            if not (self.is_ours and path.is_file() and self.is_ours(path)):
+                why = ", and has been edited or is not an earlier output of this job"
+                raise InputError(
+                    f"{path} is already there{why if self.is_ours else ''}. Choose another name, "
+                    "or give --overwrite (in Python, overwrite=True)."
+                )
+
+    def allows(self, path: Path) -> bool:
+        try:
+            self.check(path)
+        except InputError:
+            return False
+        return True
+
+    def publish(self, drafts: list[Path], folder: Path) -> list[Path]:
+        """Move an output's files into a folder: all of them, or none if any is in the way.
+
+        The first is the main file. It arrives last, so that it is there only if all are.
+        """
+        paths = [folder / draft.name for draft in drafts]
+        self.check(*paths)
+        for draft in drafts:
+            self.inputs.restrict(draft)
+            sync(draft)
+        folder.mkdir(parents=True, exist_ok=True)
+        if len(drafts) > 1:
+            paths[0].unlink(missing_ok=True)
+        for draft in reversed(drafts):
+            draft.replace(folder / draft.name)
+        sync(folder)
+        return paths
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """Give a draft of the same name, which becomes `path` if the block ends well."""
+        self.check(path)
+        with staging(path.parent) as folder:
+            yield (draft := folder / path.name)
+            self.publish([draft], path.parent)
+
+
+def sealed(html: bytes) -> bytes:
+    """End a report with its own checksum, by which `is_sealed` knows it as unedited."""
+    return html + f"<!-- nasion {hashlib.sha256(html).hexdigest()} -->\n".encode()
+
+
+def is_sealed(report: Path) -> bool:
+    content = report.read_bytes()
+    return content == sealed(content[: -len(sealed(b""))])

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nasion
 from nasion.api import make_request, run_here
 from nasion.datasets.latents import as_floats, quantise
-from nasion.dsp import segments
 from nasion.recording.simulation import simulate
 from nasion.zuna.inference import matrices
 
@@ -75,7 +74,7 @@ def test_tokens_depend_on_neither_segment_size_nor_marked_cells(model, sfreq, st
 
     raw._data[1] = raw._data[3, 900:1100] = 1
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(segments, "MAX_SEGMENT_SECONDS", 5)
+        patch.setattr("nasion.dsp.signal.MAX_SEGMENT_SECONDS", 5)
         piecemeal = rows(nasion.preprocess(raw, **options), "eeg_tokens")
 
     assert_allclose(piecemeal, usual, atol=1e-6)

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
-from nasion.dsp import segments
 from nasion.engine.workers import LocalWorkers
 from nasion.recording.simulation import simulate
 
@@ -70,7 +69,7 @@ def test_segment_size_and_worker_count_do_not_matter(checkpoints, model, case):
     usual = repair(raw, model, checkpoints, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(segments, "MAX_SEGMENT_SECONDS", 5)
+        patch.setattr("nasion.dsp.signal.MAX_SEGMENT_SECONDS", 5)
         patch.setattr(LocalWorkers, "depth", 1)
         piecemeal = repair(raw, model, checkpoints, **options)
 

@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
-from nasion.dsp import segments
 from nasion.recording.simulation import simulate
 from recording.recording_kit import said
 
@@ -67,7 +66,7 @@ def test_marked_cells_and_the_segments_size_play_no_part(monkeypatch, fill):
     raw, marks = noisy(), {"bad_channels": "Cz", "bad_spans": [(9, 11, "Pz")], "fill": fill}
     whole = nasion.reconstruct(raw, **marks).raw.get_data()
     raw["Cz"], raw["Pz", 9 * 128 : 11 * 128] = 1, np.nan
-    monkeypatch.setattr(segments, "MAX_SEGMENT_SECONDS", 5)
+    monkeypatch.setattr("nasion.dsp.signal.MAX_SEGMENT_SECONDS", 5)
 
     in_parts = nasion.reconstruct(raw, **marks).raw.get_data()
 

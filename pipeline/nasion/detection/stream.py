@@ -4,8 +4,7 @@ import numpy as np
 from cachetools import LRUCache
 from scipy.spatial.distance import cdist
 
-from nasion.dsp import TINY
-from nasion.dsp.bands import Bands
+from nasion.dsp import TINY, Bands
 from nasion.dsp.gaussian import condition, diagonal, invert
 
 WINDOW = 3  # hops that are judged together

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from nasion.dsp.sensors import TINY
+from nasion.dsp.signal import TINY
 
 
 def invert(covariance: np.ndarray) -> np.ndarray:

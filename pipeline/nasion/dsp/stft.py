@@ -1,21 +1,93 @@
-"""Half-overlapping frames on a fixed grid, in which weights are applied band by band."""
+"""The short-time Fourier transform (STFT), and the frequency bands of files and streams.
+
+A *frame* is an even number of samples. Frames begin every *hop*, which is half a frame, and are
+tapered by a sine window on the way in and again on the way out, so that overlap-add returns the
+signal exactly. Bin `k` lies at `k * sfreq / frame` Hz. Bin 0 holds the frame's *level*, its tapered
+mean, which is taken out before the other bins are computed: an offset cannot leak into them.
+"""
 
 from collections.abc import Iterator
 from functools import lru_cache, reduce
 from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 from scipy.ndimage import maximum_filter1d
 
+FRAME_SECONDS = 0.5
+BAND_EDGES_HZ = (3, 7, 13, 19, 31, 45, 55, 65)  # mains at 50 and at 60 Hz each have a band
+MAX_SCORED_HZ = 45  # no error is scored above this
+LEVEL = 0  # the bin, and the band, that holds a frame's level
+DRIFT_HZ = 0.5  # what is slower is drift, which no neighbour can predict
+
+_POINTS_PER_BAND = 16  # at which a band's frequencies are sampled
+_RANK_TOLERANCE = 1e-11  # of the largest singular value
+_MAX_FACTORED_SIZE = 0.75  # of a basis, up to which its two thin factors are the faster
+
+
+class Bands:
+    """The frames at some rate, and the bands into which their bins fall.
+
+    Band 0 is the level alone. Bands that no bin falls in, at a low rate, are left out.
+
+    Attributes
+    ----------
+    hop, frame : int
+        Samples. By default a frame lasts about `FRAME_SECONDS`.
+    edges : array of int, shape (n_bands + 1,)
+        Each band's first bin, and the end of the last.
+    hertz : array, shape (n_bands,)
+        Each band's lowest frequency.
+    scored : array of bool, shape (n_bands,)
+        The bands below `MAX_SCORED_HZ`.
+    """
+
+    def __init__(self, sfreq: float, hop: int | None = None) -> None:
+        self.sfreq, self.hop = sfreq, hop or max(1, round(FRAME_SECONDS * sfreq / 2))
+        self.frame = 2 * self.hop
+        self.spacing = sfreq / self.frame  # Hz between bins
+        firsts = np.ceil(np.array(BAND_EDGES_HZ) * self.frame / sfreq).astype(int)
+        self.edges = np.unique(np.r_[LEVEL, LEVEL + 1, firsts[firsts < self.hop], self.hop + 1])
+        self.hertz = self.edges[:-1] * sfreq / self.frame
+        self.scored = self.hertz < MAX_SCORED_HZ
+        self._taper = window(self.frame)
+
+    def split(self, data: np.ndarray) -> list[np.ndarray]:
+        """Turn three or more hops [samples, channels] into each band's real [channels, values].
+
+        A band's covariance in V² is `values @ values.T`. The values are the real and imaginary
+        parts of the STFT, on the scale of a file's `Spectra.waves`. A stream needs every bin of
+        a few frames, for which an FFT is faster than `analyse`.
+        """
+        cut = sliding_window_view(data.T, self.frame, axis=1)[:, :: self.hop]
+        levels = cut @ self._taper / self._taper.sum()
+        spectra = 2 * fft.rfft((cut - levels[..., None])[:, 1:] * self._taper, norm="forward")
+        spectra[..., LEVEL] = np.diff(levels)
+        spectra /= np.sqrt(spectra.shape[1])
+        return [
+            np.ascontiguousarray(spectra[..., low:high]).view(float).reshape(len(cut), -1)
+            for low, high in pairwise(self.edges)
+        ]
+
+    def frequencies(self) -> np.ndarray:
+        """Return [bands, points] in Hz. The points share a band's power, if it falls as 1/f."""
+        bounds = (self.edges - 1 / 2) * self.spacing
+        bounds[0], bounds[-1] = DRIFT_HZ, self.sfreq / 2
+        return np.geomspace(bounds[:-1], bounds[1:], _POINTS_PER_BAND, axis=1)
+
 
 def window(frame: int) -> np.ndarray:
-    """The taper, applied going in and coming out. Its overlapping squares sum to one."""
+    """Return the taper w[n] = sin(π (n + ½) / frame). Its overlapping squares sum to one."""
     return np.sin(np.pi * (np.arange(frame) + 0.5) / frame)
 
 
 def pad(data: np.ndarray, first: int, frame: int, rows: np.ndarray) -> tuple[np.ndarray, slice]:
-    """Copy some rows, mirrored out to the grid. Also return where the data lie in the copy."""
+    """Copy some rows, mirrored out to whole frames. Also return where the data lie in the copy.
+
+    `first` is the index of the first sample in its piece. Frames count from the piece's start,
+    so a result does not depend on where a segment begins.
+    """
     hop, length = frame // 2, data.shape[1]
     inside = slice(hop + first % hop, hop + first % hop + length)
     padded = np.empty((len(rows), inside.stop + hop + -inside.stop % hop), data.dtype)
@@ -26,7 +98,7 @@ def pad(data: np.ndarray, first: int, frame: int, rows: np.ndarray) -> tuple[np.
 
 
 def mirror(padded: np.ndarray, inside: slice) -> None:
-    """Reflect what lies inside into both ends."""
+    """Reflect the samples `inside` into both ends of `padded`, in place."""
     ends, length = np.r_[: inside.start, inside.stop : padded.shape[1]], inside.stop - inside.start
     folded = (ends - inside.start) % (2 * length)
     padded[:, ends] = padded[:, inside.start + np.minimum(folded, 2 * length - 1 - folded)]
@@ -38,7 +110,15 @@ def halves(data: np.ndarray, frame: int) -> np.ndarray:
 
 
 def analyse(data: np.ndarray, frame: int, bins: tuple[int, ...]) -> np.ndarray:
-    """Return spectra [channels, frames, bins]. The first bin is 0, and holds a frame's level."""
+    """Return some bins of the STFT of whole hops [channels, samples], as [channels, frames, bins].
+
+    For a frame x of N samples and the taper w, in the data's unit:
+
+        X[0] = Σ w[n] x[n] / Σ w[n]
+        X[k] = Σ w[n] (x[n] - X[0]) exp(-2πi k n / N) / N
+
+    `bins` must begin with 0.
+    """
     # Few bins are wanted, so one product beats an FFT and needs no tapered copy of the frames.
     parts = reduce(np.matmul, _factors(frame, bins), halves(data, frame)).view(complex)
     return parts[:, :-1, : len(bins)] + parts[:, 1:, len(bins) :]
@@ -49,13 +129,14 @@ def _factors(frame: int, bins: tuple[int, ...]) -> list[np.ndarray]:
     """Slow waves have few shapes in half a frame, so at a high rate two thin products cost less."""
     basis = _basis(frame, bins)
     left, sizes, right = np.linalg.svd(basis, full_matrices=False)
-    rank = np.count_nonzero(sizes > 1e-11 * sizes[0])
-    if rank * sum(basis.shape) > 0.75 * basis.size:
+    rank = np.count_nonzero(sizes > _RANK_TOLERANCE * sizes[0])
+    if rank * sum(basis.shape) > _MAX_FACTORED_SIZE * basis.size:
         return [basis]
     return [left[:, :rank] * sizes[:rank], right[:rank]]
 
 
 def _basis(frame: int, bins: tuple[int, ...]) -> np.ndarray:
+    """Return the real matrix that takes a hop to its part in two frames: as first half, as last."""
     taper = window(frame)[:, None]
     waves = taper * np.exp(-2j * np.pi * np.outer(np.arange(frame), bins) / frame) / frame
     level = taper / taper.sum()
@@ -65,9 +146,9 @@ def _basis(frame: int, bins: tuple[int, ...]) -> np.ndarray:
 
 
 def synthesise(spectra: np.ndarray, frame: int) -> np.ndarray:
-    """Invert `analyse` of the lowest bins. The result fades in and out over half a frame."""
+    """Invert `analyse` of the lowest bins, by overlap-add. The first and last hop fade."""
     taper, waves = window(frame), spectra.copy()
-    waves[..., 0] = 0
+    waves[..., LEVEL] = 0
     pieces = (fft.irfft(waves, frame, norm="forward") + spectra[..., :1].real * taper) * taper
     result = np.zeros((len(pieces), pieces.shape[1] + 1, frame // 2))
     result[:, :-1] = pieces[..., : frame // 2]
@@ -85,7 +166,10 @@ def weigh(weights: np.ndarray, spectra: np.ndarray, edges: np.ndarray) -> np.nda
 
 
 def predict(weights: np.ndarray, data: np.ndarray, frame: int, edges: np.ndarray) -> np.ndarray:
-    """Apply each band's weights to whole frames. The result fades in and out over half a frame."""
+    """Filter [channels, samples] into [rows, samples], with weights [bands, rows, channels].
+
+    This is `synthesise(weigh(weights, analyse(data)))`. The first and last hop fade.
+    """
     top, hop = weights[-1].real, frame // 2
     result = top @ data
     result[:, :hop] *= window(frame)[:hop] ** 2
@@ -99,9 +183,12 @@ def predict(weights: np.ndarray, data: np.ndarray, frame: int, edges: np.ndarray
 def hide(gaps: np.ndarray, frame: int, beside: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Choose the channels that each frame does without, as bool [channels, frames].
 
-    Those are all with a gap in it or within `beside` frames, unless scattered gaps would leave too
-    few: then the ones with the least missing stay. Moments with no channel at all count against
-    none. Also returns, for each frame, the largest share of a remaining channel that is missing.
+    A channel is hidden if it has a gap in the frame, or within `beside` frames of it. Scattered
+    gaps could hide every channel, so a frame keeps at least half as many as are present at its
+    worst sample: those with the least missing. Samples with no channel at all count against none.
+
+    `gaps` is bool [channels, samples]. Also returns, for each frame, the largest share of a kept
+    channel that is missing.
     """
     rows = np.flatnonzero(gaps.any(axis=1))
     marked = halves(gaps[rows], frame)
@@ -113,7 +200,7 @@ def hide(gaps: np.ndarray, frame: int, beside: int = 0) -> tuple[np.ndarray, np.
     rank = missing.copy()
     for apart in range(1, beside + 1):  # the nearer a gap, the sooner hidden
         near = maximum_filter1d(missing[rows] > 0, 2 * apart + 1)
-        rank[rows] = np.maximum(rank[rows], near * 0.5**apart)
+        rank[rows] = np.maximum(rank[rows], near / 2**apart)
     fewest = np.where(present > 0, present, len(gaps)).min(axis=1)
     kept = (np.minimum(fewest[1:], fewest[:-1]) + 1) // 2
     hidden = rank > np.sort(rank, axis=0)[kept - 1, np.arange(len(kept))]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nasion.detection import StreamDetector
-from nasion.dsp.bands import Bands
+from nasion.dsp import Bands
 from nasion.errors import InputError, ModelError, suggest
 from nasion.live.mender import Mender
 from nasion.live.tracker import Tracker

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nasion.dsp import TINY
-from nasion.dsp.bands import Bands
+from nasion.dsp import TINY, Bands
 from nasion.live.wiener import Wiener
 from nasion.models import Blend, Cap, Field, centre, kernels
 

@@ -4,8 +4,7 @@ import numpy as np
 from cachetools import LRUCache
 from scipy import linalg
 
-from nasion.dsp import TINY
-from nasion.dsp.bands import Bands
+from nasion.dsp import TINY, Bands
 from nasion.models import diagonal, invert
 
 # Hz. What is slower than the first is an electrode's own drift, so only the mean of all follows it.

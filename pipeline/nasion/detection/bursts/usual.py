@@ -5,7 +5,7 @@ import numpy as np
 from nasion.detection.bursts import witnesses
 from nasion.detection.bursts.coarse import Grid, frames_of, power
 from nasion.detection.bursts.witnesses import first_three, median, middle, quantile
-from nasion.dsp.sensors import TINY, Sensors
+from nasion.dsp import TINY, Sensors
 
 FEWEST_CHANNELS = 4
 MOST_SECONDS = 40  # more change a median little

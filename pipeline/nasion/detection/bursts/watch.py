@@ -11,7 +11,7 @@ from nasion.detection.bursts.coarse import Grid
 from nasion.detection.bursts.search import Found, reach, search
 from nasion.detection.bursts.stack import Stack
 from nasion.detection.bursts.usual import FEWEST_CHANNELS, FLOOR, OWN, usual_levels
-from nasion.dsp.sensors import Sensors
+from nasion.dsp import Sensors
 
 FAULTS = ("clipped", "dropout", "hiss", "pop", "swing")
 DOUBTS = ("sparse", "lone")  # a fault's shape but no neighbour to ask; no field but no such shape

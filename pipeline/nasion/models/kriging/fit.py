@@ -39,9 +39,9 @@ class Kriging(LinearFiller):
         sample, sensors = screening.spectra, screening.sensors
         self.sensors, self.suspects, self.reach = sensors, screening.suspects, FAR
         self.frame, self.edges, self.scored = (
-            sample.frame,
-            sample.edges,
-            sample.hertz < MAX_SCORED_HZ,
+            sample.bands.frame,
+            sample.bands.edges,
+            sample.bands.hertz < MAX_SCORED_HZ,
         )
         self.detector = screening.detector
         self.trusted = trusted = screening.trusted
@@ -50,13 +50,13 @@ class Kriging(LinearFiller):
         self.learnt = waves.hidden.shape[1] > 0  # if not, all is as for any head, and has no scale
 
         split = relations.first_look(waves, sensors.positions[trusted])
-        self.hertz, self.cap = sample.hertz, cap
+        self.hertz, self.cap = sample.bands.hertz, cap
         field = self._fit_field(split.mean(axis=0).real)
         self.precision, self.measured, tested, blurred = relations.regress(
             waves, split, field.among
         )
         del split
-        lost = np.minimum(1, (sample.hertz + 1) / QUICK) ** 2
+        lost = np.minimum(1, (sample.bands.hertz + 1) / QUICK) ** 2
         self.moment_precision = invert(np.tensordot(lost, blurred, 1))
         # Errors are calibrated on how well the trusted channels predict each other.
         self.calibration = tested * diagonal(self.precision)

@@ -39,8 +39,8 @@ def bin_shares(waves: Spectra) -> np.ndarray:
     spectra = waves.spectra[:, ::EVERY] * seen
     spectra -= spectra.sum(axis=0) / seen.sum(axis=0).clip(1)
     logs = np.log((abs(spectra * seen) ** 2).sum(axis=1) + TINY).mean(axis=0)
-    widths, counts = np.diff(waves.edges), np.diff(waves.columns)
+    widths, counts = np.diff(waves.bands.edges), np.diff(waves.columns)
     logs -= np.repeat(np.log(widths / counts), counts)  # a column may stand for several bins
-    bins = np.interp(np.arange(len(logs)), waves.columns, waves.edges).round()
-    shape = np.exp(np.interp(np.arange(waves.edges[-1]), bins, logs))
-    return shape / np.repeat(np.add.reduceat(shape, waves.edges[:-1]), widths)
+    bins = np.interp(np.arange(len(logs)), waves.columns, waves.bands.edges).round()
+    shape = np.exp(np.interp(np.arange(waves.bands.edges[-1]), bins, logs))
+    return shape / np.repeat(np.add.reduceat(shape, waves.bands.edges[:-1]), widths)

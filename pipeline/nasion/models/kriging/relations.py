@@ -33,7 +33,7 @@ def first_look(waves: Spectra, positions: np.ndarray) -> np.ndarray:
     missing = waves.hidden.sum(axis=0)
     few = np.sort(missing)[: 1 + len(missing) // 8].max(initial=0)
     guess = invert(matern(cdist(positions, positions), 0.16) + 0.01 * np.eye(len(positions))) / TINY
-    bands = np.broadcast_to(guess, (len(waves.hertz), *guess.shape))
+    bands = np.broadcast_to(guess, (len(waves.bands.hertz), *guess.shape))
     return _halves(waves, bands, 0.01 ** np.maximum(0, missing - few))
 
 
@@ -52,7 +52,7 @@ def _halves(waves: Spectra, precision: np.ndarray, emphasis: np.ndarray) -> np.n
     half = quarter % 2
     shares = (half == [[0], [1]]) * emphasis
     shares /= np.maximum(shares.sum(axis=1, keepdims=True), TINY)
-    result = np.zeros((2, len(waves.hertz), size, size), complex)
+    result = np.zeros((2, len(waves.bands.hertz), size, size), complex)
     for rows, indices in stft.groups(waves.hidden):
         weights, errors = condition(precision, rows)
         spectra[rows[:, None], indices] = stft.weigh(weights, spectra[:, indices], waves.columns)
@@ -78,7 +78,7 @@ def _prior(
     """What a band's covariance is shrunk toward: those of the bands beside it, and the kernels'."""
     sizes = np.tensordot(measured.real, gauge, 2)
     apart = abs(np.arange(len(fields))[:, None] - np.arange(len(fields)))
-    worth = np.sqrt(np.diff(waves.columns)) * (waves.hertz < MAX_SCORED_HZ)
+    worth = np.sqrt(np.diff(waves.columns)) * (waves.bands.hertz < MAX_SCORED_HZ)
     shares = np.where(apart, np.exp(-apart) * worth, 1e-9)
     shares *= (1 - FROM_KERNELS) * sizes[:, None] / sizes / shares.sum(axis=1, keepdims=True)
     prior = np.tensordot(shares, measured.view(float), 1).view(measured.dtype)
@@ -154,7 +154,7 @@ def memory(
     sample: Spectra, usual: np.ndarray, precision: np.ndarray, errors: np.ndarray
 ) -> np.ndarray:
     """Return the autocovariance of what each channel's prediction misses, for `continue_miss`."""
-    slow = sample.hertz < MAX_SCORED_HZ
+    slow = sample.bands.hertz < MAX_SCORED_HZ
     columns, precision = sample.columns[: slow.sum() + 1], precision[slow]
     spectra, hop = sample.spectra[..., : columns[-1]].copy(), columns[-1]
     spectra[..., 0] -= usual[:, None]
@@ -168,12 +168,12 @@ def memory(
     typical = np.exp((np.log(power) * seen).sum(axis=1, keepdims=True) / counts)
     miss *= (seen * np.sqrt(np.minimum(1, LOUDEST * typical / power)))[..., None]
 
-    signal, rate = stft.synthesise(miss, 2 * hop), 2 * hop * sample.sfreq / sample.frame
+    signal, rate = stft.synthesise(miss, 2 * hop), 2 * hop * sample.bands.sfreq / sample.bands.frame
     length = fft.next_fast_len(signal.shape[1] + 2 * round(FAR.fade * rate) + 4, real=True)
     lagged = fft.irfft(abs(fft.rfft(signal, length)) ** 2, length)
     lagged = np.array([np.interp(LAGS * rate, np.arange(length), row) for row in lagged])
-    cell = cell_length(sample.sfreq) / sample.sfreq
-    leak = np.minimum(1, (np.pi * sample.hertz[~slow] * cell) ** -2)  # into a cell's mean
+    cell = cell_length(sample.bands.sfreq) / sample.bands.sfreq
+    leak = np.minimum(1, (np.pi * sample.bands.hertz[~slow] * cell) ** -2)  # into a cell's mean
     lagged *= (1 - LAGS / FAR.fade) / (hop * counts)
     sizes = lagged[:, :1] + TINY
     lagged += POOLED * (sizes * (lagged / sizes).mean(axis=0) - lagged)
@@ -186,7 +186,7 @@ def _without_drift(
     """Return the levels less their drift, and the share [channels] of a level that lasts."""
     between, frame = ~seen.any(axis=0), np.arange(seen.shape[1])
     bounds, block = np.r_[np.flatnonzero(between), len(frame)], between.cumsum()
-    lag = round(LASTING * sample.sfreq / (sample.frame // 2))
+    lag = round(LASTING * sample.bands.sfreq / (sample.bands.frame // 2))
     later = np.minimum(frame + lag, len(frame) - 1)
     pairs = seen * seen[:, later] * (block == block[later])
     change = (pairs * (levels[:, later] - levels) ** 2).sum(axis=1)

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from nasion.recording import simulate
-from nasion_service.server.routes.page.listing import distinct_name
+from nasion_service.server.routes.page import distinct_name
 from web.browsing import (
     downloaded,
     drawn,

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from nasion.recording.simulation import simulate
-from nasion_service.server.routes.guard import Guard
+from nasion_service.server.routes import Guard
 from web.browsing import (
     SHARE,
     cell,

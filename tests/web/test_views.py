@@ -14,8 +14,8 @@ from nasion.options import RepairOptions
 from nasion.recording.simulation import simulate
 from nasion.store import FolderStore, Stored
 from nasion_service import Client
-from nasion_service.server.routes.page.opened import Source, opened
 from nasion_service.server.settings import Settings
+from nasion_service.server.views import Source, opened
 from waiting import eventually
 
 

@@ -16,7 +16,7 @@ Line = tuple[str, str, bool]  # its subject, what was found, and whether that is
 
 def doctor(settings: Settings) -> int:
     from nasion.engine import findings  # loads torch, which asking a server does not need
-    from nasion_service.server.storage import describe_bucket
+    from nasion_service.server.folder import describe_bucket
 
     buckets = [BucketStore(settings.store)] if settings.store else []
     here = findings(settings.catalog, settings.precision)

@@ -22,8 +22,8 @@ from nasion_service.client import read_fif
 from nasion_service.server.admission import option_files
 from nasion_service.server.folder import DataFolder
 from nasion_service.server.problems import RETRY_SECONDS
-from nasion_service.server.records import Job, Progress
 from nasion_service.server.settings import Settings
+from nasion_service.server.table import Job, Progress
 
 LONG_WRITE = 50_000_000  # cells, which take a second or so
 

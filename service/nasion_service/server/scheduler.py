@@ -16,8 +16,7 @@ from nasion.jobs import CHANGES, RESULT
 from nasion.summary import Summary
 from nasion_service.server.folder import DataFolder
 from nasion_service.server.problems import explain
-from nasion_service.server.records import Job, Progress, Status
-from nasion_service.server.table import JobTable
+from nasion_service.server.table import Job, JobTable, Progress, Status
 
 logger = logging.getLogger(__name__)
 

@@ -14,11 +14,10 @@ from nasion.errors import InputError
 from nasion.limits import set_limits
 from nasion.models import BEST, BUILT_IN
 from nasion.options import RepairOptions
-from nasion_service.server.folder import DataFolder
-from nasion_service.server.routes.app import create_app
+from nasion_service.server.folder import DataFolder, open_store
+from nasion_service.server.routes import create_app
 from nasion_service.server.service import Service
 from nasion_service.server.settings import Settings, is_loopback
-from nasion_service.server.storage import open_store
 from nasion_service.server.table import JobTable
 
 

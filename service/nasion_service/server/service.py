@@ -21,13 +21,12 @@ from nasion.errors import InputError
 from nasion.store import FolderStore, Stored
 from nasion_service.server import admission
 from nasion_service.server.folder import ID, DataFolder, new_id
+from nasion_service.server.forms import Form
 from nasion_service.server.problems import explain
-from nasion_service.server.records import ACTIVE, Job
 from nasion_service.server.results import ClusterExecution
-from nasion_service.server.routes.forms import Form
 from nasion_service.server.scheduler import Scheduler
 from nasion_service.server.settings import Settings
-from nasion_service.server.table import JobTable
+from nasion_service.server.table import ACTIVE, Job, JobTable
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
 from nasion.store import FolderStore, Stored
-from nasion_service.server.routes.downloads import Download
+from nasion_service.server.routes.results import Download
 
 CONTENT = bytes(range(256))
 

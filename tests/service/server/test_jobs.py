@@ -21,9 +21,9 @@ from nasion.jobs import reopen_repair
 from nasion.recording.simulation import simulate
 from nasion.zuna.inference import matrices
 from nasion_service import JobFailedError
+from nasion_service.server.folder import open_store
 from nasion_service.server.results import main_result, request_of
 from nasion_service.server.settings import Settings
-from nasion_service.server.storage import open_store
 from nasion_service.server.table import MIGRATIONS, JobTable
 from processes import titled
 from waiting import eventually

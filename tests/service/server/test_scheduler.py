@@ -13,9 +13,8 @@ from nasion.errors import InputError
 from nasion.jobs import Workspace
 from nasion.summary import Summary
 from nasion_service.server.folder import DataFolder, new_id
-from nasion_service.server.records import Job, Progress
 from nasion_service.server.scheduler import Scheduler
-from nasion_service.server.table import JobTable
+from nasion_service.server.table import Job, JobTable, Progress
 from waiting import eventually
 
 SUMMARY = Summary(message="", version="0", model="kriging", precision="", measured_channels=1)

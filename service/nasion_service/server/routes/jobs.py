@@ -1,18 +1,19 @@
-"""Making, listing, canceling and deleting jobs."""
+"""Making, listing, canceling and deleting jobs, and uploads that are stored apart from jobs."""
 
 import asyncio
 import re
 import time
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
+from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
+from nasion.errors import InputError
+from nasion_service.server.forms import FILES, job_form, read_form, request_body
 from nasion_service.server.problems import documented
-from nasion_service.server.records import ACTIVE, Job, JobPage, Status
-from nasion_service.server.routes.form_schema import job_form
-from nasion_service.server.routes.forms import read_form
 from nasion_service.server.service import Service, TheService
+from nasion_service.server.table import ACTIVE, Job, JobPage, Status
 
 router = APIRouter(prefix="/jobs", tags=["Jobs"])
 
@@ -21,6 +22,7 @@ POLL = 0.05
 Prefer = Annotated[
     str, Header(description="`wait=60` holds the reply for up to 60 s, until the job ends.")
 ]
+uploads_router = APIRouter(prefix="/uploads", tags=["Uploads"])
 
 
 @router.post(
@@ -88,3 +90,31 @@ async def _once_ended(request: Request, service: Service, id: str, prefer: str) 
             break
         await asyncio.sleep(POLL)
     return service.job(id)
+
+
+class Upload(BaseModel):
+    id: str
+    files: list[str]
+
+
+@uploads_router.post(
+    "",
+    status_code=201,
+    openapi_extra=request_body({"file": FILES}),
+    responses=documented(400, 413, 415, 503, 507),
+)
+async def create_upload(request: Request, service: TheService) -> Upload:
+    """Store a recording for later jobs. If no job uses it, it is removed after a day."""
+    with service.folder.incoming() as incoming:
+        form = await read_form(request, incoming, service.settings)
+        if form.fields or not form.digests:
+            raise InputError("Send each file as `file`, and nothing else. Options go with a job.")
+        await run_in_threadpool(service.folder.keep, incoming)
+    return Upload(id=incoming.name, files=list(form.digests))
+
+
+@uploads_router.delete("/{id}", status_code=204, responses=documented(404, 409, 503))
+def delete_upload(id: str, service: TheService) -> None:
+    service.upload(id)
+    if not service.release(id):
+        raise HTTPException(409, "A job uses this upload: delete the job, and it goes too.")

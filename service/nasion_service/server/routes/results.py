@@ -1,19 +1,30 @@
-"""What a job gives out: its result, its progress and its segments as they finish."""
+"""What a job gives out: its files, its progress, and its segments as they finish."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import hashlib
+import re
+import secrets
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from email.utils import formatdate
+from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import quote
 
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import FileResponse, StreamingResponse
 from sse_starlette import EventSourceResponse
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
 
 from nasion.errors import InputError
 from nasion.jobs import RESULT
+from nasion.options import RepairOptions
 from nasion.recording import FORMATS, SAME
+from nasion.store import Stored
+from nasion_service.server import views
 from nasion_service.server.problems import documented
-from nasion_service.server.records import ACTIVE, Job
 from nasion_service.server.results import (
     export_repair,
     export_result,
@@ -22,9 +33,12 @@ from nasion_service.server.results import (
     request_of,
     write_repairs_table,
 )
-from nasion_service.server.routes.downloads import Download, unless_deleted
 from nasion_service.server.service import Service, TheService
+from nasion_service.server.table import ACTIVE, Job
+from nasion_service.server.views import Source
 
+CHUNK = 4 << 20  # bytes
+MOST_RANGES = 100  # with more, the whole file is sent
 router = APIRouter(prefix="/jobs/{id}", tags=["Results"], responses=documented(404))
 
 POLL = 0.1
@@ -34,6 +48,85 @@ END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 REPAIR_FORMATS = (*FORMATS, SAME)
 WINDOW_FORMATS = ("arrow", "zuna-rs")
 Format = Literal["fif", "edf", "bdf", "brainvision", "eeglab", "same", "arrow", "zuna-rs"]
+
+_HTML: dict[str, dict] = {"content": {"text/html": {}}}
+
+
+@contextmanager
+def unless_deleted() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise HTTPException(404, "The job is being deleted, and its result is gone.") from None
+
+
+class Download(StreamingResponse):
+    """The file is opened at once, so a delete comes first and gives a 404, or comes too late."""
+
+    def __init__(self, file: Stored, name: str, media_type: str, inline: bool = False) -> None:
+        with unless_deleted():
+            stored_at = file.store.stored_at(file.key)
+            self._file = file.store.stream(file.key)
+        self._size = self._file.seek(0, 2)
+        named = f'filename="{name}"' if quote(name) == name else f"filename*=utf-8''{quote(name)}"
+        tag = hashlib.sha256(f"{stored_at} {self._size}".encode()).hexdigest()[:32]
+        headers = {
+            "Accept-Ranges": "bytes",
+            "Content-Disposition": f"{'inline' if inline else 'attachment'}; {named}",
+            "ETag": f'"{tag}"',
+            "Last-Modified": formatdate(stored_at, usegmt=True),
+        }
+        self._parts: list[bytes | range] = [range(self._size)]
+        super().__init__(self._chunks(), headers=headers, media_type=media_type)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._file:
+            asked = Headers(scope=scope)
+            same_file = None, self.headers["etag"], self.headers["last-modified"]
+            if "range" in asked and asked.get("if-range") in same_file:
+                self._restrict(_ranges(asked["range"], self._size))
+            self.headers["Content-Length"] = str(sum(map(len, self._parts)))
+            await super().__call__(scope, receive, send)
+
+    def _restrict(self, ranges: list[range]) -> None:
+        if len(ranges) > MOST_RANGES or sum(map(len, ranges)) > self._size:
+            return
+        self.status_code = 206
+        places = [f"bytes {part.start}-{part.stop - 1}/{self._size}" for part in ranges]
+        if len(ranges) == 1:
+            self.headers["Content-Range"], self._parts = places[0], [*ranges]
+            return
+        boundary, self._parts = secrets.token_hex(13), []
+        for part, place in zip(ranges, places, strict=True):
+            head = f"--{boundary}\r\nContent-Type: {self.media_type}\r\nContent-Range: {place}"
+            self._parts += [f"{head}\r\n\r\n".encode(), part, b"\r\n"]
+        self._parts.append(f"--{boundary}--".encode())
+        self.headers["Content-Type"] = f"multipart/byteranges; boundary={boundary}"
+
+    def _chunks(self) -> Iterator[bytes]:
+        for part in self._parts:
+            if isinstance(part, bytes):
+                yield part
+                continue
+            self._file.seek(part.start)
+            for start in part[::CHUNK]:
+                yield self._file.read(min(CHUNK, part.stop - start))
+
+
+def _ranges(header: str, size: int) -> list[range]:
+    unit, _, items = header.lower().replace(" ", "").partition("=")
+    ranges = []
+    for item in filter(None, items.split(",")):
+        if unit == "bytes" and (match := re.fullmatch(r"([0-9]{1,30})-([0-9]{0,30})", item)):
+            ranges.append(range(int(match[1]), min(size, int(match[2] or size) + 1)))
+        elif unit == "bytes" and re.fullmatch(r"-[0-9]{1,30}", item):  # the last so many
+            ranges.append(range(max(0, size + int(item)), size))
+    if any(part.start >= size for part in ranges):
+        whole = {"Content-Range": f"bytes */{size}"}
+        raise HTTPException(416, "That Range is not in the file.", whole)
+    if not ranges or not all(ranges):
+        raise HTTPException(400, "That Range is not in the file.")
+    return ranges
 
 
 def _gives(*media_types: str) -> dict[str, Any]:
@@ -153,3 +246,23 @@ async def _segments(service: Service, id: str) -> AsyncIterator[bytes]:
             yield batch.schema.with_metadata(kept).serialize().to_pybytes()
         yield batch.serialize().to_pybytes()
         number += 1
+
+
+@router.get(
+    "/report",
+    response_class=FileResponse,
+    responses={200: _HTML, 206: _HTML, **documented(400, 409, 416, 503, 507)},
+)
+def get_report(id: str, service: TheService) -> Download:
+    """One self-contained HTML page: what was rebuilt, how it looks, and how far to trust it."""
+    if (job := service.job(id)).kind != "reconstruct":
+        raise InputError(f"Only a repair has a report. For {job.kind}, see the job's summary.")
+    require_success(job)
+    page = service.folder.jobs / id / "report.html"
+    if not page.exists():
+        options = RepairOptions.parse(job.options)
+        source = Source(service.upload(job.upload), options, service.settings)
+        arguments = source, service.folder.workspace(id), job.summary, page
+        service.add_to(id, "report", views.make_report, *arguments)
+    name = f"{Path(job.filename).stem}_report.html"
+    return Download(page, name, "text/html", inline=True)

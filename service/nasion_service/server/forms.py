@@ -1,11 +1,11 @@
-"""Read a multipart form, writing its files to disk as they arrive."""
+"""The forms: read as they arrive, and described for the OpenAPI page and for our own."""
 
 import hashlib
 import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from fastapi import HTTPException, Request
 from python_multipart import MultipartParser
@@ -15,7 +15,7 @@ from starlette.concurrency import run_in_threadpool
 
 from nasion.errors import InputError, TooLargeError
 from nasion.limits import MEGABYTE
-from nasion.options import FILE_OPTIONS
+from nasion.options import FILE_OPTIONS, OPTIONS, RepairOptions, spell
 from nasion_service.server.problems import DISK_FULL
 from nasion_service.server.settings import Settings
 
@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 
 MOST_PARTS = 1000
 MOST_TEXT = 4 * MEGABYTE
+FILES = {
+    "type": "array",
+    "items": {"type": "string", "format": "binary"},
+    "description": "The recording. Repeat it for a format of several files, and for a positions "
+    "file, mask or calibration that the option of that name then names.",
+}
 
 
 @dataclass
@@ -143,3 +149,63 @@ class _Parts:
         if value:  # an empty field means its default, and a repeated one a longer list
             earlier = self.form.fields.get(self._field)
             self.form.fields[self._field] = f"{earlier},{value}" if earlier else value
+
+
+def request_body(properties: dict[str, Any]) -> dict[str, Any]:
+    schema = {"type": "object", "properties": properties}
+    return {
+        "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}
+    }
+
+
+def job_form() -> dict[str, Any]:
+    """Every field is text, and starts empty so that the OpenAPI page sends only what is typed."""
+    fields: dict[str, Any] = {
+        "file": FILES,
+        "upload": _text("In place of `file`: the id of an earlier upload."),
+        "kind": _text("Default: reconstruct.") | {"enum": ["", *OPTIONS]},
+    }
+    for options in OPTIONS.values():
+        for name, schema in options.model_json_schema()["properties"].items():
+            if name in fields:
+                continue
+            kinds = [kind for kind, other in OPTIONS.items() if name in other.model_fields]
+            said = [schema["description"]]
+            if name != "model" and schema["default"] not in (None, [], {}):
+                said.append(f"Default: {spell(schema['default']).lower()}.")
+            said += [f"Example: {example}" for example in schema.get("examples", [])]
+            said += [f"For {' and '.join(kinds)}."] if len(kinds) < len(OPTIONS) else []
+            given = schema.get("anyOf", [schema])[0]  # the other member is null
+            choices = ["true", "false"] if schema.get("type") == "boolean" else given.get("enum")
+            fields[name] = _text(" ".join(said)) | ({"enum": ["", *choices]} if choices else {})
+    return request_body(fields)
+
+
+def _text(description: str) -> dict[str, Any]:
+    return {"type": "string", "default": "", "description": description}
+
+
+def controls() -> dict[str, dict[str, Any]]:
+    """By option: its help, its default and an example as the form's text, and its choices."""
+    defaults = RepairOptions().model_dump(mode="json")
+    schemas = RepairOptions.model_json_schema()["properties"]
+    return {name: _control(schema, defaults[name]) for name, schema in schemas.items()}
+
+
+def _control(schema: dict[str, Any], default: Any) -> dict[str, Any]:
+    given = schema.get("anyOf", [schema])[0]  # the other member is null
+    several = given.get("items", {}).get("enum")
+    return {
+        "help": schema["description"],
+        "default": _as_typed(default),
+        "example": next(iter(schema.get("examples", [])), None),
+        "switch": isinstance(default, bool),
+        "many": bool(several),
+        "choices": several or given.get("enum"),
+    }
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return ", ".join(value)
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

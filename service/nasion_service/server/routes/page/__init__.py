@@ -1,1 +1,0 @@
-"""The page, and what only it asks of the server."""

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo serve test check bench image-test
+.PHONY: demo serve test test-quick check check-js bench image-test
 
 demo: .venv/installed  ## Repair a recording through the service: FILE=…, or a simulated one.
 	$(BIN)/python -m nasion_service.cli.demo $(if $(FILE),"$$FILE")
@@ -12,11 +12,17 @@ serve: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
+test-quick: .venv/installed-dev  ## Those that need no Ray, browser or server, and take little time.
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m 'not slow'
+
 check: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-js: node_modules  ## Needs npm.
+	npx eslint service/nasion_service/web
 
 bench: .venv/installed-dev  ## QUICK=1 shortens it.
 	set -e; for name in files sizes live pipeline store network; do \
@@ -29,6 +35,10 @@ image-test:  ## Build the image and repair a recording in it. ENGINE=docker or b
 .env:  ## The tokens of docker compose.
 	umask 077 && $(PYTHON) -c "import secrets; [print(f'{name}={secrets.token_hex(32)}') \
 		for name in ('NASION_TOKEN', 'RAY_AUTH_TOKEN', 'NASION_S3_SECRET')]" > $@
+
+node_modules: package.json
+	npm install --silent --no-package-lock --no-audit --no-fund
+	touch $@
 
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -33,6 +33,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         serves = "server" in item.fixturenames or "where" in item.fixturenames
         item.add_marker(pytest.mark.xdist_group("server" if serves else item.path.stem))
+        if serves or "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -3,16 +3,18 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import mne
 import numpy as np
 
 from nasion import limits, spans
 from nasion.errors import InputError
-from nasion.options import MaskArray, Options
+from nasion.options import FILE_OPTIONS, MaskArray, Options
 from nasion.recording import provenance
 from nasion.recording.formats import fif
 from nasion.recording.formats.format import SourceFile
+from nasion.recording.formats.table import format_of
 from nasion.recording.glance import sample_warnings
 from nasion.recording.marks import gathering
 from nasion.recording.marks.masks import read_mask
@@ -20,7 +22,7 @@ from nasion.recording.montage.positions import MIN_GOOD, add_electrodes, find_la
 from nasion.recording.names import Index, listing
 from nasion.recording.quiet import refusing
 from nasion.recording.samples import Samples
-from nasion.recording.sources import read_source
+from nasion.recording.sources import read_source, recording_files
 from nasion.recording.timeline import Inst, Timeline, is_mark
 
 N_PROBES, PROBE_SAMPLES = 8, 512  # the stretches in which runs of NaN are first looked for
@@ -52,6 +54,7 @@ class Recording:
     notes: list[str]
     samples: Samples
     _rows: gathering.Rows
+    _upload: Path | None
 
     def row(self, name: str, option: str = "Channel") -> int:
         return self._rows.find(name, option)
@@ -59,6 +62,16 @@ class Recording:
     def read(self, start: int, stop: int) -> np.ndarray:
         """Volts as recorded, in a new float64 [rows, stop - start] array. Added rows are NaN."""
         return self.samples.read(start, stop)
+
+    def describe_options(self, options: Options) -> dict[str, Any]:
+        """The options as an output or a report may show them: a digest stands for each file."""
+        described = options.model_dump(mode="json")
+        for name in FILE_OPTIONS:
+            may_be_recording = name == "calibration"
+            if path := _option_file(described.get(name), self._upload, or_folder=may_be_recording):
+                files = recording_files(path) if may_be_recording and format_of(path) else [path]
+                described[name] = provenance.digest(files)
+        return described
 
     def require_few_spans(self, *, thorough: bool = False) -> None:
         """Count the runs of NaN toward the limit on spans, which no header can show.
@@ -200,19 +213,23 @@ def _describe(
         warnings=warnings,
         notes=(file.notes if file else []) + layout.notes,
         _rows=rows,
+        _upload=upload,
         samples=Samples(stored, picks, len(added), n_times),
     )
 
 
-def _option_file(value: str | None, upload: Path | None) -> Path | None:
+def _option_file(value: str | None, upload: Path | None, *, or_folder: bool = False) -> Path | None:
     """The file that an option names. In an upload, only a bare name can name one."""
     if not value or "\0" in value:
         return None
     if upload is None:
         path = Path(value).expanduser()
-        return path if os.path.isfile(path) else None  # noqa: PTH113 (a name may be too long)
-    files = {path.name: path for path in upload.iterdir() if not path.is_symlink()}
-    return files[value] if value in files and files[value].is_file() else None
+    elif value in {path.name for path in upload.iterdir() if not path.is_symlink()}:
+        path = upload / value
+    else:
+        return None
+    # Unlike Path's methods, these take a name that is too long for a file.
+    return path if os.path.isfile(path) or (or_folder and os.path.isdir(path)) else None  # noqa: PTH112, PTH113
 
 
 def _require_good_channels(recording: Recording) -> None:

@@ -1,9 +1,11 @@
 """The note that a repair leaves in its output, and what a later repair reads from it."""
 
+import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,18 @@ def note(facts: Mapping[str, object]) -> str:
 def last_note(text: str) -> str:
     """That of the latest repair."""
     return [match[0] for match in _NOTE.finditer(text)][-1]
+
+
+def digest(files: Iterable[Path]) -> str:
+    """Identify files by their content, since a path or a name can give a patient away.
+
+    For one file, these are the first 16 digits of what `sha256sum` prints.
+    """
+    sha256 = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: sha256)
+    return f"SHA-256 {sha256.hexdigest()[:16]}"
 
 
 def describe_rebuilt(

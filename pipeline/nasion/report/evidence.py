@@ -73,7 +73,7 @@ def gather(request: Request, summary: Summary) -> Evidence:
     return Evidence(
         name=request.source.name,
         summary=summary,
-        options=options.model_dump(mode="json"),
+        options=recording.describe_options(options),
         channels=recording.names,
         n_added=recording.n_added,
         places=from_above(recording),

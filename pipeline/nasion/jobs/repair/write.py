@@ -74,7 +74,7 @@ class RepairOutcome:
         names, sfreq = recording.names, recording.sfreq
         marked = spans.merge(self.marked_spans).tolist()
         facts = self.summary.model_dump(include={"version", "model", "weights_sha256", "precision"})
-        facts["options"] = request.options.model_dump(mode="json")
+        facts["options"] = recording.describe_options(request.options)
         facts["marks"] = {
             "channels": [names[x] for x in self.bad_rows if x < len(names) - recording.n_added],
             "spans": [[start / sfreq, stop / sfreq, names[row]] for row, start, stop in marked],

@@ -47,7 +47,7 @@ def read_mask(
                 found.append(
                     spans.on_rows([rows.number[channel]], bounds.clip(0, n_times).reshape(-1, 2))
                 )
-    for warning in rows.cannot_rebuild(marked, name):
+    for warning in rows.cannot_rebuild(marked, "the mask"):
         warn(warning)
     return spans.merge(*found)
 

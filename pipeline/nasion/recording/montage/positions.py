@@ -11,7 +11,7 @@ from mne.io.constants import FIFF
 from scipy.linalg import orthogonal_procrustes
 
 from nasion.errors import InputError, suggest
-from nasion.recording import mne_private, names
+from nasion.recording import mne_private, names, provenance
 from nasion.recording.montage import caps
 from nasion.recording.montage.caps import Cap, is_position
 from nasion.recording.names import TEMPLATE, listing, site, standard_sites
@@ -48,7 +48,8 @@ def find_layout(info: mne.Info, montage: str | None, montage_file: Path | None) 
     if montage:
         layout.cap = caps.load(montage, montage_file, eeg)
         _use_cap(layout, layout.cap, eeg)
-        layout.notes.append(f"Positions are from the montage {Path(montage).name}.")
+        named = provenance.digest([montage_file]) if montage_file else montage
+        layout.notes.append(f"Positions are from the montage {named}.")
     elif len({tuple(xyz) for xyz in own.values()}) >= MIN_GOOD:
         _use_own(layout, own, eeg)
     elif not _is_numbered_cap(eeg):

@@ -18,8 +18,8 @@ from nasion.recording.formats.table import format_of
 from nasion.recording.glance import sample_warnings
 from nasion.recording.marks import gathering
 from nasion.recording.marks.masks import read_mask
-from nasion.recording.montage.positions import MIN_GOOD, add_electrodes, find_layout
 from nasion.recording.names import Index, listing
+from nasion.recording.positions import MIN_GOOD, add_electrodes, find_layout
 from nasion.recording.quiet import refusing
 from nasion.recording.samples import Samples
 from nasion.recording.sources import read_source, recording_files

@@ -13,8 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError
 from nasion.recording import INPUT_FORMATS, find_items, format_of, main_file, recording_files
-from nasion.recording.formats import table
-from nasion.recording.formats.read_only import cnt
+from nasion.recording.formats import cnt, table
 from nasion_service.cli import main
 from recording.read_only import writers
 from recording.read_only.writers import NAMES, microvolts

@@ -4,19 +4,23 @@ from pathlib import Path
 from typing import NoReturn
 
 from nasion.errors import InputError
-from nasion.recording.formats import archive, brainvision, csv, edf, eeglab, egi, fif
-from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.read_only import (
+from nasion.recording.formats import (
     amplifiers,
-    bci2000,
+    archive,
+    brainvision,
     cnt,
+    csv,
     curry,
+    edf,
+    eeglab,
+    egi,
     fieldtrip,
+    fif,
     intracranial,
     meg,
-    nihon_kohden,
     xdf,
 )
+from nasion.recording.formats.format import Format, SourceFile
 
 
 def _refuse_tensors(source: SourceFile) -> NoReturn:
@@ -44,8 +48,8 @@ INPUT_FORMATS = (
     xdf.XDF,
     cnt.ANT,
     cnt.NEUROSCAN,
-    nihon_kohden.NIHON_KOHDEN,
-    bci2000.BCI2000,
+    amplifiers.NIHON_KOHDEN,
+    amplifiers.BCI2000,
     curry.CURRY,
     amplifiers.NEUROELECTRICS,
     amplifiers.NEXSTIM,

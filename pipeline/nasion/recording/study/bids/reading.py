@@ -16,8 +16,8 @@ import numpy as np
 
 from nasion.errors import InputError
 from nasion.options import Options
+from nasion.recording import caps
 from nasion.recording.formats.format import SourceFile
-from nasion.recording.montage import caps
 from nasion.recording.sources import read_source, reading
 from nasion.recording.study.bids.sidecars import MISSING, Inherited, read_json, read_table
 from nasion.recording.timeline import BOUNDARY

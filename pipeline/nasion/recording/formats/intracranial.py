@@ -8,10 +8,10 @@ import numpy as np
 
 from nasion.errors import InputError
 from nasion.recording import mne_private
+from nasion.recording.formats.clock import Clock
 from nasion.recording.formats.copies import Copies
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import truncated
-from nasion.recording.formats.read_only.clock import Clock
 from nasion.recording.names import listing, site, standard_sites
 from nasion.recording.quiet import hushed_print
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from nasion.errors import InputError
 from nasion.recording.formats import fif
+from nasion.recording.formats.clock import Clock
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import truncated
-from nasion.recording.formats.read_only.clock import Clock
-from nasion.recording.formats.read_only.units import VOLTAGES, scale_to_volts
 from nasion.recording.names import is_not_eeg, listing
+from nasion.recording.units import VOLTAGES, scale_to_volts
 
 Stream = dict[str, Any]  # as pyxdf gives it: each XML element is a list of dicts or texts
 _KINDS = {kind: kind for kind in VOLTAGES} | {"": "eeg", "exg": "eeg", "ref": "eeg"}

@@ -11,9 +11,8 @@ from mne.io.constants import FIFF
 from scipy.linalg import orthogonal_procrustes
 
 from nasion.errors import InputError, suggest
-from nasion.recording import mne_private, names, provenance
-from nasion.recording.montage import caps
-from nasion.recording.montage.caps import Cap, is_position
+from nasion.recording import caps, mne_private, names, provenance
+from nasion.recording.caps import Cap, is_position
 from nasion.recording.names import TEMPLATE, listing, site, standard_sites
 
 MIN_GOOD = 3  # the fewest electrodes that span a surface

@@ -15,9 +15,9 @@ import numpy as np
 from nasion.errors import InputError
 from nasion.recording.formats import eeglab
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.read_only.units import VOLTAGES, scale_to_volts
 from nasion.recording.names import is_not_eeg, site, standard_sites
 from nasion.recording.timeline import Inst
+from nasion.recording.units import VOLTAGES, scale_to_volts
 
 _FIELDS = ("trial", "time", "label")
 _COMPRESSED = 15  # a MAT file's element type

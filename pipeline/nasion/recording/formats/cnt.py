@@ -14,8 +14,7 @@ import numpy as np
 from nasion.errors import InputError
 from nasion.recording import mne_private
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.links import truncated
-from nasion.recording.formats.read_only.parts import opening_bytes, respelled, with_companions
+from nasion.recording.formats.links import opening_bytes, respelled, truncated, with_companions
 from nasion.recording.names import HEAD_RADIUS, site, standard_sites
 
 _RIFF_HEADERS = {b"RIFF": struct.Struct("<4xI"), b"RF64": struct.Struct("<4xQ")}  # bytes to come

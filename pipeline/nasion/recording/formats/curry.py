@@ -7,8 +7,7 @@ import mne
 
 from nasion.errors import InputError
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.links import truncated
-from nasion.recording.formats.read_only.parts import beside, respelled, with_companions
+from nasion.recording.formats.links import beside, respelled, truncated, with_companions
 from nasion.recording.timeline import Inst
 
 _ENDINGS = {

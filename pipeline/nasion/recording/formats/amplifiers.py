@@ -2,16 +2,27 @@
 
 import re
 from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote
 
 import mne
+import numpy as np
 
 from nasion.atomic import TemporaryFolder
 from nasion.errors import InputError
 from nasion.recording import mne_private
 from nasion.recording.formats.brainvision import BRAINVISION
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.links import follow, truncated
-from nasion.recording.formats.read_only.parts import as_text, beside, respelled, with_companions
+from nasion.recording.formats.links import (
+    as_text,
+    beside,
+    follow,
+    opening_bytes,
+    respelled,
+    truncated,
+    with_companions,
+)
+from nasion.recording.names import site, standard_sites
+from nasion.recording.units import volts_in
 
 _EXIMIA_FRAME = 128  # bytes: 64 channels of 16 bits
 
@@ -107,4 +118,85 @@ V_AMP = Format(
     files=BRAINVISION.files,
     links=BRAINVISION.links,
     read=read_v_amp,
+)
+
+_SAMPLE_BYTES = {"int16": 2, "int32": 4, "float32": 4}
+_QUANTITY = re.compile(r"([-+.\d]+(?:[eE][-+]?\d+)?)(.*)")
+
+
+def read_bci2000(source: SourceFile) -> mne.io.BaseRaw:
+    path = source.path
+    first_line = opening_bytes(path, 256).decode("latin-1").partition("\n")[0]
+    layout = dict(re.findall(r"(\w+)=\s*(\S+)", first_line))
+    channels, start = int(layout["SourceCh"]), int(layout["HeaderLen"])
+    frame = channels * _SAMPLE_BYTES[layout.get("DataFormat", "int16")]
+    frame += int(layout["StatevectorLen"])
+    if (size := path.stat().st_size) <= start or (size - start) % frame:
+        raise truncated(path)
+    header = opening_bytes(path, start).decode("latin-1")
+    raw = mne.io.read_raw_bci2k(path, preload=True)
+    counts = mne_private.loaded_samples(raw)[:channels]
+    counts -= np.array(_listed(header, "SourceChOffset")[:channels], float)[:, None]
+    counts *= np.array([*map(_volts, _listed(header, "SourceChGain")[:channels])])[:, None]
+    names = [unquote(name) for name in _listed(header, "ChannelNames")]
+    return raw.rename_channels(dict(zip(raw.ch_names[:channels], names, strict=False)))
+
+
+def _listed(header: str, parameter: str) -> list[str]:
+    """A list's values, which follow their count or their labels in braces."""
+    found = re.search(rf"\s{parameter}=\s*(?:(\d+)|\{{(.*?)\}})(.*)", header)
+    if not found:
+        return []
+    count = int(found[1]) if found[1] else len(found[2].split())
+    return found[3].split()[:count]
+
+
+def _volts(gain: str) -> float:
+    """Of one count. A bare number is in microvolts."""
+    quantity = _QUANTITY.fullmatch(gain)
+    if not quantity or not (unit := volts_in(quantity[2] or "uV")):
+        raise ValueError(f"SourceChGain has {gain!r}")
+    return float(quantity[1]) * unit
+
+
+BCI2000 = Format(
+    name="bci2000",
+    label="BCI2000",
+    suffixes=(".dat",),
+    recognises=lambda path: opening_bytes(path, 9) in (b"BCI2000V=", b"HeaderLen"),
+    read=read_bci2000,
+)
+
+_DEVICES = (b"EEG-", b"QI-4", b"DAE-")
+_WITHOUT = {".21E": "channels have their factory names", ".LOG": "there are no events"}
+_COMPANIONS = (*_WITHOUT, ".PNT")
+
+
+def read_nihon_kohden(source: SourceFile) -> mne.io.BaseRaw:
+    # Latin-1 keeps every byte. Under any other encoding MNE drops the events that do not fit.
+    raw = mne.io.read_raw_nihon(
+        respelled(source, source.path.suffix, _COMPANIONS), encoding="latin-1"
+    )
+    texts = set(raw.annotations.description)
+    raw.annotations.rename({text: as_text(text.encode("latin-1")) for text in texts})
+    if "EDGE boundary" in texts:
+        try:
+            raw.load_data()  # MNE misreads a stretch that crosses a pause
+        except ValueError:
+            raise truncated(source.path) from None
+    # MNE takes any name with a capital Z for no EEG, and so FZ, CZ and PZ.
+    raw.set_channel_types({name: "eeg" for name in raw.ch_names if site(name) in standard_sites()})
+    for ending in sorted(_WITHOUT.keys() - beside(source.path, _WITHOUT).keys()):
+        source.notes.append(f"{source.path.stem}{ending} is missing, so {_WITHOUT[ending]}.")
+    return raw
+
+
+NIHON_KOHDEN = Format(
+    name="nihon_kohden",
+    label="Nihon Kohden",
+    suffixes=(".eeg",),
+    companions=tuple(ending.lower() for ending in _COMPANIONS),
+    recognises=lambda path: opening_bytes(path, 4) in _DEVICES,
+    files=lambda path: with_companions(path, optional=_COMPANIONS),
+    read=read_nihon_kohden,
 )

@@ -1,1 +1,0 @@
-"""The formats that nasion reads and does not write: their repairs are converted."""

@@ -1,1 +1,0 @@
-"""Which channels are scalp EEG, and where they sit."""

@@ -27,7 +27,7 @@ def test_no_output_names_the_files_of_the_options(raw, tmp_path):
         result.save(out / name)
     assert "Jane" not in json.dumps(result.summary)
     assert not [path.name for path in out.iterdir() if b"Jane" in path.read_bytes()]
-    note = mne.io.read_raw(out / "a_raw.fif").info["description"].partition("nasion: ")[2]
+    note = mne.io.read_raw(out / "a_raw.fif").info["description"].rpartition("nasion: ")[2]
     for option, path in files.items():
         digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
         assert json.loads(note)["options"][option] == f"SHA-256 {digest}"

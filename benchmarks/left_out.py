@@ -64,14 +64,14 @@ def calibrated(raw: Raw, rng: np.random.Generator) -> float:
 
 MEASURES: dict[Callable[[Raw, np.random.Generator], float], dict[str, tuple]] = {
     in_spans: {
-        "kriging.relations.OWN_NOISE": (0.03, 0.3),
-        "kriging.relations.FROM_KERNELS": (0.03, 0.2),
-        "kriging.relations.ALL_FRAMES": (0.5, 1),
-        "kriging.relations.LAGS_BESIDE": (0.2, 0.8),
+        "covariance.OWN_NOISE": (0.03, 0.3),
+        "covariance.FROM_KERNELS": (0.03, 0.2),
+        "covariance.ALL_FRAMES": (0.5, 1),
+        "covariance.LAGS_BESIDE": (0.2, 0.8),
     },
-    figure_of_spans: {"kriging.outlook.MIX": ((0.7, 0.15, 0.15), (0.2, 0.4, 0.4))},
-    power_of_a_draw: {"fills.draw.SCALED": (0.1, 0.5), "kriging.power.KRIGED": (0.2, 0.6)},
-    calibrated: {"kriging.calibration.blend.CONVICTION": (0.2, 1.5)},
+    figure_of_spans: {"expected_error.MIX": ((0.7, 0.15, 0.15), (0.2, 0.4, 0.4))},
+    power_of_a_draw: {"fills.SCALED": (0.1, 0.5), "power.KRIGED": (0.2, 0.6)},
+    calibrated: {"blend.CONVICTION": (0.2, 1.5)},
 }
 
 
@@ -81,7 +81,7 @@ def main() -> None:
     ]
     for measure, constants in MEASURES.items():
         others = {
-            f"{name} = {value}": mock.patch(f"nasion.models.{name}", value)
+            f"{name} = {value}": mock.patch(f"nasion.repair.{name}", value)
             for name, values in constants.items()
             for value in values
         }

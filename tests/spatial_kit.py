@@ -8,9 +8,9 @@ import numpy as np
 from nasion.detection import screen
 from nasion.dsp import Sensors
 from nasion.models import Kriging
-from nasion.models.filling import fill
 from nasion.models.spline import Spline
 from nasion.recording.simulation import simulate
+from nasion.repair.segment import fill
 
 
 def sensors_of(raw):

@@ -9,31 +9,12 @@ import numpy as np
 from nasion.detection import Bursts
 from nasion.dsp import Piece, Segment
 from nasion.options import Options
+from nasion.repair.base import Filler
 from nasion.zuna.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
-    from nasion.models.fills.draw import Draw
-    from nasion.models.kriging.fit import Kriging
-
-
-class Filler(Protocol):
-    """A model fitted to one recording. Arrays are [channels, samples], in volts."""
-
-    @property
-    def avoids_bursts(self) -> bool:
-        """Whether a neighbour is left out during its bursts."""
-
-    @property
-    def margin(self) -> int:
-        """How many samples on either side of a cell can affect what is made of it."""
-
-    def rebuild(
-        self, data: np.ndarray, marked: np.ndarray, unusable: np.ndarray, first: int
-    ) -> None:
-        """Set the `marked` cells of `data`, reading none that is `unusable`, as all marked are.
-
-        `first` is the index of the first sample in its piece.
-        """
+    from nasion.repair.fills import Draw
+    from nasion.repair.spatial_fit import Kriging
 
 
 class Scalp(NamedTuple):

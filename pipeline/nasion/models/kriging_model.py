@@ -1,9 +1,9 @@
 """Kriging as a model that a job can name."""
 
 from nasion.models.base import Filler, Model, Scalp
-from nasion.models.fills.draw import Draw
-from nasion.models.fills.matrix import Matrix
 from nasion.options import Options
+from nasion.repair.fills import Draw
+from nasion.repair.matrix import Matrix
 
 
 class KrigingModel(Model):

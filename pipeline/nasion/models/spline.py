@@ -6,11 +6,11 @@ from numpy.polynomial.legendre import legval
 from nasion.dsp import Sensors
 from nasion.dsp.gaussian import condition, invert
 from nasion.models.base import Filler, Model, Scalp
-from nasion.models.fills.draw import Draw
-from nasion.models.fills.matrix import Matrix
-from nasion.models.linear.filling import LinearFiller
-from nasion.models.linear.gaps import FORGETFUL, NEAR
 from nasion.options import Options
+from nasion.repair.base import LinearFiller
+from nasion.repair.fills import Draw
+from nasion.repair.gaps import FORGETFUL, NEAR
+from nasion.repair.matrix import Matrix
 
 STIFFNESS = 4
 TERMS = 50

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nasion.models.filling import fill, margin
 from nasion.models.spline import Spline
+from nasion.repair.segment import fill, margin
 from spatial_kit import blocks_of, fit, mask_of, recording, repair, scatter, sensors_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -13,7 +13,7 @@ from safetensors.numpy import save
 from nasion.atomic import replacing
 from nasion.dsp import BAND_EDGES_HZ
 from nasion.errors import InputError
-from nasion.models.kriging.calibration.cap import Cap
+from nasion.repair.calibration import Cap
 
 SUFFIX = ".calibration"
 FORMAT = 1

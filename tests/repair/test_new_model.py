@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nasion
-from models.nearest import NearestModel
 from nasion.models import BUILT_IN
 from nasion_service import Client
 from nasion_service.cli.launch import ServerProcess
+from repair.nearest import NearestModel
 
 TABLE = "BUILT_IN: dict[str, Model] = {"
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from nasion.dsp import TINY, stft
 from nasion.dsp.gaussian import diagonal, invert, left_out
-from nasion.models.fills import noise
-from nasion.models.kriging.fit import Kriging
-from nasion.models.linear.filling import join_at_ends
+from nasion.repair import noise
+from nasion.repair.base import join_at_ends
+from nasion.repair.spatial_fit import Kriging
 
 # Of the power that a whole channel lacks, in decibels, this share is put back by scaling its mean.
 # Noise alone would leave it less like its neighbours than a real electrode is.

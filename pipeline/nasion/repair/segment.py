@@ -8,8 +8,8 @@ import numpy as np
 
 from nasion import spans
 from nasion.detection import Bursts, join_bursts
-from nasion.models.base import Filler
-from nasion.models.kriging.fit import Kriging
+from nasion.repair.base import Filler
+from nasion.repair.spatial_fit import Kriging
 
 
 @dataclass(frozen=True, eq=False)

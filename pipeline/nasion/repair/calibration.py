@@ -8,8 +8,8 @@ import numpy as np
 from nasion.dsp import MAX_SCORED_HZ, TINY, Sensors, Spectra
 from nasion.dsp.gaussian import centre, condition, diagonal, invert
 from nasion.errors import InputError
-from nasion.models.kriging import relations
 from nasion.recording import Index, listing
+from nasion.repair import covariance as relations
 
 FEWEST_KNOWN = 3
 LAGS_KEPT = 0.7  # of a cross-spectrum's imaginary part, which is noisier than its real part

@@ -15,11 +15,13 @@ from nasion.dsp.gaussian import (
     marginal,
     predict,
 )
-from nasion.models.kriging import power, relations
-from nasion.models.kriging.calibration import Cap, inform
-from nasion.models.kriging.field import Field
-from nasion.models.linear.filling import LinearFiller
-from nasion.models.linear.gaps import FAR, FORGETFUL
+from nasion.repair import covariance as relations
+from nasion.repair import power
+from nasion.repair.base import LinearFiller
+from nasion.repair.blend import inform
+from nasion.repair.calibration import Cap
+from nasion.repair.field import Field
+from nasion.repair.gaps import FAR, FORGETFUL
 
 QUICK = 15  # Hz; a straight line across a brief gap follows most of what is slower
 SHIFTED = 3  # times a channel's usual amplitude

@@ -1,15 +1,36 @@
 """How the spline and kriging fill marked cells from their neighbours."""
 
 import math
+from typing import Protocol
 
 import numpy as np
 
 from nasion.dsp import BRIEF_GAP_SECONDS, CROWDED_GAP_SECONDS, Sensors, fill_brief, rough_fill, stft
 from nasion.dsp.gaussian import condition
-from nasion.models.linear.gaps import NEAR, Reach, continue_miss
+from nasion.repair.gaps import NEAR, Reach, continue_miss
 
 PATCH = 0.4  # seconds in which the rough fill of a long gap leaves its ends
 BATCH = 64  # frames transformed at once, to stay in the cache
+
+
+class Filler(Protocol):
+    """A model fitted to one recording. Arrays are [channels, samples], in volts."""
+
+    @property
+    def avoids_bursts(self) -> bool:
+        """Whether a neighbour is left out during its bursts."""
+
+    @property
+    def margin(self) -> int:
+        """How many samples on either side of a cell can affect what is made of it."""
+
+    def rebuild(
+        self, data: np.ndarray, marked: np.ndarray, unusable: np.ndarray, first: int
+    ) -> None:
+        """Set the `marked` cells of `data`, reading none that is `unusable`, as all marked are.
+
+        `first` is the index of the first sample in its piece.
+        """
 
 
 class LinearFiller:

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nasion.models.filling import fill
+from nasion.repair.segment import fill
 from spatial_kit import blocks_of, fit, recording, repair, scatter
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -4,8 +4,8 @@ import numpy as np
 
 from nasion.dsp import MAX_SCORED_HZ, TINY
 from nasion.dsp.gaussian import centre, diagonal, invert
-from nasion.models.kriging.calibration.cap import Cap
-from nasion.models.kriging.field import Field
+from nasion.repair.calibration import Cap
+from nasion.repair.field import Field
 
 # The shares of a covariance that are expected before any is seen: a calibration's two parts, all
 # that positions alone give, and all channels' own noise.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nasion.models.linear.filling import LinearFiller, join_at_ends
+from nasion.repair.base import LinearFiller, join_at_ends
 
 
 @dataclass(frozen=True, eq=False)

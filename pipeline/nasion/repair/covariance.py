@@ -15,8 +15,8 @@ from nasion.dsp.gaussian import (
     invert,
     left_out,
 )
-from nasion.models.kriging.field import matern
-from nasion.models.linear.gaps import FAR, FORGETFUL, LAGS, cell_length
+from nasion.repair.field import matern
+from nasion.repair.gaps import FAR, FORGETFUL, LAGS, cell_length
 
 LOUDEST = 10  # times the usual power, beyond which a frame counts for no more
 SHRINKAGES = np.array([0.003, 0.03, 0.15, 0.4, 0.8])

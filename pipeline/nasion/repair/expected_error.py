@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from nasion import spans
 from nasion.dsp import TINY, stft
 from nasion.dsp.gaussian import condition, diagonal
-from nasion.models.kriging.fit import Kriging
+from nasion.repair.spatial_fit import Kriging
 from nasion.summary import BANDS
 
 RANGES = ("all", "scored", *BANDS)  # of frequencies; "scored" is below 45 Hz

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from nasion.dsp import TINY, Spectra
-from nasion.models.kriging.field import MIRROR
+from nasion.repair.field import MIRROR
 
 # The logarithm of power as a field on the scalp, of variance 1.
 REACH = 0.06  # metres

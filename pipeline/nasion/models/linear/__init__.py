@@ -1,1 +1,0 @@
-"""What the spline and kriging share: a Gaussian model of the channels, and how it fills."""

@@ -5,19 +5,27 @@ import io
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    GetPydanticSchema,
+    PlainSerializer,
+    SerializationInfo,
     ValidationError,
     WrapValidator,
     field_validator,
 )
 
 from nasion.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    import mne
+    import numpy as np
 
 Kind = Literal["reconstruct", "preprocess", "embed"]
 Precision = Literal["auto", "float32", "bfloat16", "int8"]
@@ -51,42 +59,31 @@ class Span(NamedTuple):
     channel: str | None = None
 
 
-class MaskArray(str):
-    """A mask that was given as an array. As text, such as in the provenance, it is its digest."""
+@dataclass(frozen=True)
+class GivenMask:
+    """A mask that was given as an array. In JSON, such as in the provenance, it is its digest."""
 
-    flags: Any  # bool, of two dimensions
+    flags: "np.ndarray" = field(compare=False)  # bool, of two dimensions
+    digest: str
+
+    def __str__(self) -> str:
+        return f"array {list(self.flags.shape)}, SHA-256 {self.digest}"
 
     def as_npz(self) -> bytes:
-        import numpy as np
+        import numpy as np  # `nasion --help` needs this module, but not NumPy
 
         np.savez_compressed(file := io.BytesIO(), mask=self.flags)
         return file.getvalue()
 
 
-def _parse_mask(value: Any, as_name: Callable[[Any], Any]) -> Any:
-    if isinstance(value, MaskArray):
-        return value
-    if not (isinstance(value, list | tuple) or hasattr(value, "__array__")):
-        return as_name(value)
-    import numpy as np
+@dataclass(frozen=True)
+class GivenMontage:
+    """A montage that was given as MNE's object. In JSON it is a digest of its positions."""
 
-    given = np.asarray(value)
-    if given.ndim != 2 or not (given.dtype == bool or np.isin(given, (0, 1)).all()):
-        raise ValueError(
-            "give booleans, channel by sample or epoch by channel, such as autoreject's "
-            f"log.labels > 0. This array is {given.dtype} {list(given.shape)}"
-        )
-    flags = given.astype(bool)  # a copy: a job may outlast the call
-    digest = hashlib.sha256(np.packbits(flags).tobytes()).hexdigest()[:16]
-    mask = MaskArray(f"array {list(flags.shape)}, SHA-256 {digest}")
-    mask.flags = flags
-    return mask
+    positions: "mne.channels.DigMontage"
 
-
-class GivenMontage(str):
-    """A montage that was given as MNE's object. As text it is a digest of its positions."""
-
-    positions: Any  # the DigMontage
+    def __str__(self) -> str:
+        return f"DigMontage {_short_digest(self.as_tsv())}"
 
     def as_tsv(self) -> bytes:
         read = self.positions.get_positions()
@@ -100,15 +97,54 @@ class GivenMontage(str):
         return "".join("\t".join(row) + "\n" for row in rows).encode()
 
 
-def _parse_montage(value: Any, as_name: Callable[[Any], Any]) -> Any:
-    if isinstance(value, GivenMontage):
+@dataclass(frozen=True, eq=False)
+class GivenCalibration:
+    """A calibration, or its recording, that was given as an object. In JSON it is its type."""
+
+    source: Any  # a CalibrationFit, a Raw or an Epochs
+    type_name: str
+
+    def __str__(self) -> str:
+        return f"<{self.type_name}>"
+
+
+def _short_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _parse_mask(value: Any) -> Any:
+    if not (isinstance(value, list | tuple) or hasattr(value, "__array__")):
         return value
-    if not hasattr(value, "get_positions"):
-        return as_name(value)
-    (draft := GivenMontage()).positions = value.copy()
-    montage = GivenMontage(f"DigMontage {hashlib.sha256(draft.as_tsv()).hexdigest()[:16]}")
-    montage.positions = draft.positions
-    return montage
+    import numpy as np
+
+    given = np.asarray(value)
+    if given.ndim != 2 or not (given.dtype == bool or np.isin(given, (0, 1)).all()):
+        raise ValueError(
+            "give booleans, channel by sample or epoch by channel, such as autoreject's "
+            f"log.labels > 0. This array is {given.dtype} {list(given.shape)}"
+        )
+    flags = given.astype(bool)  # a copy, since a job may outlast the call
+    return GivenMask(flags, _short_digest(np.packbits(flags).tobytes()))
+
+
+def _parse_montage(value: Any) -> Any:
+    return GivenMontage(value.copy()) if hasattr(value, "get_positions") else value
+
+
+def _file_or_object(kind: type) -> GetPydanticSchema:
+    """Declare an option that names a file or, in Python only, holds an object of this kind.
+
+    Forms and JSON schemas see only the name.
+    """
+
+    def validate(value: Any, as_name: Callable[[Any], Any]) -> Any:
+        return value if isinstance(value, kind) else as_name(value)
+
+    def serialise(value: Any, info: SerializationInfo) -> Any:
+        return str(value) if info.mode_is_json() and value is not None else value
+
+    schema = Annotated[NameOrPath | None, WrapValidator(validate), PlainSerializer(serialise)]
+    return GetPydanticSchema(lambda _, build: build(schema))
 
 
 def _parse_kinds(value: Any) -> Any:
@@ -151,6 +187,13 @@ def _path_text(value: Any) -> Any:
 Names = Annotated[list[str], BeforeValidator(_parse_list)]
 Spans = Annotated[list[Annotated[Span, BeforeValidator(_parse_span)]], BeforeValidator(_parse_list)]
 NameOrPath = Annotated[str, BeforeValidator(_path_text)]
+MontageOption = Annotated[
+    str | GivenMontage | None, _file_or_object(GivenMontage), BeforeValidator(_parse_montage)
+]
+MaskOption = Annotated[
+    str | GivenMask | None, _file_or_object(GivenMask), BeforeValidator(_parse_mask)
+]
+CalibrationOption = Annotated[str | GivenCalibration | None, _file_or_object(GivenCalibration)]
 
 
 class Options(BaseModel):
@@ -177,12 +220,12 @@ class Options(BaseModel):
         description="Electrodes that were not recorded, by standard name, or a montage's name.",
         examples=["Oz,POz"],
     )
-    montage: Annotated[NameOrPath | None, WrapValidator(_parse_montage)] = Field(
+    montage: MontageOption = Field(
         None,
         description="Positions: one of MNE's built-in montages, or a positions file.",
         examples=["biosemi64"],
     )
-    mask: Annotated[NameOrPath | None, WrapValidator(_parse_mask)] = Field(
+    mask: MaskOption = Field(
         None,
         description="Samples to rebuild, as a .npz file of booleans: channel by sample, "
         "epoch by channel, or a mask file of ZUNA.",
@@ -246,7 +289,7 @@ class RepairOptions(Options):
         description="mean for waveforms and averages, draw for spectra and connectivity, "
         "matrix for ICA.",
     )
-    calibration: NameOrPath | None = Field(
+    calibration: CalibrationOption = Field(
         None,
         description="A calibration's file, or a recording of the same head in which the bad "
         "channels still worked.",

@@ -94,7 +94,7 @@ def candidates(channels: list[str]) -> list[str]:
     return sorted(fitting, key=lambda name: len(caps[name].positions))
 
 
-def load(montage: str, path: Path | None, channels: list[str]) -> Cap:
+def load(montage: str | GivenMontage, path: Path | None, channels: list[str]) -> Cap:
     """The cap that the `montage` option names; `path` is the file of that name, if any."""
     if isinstance(montage, GivenMontage):
         with refusing("The montage cannot be used", "Check that it has EEG positions."):

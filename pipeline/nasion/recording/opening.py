@@ -10,7 +10,7 @@ import numpy as np
 
 from nasion import limits, spans
 from nasion.errors import InputError
-from nasion.options import FILE_OPTIONS, MaskArray, Options
+from nasion.options import FILE_OPTIONS, GivenMask, Options
 from nasion.recording import provenance
 from nasion.recording.formats import fif
 from nasion.recording.formats.format import SourceFile
@@ -164,7 +164,7 @@ def _describe(
     ]
     if options.mask:
         given = options.mask
-        mask = given.flags if isinstance(given, MaskArray) else _option_file(given, upload)
+        mask = given.flags if isinstance(given, GivenMask) else _option_file(given, upload)
         if mask is None:
             raise InputError(f"mask: there is no file {options.mask!r:.200} with the recording.")
         masked = read_mask(mask, rows, as_read, warnings.append)
@@ -218,9 +218,9 @@ def _describe(
     )
 
 
-def _option_file(value: str | None, upload: Path | None, *, or_folder: bool = False) -> Path | None:
+def _option_file(value: object, upload: Path | None, *, or_folder: bool = False) -> Path | None:
     """The file that an option names. In an upload, only a bare name can name one."""
-    if not value or "\0" in value:
+    if not isinstance(value, str) or not value or "\0" in value:
         return None
     if upload is None:
         path = Path(value).expanduser()

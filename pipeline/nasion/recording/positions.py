@@ -11,6 +11,7 @@ from mne.io.constants import FIFF
 from scipy.linalg import orthogonal_procrustes
 
 from nasion.errors import InputError, suggest
+from nasion.options import GivenMontage
 from nasion.recording import caps, mne_private, names, provenance
 from nasion.recording.caps import Cap, is_position
 from nasion.recording.names import TEMPLATE, listing, site, standard_sites
@@ -36,7 +37,9 @@ class Layout:
     notes: list[str] = field(default_factory=list)
 
 
-def find_layout(info: mne.Info, montage: str | None, montage_file: Path | None) -> Layout:
+def find_layout(
+    info: mne.Info, montage: str | GivenMontage | None, montage_file: Path | None
+) -> Layout:
     layout = Layout(info.copy())
     if points := layout.info["dig"]:
         # EEGLAB's unplaced channels arrive as NaN points, which would break the head's fit.
@@ -254,7 +257,9 @@ def _write(layout: Layout, positions: dict[str, np.ndarray]) -> None:
     layout.placed |= positions
 
 
-def _why_unplaced(layout: Layout, eeg: list[str], bipolar: list[str], montage: str | None) -> str:
+def _why_unplaced(
+    layout: Layout, eeg: list[str], bipolar: list[str], montage: str | GivenMontage | None
+) -> str:
     if len(bipolar) > len(layout.placed):
         return (
             f"The channels are bipolar ({listing(bipolar, 3)}): a difference of two electrodes has "
@@ -266,7 +271,7 @@ def _why_unplaced(layout: Layout, eeg: list[str], bipolar: list[str], montage: s
         )
     unplaced = listing([name for name in eeg if name not in layout.placed], 4)
     problem = (
-        f"The montage {Path(montage).name} has no position for {unplaced}."
+        f"The montage {Path(str(montage)).name} has no position for {unplaced}."
         if montage
         else f"The file has no positions for {unplaced}, and their names do not tell the cap."
     )

@@ -17,7 +17,7 @@ from httpx_sse import EventSource
 
 from nasion.atomic import replacing, staging
 from nasion.errors import InputError
-from nasion.options import OPTIONS, GivenMontage, Kind, MaskArray, as_text
+from nasion.options import OPTIONS, GivenMask, GivenMontage, Kind, as_text
 from nasion_service.client.connection import Connection, ServiceError
 from nasion_service.client.recordings import as_files, calibration_file, read_fif
 
@@ -80,7 +80,7 @@ class Client:
         if isinstance(parsed.montage, GivenMontage):
             arrays.append(("montage", ("montage.tsv", parsed.montage.as_tsv())))
             del fields["montage"]
-        if isinstance(parsed.mask, MaskArray):
+        if isinstance(parsed.mask, GivenMask):
             arrays.append(("mask", ("mask.npz", parsed.mask.as_npz())))
             del fields["mask"]
         key = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}

@@ -15,11 +15,11 @@ Line = tuple[str, str, bool]  # its subject, what was found, and whether that is
 
 
 def doctor(settings: Settings) -> int:
-    from nasion.engine import findings  # loads torch, which asking a server does not need
+    from nasion.doctor import examine  # loads torch, which asking a server does not need
     from nasion_service.server.folder import describe_bucket
 
     buckets = [BucketStore(settings.store)] if settings.store else []
-    here = findings(settings.catalog, settings.precision)
+    here = examine(settings.catalog.sources, settings.precision)
     store = (("store", *describe_bucket(bucket)) for bucket in buckets)
     return 0 if show(chain(here, [_data_folder(settings)], store)) else 1
 

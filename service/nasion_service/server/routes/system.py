@@ -210,12 +210,11 @@ def _examine(
     *weights: np.ndarray,
 ) -> list[Line]:
     """Runs on the node. It returns plain tuples, so that the server need not load torch."""
-    from nasion.engine import examine
-    from nasion.zuna.devices import has_cuda_card
+    from nasion.doctor import examine
 
-    declared = node.gpus > 0 and has_cuda_card()
     sent = dict(zip(checkpoints, zip(checkpoints.values(), weights, strict=True), strict=True))
-    lines = [(x.subject, x.said, x.ok) for x in examine(catalog, precision, declared, sent)]
+    found = examine(catalog.sources if catalog else {}, precision, node.gpus > 0, sent)
+    lines = [(x.subject, x.said, x.ok) for x in found]
     if folder and folder.bucket:
         lines.append(("store", *describe_bucket(folder.bucket)))
     return lines

@@ -14,7 +14,6 @@ import psutil
 import torch
 
 from nasion.errors import ModelError
-from nasion.models import Catalog
 from nasion.zuna import devices, selftest
 from nasion.zuna.checkpoint import PUBLISHED, Checkpoint, locate
 from nasion.zuna.kernels import compiler
@@ -33,23 +32,23 @@ class Finding(NamedTuple):
     ok: bool = True
 
 
-Sent = Mapping[str, tuple[Checkpoint, np.ndarray]]  # by name, each with the bytes of its file
-
-
 def examine(
-    catalog: Catalog | None,
+    sources: Mapping[str, str],
     precision: str = "auto",
     gpu_declared: bool = False,
-    sent: Sent | None = None,
-) -> list[Finding]:
-    """A node of a cluster has no catalog of its own, and tries the weights that it is `sent`."""
-    return list(findings(catalog, precision, gpu_declared, sent))
-
-
-def findings(
-    catalog: Catalog | None, precision: str, gpu_declared: bool = False, sent: Sent | None = None
+    sent: Mapping[str, tuple[Checkpoint, np.ndarray]] | None = None,
 ) -> Iterator[Finding]:
-    """Each as soon as it is known, since timing a model can take a minute."""
+    """Yield each finding as soon as it is known, since timing a model can take a minute.
+
+    Parameters
+    ----------
+    sources : mapping
+        The checkpoints to try: for each name, a folder or a name on the hub.
+    gpu_declared : bool
+        Whether Ray declares a GPU here. An NVIDIA card that torch does not see is then a fault.
+    sent : mapping, optional
+        More checkpoints, each with the bytes of its file, for a node that has none of its own.
+    """
     yield Finding("system", f"{platform.platform()}, Python {platform.python_version()}")
     yield Finding("packages", ", ".join(f"{name} {version(name)}" for name in PACKAGES))
     yield Finding("cpu", _cpu())
@@ -59,7 +58,7 @@ def findings(
         return
     yield Finding("precision", f"{resolve_precision(precision)} (asked for: {precision})")
     yield Finding("compiler", _compiler())
-    for name, source in catalog.sources.items() if catalog else ():
+    for name, source in sources.items():
         yield _tried(name, partial(_weights, source, precision))
     for name, (checkpoint, weights) in (sent or {}).items():
         yield _tried(name, partial(_checked_and_timed, checkpoint, precision, weights))
@@ -83,7 +82,7 @@ def _cpu() -> str:
 
 def _gpu(declared: bool) -> str:
     build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
-    device = selftest.proven_device(declared)
+    device = selftest.proven_device(declared and devices.has_cuda_card())
     if device == "cpu":
         return f"none, so ZUNA runs on the CPU (this torch is {build})"
     apart = ", ".join(f"{value:.1e} in {name}" for name, value in selftest.prove(device).items())

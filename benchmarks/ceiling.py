@@ -6,7 +6,8 @@ from functools import partial
 import torch
 
 from benchmarks.upstream_worker import now
-from nasion.zuna.kernels import choose_kernels, has_bfloat16, products
+from nasion.zuna import kernels
+from nasion.zuna.kernels import choose_kernels, has_bfloat16
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -39,14 +40,14 @@ def _products(precision: str, x: torch.Tensor, weight: torch.Tensor) -> Iterator
     """Bare products, with no conversion of their input or output."""
     if precision == "int8":
         linear = choose_kernels(precision, x.device, race=False).linear(weight)
-        if isinstance(linear, products.Int8WithoutVnni):
-            yield partial(products.onednn_int8, x.abs().byte(), linear.weight, linear.scale)
+        if isinstance(linear, kernels.Int8WithoutVnni):
+            yield partial(kernels.onednn_int8, x.abs().byte(), linear.weight, linear.scale)
         else:
             yield partial(torch._int_mm, x.char(), linear.weight.T)
         return
     x, weight = (matrix.to(getattr(torch, precision)) for matrix in (x, weight))
     yield partial(torch.mm, x, weight.T, out=x.new_empty(len(x), len(weight)))
     if precision == "float32" and x.is_cpu and torch.backends.mkldnn.is_available():
-        yield partial(products.Float32OneDnn(weight), x)
+        yield partial(kernels.Float32OneDnn(weight), x)
     elif precision == "bfloat16":
         yield partial(choose_kernels(precision, x.device, race=False).linear(weight), x)

@@ -21,7 +21,7 @@ from benchmarks.ceiling import ceiling
 from benchmarks.random_weights import write_checkpoint
 from benchmarks.upstream_worker import now
 from nasion import zuna
-from nasion.zuna.config import Config
+from nasion.zuna.checkpoint import Config
 from nasion.zuna.kernels import has_bfloat16
 from nasion.zuna.model import Zuna
 from nasion.zuna.network import Layout

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from safetensors.torch import save_file
 
-from nasion.zuna.checkpoint import CONFIG, WEIGHTS
-from nasion.zuna.config import Config, Version
+from nasion.zuna.checkpoint import CONFIG, WEIGHTS, Config, Version
 from nasion.zuna.selftest import random_tensors
 
 SIZES = {

@@ -8,8 +8,8 @@ import torch
 
 from benchmarks.random_weights import write_checkpoint
 from nasion import zuna
+from nasion.zuna.model import SAMPLERS
 from nasion.zuna.runner import random_window
-from nasion.zuna.sampler import SAMPLERS
 from nasion.zuna.selftest import distance
 
 PASSES = (5, 10, 20, 50)

@@ -16,7 +16,7 @@ import torch
 from nasion.errors import ModelError
 from nasion.zuna import devices, selftest
 from nasion.zuna.checkpoint import PUBLISHED, Checkpoint, locate
-from nasion.zuna.kernels import compiler
+from nasion.zuna.kernels import compiler_is_off
 from nasion.zuna.model import Zuna
 from nasion.zuna.runner import Runner, random_window, resolve_precision
 
@@ -90,7 +90,7 @@ def _gpu(declared: bool) -> str:
 
 
 def _compiler() -> str:
-    if compiler.switched_off():
+    if compiler_is_off():
         return "switched off by TORCH_COMPILE_DISABLE, so ZUNA runs uncompiled"
     name = os.environ.get("CXX") or {"Windows": "cl", "Darwin": "clang++"}.get(
         platform.system(), "g++"

@@ -16,8 +16,8 @@ from torch.testing import assert_close
 from nasion import InputError, ModelError, zuna
 from nasion.zuna import kernels, model
 from nasion.zuna.checkpoint import locate
-from nasion.zuna.kernels import Kernels, attention, choose_kernels, products, settle_precision
-from nasion.zuna.network import Layout, Network
+from nasion.zuna.kernels import Kernels, choose_kernels, settle_precision
+from nasion.zuna.network import EncoderDecoder, Layout
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 FLOAT32, BFLOAT16 = torch.float32, torch.bfloat16
@@ -52,12 +52,14 @@ def load_with(tiny, monkeypatch):
 
 
 PATHS = [
-    on_x86(products.Float32OneDnn, attention.by_head, FLOAT32, 1e-5),
-    (products.Bfloat16, attention.fused, BFLOAT16, 0.01),
-    (products.Bfloat16, attention.by_head, BFLOAT16, 0.01),
-    pytest.param(products.Bfloat16OneDnn, attention.by_head, BFLOAT16, 0.01, marks=needs_bfloat16),
-    (products.Int8, attention.by_head, BFLOAT16, 0.04),
-    on_x86(products.Int8WithoutVnni, attention.fused, FLOAT32, 0.06),
+    on_x86(kernels.Float32OneDnn, kernels.attend_by_head, FLOAT32, 1e-5),
+    (kernels.Bfloat16, kernels.attend_fused, BFLOAT16, 0.01),
+    (kernels.Bfloat16, kernels.attend_by_head, BFLOAT16, 0.01),
+    pytest.param(
+        kernels.Bfloat16OneDnn, kernels.attend_by_head, BFLOAT16, 0.01, marks=needs_bfloat16
+    ),
+    (kernels.Int8, kernels.attend_by_head, BFLOAT16, 0.04),
+    on_x86(kernels.Int8WithoutVnni, kernels.attend_fused, FLOAT32, 0.06),
 ]
 
 
@@ -72,9 +74,9 @@ def test_every_path_agrees_with_plain_float32(
     assert error(result, sample(zuna.load(tiny), windows, cfg=1.5)) < tolerance
 
 
-@pytest.mark.parametrize("attend", [attention.fused, on_x86(attention.by_head)])
+@pytest.mark.parametrize("attend", [kernels.attend_fused, on_x86(kernels.attend_by_head)])
 def test_attention_stays_within_each_window(attend):
-    bounds = [0, 3, attention.QUERY_BLOCK + 40, attention.QUERY_BLOCK + 41]
+    bounds = [0, 3, kernels.QUERY_BLOCK + 40, kernels.QUERY_BLOCK + 41]
     q, k, v = torch.randn(3, bounds[-1], 2, 16, generator=torch.Generator().manual_seed(0))
     inside = torch.block_diag(*(torch.ones(b - a, b - a) for a, b in pairwise(bounds)))
     weights = (torch.einsum("qhd,khd->hqk", q, k) / 4 + inside.log()).softmax(-1)
@@ -85,16 +87,18 @@ def test_attention_stays_within_each_window(attend):
 
 
 def test_bfloat16_attention_is_right_in_every_row_of_several_blocks():
-    length = math.isqrt(attention.BFLOAT16_SCORES) + 40
+    length = math.isqrt(kernels.BFLOAT16_SCORES) + 40
     bounds = torch.tensor([0, 3, 3 + length])
     inputs = torch.randn(3, 3 + length, 2, 16, generator=torch.Generator().manual_seed(0))
 
-    result = attention.by_head(*inputs.bfloat16(), bounds, length)
+    result = kernels.attend_by_head(*inputs.bfloat16(), bounds, length)
 
-    assert_close(result.float(), attention.fused(*inputs, bounds, length), atol=0.01, rtol=0.03)
+    assert_close(
+        result.float(), kernels.attend_fused(*inputs, bounds, length), atol=0.01, rtol=0.03
+    )
 
 
-@pytest.mark.parametrize("kind", [products.Int8, on_x86(products.Int8WithoutVnni)])
+@pytest.mark.parametrize("kind", [kernels.Int8, on_x86(kernels.Int8WithoutVnni)])
 @given(seed=st.integers(0, 99), rows=st.integers(1, 40), loud=st.sampled_from([0, 1e-6, 1, 1e6]))
 def test_an_int8_row_does_not_depend_on_its_batch_mates(kind, seed, rows, loud):
     generator = torch.Generator().manual_seed(seed)
@@ -109,7 +113,7 @@ def test_an_int8_row_does_not_depend_on_its_batch_mates(kind, seed, rows, loud):
     assert together.isfinite().all()
 
 
-@pytest.mark.parametrize("kind", [products.Int8, on_x86(products.Int8WithoutVnni)])
+@pytest.mark.parametrize("kind", [kernels.Int8, on_x86(kernels.Int8WithoutVnni)])
 def test_int8_does_not_saturate_at_the_ends_of_its_range(kind):
     weight = torch.tensor([1.0, -1.0, 0.0]).repeat(8)[:, None].expand(-1, 256)
     x = torch.ones(4, 256).index_fill(1, torch.tensor([0]), -1)
@@ -121,24 +125,27 @@ def test_int8_does_not_saturate_at_the_ends_of_its_range(kind):
 @pytest.mark.parametrize(
     ("flags", "auto", "int8", "dtype"),
     [
-        ("avx2", "float32", products.Int8WithoutVnni, FLOAT32),
-        ("avx2 avx512_f", "float32", products.Int8WithoutVnni, FLOAT32),
-        ("avx2 avx512_f avx512_vnni", "float32", products.Int8, FLOAT32),
-        ("avx2 avx512_f avx512_vnni avx512_bf16", "bfloat16", products.Int8, BFLOAT16),
-        ("neon", "float32", products.Int8, FLOAT32),
+        ("avx2", "float32", kernels.Int8WithoutVnni, FLOAT32),
+        ("avx2 avx512_f", "float32", kernels.Int8WithoutVnni, FLOAT32),
+        ("avx2 avx512_f avx512_vnni", "float32", kernels.Int8, FLOAT32),
+        ("avx2 avx512_f avx512_vnni avx512_bf16", "bfloat16", kernels.Int8, BFLOAT16),
+        ("neon", "float32", kernels.Int8, FLOAT32),
     ],
 )
 def test_each_kind_of_cpu_gets_what_it_has_instructions_for(monkeypatch, flags, auto, int8, dtype):
     monkeypatch.setattr(kernels, "_cpu_has", flags.split().__contains__)
 
     assert settle_precision("auto", CPU) == auto
-    assert choose_kernels("int8", CPU, race=False) == (int8, attention.fused, dtype)
+    assert choose_kernels("int8", CPU, race=False) == (int8, kernels.attend_fused, dtype)
 
 
 @needs_onednn
 @pytest.mark.parametrize(
     ("winner", "linear", "attend"),
-    [(0, products.Float32, attention.fused), (1, products.Float32OneDnn, attention.by_head)],
+    [
+        (0, kernels.Float32, kernels.attend_fused),
+        (1, kernels.Float32OneDnn, kernels.attend_by_head),
+    ],
 )
 def test_a_full_size_network_gets_the_winners_of_the_race(monkeypatch, winner, linear, attend):
     def rigged(trials):
@@ -165,10 +172,10 @@ def test_only_a_clear_lead_wins_a_race(monkeypatch, cost, winner):
 @pytest.mark.parametrize(
     ("capability", "built", "suits_the_card", "expected"),
     [
-        ((7, 5), True, False, (products.Float32, attention.fused, FLOAT32)),
-        ((9, 0), True, True, (products.Bfloat16, attention.flash, BFLOAT16)),
-        ((8, 6), False, False, (products.Bfloat16, attention.fused, BFLOAT16)),  # as on Windows
-        ((13, 0), True, False, (products.Bfloat16, attention.fused, BFLOAT16)),
+        ((7, 5), True, False, (kernels.Float32, kernels.attend_fused, FLOAT32)),
+        ((9, 0), True, True, (kernels.Bfloat16, kernels.attend_flash, BFLOAT16)),
+        ((8, 6), False, False, (kernels.Bfloat16, kernels.attend_fused, BFLOAT16)),  # as on Windows
+        ((13, 0), True, False, (kernels.Bfloat16, kernels.attend_fused, BFLOAT16)),
     ],
 )
 def test_a_gpu_gets_flash_attention_only_where_torch_has_it(
@@ -191,24 +198,24 @@ def test_flash_attention_is_given_what_its_cuda_kernel_requires(tiny, load_with,
         assert q_bounds[-1] == len(q) and longest_q == longest_k == q_bounds.diff().max()
         assert not (dropout or causal or options.get("scale"))
         calls.append(longest_q)
-        return attention.fused(q, k, v, q_bounds, longest_q), *[torch.empty(0)] * 4
+        return kernels.attend_fused(q, k, v, q_bounds, longest_q), *[torch.empty(0)] * 4
 
     calls, windows = [], make_windows([24, 40, 8])
     with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl("_flash_attention_forward", kernel, "CPU")
-        result = sample(load_with(products.Bfloat16, attention.flash, BFLOAT16), windows)
+        result = sample(load_with(kernels.Bfloat16, kernels.attend_flash, BFLOAT16), windows)
 
     assert set(calls) == {80, 40}
     assert error(result, sample(zuna.load(tiny), windows)) < 0.01
 
 
-@pytest.mark.parametrize("linear", [products.Bfloat16, products.Int8])
+@pytest.mark.parametrize("linear", [kernels.Bfloat16, kernels.Int8])
 def test_no_tensor_is_left_behind_on_the_cpu(tiny, linear):
     config = locate(tiny).config
     with torch.device("meta"):  # like CUDA, it refuses to mix with tensors on the CPU
-        network = Network(config, "zuna1.1").requires_grad_(False)
+        network = EncoderDecoder(config, "zuna1.1").requires_grad_(False)
         tokens, tok_idx = torch.empty(9, 32), torch.empty(9, 4, dtype=torch.long)
-    network.pack(Kernels(linear, attention.flash, BFLOAT16))
+    network.pack(Kernels(linear, kernels.attend_flash, BFLOAT16))
 
     context = network.decoder.context(network.encoder(tokens, tok_idx, [4, 5]))
     layout = Layout.of(tok_idx, [4, 5], config)
@@ -249,7 +256,7 @@ def test_every_path_survives_the_real_compiler(
 
 @needs_onednn
 def test_layers_compile_once_for_all_layers_and_lengths(load_with, make_windows, compile_with):
-    chosen = products.Int8WithoutVnni, attention.by_head, BFLOAT16
+    chosen = kernels.Int8WithoutVnni, kernels.attend_by_head, BFLOAT16
     graphs = []
     compile_with(lambda graph, _: graphs.append(graph) or graph.forward)
     plain, compiled = load_with(*chosen), load_with(*chosen)

@@ -7,8 +7,8 @@ from torch.testing import assert_close
 
 from benchmarks.random_weights import settings
 from nasion import InputError, zuna
-from nasion.zuna.config import Config
-from nasion.zuna.sampler import SAMPLERS
+from nasion.zuna.checkpoint import Config
+from nasion.zuna.model import SAMPLERS
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,8 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from nasion import ModelError, zuna
-from nasion.zuna.checkpoint import locate
-from nasion.zuna.config import Config
-from nasion.zuna.network import Layout, Network
+from nasion.zuna.checkpoint import Config, locate
+from nasion.zuna.network import EncoderDecoder, Layout
 
 CASES = ["single", "packed", "dropped", "guided", "long", "one_step"]
 VERSIONS = ["zuna1", "zuna1.1"]
@@ -62,7 +61,7 @@ def test_bfloat16_is_within_three_percent_of_upstream(shared, version, name, dev
 def test_full_size_networks_have_exactly_the_published_tensors(shared, version):
     settings = json.loads((shared / "zuna" / f"config-{version}.json").read_text())["model"]
     with torch.device("meta"):
-        network = Network(Config.parse(settings), version)
+        network = EncoderDecoder(Config.parse(settings), version)
 
     ours = {f"model.{name}": list(tensor.shape) for name, tensor in network.state_dict().items()}
 

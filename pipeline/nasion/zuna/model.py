@@ -12,13 +12,35 @@ from torch import Tensor
 from nasion.errors import InputError, ModelError
 from nasion.zuna.checkpoint import CONFIG, WAY_OUT, Checkpoint
 from nasion.zuna.devices import explaining, usable_device
-from nasion.zuna.kernels import choose_kernels, settle_precision
-from nasion.zuna.kernels.compiler import Compiler
-from nasion.zuna.network import Layout, Network
-from nasion.zuna.sampler import SAMPLERS
+from nasion.zuna.kernels import Compiler, choose_kernels, settle_precision
+from nasion.zuna.network import EncoderDecoder, Layout
 
 Array = Tensor | np.ndarray
 Lengths = Sequence[int] | Array
+Velocity = Callable[[Tensor, float], Tensor]
+
+
+def euler(velocity: Velocity, z: Tensor, steps: int) -> Tensor:
+    """Follow the decoder's velocity from noise at t = 1 to signal at t = 0, as upstream does.
+
+    Each of the equal steps is z ← z − velocity(z, t) / steps, with z of shape [S, 32].
+    """
+    for step in range(steps, 0, -1):
+        z = z - velocity(z, step / steps) / steps
+    return z
+
+
+def adams(velocity: Velocity, z: Tensor, steps: int) -> Tensor:
+    """Adams-Bashforth: second order at Euler's cost, by extrapolating from the last velocity."""
+    last = None
+    for step in range(steps, 0, -1):
+        now = velocity(z, step / steps)
+        z = z - (now if last is None else 1.5 * now - 0.5 * last) / steps
+        last = now
+    return z
+
+
+SAMPLERS = {"euler": euler, "adams": adams}
 
 
 class Zuna:
@@ -171,7 +193,9 @@ def _tensor(name: str, values: Lengths) -> Tensor:
         raise InputError(f"{name} must be an array of numbers, with rows of one size.") from None
 
 
-def _load(checkpoint: Checkpoint, weights: np.ndarray | None, device: torch.device) -> Network:
+def _load(
+    checkpoint: Checkpoint, weights: np.ndarray | None, device: torch.device
+) -> EncoderDecoder:
     try:
         if weights is None:
             stored = safetensors.torch.load_file(checkpoint.weights)
@@ -181,7 +205,7 @@ def _load(checkpoint: Checkpoint, weights: np.ndarray | None, device: torch.devi
         raise ModelError(f"Cannot read {checkpoint.weights} ({error}). {WAY_OUT}") from None
     stored = {name.removeprefix("model."): tensor for name, tensor in stored.items()}
     with torch.device("meta"):
-        network = Network(checkpoint.config, checkpoint.version)
+        network = EncoderDecoder(checkpoint.config, checkpoint.version)
     if faults := _mismatches(stored, network.state_dict()):
         more = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
         raise ModelError(

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nasion.zuna.config import Config, Version
+from nasion.zuna.checkpoint import Config, Version
 from nasion.zuna.kernels import Kernels
 
 HEAD_EPS = 1e-5  # the norms of queries and keys ignore the checkpoint's norm_eps
@@ -266,7 +266,7 @@ class Decoder(nn.Module):
         return self.output(self.norm(h, time))
 
 
-class Network(nn.Module):
+class EncoderDecoder(nn.Module):
     def __init__(self, config: Config, version: Version) -> None:
         super().__init__()
         self.encoder = Encoder(config, version)

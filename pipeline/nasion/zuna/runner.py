@@ -8,8 +8,7 @@ import numpy as np
 import torch
 
 from nasion.errors import ModelError
-from nasion.zuna.checkpoint import Checkpoint
-from nasion.zuna.config import Config
+from nasion.zuna.checkpoint import Checkpoint, Config
 from nasion.zuna.devices import explaining, out_of_memory
 from nasion.zuna.kernels import settle_precision
 from nasion.zuna.model import Zuna

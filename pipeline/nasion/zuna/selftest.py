@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from nasion.zuna import devices
-from nasion.zuna.checkpoint import Checkpoint
-from nasion.zuna.config import Config, Version
+from nasion.zuna.checkpoint import Checkpoint, Config, Version
 from nasion.zuna.kernels import settle_precision
 from nasion.zuna.model import Zuna
-from nasion.zuna.network import Network
+from nasion.zuna.network import EncoderDecoder
 
 GPU = "cuda"
 
@@ -89,7 +88,7 @@ def distance(result: Tensor | np.ndarray, expected: Tensor | np.ndarray) -> floa
 def random_tensors(config: Config, version: Version, seed: int = 0) -> dict[str, Tensor]:
     """Weights that keep activations near 1 and velocities near the signal's size, as trained."""
     with torch.device("meta"):
-        wanted = Network(config, version).state_dict()
+        wanted = EncoderDecoder(config, version).state_dict()
     generator, tensors = torch.Generator().manual_seed(seed), {}
     for name, like in wanted.items():
         values = torch.randn(like.shape, generator=generator)

@@ -64,14 +64,17 @@ def calibrated(raw: Raw, rng: np.random.Generator) -> float:
 
 MEASURES: dict[Callable[[Raw, np.random.Generator], float], dict[str, tuple]] = {
     in_spans: {
-        "covariance.OWN_NOISE": (0.03, 0.3),
-        "covariance.FROM_KERNELS": (0.03, 0.2),
-        "covariance.ALL_FRAMES": (0.5, 1),
-        "covariance.LAGS_BESIDE": (0.2, 0.8),
+        "covariance.EXTRA_NOISE_SHARE": (0.03, 0.3),
+        "covariance.FIELD_SHARE": (0.03, 0.2),
+        "covariance.FULL_SAMPLE_SHRINKAGE": (0.5, 1),
+        "covariance.NEIGHBOUR_LAG_SHARE": (0.2, 0.8),
     },
-    figure_of_spans: {"expected_error.MIX": ((0.7, 0.15, 0.15), (0.2, 0.4, 0.4))},
-    power_of_a_draw: {"fills.SCALED": (0.1, 0.5), "power.KRIGED": (0.2, 0.6)},
-    calibrated: {"blend.CONVICTION": (0.2, 1.5)},
+    figure_of_spans: {"expected_error.MOMENT_SHARES": ((0.7, 0.15, 0.15), (0.2, 0.4, 0.4))},
+    power_of_a_draw: {
+        "fills.SCALED_SHARE": (0.1, 0.5),
+        "spatial_fit.KRIGED_POWER_SHARE": (0.2, 0.6),
+    },
+    calibrated: {"blend.PRIOR_STRENGTH": (0.2, 1.5)},
 }
 
 

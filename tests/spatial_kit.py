@@ -1,16 +1,16 @@
 """What the tests of the spatial models share."""
 
 from functools import cache
+from types import SimpleNamespace
 
 import mne
 import numpy as np
 
 from nasion.detection import screen
 from nasion.dsp import Sensors
-from nasion.models import Kriging
-from nasion.models.spline import Spline
 from nasion.recording.simulation import simulate
-from nasion.repair.segment import fill
+from nasion.repair import INTERPOLATORS, SpatialFit
+from nasion.repair.segment import interpolate
 
 
 def sensors_of(raw):
@@ -35,13 +35,19 @@ def blocks_of(data, sensors):
 
 
 def fit(blocks, sensors):
-    return Kriging(screen(blocks, sensors))
+    return SpatialFit(screen(blocks, sensors))
 
 
-def repair(data, sensors, model="kriging", **options):
-    kriging = fit(blocks_of(data, sensors), sensors)
-    chosen = kriging if model == "kriging" else Spline(sensors)
-    return fill(chosen, data.copy(), 0, kriging, **options)
+def repair_with(spatial, data, model="kriging", first=0):
+    data = data.copy()
+    marked, blackout, bursts = interpolate(
+        INTERPOLATORS[model]().fit(spatial), spatial, data, first
+    )
+    return SimpleNamespace(data=data, marked=marked, blackout=blackout, bursts=bursts)
+
+
+def repair(data, sensors, model="kriging"):
+    return repair_with(fit(blocks_of(data, sensors), sensors), data, model)
 
 
 def mask_of(runs, shape):

@@ -35,7 +35,6 @@ from nasion.jobs import (
     open_calibration,
 )
 from nasion.live import Live, require_live_model
-from nasion.models import Cap, read_cap, write_cap
 from nasion.options import (
     DEFAULT_DETECT_KINDS,
     OPTIONS,
@@ -47,6 +46,7 @@ from nasion.options import (
     require_known,
 )
 from nasion.recording import Inst, Writable, inputs_of, open_recording, output_for, with_remarks
+from nasion.repair import CalibrationFit, calibration_file
 from nasion.report import Evidence, gather, render_report, write_report
 from nasion.wording import count
 
@@ -148,7 +148,7 @@ class Result:
 class Calibration:
     """How each electrode on one head relates to the others. `calibrate` makes one."""
 
-    _cap: Cap
+    _fit: CalibrationFit
     _inputs: Inputs = field(default_factory=Inputs)
 
     def __repr__(self) -> str:
@@ -157,17 +157,17 @@ class Calibration:
     @property
     def channels(self) -> list[str]:
         """The EEG channels that worked, and so were learnt."""
-        return list(compress(self._cap.names, self._cap.known))
+        return list(compress(self._fit.names, self._fit.known))
 
     @property
     def seconds(self) -> float:
         """How much clean signal it was learnt from."""
-        return self._cap.seconds
+        return self._fit.seconds
 
     @property
     def warnings(self) -> list[str]:
         """What was wrong with its recording, such as a channel that was broken already."""
-        return list(self._cap.warnings)
+        return list(self._fit.warnings)
 
     def live(
         self,
@@ -194,7 +194,7 @@ class Calibration:
             No other can keep up with a stream.
         """
         require_live_model(model)
-        return Live(self._cap, ch_names, sfreq, bad_channels, detect)
+        return Live(self._fit, ch_names, sfreq, bad_channels, detect)
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write the calibration, whole or not at all, and return its path.
@@ -208,7 +208,7 @@ class Calibration:
         """
         path = Path(path).expanduser()
         with Guard(self._inputs, overwrite, _is_whole_calibration).writing(path) as draft:
-            write_cap(self._cap, draft)
+            calibration_file.write_calibration(self._fit, draft)
         return path
 
 
@@ -273,7 +273,7 @@ def read_calibration(path: PathLike) -> Calibration:
         If the file is missing, damaged, or of a later format.
     """
     path = Path(path).expanduser()
-    return Calibration(read_cap(path), Inputs().as_readable_as([path]))
+    return Calibration(calibration_file.read_calibration(path), Inputs().as_readable_as([path]))
 
 
 def as_calibration(given: Source | Calibration, options: Options) -> Calibration:
@@ -508,7 +508,7 @@ def make_request(
         options = options | {"calibration": f"<{type(held).__name__}>"}
     request = Request(kind, Given(source), OPTIONS[kind].parse(options), precision=precision)
     if isinstance(held, Calibration | Inst):
-        request.calibration = held._cap if isinstance(held, Calibration) else held
+        request.calibration = held._fit if isinstance(held, Calibration) else held
     inspect(request)  # a bad recording is refused before any weights are fetched
     return request
 

@@ -56,7 +56,7 @@ def test_saving_replaces_a_calibration_and_no_other_file(tmp_path):
     np.save(other := tmp_path / "samples.npy", np.ones(3))
     (earlier := tmp_path / "earlier").write_bytes(FORMAT_1.read_bytes())
 
-    with pytest.raises(nasion.InputError, match="is no calibration"):
+    with pytest.raises(nasion.InputError, match="is already there"):
         calibration_of().save(other)
     with pytest.raises(nasion.InputError, match="is not a calibration"):
         nasion.read_calibration(other)

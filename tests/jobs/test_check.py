@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nasion
-from nasion.jobs.repair.check import FOR_WHOLE
 from nasion.recording.simulation import simulate
+from nasion.repair.self_check import WHOLE_CHANNEL_SEGMENTS
 
 OCCIPITAL = ["O1", "Oz", "O2", "PO3", "PO4", "POz"]
 
@@ -70,7 +70,7 @@ def test_the_checks_cost_does_not_grow_with_the_recording():
         for seconds in (90, 900)
     ]
 
-    assert windows == [FOR_WHOLE] * 2
+    assert windows == [WHOLE_CHANNEL_SEGMENTS] * 2
 
 
 def test_turning_the_check_off_changes_no_sample(raw):

@@ -1,31 +1,23 @@
-"""A toy model: a marked cell is the mean of the three nearest channels that can be used."""
-
-from dataclasses import dataclass
+"""A toy interpolator: a marked sample is the mean of the three nearest usable channels."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from nasion.models.base import Model
+from nasion.repair.base import Interpolator
 
 
-@dataclass
-class Nearest:
-    distances: np.ndarray
+class Nearest(Interpolator):
+    description = method = "the mean of the nearest channels"
     margin = 0
-    avoids_bursts = False
 
-    def rebuild(self, data, marked, unusable, first):
+    def fit(self, spatial):
+        self.distances_ = cdist(spatial.sensors.positions, spatial.sensors.positions)
+        return self
+
+    def transform(self, data, marked, unusable, first):
         for row in np.flatnonzero(marked.any(axis=1)):
-            order = self.distances[row].argsort()
+            order = self.distances_[row].argsort()
             usable = ~unusable[order]
             used = usable & (usable.cumsum(axis=0) <= 3)
             mean = np.where(used, data[order], 0).sum(axis=0) / used.sum(axis=0).clip(1)
             data[row, marked[row]] = mean[marked[row]]
-
-
-class NearestModel(Model):
-    description = method = "the mean of the nearest channels"
-
-    def fit(self, scalp, options):
-        positions = scalp.kriging.sensors.positions
-        return Nearest(cdist(positions, positions))

@@ -1,13 +1,16 @@
 from dataclasses import replace
 
+import mne
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nasion.repair.segment import fill
-from spatial_kit import blocks_of, fit, recording, repair, scatter
+import nasion
+from nasion.recording.simulation import simulate
+from nasion.repair.interpolators import Kriging
+from spatial_kit import blocks_of, fit, recording, repair, repair_with, scatter
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 C3, CZ, PZ = 8, 9, 14
@@ -19,6 +22,15 @@ def without(data, *cells):
     for cell in cells:
         marked[cell] = np.nan
     return marked
+
+
+def refitted_and_kriged(spatial, data):
+    """No burst is looked for, so this is the interpolator alone."""
+    data, marked = data.copy(), np.isnan(data)
+    Kriging().fit(spatial.refit(blocks_of(data, spatial.sensors))).transform(
+        data, marked, marked, 0
+    )
+    return data
 
 
 def error(truth, sensors, cell, model="kriging", data=None):
@@ -33,19 +45,20 @@ def test_scale_reference_and_order_change_a_repair_in_just_that_way(seed):
     data, sensors = recording(20, 100, 12)
     marked = scatter(data + rng.normal(0, 1e-3, (12, 1)), rng)
     marked[0] = data[0]  # with no channel at all, there is no reference to follow
-    kriging = fit(blocks_of(marked, sensors), sensors)
+    spatial = fit(blocks_of(marked, sensors), sensors)
 
-    def refilled(kriging, data):
-        return fill(kriging.refit(blocks_of(data, sensors)), data.copy(), 0).data
-
-    repaired = refilled(kriging, marked)
+    repaired = refitted_and_kriged(spatial, marked)
     reference, order = data[0] + rng.normal(2e-3, 1e-4, data.shape[1]), rng.permutation(12)
     moved = replace(sensors, positions=sensors.positions[order])
     reordered = fit(blocks_of(marked[order], sensors), moved)
 
-    assert_allclose(refilled(kriging, marked * 1e6) / 1e6, repaired, rtol=0, atol=1e-11)
-    assert_allclose(refilled(kriging, marked - reference) + reference, repaired, rtol=0, atol=1e-11)
-    assert_allclose(refilled(reordered, marked[order]), repaired[order], rtol=0, atol=1e-11)
+    assert_allclose(refitted_and_kriged(spatial, marked * 1e6) / 1e6, repaired, rtol=0, atol=1e-11)
+    assert_allclose(
+        refitted_and_kriged(spatial, marked - reference) + reference, repaired, rtol=0, atol=1e-11
+    )
+    assert_allclose(
+        refitted_and_kriged(reordered, marked[order]), repaired[order], rtol=0, atol=1e-11
+    )
 
 
 def test_kriging_beats_the_spline_and_a_span_beats_a_whole_channel():
@@ -153,28 +166,31 @@ def test_a_refit_keeps_nothing_of_the_cells_that_are_now_hidden():
     hidden = without(data, CZ)
 
     one, two = (
-        fill(
-            fit(blocks_of(seen, sensors), sensors).refit(blocks_of(hidden, sensors)),
-            hidden.copy(),
-            0,
-        ).data
+        refitted_and_kriged(fit(blocks_of(seen, sensors), sensors), hidden)
         for seen in (data, other)
     )
 
     assert_array_equal(one, two)
 
 
-@pytest.mark.parametrize("cells", [np.s_[:], np.s_[1280:2560]])
-def test_the_expected_error_is_right_to_a_factor_of_two(cells):
-    data, sensors = recording(n_channels=32)
-    ratios = []
-    for rows in np.arange(32).reshape(8, 4).T:
-        marked = without(data, (rows, cells))
-        kriging = fit(blocks_of(marked, sensors), sensors)
-        errors = (fill(kriging, marked, 0).data - data)[rows, cells].var(axis=1)
-        ratios.append(errors / kriging.error_variance(np.isin(range(32), rows))[rows])
+@pytest.mark.parametrize("seconds", [(0, 30), (10, 20)])
+def test_the_summarys_expected_errors_are_right_to_a_factor_of_two(seconds):
+    raw = simulate(30, 128, 32, 0)
+    during = slice(*np.multiply(seconds, 128))
+    uv_ratios, nmse_ratios = [], []
+    for names in np.reshape(raw.ch_names, (8, 4)).T.tolist():
+        result = nasion.reconstruct(raw, bad_spans=[(*seconds, name) for name in names])
+        told = {one["channel"]: one for one in result.summary["rebuilt"]}
+        reference = raw.copy().drop_channels(names).get_data().mean(axis=0)
+        both = np.array([x.get_data(names) - reference for x in (result.raw, raw)])
+        errors = np.subtract(*both)[:, during].var(axis=1)
+        uv_ratios += [errors / [(1e-6 * told[name]["expected_uv"]) ** 2 for name in names]]
+        ours, true = mne.filter.filter_data(both, 128, 0.5, 45)[..., during]
+        nmse = (ours - true).var(axis=1) / true.var(axis=1)
+        nmse_ratios += [nmse / [told[name]["expected_nmse"] for name in names]]
 
-    assert np.mean(abs(np.log2(ratios)) < 1) > 0.75
+    assert np.mean(abs(np.log2(uv_ratios)) < 1) > 0.75
+    assert np.mean(abs(np.log2(nmse_ratios)) < 1) > 0.75
 
 
 @pytest.mark.parametrize("sample", ["none", "rejected", "silent", "twins"])
@@ -184,8 +200,8 @@ def test_a_degenerate_sample_still_gives_a_usable_model(sample):
         sensors = replace(sensors, positions=sensors.positions[[0, 0, *range(2, 19)]])
     blocks = {"none": [], "rejected": [data * np.nan], "silent": [data * 0], "twins": [data]}
 
-    kriging = fit(blocks[sample], sensors)
-    repaired = fill(kriging, without(data, CZ, (0, np.s_[300:500])), 0, kriging).data
+    spatial = fit(blocks[sample], sensors)
+    repaired = repair_with(spatial, without(data, CZ, (0, np.s_[300:500]))).data
 
     assert np.var(repaired[CZ] - data[CZ]) < np.var(data[CZ])
-    assert np.isfinite(kriging.error_variance(np.arange(19) == CZ)).all()
+    assert np.isfinite(spatial.error_variance(np.arange(19) == CZ)).all()

@@ -1,4 +1,4 @@
-"""A new model is one module and one line of the registry."""
+"""A new interpolator is one module and one line of `INTERPOLATORS`."""
 
 import os
 import shutil
@@ -9,12 +9,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nasion
-from nasion.models import BUILT_IN
+from nasion.models import BUILT_IN, Model
+from nasion.repair import INTERPOLATORS
 from nasion_service import Client
 from nasion_service.cli.launch import ServerProcess
-from repair.nearest import NearestModel
+from repair.nearest import Nearest
 
-TABLE = "BUILT_IN: dict[str, Model] = {"
+TABLE = "INTERPOLATORS: dict[str, type[Interpolator]] = {"
 
 
 def assert_ran_and_was_checked(repaired, summary, raw):
@@ -29,7 +30,8 @@ def assert_ran_and_was_checked(repaired, summary, raw):
 
 @pytest.fixture
 def registered(monkeypatch):
-    monkeypatch.setitem(BUILT_IN, "nearest", NearestModel("nearest"))
+    monkeypatch.setitem(BUILT_IN, "nearest", Model("nearest"))
+    monkeypatch.setitem(INTERPOLATORS, "nearest", Nearest)
 
 
 def test_it_runs_in_process_and_in_the_self_check(registered, raw):
@@ -46,10 +48,10 @@ def test_best_tries_it(registered, raw):
 
 def test_it_runs_in_the_service(raw, tmp_path):
     package = shutil.copytree(Path(nasion.__file__).parent, tmp_path / "site/nasion")
-    shutil.copy(Path(__file__).with_name("nearest.py"), package / "models")
-    registry = package / "models/registry.py"
-    line = f'{TABLE}"nearest": NearestModel("nearest"),'
-    line = f"from nasion.models.nearest import NearestModel\n{line}"
+    shutil.copy(Path(__file__).with_name("nearest.py"), package / "repair")
+    registry = package / "repair/interpolators.py"
+    line = f'{TABLE}"nearest": Nearest,'
+    line = f"from nasion.repair.nearest import Nearest\n{line}"
     registry.write_text(registry.read_text().replace(TABLE, line))
     path = os.pathsep.join(filter(None, [str(package.parent), os.environ.get("PYTHONPATH")]))
     flags, env = ["--no-dashboard", "--cpu-actors=1"], os.environ | {"PYTHONPATH": path}

@@ -7,7 +7,6 @@ from nasion.jobs.repair.calibration import (
     learn_from,
     open_calibration,
 )
-from nasion.jobs.repair.check import BAND
 from nasion.jobs.repair.write import CHANGES, Repair, reopen_repair
 from nasion.jobs.sources import Given, Uploaded
 from nasion.jobs.suspects import find_faults, find_suspects

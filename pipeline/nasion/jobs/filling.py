@@ -1,62 +1,31 @@
 """Read a segment with its margins and fill it, as every job on a recording begins by doing."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from nasion import spans
-from nasion.dsp import Segment, Signal, cut_segments, levels_in, segment_seconds
+from nasion.dsp import Segment, cut_segments, segment_seconds
 from nasion.jobs.kind import Crew, Prepared, Work
 from nasion.jobs.survey import Survey
 from nasion.jobs.workspace import Workspace
-from nasion.models import FilledSegment, Filler, Model, Scalp, fill, margin
+from nasion.models import Model, Scalp
 from nasion.options import Options
+from nasion.repair import RepairedSegment, Repairer
 
 DEVIATION = "deviation"  # its series
 
 
-@dataclass(frozen=True, eq=False)
-class Filling:
-    """A model fitted to a recording, and the signal to fill with it."""
+def fit_repairer(survey: Survey, model: Model, options: Options) -> Repairer:
+    fill, seed = getattr(options, "fill", "mean"), getattr(options, "seed", 0)
+    spatial, n_pieces = survey.scalp.spatial, len(survey.pieces)
+    name = model.interpolator
+    return Repairer.fit(survey.signal, spatial, name, fill, seed, n_pieces, not options.detect)
 
-    signal: Signal
-    scalp: Scalp
-    filler: Filler
-    lists_bursts: bool  # as no search went before
-    reach: int  # samples that are read on either side
 
-    @classmethod
-    def of(cls, signal: Signal, scalp: Scalp, model: Model, options: Options) -> Self:
-        filler = model.fit(scalp, options)
-        return cls(signal, scalp, filler, not options.detect, margin(filler, scalp.kriging))
-
-    def fill(self, segment: Segment, model: Model, beyond: int = 0) -> FilledSegment:
-        """The fill holds for the model's margins and `beyond` more samples on either side."""
-        kriging, (low, high) = self.scalp.kriging, segment.extent
-        before, after = model.margins(segment, kriging.sensors.sfreq)
-        reach = self.reach + beyond
-        first = max(low, segment.start - before - reach)
-        data = self.signal.read(segment.piece, first, min(high, segment.stop + after + reach))
-        pieces = list(pairwise([segment.piece[0], *segment.cuts, segment.piece[1]]))
-
-        def shift_of(number: int) -> np.ndarray | None:
-            if self.scalp.n_pieces == 1:
-                return None
-            return kriging.shift_to(levels_in(self.signal, pieces[number], kriging.sensors.sfreq))
-
-        cuts = [cut - first for cut in segment.cuts]
-        own = slice(segment.start - first, segment.stop - first)
-        needed = None if before or after or beyond else own
-        filled = fill(
-            self.filler, data, first - low, kriging, self.lists_bursts, cuts, shift_of, needed
-        )
-        found = spans.merge(filled.rebuilt, filled.bridged), filled.bridged
-        marked, bridged = (spans.shift(cells, first) for cells in found)
-        met = {cause: spans.shift(cells, first) for cause, cells in filled.bursts.items()}
-        return FilledSegment(segment, first, filled.data, marked, bridged, met)
+def interpolate_for(model: Model, repairer: Repairer, segment: Segment) -> RepairedSegment:
+    return repairer.interpolate(segment, *model.margins(segment, repairer.spatial.sensors.sfreq))
 
 
 def with_deviation(survey: Survey, models: list[Model], options: Options, crew: Crew) -> Survey:
@@ -69,7 +38,8 @@ def with_deviation(survey: Survey, models: list[Model], options: Options, crew: 
     work = _Squares(
         model=model,
         segments=cut_segments(survey.signal, survey.pieces, sfreq, size),
-        filling=Filling.of(survey.signal, survey.scalp, model, options),
+        repairer=fit_repairer(survey, model, options),
+        scalp=survey.scalp,
         rejected=spans.on_rows([0], survey.rejected),
     )
     crew.store({DEVIATION: work})
@@ -79,14 +49,15 @@ def with_deviation(survey: Survey, models: list[Model], options: Options, crew: 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Squares(Work):
-    filling: Filling
+    repairer: Repairer
+    scalp: Scalp
     rejected: np.ndarray
 
     def prepare(self, number: int) -> Prepared:
         segment = self.segments[number]
         own = spans.subtract(spans.on_rows([0], [(segment.start, segment.stop)]), self.rejected)
-        filled = self.filling.fill(segment, self.model)
-        return Prepared(None, self.model.squares(self.filling.scalp, filled, own))
+        filled = interpolate_for(self.model, self.repairer, segment)
+        return Prepared(None, self.model.squares(self.scalp, filled, own))
 
     def finish(self, number: int, prepared: Prepared, outputs: list[np.ndarray]) -> pa.RecordBatch:
         return pa.record_batch({"sums": np.array(prepared.draft, float)})

@@ -18,9 +18,10 @@ import pyarrow as pa
 from nasion.dsp import Segment
 from nasion.jobs.sources import Source, open_source
 from nasion.jobs.workspace import Workspace
-from nasion.models import Candidates, Cap, Catalog, Model
+from nasion.models import Candidates, Catalog, Model
 from nasion.options import Kind, Options, Precision
 from nasion.recording import Inst, Recording
+from nasion.repair import CalibrationFit
 from nasion.summary import Summary
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class Request:
     workspace: Workspace = field(default_factory=Workspace)
     precision: Precision = "auto"
     catalog: Catalog = field(default_factory=Catalog)
-    calibration: Cap | Inst | None = None  # one in memory, which the option cannot name
+    calibration: CalibrationFit | Inst | None = None  # one in memory, which the option cannot name
 
     @cached_property
     def recording(self) -> Recording:

@@ -13,9 +13,10 @@ from nasion.errors import InputError
 from nasion.jobs.kind import Crew, Header, Request
 from nasion.jobs.limits import FEWEST_GOOD, Marks
 from nasion.jobs.search import run_search
-from nasion.models import Kriging, Scalp, fingerprint, length_at_256
+from nasion.models import Scalp, length_at_256
 from nasion.options import Options
 from nasion.recording import Recording
+from nasion.repair import SpatialFit
 from nasion.zuna.recipes import WINDOW
 
 LONGEST_DELAY = 10  # seconds
@@ -38,12 +39,12 @@ class Survey:
 
     @property
     def sensors(self) -> Sensors:
-        return self.scalp.kriging.sensors
+        return self.scalp.spatial.sensors
 
     @property
     def digest(self) -> str:
         """On another processor, rounding could tip a borderline channel the other way."""
-        decided = self.signal.bad_rows, self.signal.spans, self.scalp.kriging.trusted
+        decided = self.signal.bad_rows, self.signal.spans, self.scalp.spatial.trusted_
         parts = (np.asarray(part, np.int64).tobytes() for part in decided)
         return hashlib.sha256(b"|".join(parts)).hexdigest()[:16]
 
@@ -136,14 +137,13 @@ def survey_recording(
     rejected = spans.merge(spans.on_rows([0], np.r_[recording.rejected, unfilled]))[:, 1:]
     blocks = choose_blocks(recording.pieces, rejected, sfreq, len(names))
     sample = read_blocks(signal, blocks, rejected)
-    kriging = Kriging(detection.screen(sample, sensors))
+    spatial = SpatialFit(detection.screen(sample, sensors))
     _require_good_channels(signal, blocks, names)
     return Survey(
         signal=signal,
         scalp=Scalp(
-            kriging,
+            spatial,
             len(names) - recording.n_added,
-            fingerprint(sample),
             n_pieces=len(recording.pieces),
         ),
         pieces=recording.pieces,
@@ -151,7 +151,7 @@ def survey_recording(
         rejected=rejected,
         unfilled=unfilled,
         blocks=blocks,
-        suspects=kriging.suspects,
+        suspects=spatial.suspects,
         searched=searched,
         passed=recording.passed,
         warnings=recording.warnings,

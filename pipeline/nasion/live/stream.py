@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +11,15 @@ from numpy.typing import ArrayLike
 from nasion.detection import StreamDetector
 from nasion.dsp import Bands
 from nasion.errors import InputError, ModelError, suggest
-from nasion.live.mender import Mender
-from nasion.live.tracker import Tracker
-from nasion.models import Cap, centre, diagonal
+from nasion.live.causal import CausalInterpolator, OnlineCovariance
 from nasion.options import Options
+from nasion.repair import MIN_KNOWN_CHANNELS, CalibrationFit
 
-SLOWEST = 32  # Hz
-ABSURD = 1e12  # volts; such a sample is missing too, and its square would spoil every sum
-JUMP = 5  # times a channel's usual amplitude
-REWIND = StreamDetector.latency_hops + 3  # hops, to before a fault began
-FEWEST_GOOD = 3
+MIN_SFREQ_HZ = 32
+#: A larger sample counts as missing, since its square would spoil every sum.
+MAX_VOLTS = 1e12
+#: Once a fault is found, so many hops are repaired again: from a little before it began.
+REWIND_HOPS = StreamDetector.latency_hops + 3
 
 
 def require_live_model(model: str) -> None:
@@ -43,6 +43,14 @@ class Change(NamedTuple):
         return f"{self.channel} {happened}"
 
 
+class _Hop(NamedTuple):
+    """One hop of the stream, as arrays (n_samples, n_channels)."""
+
+    readable: np.ndarray  # NaN where a sample is marked or missing
+    usable: np.ndarray  # NaN also where detection has taken a channel over
+    levelled: np.ndarray  # repaired, and without offsets
+
+
 class Live:
     """Rebuilds the bad channels of a stream, with no delay. `Calibration.live` makes one.
 
@@ -58,43 +66,41 @@ class Live:
 
     def __init__(
         self,
-        cap: Cap,
+        calibration: CalibrationFit,
         ch_names: Sequence[str] | None,
         sfreq: float | None,
         bads: Sequence[str] | None,
         detect: bool,
     ) -> None:
-        sfreq = cap.sfreq if sfreq is None else sfreq
-        if not SLOWEST <= sfreq < np.inf:
-            raise InputError(f"A live repair needs a rate of {SLOWEST} Hz or more, not {sfreq:g}.")
-        self.ch_names, self.sfreq = list(cap.ch_names if ch_names is None else ch_names), sfreq
+        sfreq = calibration.sfreq if sfreq is None else sfreq
+        if not MIN_SFREQ_HZ <= sfreq < np.inf:
+            raise InputError(
+                f"A live repair needs a rate of {MIN_SFREQ_HZ} Hz or more, not {sfreq:g}."
+            )
+        self.ch_names = list(calibration.ch_names if ch_names is None else ch_names)
+        self.sfreq = sfreq
         self.changes: list[Change] = []
-        found = cap.rows_of(self.ch_names)
+        found = calibration.rows_of(self.ch_names)
         self._rows = np.flatnonzero(found >= 0)
         self._names = [self.ch_names[row] for row in self._rows]
         if bads is None:
-            bads = [self.ch_names[x] for x in self._rows if cap.names[found[x]] in cap.bads]
-        cap = cap.following(self._names, cap.positions[found[self._rows]])
-        self._cap, self._bands = cap, Bands(sfreq)
-        self._tracker = Tracker(cap, self._bands)
-        wiener = self._tracker.wiener
-        jump = JUMP * np.sqrt(diagonal(centre(wiener.covariances)).sum(axis=0))
-        self._mender = Mender.start(sfreq, wiener, jump, cap.offsets)
-        self._watch = (
-            StreamDetector(
-                self._sound_covariances(), self._bands, cap.positions, cap.known, cap.reference
-            )
-            if detect
-            else None
-        )
+            known_as = {self.ch_names[row]: calibration.names[found[row]] for row in self._rows}
+            bads = [name for name in self._names if known_as[name] in calibration.bads]
+        calibration = calibration.select(self._names, calibration.positions[found[self._rows]])
+        self._calibration, self._bands = calibration, Bands(sfreq)
+        self._online = OnlineCovariance(calibration, self._bands)
+        self._interpolator = CausalInterpolator(sfreq, self._online.filter_, calibration.offsets)
+        self._detector = None
+        if detect:
+            layout = calibration.positions, calibration.known, calibration.reference
+            self._detector = StreamDetector(self._online.sound_covariances(), self._bands, *layout)
         self._marked = self._hidden = np.zeros(len(self._rows), bool)
         self._states: dict[str, str] = {}
         self._told: dict[str, str] = {}
         self._count = 0
-        # The hop being filled: what could be read, what the repair was given, and what it made.
-        self._hop = np.empty((3, self._bands.hop, len(self._rows)))
-        self._past: deque[tuple[Mender, np.ndarray]] = deque(maxlen=REWIND)
-        self._before = self._mender.copy()
+        # The hop that is arriving, and the last ones, each with the interpolator as it was before.
+        self._hop, self._before = self._empty_hop(), copy(self._interpolator)
+        self._past: deque[tuple[CausalInterpolator, _Hop]] = deque(maxlen=REWIND_HOPS)
         self.mark(bads)
 
     @property
@@ -110,19 +116,19 @@ class Live:
     @property
     def expected_nmse(self) -> dict[str, float]:
         """Each rebuilt channel's expected squared error over its power, from 0.5 to 45 Hz."""
-        nmse = self._mender.wiener.expected(self._hidden)[1]
+        _, nmse = self._online.filter_.expected_errors(self._hidden)
         return dict(zip(self._states, nmse.tolist(), strict=True))
 
     @property
     def expected_uv(self) -> dict[str, float]:
         """Each rebuilt channel's expected error in µV, as a root mean square."""
-        errors = self._mender.wiener.expected(self._hidden)[0]
+        errors, _ = self._online.filter_.expected_errors(self._hidden)
         return dict(zip(self._states, (1e6 * np.sqrt(errors)).tolist(), strict=True))
 
     @property
     def weight(self) -> float:
         """The calibration's weight, from 0 to 1: how well it still fits the good channels."""
-        return self._tracker.blend.weight
+        return self._online.blend_.calibration_weight()
 
     def mark(self, bad_channels: str | Sequence[str]) -> None:
         """Set the bad channels, from the next sample on. Any others are given back.
@@ -138,7 +144,7 @@ class Live:
             If a name is unknown, or too few channels would be left. Nothing changes then.
         """
         names = Options.parse({"bad_channels": bad_channels}).bad_channels
-        rows = np.array([self._cap.rows_of([name])[0] for name in names], int)
+        rows = np.array([self._calibration.rows_of([name])[0] for name in names], int)
         if (rows < 0).any():
             name = names[rows.argmin()]
             raise InputError(
@@ -146,15 +152,16 @@ class Live:
                 f"{suggest(name, self._names)}"
             )
         marked = np.isin(np.arange(len(self._rows)), rows)
-        if (left := (self._cap.known & ~marked).sum()) < FEWEST_GOOD:
+        if (left := (self._calibration.known & ~marked).sum()) < MIN_KNOWN_CHANNELS:
             raise InputError(
-                f"That leaves {left} good channels, and a repair needs {FEWEST_GOOD}. Mark fewer."
+                f"That leaves {left} good channels, and a repair needs {MIN_KNOWN_CHANNELS}. "
+                "Mark fewer."
             )
         self._marked = marked
-        if self._watch:
-            self._watch.forget(marked)
+        if self._detector:
+            self._detector.forget(marked)
         self._update_states()
-        self._mender.wiener.weights(self._hidden)  # now, rather than inside the next push
+        self._online.filter_.weights(self._hidden)  # now, rather than inside the next push
 
     def push(self, chunk: ArrayLike) -> np.ndarray:
         """Repair the next samples.
@@ -191,35 +198,34 @@ class Live:
         if self._states != self._told:
             self._tell_changes()
         at, given = self._count % self._bands.hop, part[self._rows].T
-        readable, usable, smooth = self._hop[:, at : at + len(given)]
-        readable[:] = np.where((abs(given) < ABSURD) & ~self._marked, given, np.nan)
+        readable, usable, levelled = (array[at : at + len(given)] for array in self._hop)
+        readable[:] = np.where((abs(given) < MAX_VOLTS) & ~self._marked, given, np.nan)
         usable[:] = np.where(self._hidden, np.nan, readable)
-        filled, smooth[:] = self._mender.mend(usable)
+        repaired, levelled[:] = self._interpolator.transform(usable)
         samples, rows = np.nonzero(np.isnan(usable))
-        part[self._rows[rows], samples] = filled[samples, rows]
+        part[self._rows[rows], samples] = repaired[samples, rows]
         self._count += len(given)
 
+    def _empty_hop(self) -> _Hop:
+        return _Hop(*(np.empty((self._bands.hop, len(self._rows))) for _ in _Hop._fields))
+
     def _finish_hop(self) -> None:
-        hop, self._hop = self._hop, np.empty_like(self._hop)
-        if self._watch:
+        hop, self._hop = self._hop, self._empty_hop()
+        if self._detector:
             self._past.append((self._before, hop))
-            self._detect(self._watch)
-        self._tracker.add(hop[2], self._mender.hidden)
-        if self._tracker.wiener is not self._mender.wiener:
-            self._mender.use(self._tracker.wiener)
-            if self._watch:
-                self._watch.use(self._sound_covariances())
-        self._before = self._mender.copy()
+            self._detect(self._detector)
+        self._online.partial_fit(hop.levelled, self._interpolator.hidden_)
+        if self._online.filter_ is not self._interpolator.wiener:
+            self._interpolator.use(self._online.filter_)
+            if self._detector:
+                self._detector.use(self._online.sound_covariances())
+        self._before = copy(self._interpolator)
 
-    def _sound_covariances(self) -> np.ndarray:
-        """Leave out each channel's own extra noise, or a fault could creep up unseen."""
-        blend = self._tracker.blend
-        return blend.covariances().real - blend.extra_noise[..., None] * np.eye(len(self._rows))
-
-    def _detect(self, watching: StreamDetector) -> None:
-        if len(self._past) < watching.window_hops:
+    def _detect(self, detector: StreamDetector) -> None:
+        if len(self._past) < detector.window_hops:
             return
-        watching.judge(np.concatenate([hop[0] for _, hop in self._past][-watching.window_hops :]))
+        readable = [hop.readable for _, hop in self._past]
+        detector.judge(np.concatenate(readable[-detector.window_hops :]))
         was = self._hidden
         self._update_states()
         if (failed := self._hidden & ~was).any():
@@ -227,18 +233,17 @@ class Live:
 
     def _rewind(self, failed: np.ndarray) -> None:
         """Go over the last seconds again without some channels, so their fault leaves no trace."""
-        mender, past = self._past[0][0].copy(), [hop for _, hop in self._past]
-        mender.use(self._mender.wiener)
-        for hop in past:
-            hop[1][:, failed] = np.nan
-            self._past.append((mender.copy(), hop))
-            hop[2] = mender.mend(hop[1])[1]
-        for _ in range(len(self._past) - len(past)):
-            self._past.popleft()
-        self._mender = mender
+        (earliest, *_), hops = zip(*self._past, strict=True)
+        self._past.clear()
+        self._interpolator = copy(earliest)
+        self._interpolator.use(self._online.filter_)
+        for hop in hops:
+            hop.usable[:, failed] = np.nan
+            self._past.append((copy(self._interpolator), hop))
+            _, hop.levelled[:] = self._interpolator.transform(hop.usable)
 
     def _update_states(self) -> None:
-        faults = self._watch.faults if self._watch else {}
+        faults = self._detector.faults if self._detector else {}
         states = faults | dict.fromkeys(np.flatnonzero(self._marked).tolist(), "marked")
         self._states = {self._names[row]: states[row] for row in sorted(states)}
         self._hidden = np.isin(np.arange(len(self._rows)), list(states))

@@ -1,41 +1,22 @@
 """What a model must say, so that no other code asks which one it is."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from nasion.detection import Bursts
 from nasion.dsp import Piece, Segment
-from nasion.options import Options
-from nasion.repair.base import Filler
+from nasion.repair import CHECK_WINDOWS, INTERPOLATORS, RepairedSegment, SpatialFit
 from nasion.zuna.checkpoint import Checkpoint
-
-if TYPE_CHECKING:
-    from nasion.repair.fills import Draw
-    from nasion.repair.spatial_fit import Kriging
 
 
 class Scalp(NamedTuple):
     """What every job learns of a recording before a model is fitted to it."""
 
-    kriging: "Kriging"  # it has the sensors, and knows which channels to trust
+    spatial: SpatialFit
     n_recorded: int  # rows from here on are added electrodes
-    fingerprint: int = 0  # of its unmarked data, so that no two recordings share a draw
     deviation: float = 0.0  # of the whole recording, in volts, if a model `needs_deviation`
     n_pieces: int = 1
-
-
-class FilledSegment(NamedTuple):
-    """A segment with its margins, and no gaps. Its spans count aligned samples of the recording."""
-
-    segment: Segment
-    first: int  # the sample with which `data` begins
-    data: np.ndarray
-    marked: np.ndarray
-    bridged: np.ndarray  # the marked cells at which no channel was good
-    bursts: Bursts
 
 
 class Tokenised(NamedTuple):
@@ -57,26 +38,32 @@ class Correction(Protocol):
 
 
 @dataclass(frozen=True)
-class Model(ABC):
-    """A way to repair. One that needs no network gives only its texts and `fit`."""
+class Model:
+    """A way to repair. One that needs no network is an interpolator."""
 
     name: str
     checkpoint: Checkpoint | None = None  # the weights, if a network must run
     precision: str = "float64"
 
-    description: ClassVar[str]  # in a list of models
-    method: ClassVar[str]  # in a paper's methods, after "was reconstructed by"
-    fills: ClassVar[tuple[str, ...]] = ("mean",)  # the values of `fill` that it takes
-    predicts_own_error: ClassVar[bool] = False  # otherwise the self-check scales kriging's
     windows_per_segment: ClassVar[int] = 1 << 30  # at most
-    check_windows: ClassVar[int] = 12
+    check_windows: ClassVar[int] = CHECK_WINDOWS
 
-    @abstractmethod
-    def fit(self, scalp: Scalp, options: Options) -> Filler: ...
+    @property
+    def interpolator(self) -> str:
+        """A network corrects kriging's repair."""
+        return self.name if self.name in INTERPOLATORS else "kriging"
 
-    def draw(self, scalp: Scalp, seed: int) -> "Draw":
-        """For a model whose `fills` have "draw": what adds to its mean."""
-        raise NotImplementedError
+    @property
+    def description(self) -> str:
+        return INTERPOLATORS[self.interpolator].description
+
+    @property
+    def method(self) -> str:
+        return INTERPOLATORS[self.interpolator].method
+
+    @property
+    def fills(self) -> tuple[str, ...]:
+        return INTERPOLATORS[self.name].fills if self.name in INTERPOLATORS else ("mean",)
 
     @property
     def sha256(self) -> str | None:
@@ -100,7 +87,7 @@ class Model(ABC):
         return 0, 0
 
     def correct(
-        self, scalp: Scalp, filled: FilledSegment, wanted: np.ndarray, rebuilt: np.ndarray
+        self, scalp: Scalp, filled: RepairedSegment, wanted: np.ndarray, rebuilt: np.ndarray
     ) -> tuple[list[Tokenised], Correction | None]:
         """Return the windows that a network must see to improve on the fill.
 
@@ -108,6 +95,8 @@ class Model(ABC):
         """
         return [], None
 
-    def squares(self, scalp: Scalp, filled: FilledSegment, cells: np.ndarray) -> tuple[float, int]:
+    def squares(
+        self, scalp: Scalp, filled: RepairedSegment, cells: np.ndarray
+    ) -> tuple[float, int]:
         """For `needs_deviation`: the sum of squares at the times of some spans, and their cells."""
         return 0.0, 0

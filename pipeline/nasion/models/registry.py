@@ -8,18 +8,14 @@ from typing import NamedTuple
 
 from nasion.errors import ModelError, suggest
 from nasion.models.base import Model
-from nasion.models.kriging_model import KrigingModel
-from nasion.models.spline import SplineModel
 from nasion.models.zuna.model import ZunaModel
 from nasion.options import Kind, Options
+from nasion.repair import INTERPOLATORS
 from nasion.zuna.checkpoint import PUBLISHED, locate
 from nasion.zuna.recipes import RECIPES
 
-# The models that need no weights. A new one is a line here.
-BUILT_IN: dict[str, Model] = {
-    "kriging": KrigingModel("kriging"),
-    "spline": SplineModel("spline"),
-}
+# The models that need no weights.
+BUILT_IN = {name: Model(name) for name in INTERPOLATORS}
 BASELINES = [BUILT_IN["kriging"], BUILT_IN["spline"]]  # which every self-check scores too
 BEST = "best"
 
@@ -57,7 +53,7 @@ class Catalog:
             needs = "mode=denoise" if denoises else kind
             raise ModelError(f"{needs} needs a ZUNA model, not {name}: use model=zuna1.1.")
         fill = getattr(options, "fill", "mean")
-        if name != BEST and fill not in BUILT_IN.get(name, ZunaModel).fills:
+        if name != BEST and fill not in Model(name).fills:
             takers = " or ".join(key for key, model in BUILT_IN.items() if fill in model.fills)
             which = name if name in BUILT_IN else "ZUNA"
             raise ModelError(

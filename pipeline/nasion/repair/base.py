@@ -1,187 +1,222 @@
-"""How the spline and kriging fill marked cells from their neighbours."""
+"""The `Interpolator` seam, and the weighting of neighbours that the spline and kriging share."""
 
 import math
-from typing import Protocol
+from abc import ABC, abstractmethod
+from typing import ClassVar, Self
 
 import numpy as np
 
-from nasion.dsp import BRIEF_GAP_SECONDS, CROWDED_GAP_SECONDS, Sensors, fill_brief, rough_fill, stft
+from nasion.dsp import BRIEF_GAP_SECONDS, CROWDED_GAP_SECONDS, fill_brief, rough_fill, stft
 from nasion.dsp.gaussian import condition
-from nasion.repair.gaps import NEAR, Reach, continue_miss
+from nasion.repair.gaps import SHORT_REACH, Reach, Residual, insert_estimate
+from nasion.repair.spatial_fit import SpatialFit
 
-PATCH = 0.4  # seconds in which the rough fill of a long gap leaves its ends
-BATCH = 64  # frames transformed at once, to stay in the cache
+#: The first, rough estimate of a long gap follows the gap's ends for this long.
+ROUGH_REACH_SECONDS = 0.4
+#: The samples of a brief gap share their weights with others that are at most this far away.
+BRIEF_REACH_SECONDS = 0.02
+#: So many frames are transformed at once, to stay in the processor's cache.
+BATCH_FRAMES = 64
 
 
-class Filler(Protocol):
-    """A model fitted to one recording. Arrays are [channels, samples], in volts."""
+class Interpolator(ABC):
+    """A way to estimate marked samples from the other channels.
 
-    @property
-    def avoids_bursts(self) -> bool:
-        """Whether a neighbour is left out during its bursts."""
+    A new one sets the two texts, writes `fit`, `transform` and `margin`, and takes a line of
+    `INTERPOLATORS`. It is pickled to the workers once it is fitted.
+    """
 
-    @property
-    def margin(self) -> int:
-        """How many samples on either side of a cell can affect what is made of it."""
+    description: ClassVar[str]  # in a list of models
+    method: ClassVar[str]  # in a paper's methods, after "was reconstructed by"
+    fills: ClassVar[tuple[str, ...]] = ("mean",)  # the values of `fill` that it takes
+    predicts_own_error: ClassVar[bool] = False  # otherwise the self-check scales kriging's
+    avoids_bursts: bool = False  # whether a neighbour is unusable during its bursts
 
-    def rebuild(
+    @abstractmethod
+    def fit(self, spatial: SpatialFit) -> Self:
+        """Take what is needed from the fit to a recording, and return self."""
+
+    @abstractmethod
+    def transform(
         self, data: np.ndarray, marked: np.ndarray, unusable: np.ndarray, first: int
     ) -> None:
-        """Set the `marked` cells of `data`, reading none that is `unusable`, as all marked are.
+        """Replace the marked samples, in place.
 
-        `first` is the index of the first sample in its piece.
+        Parameters
+        ----------
+        data : array, shape (n_channels, n_samples)
+            Volts, from within one piece.
+        marked, unusable : arrays of bool, shape (n_channels, n_samples)
+            What to replace, and what must not be read. All that is marked is unusable.
+        first : int
+            The index of the first sample in its piece.
         """
 
+    @property
+    @abstractmethod
+    def margin(self) -> int:
+        """How many samples on either side of a sample can affect its estimate."""
 
-class LinearFiller:
-    """Fills by weighing the neighbours band by band. Only trusted channels serve as such."""
+    def transform_stack(
+        self, data: np.ndarray, unusable: np.ndarray, pieces: list[slice]
+    ) -> set[int]:
+        """A shortcut, if any: transform some of many pieces at once, and return their numbers."""
+        return set()
 
-    avoids_bursts = False
-    sensors: Sensors
-    frame: int  # samples in a frame, which is even; frames overlap by half
-    edges: np.ndarray  # [bands + 1], each band's first frequency bin; band 0 is a frame's level
-    trusted: np.ndarray  # bool [channels]
-    offsets: np.ndarray  # [channels], each electrode's usual level
-    precision: np.ndarray  # [bands, trusted, trusted]
-    spread: np.ndarray  # [bands, others, trusted], weights that predict the other channels
-    memory: np.ndarray  # [channels, lags + 2], of what an estimate misses: see `gaps.continue_miss`
-    reach: Reach  # of a trusted channel's memory
-    moment_precision: np.ndarray  # [trusted, trusted], for the frequencies that a brief gap loses
+    def samples_needed(self, wanted: slice, unusable: np.ndarray) -> slice:
+        """A shortcut, if any: return the samples to transform, for those `wanted` to be right."""
+        return slice(0, unusable.shape[1])
+
+
+class LinearInterpolator(Interpolator):
+    """Estimates a channel as a weighted sum of the trusted ones, with weights for each band.
+
+    The weights apply to the STFT, whose frames lie on a fixed grid from the start of a piece.
+    `fit` sets the attributes below; those that `SpatialFit` has too are described there.
+    """
+
+    fills = ("mean", "draw", "matrix")
+    reach: ClassVar[Reach]  # of a trusted channel's residual
+
+    sfreq_: float
+    hop_: int  # samples from one frame to the next, which is half a frame
+    edges_: np.ndarray  # (n_bands + 1,), each band's first frequency bin
+    trusted_: np.ndarray
+    offsets_: np.ndarray
+    residuals_: list[Residual]
+    precision_: np.ndarray
+    step_precision_: np.ndarray
+    weights_: np.ndarray
+
+    @abstractmethod
+    def among_trusted(self, spatial: SpatialFit) -> tuple[np.ndarray, np.ndarray]:
+        """For `fill=draw`: its precision and weights, if it used the channels that a fit trusts."""
+
+    @abstractmethod
+    def matrix(self, spatial: SpatialFit) -> np.ndarray:
+        """For `fill=matrix`: its weights (n_untrusted, n_trusted) for all bands at once."""
 
     @property
     def margin(self) -> int:
-        sfreq, hop = self.sensors.sfreq, self.frame // 2
-        patching = max(math.ceil(PATCH * sfreq), _beside(self) * hop)
-        brief = math.ceil((CROWDED_GAP_SECONDS + 0.02) * sfreq) + self.frame + 2
-        of_trusted = brief + patching + self.frame + self.reach.samples(sfreq)
-        return of_trusted + (0 if self.trusted.all() else self.margin_of_others)
+        frame, sfreq = 2 * self.hop_, self.sfreq_
+        brief = math.ceil((CROWDED_GAP_SECONDS + BRIEF_REACH_SECONDS) * sfreq) + frame + 2
+        rough = max(math.ceil(ROUGH_REACH_SECONDS * sfreq), self._context_frames * self.hop_)
+        of_trusted = brief + rough + frame + self.reach.samples(sfreq)
+        return of_trusted + (0 if self.trusted_.all() else self.untrusted_margin)
 
     @property
-    def margin_of_others(self) -> int:
-        return self.frame + NEAR.samples(self.sensors.sfreq)
+    def untrusted_margin(self) -> int:
+        """The margin of an untrusted channel's estimate, once the trusted ones have no gaps."""
+        return 2 * self.hop_ + SHORT_REACH.samples(self.sfreq_)
 
-    def stretch_for(self, needed: slice, unusable: np.ndarray) -> slice:
-        """Return the samples to rebuild for those `needed`. Whole channels need little margin."""
-        reach, length = self.margin_of_others, unusable.shape[1]
-        narrow = slice(max(0, needed.start - reach), min(length, needed.stop + reach))
-        return (
-            slice(0, length) if np.any(unusable[:, narrow].any(axis=1) & self.trusted) else narrow
-        )
+    @property
+    def _context_frames(self) -> int:
+        """In so many frames beside a gap the estimate is needed too, to see its residual."""
+        return math.ceil(self.reach.context * self.sfreq_ / self.hop_)
 
-    def rebuild(
+    def transform(
         self, data: np.ndarray, marked: np.ndarray, unusable: np.ndarray, first: int
     ) -> None:
-        """Complete the trusted channels, then predict the others from them all.
+        """Complete the trusted channels, then predict the untrusted ones from them all.
 
         So the weights of a channel that is bad throughout never change, and it takes no steps.
         """
-        trusted, others = np.flatnonzero(self.trusted), np.flatnonzero(~self.trusted)
-        padded, inside = stft.pad(data, first, self.frame, trusted)
-        padded -= self.offsets[trusted, None]
-        if np.isin(np.flatnonzero(unusable.any(axis=1)), trusted).any():
-            gaps = stft.pad(unusable, first, self.frame, trusted)[0]
-            _complete(self, padded, gaps, inside, first)
-        wanted = np.asarray(marked.any(axis=1))
+        trusted, wanted = np.flatnonzero(self.trusted_), np.asarray(marked.any(axis=1))
+        padded, inside = stft.pad(data, first, 2 * self.hop_, trusted)
+        padded -= self.offsets_[trusted, None]
+        if np.any(unusable.any(axis=1) & self.trusted_):
+            gaps, _ = stft.pad(unusable, first, 2 * self.hop_, trusted)
+            self._complete_brief_gaps(padded, gaps, inside, first)
+            self._complete_long_gaps(padded, gaps, inside)
         for index in np.flatnonzero(wanted[trusted]):
             row = trusted[index]
-            np.add(padded[index, inside], self.offsets[row], out=data[row], where=marked[row])
-        if len(rows := others[wanted[others]]):
+            np.add(padded[index, inside], self.offsets_[row], out=data[row], where=marked[row])
+        if len(rows := np.flatnonzero(wanted & ~self.trusted_)):
             for row, estimate in zip(rows, self._predict(rows, padded)[:, inside], strict=True):
-                join_at_ends(self, row, data[row], estimate, marked[row])
+                insert_estimate(data[row], estimate, marked[row], self.residuals_[row], self.sfreq_)
 
-    def rebuild_plain(
+    def transform_stack(
         self, data: np.ndarray, unusable: np.ndarray, pieces: list[slice]
     ) -> set[int]:
-        """Rebuild at once the pieces that lack only whole channels, and return their numbers.
+        """Transform the pieces that lack only untrusted channels, as most epochs do.
 
         Each is mirrored out to the grid, so no frame reaches from one into the next.
         """
-        whole = unusable.all(axis=1) & ~self.trusted
+        whole = unusable.all(axis=1) & ~self.trusted_
         starts, stops = np.array([(piece.start, piece.stop) for piece in pieces]).T
         plain = ~np.logical_or.reduceat(unusable[~whole].any(axis=0), starts)
         for length in np.unique((stops - starts)[plain]) if whole.any() else ():
             alike = starts[plain & (stops - starts == length), None]
-            within, inside = stft.pad(np.arange(length)[None], 0, self.frame, np.array([0]))
-            padded = data[self.trusted].take((alike + within).ravel(), axis=1)
-            padded -= self.offsets[self.trusted, None]
+            within, inside = stft.pad(np.arange(length)[None], 0, 2 * self.hop_, np.array([0]))
+            padded = data[self.trusted_].take((alike + within).ravel(), axis=1)
+            padded -= self.offsets_[self.trusted_, None]
             estimates = self._predict(np.flatnonzero(whole), padded)
             estimates = estimates.reshape(len(estimates), len(alike), -1)[..., inside]
             for row, estimate in zip(np.flatnonzero(whole), estimates, strict=True):
                 data[row, alike + np.arange(length)] = estimate
         return set(np.flatnonzero(plain).tolist())
 
+    def samples_needed(self, wanted: slice, unusable: np.ndarray) -> slice:
+        """Where no trusted channel has a gap, the small margin of the untrusted ones will do."""
+        margin, length = self.untrusted_margin, unusable.shape[1]
+        narrow = slice(max(0, wanted.start - margin), min(length, wanted.stop + margin))
+        has_gaps = np.any(unusable[:, narrow].any(axis=1) & self.trusted_)
+        return slice(0, length) if has_gaps else narrow
+
     def _predict(self, rows: np.ndarray, padded: np.ndarray) -> np.ndarray:
-        """Return some of the other channels, from the trusted ones less their offsets."""
-        weights = self.spread[:, np.cumsum(~self.trusted)[rows] - 1]
-        estimates = np.repeat(self.offsets[rows, None], padded.shape[1], axis=1)
-        every = np.arange(padded.shape[1] // (self.frame // 2) - 1)
-        _add(estimates, np.arange(len(rows)), self, weights, padded, every)
+        """Return some untrusted channels, from the trusted ones less their offsets."""
+        weights = self.weights_[:, np.cumsum(~self.trusted_)[rows] - 1]
+        estimates = np.repeat(self.offsets_[rows, None], padded.shape[1], axis=1)
+        frames = np.arange(padded.shape[1] // self.hop_ - 1)
+        self._add_weighted(estimates, np.arange(len(rows)), weights, padded, frames)
         return estimates
 
+    def _complete_brief_gaps(
+        self, padded: np.ndarray, gaps: np.ndarray, inside: slice, first: int
+    ) -> None:
+        """Estimate the trusted channels' brief gaps in `padded`, and take them out of `gaps`."""
+        np.copyto(padded, 0, where=gaps)
+        _, share_missing = stft.hide(gaps, 2 * self.hop_)
+        crowded = np.repeat(np.r_[share_missing, share_missing[-1]] > 0, self.hop_)[inside]
+        longest = np.where(crowded, CROWDED_GAP_SECONDS, BRIEF_GAP_SECONDS)
+        gaps[:, inside] = fill_brief(
+            padded[:, inside], gaps[:, inside], self.step_precision_, self.sfreq_, longest, first
+        )
+        stft.mirror(gaps, inside)
+        stft.mirror(padded, inside)
 
-def _complete(
-    model: LinearFiller, padded: np.ndarray, gaps: np.ndarray, inside: slice, first: int
-) -> None:
-    """Fill the gaps of the trusted channels from each other, in place."""
-    sfreq, precision = model.sensors.sfreq, model.moment_precision
-    np.copyto(padded, 0, where=gaps)
-    crowded = np.repeat(stft.hide(gaps, model.frame)[1] > 0, model.frame // 2)
-    longest = np.where(
-        np.r_[crowded, crowded[-model.frame // 2 :]], CROWDED_GAP_SECONDS, BRIEF_GAP_SECONDS
-    )[inside]
-    gaps[:, inside] = fill_brief(
-        padded[:, inside], gaps[:, inside], precision, sfreq, longest, first
-    )
-    stft.mirror(gaps, inside)
-    stft.mirror(padded, inside)
-    if not len(rows := np.flatnonzero(gaps.any(axis=1))):
-        return
-    hidden, patched = stft.hide(gaps, model.frame)
-    if patched.any():
-        rough_fill(padded, gaps, round(PATCH * sfreq))
-    estimates = padded[rows]
-    # Beside its gap a channel is predicted too, to see what that misses. It still serves others.
-    watched = stft.hide(gaps, model.frame, _beside(model))[0]
-    for group, indices in stft.groups(watched + 2 * hidden.view(np.int8)):
-        weights, absent = condition(model.precision, group)[0], hidden[group, indices[0]]
-        if absent.any() and not absent.all():
-            weights[:, absent] = condition(model.precision, group[absent])[0]
-        weights[:, np.arange(len(group)), group] = -1  # so it is the change that is added
-        _add(estimates, np.searchsorted(rows, group), model, weights, padded, indices)
-    channels = np.flatnonzero(model.trusted)
-    for row, estimate in zip(rows, estimates, strict=True):
-        join_at_ends(model, channels[row], padded[row, inside], estimate[inside], gaps[row, inside])
-    stft.mirror(padded, inside)
+    def _complete_long_gaps(self, padded: np.ndarray, gaps: np.ndarray, inside: slice) -> None:
+        """Estimate the other gaps in `padded`, frame by frame, by Gaussian conditioning."""
+        if not len(rows := np.flatnonzero(gaps.any(axis=1))):
+            return
+        hidden, share_missing = stft.hide(gaps, 2 * self.hop_)
+        if share_missing.any():  # some frames must use channels that have gaps
+            rough_fill(padded, gaps, round(ROUGH_REACH_SECONDS * self.sfreq_))
+        estimates = padded[rows]
+        # Beside its gap a channel is predicted too, to see its residual. It still serves others.
+        predicted, _ = stft.hide(gaps, 2 * self.hop_, self._context_frames)
+        for group, frames in stft.groups(predicted + 2 * hidden.view(np.int8)):
+            (weights, _), absent = condition(self.precision_, group), hidden[group, frames[0]]
+            if absent.any() and not absent.all():
+                weights[:, absent], _ = condition(self.precision_, group[absent])
+            weights[:, np.arange(len(group)), group] = -1  # so it is the change that is added
+            self._add_weighted(estimates, np.searchsorted(rows, group), weights, padded, frames)
+        channels = np.flatnonzero(self.trusted_)
+        for row, estimate in zip(rows, estimates[:, inside], strict=True):
+            residual = self.residuals_[channels[row]]
+            insert_estimate(padded[row, inside], estimate, gaps[row, inside], residual, self.sfreq_)
+        stft.mirror(padded, inside)
 
-
-def _add(
-    out: np.ndarray,
-    rows: np.ndarray,
-    model: LinearFiller,
-    weights: np.ndarray,
-    padded: np.ndarray,
-    indices: np.ndarray,
-) -> None:
-    """Add some frames of `padded`, weighted band by band, to rows of `out`."""
-    hop = model.frame // 2
-    breaks = (np.diff(indices) > 1) | (indices[1:] % BATCH == 0)
-    for batch in np.split(indices, np.flatnonzero(breaks) + 1):
-        stretch = slice(batch[0] * hop, (batch[-1] + 2) * hop)
-        out[rows, stretch] += stft.predict(weights, padded[:, stretch], model.frame, model.edges)
-
-
-def join_at_ends(
-    model: LinearFiller, row: int, channel: np.ndarray, estimate: np.ndarray, gap: np.ndarray
-) -> None:
-    """Put the estimate into the channel's gaps, corrected to meet it at their ends."""
-    if gap.all():
-        channel[:] = estimate
-    else:
-        reach = model.reach if model.trusted[row] else NEAR
-        miss = continue_miss(channel - estimate, gap, model.memory[row], reach, model.sensors.sfreq)
-        channel[gap] = estimate[gap] + miss
-
-
-def _beside(model: LinearFiller) -> int:
-    """Frames beside a gap in which the estimate is needed too."""
-    return math.ceil(model.reach.context * model.sensors.sfreq / (model.frame // 2))
+    def _add_weighted(
+        self,
+        out: np.ndarray,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        padded: np.ndarray,
+        frames: np.ndarray,
+    ) -> None:
+        """Add some frames of `padded`, weighted band by band, to rows of `out`."""
+        breaks = (np.diff(frames) > 1) | (frames[1:] % BATCH_FRAMES == 0)
+        for batch in np.split(frames, np.flatnonzero(breaks) + 1):
+            run = slice(batch[0] * self.hop_, (batch[-1] + 2) * self.hop_)
+            out[rows, run] += stft.predict(weights, padded[:, run], 2 * self.hop_, self.edges_)

@@ -2,101 +2,115 @@
 
 import numpy as np
 
-from nasion.dsp import MAX_SCORED_HZ, TINY
-from nasion.dsp.gaussian import centre, diagonal, invert
-from nasion.repair.calibration import Cap
+from nasion.dsp import TINY, Bands
+from nasion.dsp.gaussian import diagonal, fit_mixture, invert, submatrices
+from nasion.repair.calibration import CalibrationFit
 from nasion.repair.field import Field
 
-# The shares of a covariance that are expected before any is seen: a calibration's two parts, all
-# that positions alone give, and all channels' own noise.
-USUAL_LEARNT, USUAL_FIELDS, USUAL_NOISE = (0.5, 0.25), 0.2, 0.05
-STEPS = 12
-CONVICTION = 0.5  # how many channels' worth of evidence those shares count for
+#: The shares of the variance that are expected before any is seen: of the calibration's two
+#: covariances, of all fields together, and of all channels' own noise.
+PRIOR_CALIBRATION_SHARES, PRIOR_FIELD_SHARE, PRIOR_NOISE_SHARE = (0.5, 0.25), 0.2, 0.05
+#: How many channels' worth of evidence those shares count for.
+PRIOR_STRENGTH = 0.5
+#: At the start: the share of the mean variance that is added before whitening, and the noise as a
+#: share of each channel's leave-one-out variance.
+WHITENING_RIDGE, INITIAL_NOISE_SHARE = 0.05, 0.02
+#: Steps of the fit of each band, for a file.
+N_STEPS = 12
 
 
 class Blend:
-    """Each band's covariance as a weighted sum: the calibration's, some fields, and noise.
+    """Each band's covariance as a weighted sum of the calibration's, some fields, and noise.
 
-    The weights are those under which the working channels are most probable. What they show
-    that the calibration did not, such as muscle or another head, goes to the fields and the noise,
-    so the calibration loses weight just where it has stopped being true.
+    The weights are those under which the working channels are most probable: see
+    `dsp.gaussian.fit_mixture`. What they show and the calibration did not, such as muscle or
+    another head, goes to the fields and the noise. So the calibration loses weight just where it
+    has stopped being true.
+
+    Parameters
+    ----------
+    fields : list of arrays, shape (n_bands, n_channels, n_channels)
+        The first also stands in for the channels that the calibration does not know.
+    measured : array, shape (n_bands, n_rows, n_rows)
+        Real covariances of the channels in `rows`, of which each part first gets its prior share.
     """
 
-    def __init__(self, cap: Cap, hertz: np.ndarray, fields: np.ndarray) -> None:
-        """`fields` are [bands, fields, channels, channels]. The first kriges unknown channels."""
-        learnt, count = cap.covariances(hertz, fields[:, 0]), fields.shape[1]
-        self.hertz, self.lags = hertz, learnt[:, 0].imag
-        self.parts = np.concatenate([learnt.real, fields], axis=1)
-        self.usual = np.r_[USUAL_LEARNT, np.full(count, USUAL_FIELDS / count)]
-        self.shares = np.tile(self.usual, (len(hertz), 1))  # [bands, parts]
-        self.weights = np.zeros(self.shares.shape)  # [bands, parts]
-        self.noise = np.zeros((len(hertz), len(cap.known)))  # [bands, channels], V²
+    def __init__(
+        self,
+        calibration: CalibrationFit,
+        bands: Bands,
+        fields: list[np.ndarray],
+        measured: np.ndarray,
+        rows: np.ndarray,
+    ) -> None:
+        own, steadier = calibration.covariances(bands.hertz, fields[0])
+        self._scored, self._lags = bands.scored, own.imag
+        self._parts = np.stack([own.real, steadier.real, *fields], axis=1)
+        field_shares = np.full(len(fields), PRIOR_FIELD_SHARE / len(fields))
+        self._prior = np.r_[PRIOR_CALIBRATION_SHARES, field_shares]
 
-    @property
-    def weight(self) -> float:
-        """The calibration's share below 45 Hz, from 0 to 1."""
-        return float(
-            self.shares[self.hertz < MAX_SCORED_HZ, : len(USUAL_LEARNT)].sum(axis=1).mean()
-        )
-
-    def start(self, measured: np.ndarray, rows: np.ndarray) -> None:
-        """Give each part its usual share of covariances [bands, rows, rows]."""
-        size = diagonal(measured).mean(axis=1)[:, None, None]
-        whitening = invert(measured + 0.05 * size * np.eye(len(rows)))
-        sizes = np.einsum("bij,bkij->bk", whitening, self.parts[:, :, rows[:, None], rows])
+        ridge = WHITENING_RIDGE * diagonal(measured).mean(axis=1)[:, None, None]
+        whitening = invert(measured + ridge * np.eye(len(rows)))
+        sizes = np.einsum("bij,bkij->bk", whitening, submatrices(self._parts, rows))
         wanted = np.einsum("bij,bij->b", whitening, measured)[:, None]
-        self.weights = self.usual * wanted / sizes.clip(TINY)
-        self._set_noise(slice(None), rows, 0.02 / diagonal(whitening))
+        self.shares_ = np.tile(self._prior, (len(measured), 1))  # (n_bands, n_parts)
+        self.weights_ = self._prior * wanted / sizes.clip(TINY)  # (n_bands, n_parts)
+        self.noise_ = np.zeros((len(measured), len(calibration.known)))  # in V²
+        self._set_noise(slice(None), rows, INITIAL_NOISE_SHARE / diagonal(whitening))
 
-    def fit(self, band: int, measured: np.ndarray, rows: np.ndarray, steps: int) -> None:
-        """Move one band's weights toward the most probable, for a real covariance of `rows`.
+    def partial_fit(self, band: int, measured: np.ndarray, rows: np.ndarray, n_steps: int) -> None:
+        """Move one band's weights toward the most probable, for a real covariance of `rows`."""
+        n_parts = len(self._prior)
+        weights, shares = fit_mixture(
+            measured,
+            submatrices(self._parts[band], rows),
+            np.r_[self.weights_[band], self.noise_[band, rows]],
+            np.r_[self._prior, np.full(len(rows), PRIOR_NOISE_SHARE / len(rows))],
+            PRIOR_STRENGTH,
+            n_steps,
+        )
+        self.weights_[band], self.shares_[band] = weights[:n_parts], shares[:n_parts]
+        self._set_noise(band, rows, weights[n_parts:])
 
-        Each step scales a weight by the variance that its part explains over what it claims.
-        """
-        parts = centre(self.parts[band][:, rows[:, None], rows]).reshape(len(self.usual), -1)
-        count, weights = len(self.usual), np.r_[self.weights[band], self.noise[band, rows]]
-        prior = CONVICTION * np.r_[self.usual, np.full(len(rows), USUAL_NOISE / len(rows))]
-        for _ in range(steps):
-            model = (weights[:count] @ parts).reshape(measured.shape) + np.diag(weights[count:])
-            precision = invert(model)
-            claimed, explained = (
-                weights * np.r_[parts @ matrix.ravel(), matrix.diagonal()].clip(TINY)
-                for matrix in (precision, precision @ measured @ precision)
-            )
-            weights *= (explained + prior) / (claimed * (1 + CONVICTION / claimed.sum()))
-        self.weights[band], self.shares[band] = weights[:count], claimed[:count] / claimed.sum()
-        self._set_noise(band, rows, weights[count:])
+    def calibration_weight(self) -> float:
+        """Return the calibration's share of the variance below 45 Hz, from 0 to 1."""
+        return float(self.shares_[self._scored, : len(PRIOR_CALIBRATION_SHARES)].sum(axis=1).mean())
 
-    @property
-    def extra_noise(self) -> np.ndarray:
-        """[bands, channels], each channel's noise less the usual one's."""
-        return self.noise - np.median(self.noise, axis=1, keepdims=True)
+    def excess_noise(self) -> np.ndarray:
+        """Return each channel's noise less the median one's, (n_bands, n_channels) in V²."""
+        return self.noise_ - np.median(self.noise_, axis=1, keepdims=True)
 
     def covariances(self) -> np.ndarray:
-        """Return the complex [bands, channels, channels] of the weights as they are."""
-        real = np.einsum("bk,bkij->bij", self.weights, self.parts)
-        real += self.noise[:, :, None] * np.eye(self.noise.shape[1])
-        return real + 1j * self.weights[:, :1, None] * self.lags
+        """Return the complex sum (n_bands, n_channels, n_channels), in V²."""
+        real = np.einsum("bk,bkij->bij", self.weights_, self._parts)
+        real += self.noise_[:, :, None] * np.eye(self.noise_.shape[1])
+        own_weight, *_ = self.weights_.T
+        return real + 1j * own_weight[:, None, None] * self._lags
 
     def _set_noise(self, bands: int | slice, rows: np.ndarray, noise: np.ndarray) -> None:
-        self.noise[bands] = np.median(noise, axis=-1, keepdims=True)  # for the channels not seen
-        self.noise[bands, rows] = noise
+        self.noise_[bands] = np.median(noise, axis=-1, keepdims=True)  # for the channels not seen
+        self.noise_[bands, rows] = noise
 
 
-def inform(
-    field: Field, cap: Cap, hertz: np.ndarray, measured: np.ndarray, seen: np.ndarray
-) -> float:
-    """Blend a calibration into a field, in place, and return the weight that it got.
+def blend_into_field(
+    field: Field, calibration: CalibrationFit, bands: Bands, measured: np.ndarray, seen: np.ndarray
+) -> tuple[Field, float]:
+    """Return a field with a calibration blended in, and the weight that the calibration got.
 
-    `measured` are the covariances [bands, seen, seen] to which the field was fitted.
+    `measured` and `seen` are those to which the field was fitted.
     """
-    blend, rows = Blend(cap, hertz, field.everywhere[:, None]), np.flatnonzero(seen)
-    blend.start(measured, rows)
+    rows = np.flatnonzero(seen)
+    blend = Blend(calibration, bands, [field.covariance], measured, rows)
     for band, covariance in enumerate(measured):
-        blend.fit(band, covariance, rows, STEPS)
-    field.everywhere = blend.covariances()
-    field.everywhere[-1].imag = 0  # the top band is weighted without a transform, so it has no lags
-    field.among = field.everywhere.real[:, rows[:, None], rows]
-    field.precision = invert(field.among)
-    field.extra_noise = blend.weights[:, -1:] * field.extra_noise + blend.extra_noise[:, rows]
-    return blend.weight
+        blend.partial_fit(band, covariance, rows, N_STEPS)
+    covariance = blend.covariances()
+    covariance[-1].imag = 0  # the top band is weighted without a transform, so it has no lags
+    fitted = submatrices(covariance.real, rows)
+    *_, field_weight = blend.weights_.T
+    blended = field._replace(
+        covariance=covariance,
+        seen_covariance=fitted,
+        seen_precision=invert(fitted),
+        excess_noise=field_weight[:, None] * field.excess_noise + blend.excess_noise()[:, rows],
+    )
+    return blended, blend.calibration_weight()

@@ -1,35 +1,54 @@
-"""How the electrodes of one cap related to each other, in a run in which they worked."""
+"""A calibration: the cross-spectra of one cap on one head, from a run in which it worked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nasion.dsp import MAX_SCORED_HZ, TINY, Sensors, Spectra
-from nasion.dsp.gaussian import centre, condition, diagonal, invert
+from nasion.detection import screen
+from nasion.dsp import LEVEL, MAX_SCORED_HZ, TINY
+from nasion.dsp.gaussian import centre, condition, diagonal, invert, submatrices
 from nasion.errors import InputError
 from nasion.recording import Index, listing
-from nasion.repair import covariance as relations
+from nasion.repair.covariance import OWN_BAND_WEIGHT, cross_spectra, initial_cross_spectra
+from nasion.summary import Calibrated, Summary
 
-FEWEST_KNOWN = 3
-LAGS_KEPT = 0.7  # of a cross-spectrum's imaginary part, which is noisier than its real part
+if TYPE_CHECKING:
+    from nasion.repair.spatial_fit import SpatialFit
+
+#: A calibration and a recording must share so many working channels.
+MIN_KNOWN_CHANNELS = 3
+#: With less clean signal than the first a calibration is refused, and than the second, warned of.
+MIN_SECONDS, SHORT_SECONDS = 5, 20
+#: The summary warns of a calibration that gets less weight than this.
+DOUBTFUL_WEIGHT = 0.5
+#: The share that is kept of a cross-spectrum's imaginary part, which is noisier than its real part.
+LAG_SHARE = 0.7
+#: A working channel with at most this share of the median power is the reference electrode.
+REFERENCE_POWER_SHARE = 1e-6
+#: Shares of the mean variance that are added before an inverse: to predict the channels that a
+#: frame hides, and to compare the sizes of bands.
+PREDICTION_RIDGE, WHITENING_RIDGE = 1e-3, 0.01
+#: A neighbouring band's weight falls by a factor of e with each so many bands of distance.
+NEIGHBOUR_SCALE_BANDS = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Cap:
-    """What a calibration learnt. Its cross-spectra are blind to the reference."""
+class CalibrationFit:
+    """What a calibration learnt. The fields' names are those of its file."""
 
     ch_names: list[str]  # every channel of the recording, EEG or not
     bads: list[str]  # EEG channels that were marked throughout
     sfreq: float
     seconds: float  # of signal that it learnt from
     names: list[str]  # the EEG channels, which the arrays follow
-    positions: np.ndarray  # [channels, 3], metres in the head frame
-    offsets: np.ndarray  # [channels], volts
-    known: np.ndarray  # bool [channels], those that worked
-    reference: np.ndarray  # bool [channels], one that worked and yet was flat
-    hertz: np.ndarray  # [bands], each band's lowest frequency
-    spectra: np.ndarray  # complex [bands, known, known], V²
+    positions: np.ndarray  # (n_channels, 3), metres in the head frame
+    offsets: np.ndarray  # (n_channels,), volts
+    known: np.ndarray  # bool (n_channels,), those that worked
+    reference: np.ndarray  # bool (n_channels,), one that worked and yet was flat
+    hertz: np.ndarray  # (n_bands,), each band's lowest frequency
+    spectra: np.ndarray  # complex (n_bands, n_known, n_known), V² in the average reference
     warnings: list[str] = field(default_factory=list)  # of what was wrong with the recording
 
     def rows_of(self, names: Sequence[str]) -> np.ndarray:
@@ -41,17 +60,16 @@ class Cap:
                 rows[at] = found[0]
         return rows
 
-    def following(self, names: Sequence[str], positions: np.ndarray) -> "Cap":
-        """Return this for other channels, or raise an InputError if too few are known."""
+    def select(self, names: Sequence[str], positions: np.ndarray) -> "CalibrationFit":
+        """Return this for another list of channels, or raise an InputError if too few are known."""
         rows = self.rows_of(names)
         known = (rows >= 0) & self.known[rows]
-        if known.sum() < FEWEST_KNOWN:
+        if known.sum() < MIN_KNOWN_CHANNELS:
             raise InputError(
                 f"The calibration shares {known.sum()} working channels with this recording, and "
-                f"needs {FEWEST_KNOWN}: it has {listing(self.names)}. Calibrate on the same cap, "
-                "with the same names."
+                f"needs {MIN_KNOWN_CHANNELS}: it has {listing(self.names)}. Calibrate on the same "
+                "cap, with the same names."
             )
-        kept = (self.known.cumsum() - 1)[rows[known]]
         return replace(
             self,
             names=list(names),
@@ -59,73 +77,130 @@ class Cap:
             offsets=np.where(rows >= 0, self.offsets[rows], self.offsets.mean()),
             known=known,
             reference=known & self.reference[rows],
-            spectra=centre(self.spectra[:, kept[:, None], kept]),
+            spectra=centre(submatrices(self.spectra, (self.known.cumsum() - 1)[rows[known]])),
         )
-
-    def covariances(self, hertz: np.ndarray, fields: np.ndarray) -> np.ndarray:
-        """Return [bands, 2, channels, channels]: each band as measured, and the bands beside it.
-
-        The second is steadier, since it rests on more of the signal. `hertz` gives the bands, and
-        the channels that are not known are kriged under `fields`, [bands, channels, channels].
-        """
-        own = self.spectra.real + 1j * LAGS_KEPT * self.spectra.imag
-        learnt = np.stack([own, self._beside()], axis=1)[self.bands_at(hertz)]
-        if self.known.all():
-            return learnt
-        unknown, size = np.flatnonzero(~self.known), len(self.known)
-        weights, errors = condition(invert(fields), unknown)
-        mixing = np.tile(np.eye(size), (len(fields), 1, 1, 1))
-        mixing[:, 0, unknown] = weights
-        mixing = mixing[..., self.known]
-        whole = mixing @ learnt @ mixing.mT
-        among = fields[:, self.known][:, :, self.known]
-        louder = diagonal(learnt).sum(axis=2) / diagonal(centre(among)).sum(axis=1, keepdims=True)
-        whole[:, :, unknown[:, None], unknown] += louder[..., None, None] * errors[:, None]
-        return whole
 
     def bands_at(self, hertz: np.ndarray) -> np.ndarray:
         """Return the nearest band to each of some others, which another rate may have moved."""
         return abs(hertz[:, None] - self.hertz).argmin(axis=1)
 
-    def _beside(self) -> np.ndarray:
-        measured = self.spectra.real
+    def covariances(self, hertz: np.ndarray, fields: np.ndarray) -> np.ndarray:
+        """Return each band's covariance twice: as measured, and as its neighbouring bands have it.
+
+        The second is steadier, since it rests on more of the signal.
+
+        Parameters
+        ----------
+        hertz : array, shape (n_bands,)
+            The lowest frequency of each band that is wanted.
+        fields : array, shape (n_bands, n_channels, n_channels)
+            The covariances under which the channels that are not known are kriged.
+
+        Returns
+        -------
+        covariances : complex array, shape (2, n_bands, n_channels, n_channels)
+        """
+        measured = self.spectra.real + 1j * LAG_SHARE * self.spectra.imag
+        learnt = np.stack([measured, self._from_neighbouring_bands()])[:, self.bands_at(hertz)]
+        if self.known.all():
+            return learnt
+        unknown = np.flatnonzero(~self.known)
+        weights, errors = condition(invert(fields), unknown)
+        mixing = np.tile(np.eye(len(self.known)), (len(fields), 1, 1))
+        mixing[:, unknown] = weights
+        mixing = mixing[..., self.known]
+        whole = mixing @ learnt @ mixing.mT
+        field_power = diagonal(centre(submatrices(fields, self.known))).sum(axis=-1)
+        louder = diagonal(learnt).sum(axis=-1) / field_power
+        whole[..., unknown[:, None], unknown] += louder[..., None, None] * errors
+        return whole
+
+    def _from_neighbouring_bands(self) -> np.ndarray:
+        measured, size = self.spectra.real, self.known.sum()
         shapes = measured / diagonal(measured).sum(axis=1)[:, None, None]
         # Sized in whitened terms, or one strong source would set the size of a band.
-        whitening = invert(shapes.mean(axis=0) + 0.01 * np.eye(len(shapes[0])) / len(shapes[0]))
+        whitening = invert(shapes.mean(axis=0) + WHITENING_RIDGE * np.eye(size) / size)
         sizes = np.tensordot(measured, whitening, 2)[:, None, None] + TINY
-        apart = abs(np.arange(len(measured))[:, None] - np.arange(len(measured)))
+        bands_apart = abs(np.arange(len(measured))[:, None] - np.arange(len(measured)))
         widths = np.diff(self.hertz, append=np.inf).clip(max=MAX_SCORED_HZ)
-        shares = (
-            np.where(apart, np.exp(-apart / 2) * np.sqrt(widths) * (self.hertz < MAX_SCORED_HZ), 0)
-            + 1e-9
-        )
+        evidence = np.sqrt(widths) * (self.hertz < MAX_SCORED_HZ)
+        shares = np.where(bands_apart, np.exp(-bands_apart / NEIGHBOUR_SCALE_BANDS) * evidence, 0)
+        shares += OWN_BAND_WEIGHT
         return np.tensordot(shares / shares.sum(axis=1, keepdims=True), measured / sizes, 1) * sizes
 
 
-def learn_cap(
-    sample: Spectra,
-    sensors: Sensors,
-    known: np.ndarray,
-    offsets: np.ndarray,
+def learn_calibration(
+    blocks: list[np.ndarray],
+    spatial: "SpatialFit",
     ch_names: list[str],
-    bads: list[str],
-) -> Cap:
-    """Measure the cross-spectra of the `known` channels, leaving out their marks and bursts."""
+    bad_rows: Sequence[int],
+    marked_rows: Sequence[int],
+) -> CalibrationFit:
+    """Measure the cross-spectra of the trusted channels, without their marks and bursts.
+
+    `spatial` was fitted to `blocks`, the sample. `bad_rows` are marked throughout, by the user or
+    by detection, and `marked_rows` by the user. Too short a sample is an InputError.
+    """
+    sensors, known = spatial.sensors, spatial.trusted_
+    sample = screen(blocks, sensors, spatial.suspects).spectra
     waves = sample.pick(known).waves()
-    first = relations.first_look(waves, sensors.positions[known]).mean(axis=0)
-    ridge = 1e-3 * diagonal(first).mean(axis=1)[:, None, None] * np.eye(known.sum())
-    spectra = relations.full_look(waves, invert(first + ridge)).mean(axis=0)
-    power = np.square(abs(sample.spectra[..., 1:])).sum(axis=(1, 2))
-    return Cap(
+    seconds = waves.hidden.shape[1] * sample.bands.hop / sensors.sfreq
+    if seconds < MIN_SECONDS:
+        raise InputError(
+            f"There are {seconds:.2g} s of clean signal, and a calibration needs {MIN_SECONDS}. "
+            "Give a longer recording: a minute is enough."
+        )
+    warnings = [
+        f"In the calibration, {sensors.names[one.row]} looks {one.kind}, so it was left out."
+        for one in spatial.suspects
+        if not known[one.row] and one.row not in marked_rows
+    ]
+    if seconds < SHORT_SECONDS:
+        warnings.append(f"The calibration has only {seconds:.0f} s: a minute would do better.")
+
+    initial = initial_cross_spectra(waves, sensors.positions[known]).mean(axis=0)
+    ridge = PREDICTION_RIDGE * diagonal(initial).mean(axis=1)[:, None, None] * np.eye(known.sum())
+    power = np.square(abs(sample.spectra[..., LEVEL + 1 :])).sum(axis=(1, 2))
+    return CalibrationFit(
         ch_names=ch_names,
-        bads=bads,
+        bads=[sensors.names[row] for row in bad_rows],
         sfreq=sensors.sfreq,
-        seconds=waves.hidden.shape[1] * (sample.bands.frame // 2) / sensors.sfreq,
+        seconds=seconds,
         names=list(sensors.names),
         positions=sensors.positions,
-        offsets=offsets,
+        offsets=spatial.offsets_,
         known=known,
-        reference=known & (power <= 1e-6 * np.median(power[known])),
+        reference=known & (power <= REFERENCE_POWER_SHARE * np.median(power[known])),
         hertz=sample.bands.hertz,
-        spectra=spectra,
+        spectra=cross_spectra(waves, invert(initial + ridge)).mean(axis=0),
+        warnings=warnings,
     )
+
+
+def describe_calibration(summary: Summary, spatial: "SpatialFit") -> None:
+    """Add to a repair's summary what its calibration did, if it has one."""
+    calibration, weight = spatial.calibration_, spatial.calibration_weight_
+    if calibration is None:
+        return
+    known = set(np.array(calibration.names)[calibration.known])
+    kriged = [one.channel for one in summary.rebuilt if one.whole and one.channel not in known]
+    summary.calibration = Calibrated(
+        weight=weight, seconds=calibration.seconds, channels=len(known), kriged=kriged
+    )
+    summary.warnings += calibration.warnings
+    if summary.model != "kriging":
+        summary.notes.append(f"{summary.model} did best, and makes no use of the calibration.")
+    elif weight < DOUBTFUL_WEIGHT:
+        summary.warnings.append(
+            f"The calibration fits the good channels poorly, so it got a weight of only "
+            f"{weight:.2f}. Is it of another head, day or filter?"
+        )
+    else:
+        summary.notes.append(
+            f"A calibration of {calibration.seconds:.0f} s on {len(known)} channels got a weight "
+            f"of {weight:.2f}."
+        )
+    if kriged:
+        summary.notes.append(
+            f"{listing(kriged)}: not working in the calibration, so rebuilt from positions alone."
+        )

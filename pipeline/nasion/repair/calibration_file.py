@@ -10,16 +10,17 @@ from pydantic import BaseModel, Field, FiniteFloat
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from nasion.atomic import replacing
 from nasion.dsp import BAND_EDGES_HZ
 from nasion.errors import InputError
-from nasion.repair.calibration import Cap
+from nasion.repair.calibration import CalibrationFit
 
 SUFFIX = ".calibration"
 FORMAT = 1
 KEY = "nasion.calibration"  # the only one, since safetensors writes several in a random order
-BEGINNING = f'{{"__metadata__":{{"{KEY}"'.encode()  # after the header's length, of 8 bytes
+LENGTH_BYTES = 8  # with which a safetensors file begins, before its header
+BEGINNING = f'{{"__metadata__":{{"{KEY}"'.encode()
 ARRAYS = ("positions", "offsets", "known", "reference", "hertz", "spectra")
+MAX_BANDS = len(BAND_EDGES_HZ) + 2  # one more than the edges between them, and the level
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 
 
@@ -36,27 +37,24 @@ def is_calibration(path: Path) -> bool:
     """Tell a calibration's file from a recording, by how it begins or else by its ending."""
     if path.is_file():
         with path.open("rb") as file:
-            if file.read(8 + len(BEGINNING))[8:] == BEGINNING:
+            if file.read(LENGTH_BYTES + len(BEGINNING))[LENGTH_BYTES:] == BEGINNING:
                 return True
     return path.suffix.lower() == SUFFIX
 
 
-def write_cap(cap: Cap, path: Path, overwrite: bool = False) -> Path:
-    """Write a calibration's file. Without `overwrite` it replaces nothing but another such."""
-    if path.is_dir() or (path.exists() and not overwrite and not is_calibration(path)):
-        raise InputError(f"{path} is already there, and is no calibration. Choose another name.")
-    arrays = {name: getattr(cap, name) for name in ARRAYS}
-    arrays["spectra"] = np.stack([cap.spectra.real, cap.spectra.imag])
+def write_calibration(calibration: CalibrationFit, path: Path) -> None:
+    """Write a calibration's file. The caller guards what is at `path`."""
+    arrays = {name: getattr(calibration, name) for name in ARRAYS}
+    arrays["spectra"] = np.stack([calibration.spectra.real, calibration.spectra.imag])
     arrays = {name: np.ascontiguousarray(array, float) for name, array in arrays.items()}
-    header = json.dumps({"format": FORMAT} | {x: getattr(cap, x) for x in _Header.model_fields})
+    header = json.dumps(
+        {"format": FORMAT} | {x: getattr(calibration, x) for x in _Header.model_fields}
+    )
     arrays["sha256"] = np.frombuffer(_digest(header, arrays), np.uint8)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft:
-        draft.write_bytes(save(arrays, {KEY: header}))
-    return path
+    path.write_bytes(save(arrays, {KEY: header}))
 
 
-def read_cap(path: Path) -> Cap:
+def read_calibration(path: Path) -> CalibrationFit:
     """Read a calibration's file, or raise an InputError."""
     if not path.is_file():
         raise InputError(f"There is no calibration {path}. Check the name and the folder.")
@@ -86,18 +84,18 @@ def _digest(header: str, arrays: dict[str, np.ndarray]) -> bytes:
     return hashlib.sha256(b"".join([header.encode(), *parts])).digest()
 
 
-def _assemble(header: _Header, arrays: dict[str, np.ndarray]) -> Cap:
+def _assemble(header: _Header, arrays: dict[str, np.ndarray]) -> CalibrationFit:
     size, bands, known = len(header.names), arrays["hertz"].size, arrays["known"] > 0
     shapes = [(size, 3), *[(size,)] * 3, (bands,), (2, bands, known.sum(), known.sum())]
     if (
         [array.shape for array in arrays.values()] != shapes
         or not arrays["spectra"].size
-        or bands > len(BAND_EDGES_HZ) + 2
+        or bands > MAX_BANDS
         or not all(array.dtype == float and np.isfinite(array).all() for array in arrays.values())
         or not set(header.bads) <= set(header.names) <= set(header.ch_names)
     ):
         raise ValueError("the arrays and the header disagree")
-    spectra = arrays["spectra"][0] + 1j * arrays["spectra"][1]
-    typed = {"known": known, "reference": arrays["reference"] > 0, "spectra": spectra}
+    real, imaginary = arrays["spectra"]
+    typed = {"known": known, "reference": arrays["reference"] > 0, "spectra": real + 1j * imaginary}
     fields: dict[str, Any] = dict(header) | arrays | typed
-    return Cap(**fields)
+    return CalibrationFit(**fields)

@@ -1,199 +1,184 @@
-"""How the trusted channels relate to each other, as the sample shows it."""
+"""The cross-spectra and offsets of the trusted channels, measured on the sample.
+
+A cross-spectrum is a band's complex covariance, in V²; its imaginary part holds time lags. All are
+in the average reference. A channel that is hidden in a frame is replaced by its conditional mean,
+and its conditional covariance is added: a step of expectation maximisation (Dempster, Laird and
+Rubin 1977).
+"""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
-from scipy.spatial.distance import cdist
 
-from nasion.dsp import MAX_SCORED_HZ, TINY, Spectra, stft
+from nasion.dsp import LEVEL, TINY, Spectra, stft
 from nasion.dsp.gaussian import (
     add_diagonal,
     centre,
     condition,
     diagonal,
     invert,
-    left_out,
+    leave_one_out_error,
 )
-from nasion.repair.field import matern
-from nasion.repair.gaps import FAR, FORGETFUL, LAGS, cell_length
+from nasion.dsp.kernels import generic_covariance
 
-LOUDEST = 10  # times the usual power, beyond which a frame counts for no more
+#: A frame counts as at most this multiple of the typical power, so that no artefact sets the fit.
+MAX_POWER_RATIO = 10
+#: The first estimate rests on the frames with the fewest hidden channels, at least this share of
+#: all. Each further hidden channel multiplies a frame's weight by this factor.
+CLEANEST_SHARE, HIDDEN_CHANNEL_FACTOR = 1 / 8, 0.01
+#: The frames are cut into so many runs, which go to the two halves in turn.
+N_RUNS = 4
+#: Added to the frames' total weight, so that a sample without frames can be cut too.
+WEIGHT_FLOOR = 1e-3
+#: Added to each channel's variance, as a share of the mean, so that any sample can be inverted.
+NOISE_FLOOR_SHARE = 1e-7
+#: The shares by which a band may be shrunk toward its target. Cross-validation picks one.
 SHRINKAGES = np.array([0.003, 0.03, 0.15, 0.4, 0.8])
-ALL_FRAMES = 0.7  # of the shrinkage that was best for half of the frames
-OWN_NOISE = 0.1  # of what a channel's prediction misses, added since such noise comes and goes
-LAGS_BESIDE = 0.5  # of the time lags in the bands beside it, which a band is shrunk toward
-POOLED = 0.5  # of a channel's memory is the mean one of all channels
-LASTING = 1.0  # seconds, after which what is left of a level is drift
-FROM_KERNELS = 0.08  # of what a band is shrunk toward; the bands beside it give the rest
+#: All frames need only this share of the shrinkage that was best for half of them.
+FULL_SAMPLE_SHRINKAGE = 0.7
+#: The field's share of the target. The neighbouring bands give the rest.
+FIELD_SHARE = 0.08
+#: The share of the neighbouring bands' time lags that the target keeps.
+NEIGHBOUR_LAG_SHARE = 0.5
+#: A band's weight in its own target, which matters only where it has no neighbour.
+OWN_BAND_WEIGHT = 1e-9
+#: This share of a channel's leave-one-out variance is added as noise, as such noise comes and goes.
+EXTRA_NOISE_SHARE = 0.1
+#: Keeps the offset of a channel that is hidden in every frame solvable, in frames.
+OFFSET_RIDGE = 1e-9
 
 
-def first_look(waves: Spectra, positions: np.ndarray) -> np.ndarray:
-    """Return cross-spectra as `_halves` does, from the frames with the fewest channels hidden."""
-    missing = waves.hidden.sum(axis=0)
-    few = np.sort(missing)[: 1 + len(missing) // 8].max(initial=0)
-    guess = invert(matern(cdist(positions, positions), 0.16) + 0.01 * np.eye(len(positions))) / TINY
-    bands = np.broadcast_to(guess, (len(waves.bands.hertz), *guess.shape))
-    return _halves(waves, bands, 0.01 ** np.maximum(0, missing - few))
+class ShrunkCovariance(NamedTuple):
+    """What `shrink` returns. Matrices are (n_bands, n_channels, n_channels)."""
+
+    measured: np.ndarray  # the real part, before shrinking
+    shrunk: np.ndarray  # the real part, after it
+    precision: np.ndarray  # complex, after it
+    test_error: np.ndarray  # (n_bands, n_channels), leave-one-out error on held-out frames, in V²
 
 
-def full_look(waves: Spectra, precision: np.ndarray) -> np.ndarray:
-    """Return cross-spectra as `_halves` does, from all frames."""
-    return _halves(waves, precision, np.ones(waves.hidden.shape[1]))
+def initial_cross_spectra(waves: Spectra, positions: np.ndarray) -> np.ndarray:
+    """Return `cross_spectra` before any precision is known, from the cleanest frames."""
+    n_hidden = waves.hidden.sum(axis=0)
+    few = np.sort(n_hidden)[: 1 + int(CLEANEST_SHARE * len(n_hidden))].max(initial=0)
+    # The guess has no scale. So large a precision adds no conditional covariance.
+    guess = invert(generic_covariance(positions)) / TINY
+    precision = np.broadcast_to(guess, (len(waves.bands.hertz), *guess.shape))
+    return cross_spectra(waves, precision, HIDDEN_CHANNEL_FACTOR ** np.maximum(0, n_hidden - few))
 
 
-def _halves(waves: Spectra, precision: np.ndarray, emphasis: np.ndarray) -> np.ndarray:
-    """Return the cross-spectra [2, bands, channels, channels] of two halves of the frames.
+def cross_spectra(
+    waves: Spectra, precision: np.ndarray, frame_weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the mean of x xᴴ over each of two halves of the frames, for cross-validation.
 
-    Hidden channels are as `precision` expects them: a step of expectation maximisation.
+    The shape is (2, n_bands, n_channels, n_channels). `precision` predicts the hidden channels.
     """
-    spectra, size = waves.spectra.copy(), len(waves.spectra)
-    quarter = np.floor(4 * (emphasis.cumsum() - emphasis / 2) / (emphasis.sum() + 1e-3))
-    half = quarter % 2
+    spectra, (size, n_frames) = waves.spectra.copy(), waves.hidden.shape
+    emphasis = np.ones(n_frames) if frame_weights is None else frame_weights
+    run = np.floor(N_RUNS * (emphasis.cumsum() - emphasis / 2) / (emphasis.sum() + WEIGHT_FLOOR))
+    half = run % 2
     shares = (half == [[0], [1]]) * emphasis
     shares /= np.maximum(shares.sum(axis=1, keepdims=True), TINY)
-    result = np.zeros((2, len(waves.bands.hertz), size, size), complex)
-    for rows, indices in stft.groups(waves.hidden):
+    result = np.zeros((2, len(precision), size, size), complex)
+    for rows, frames in stft.groups(waves.hidden):
         weights, errors = condition(precision, rows)
-        spectra[rows[:, None], indices] = stft.weigh(weights, spectra[:, indices], waves.columns)
-        result[:, :, rows[:, None], rows] += np.multiply.outer(shares[:, indices].sum(1), errors)
+        spectra[rows[:, None], frames] = stft.weigh(weights, spectra[:, frames], waves.columns)
+        result[:, :, rows[:, None], rows] += np.multiply.outer(shares[:, frames].sum(1), errors)
     spectra -= spectra.mean(axis=0)
-    for band, (low, high) in enumerate(pairwise(waves.columns if len(half) else [])):
+    for band, (low, high) in enumerate(pairwise(waves.columns if n_frames else [])):
         part = np.ascontiguousarray(spectra[:, :, low:high])
         power = np.einsum("cfb,cfb->f", part.view(float), part.view(float)) + TINY
-        quiet = np.minimum(1, LOUDEST * np.median(power) / power)
+        limiting = np.minimum(1, MAX_POWER_RATIO * np.median(power) / power)
         for side, share in enumerate(shares):
-            scaled = (part * np.sqrt(share * quiet)[:, None])[:, half == side].reshape(size, -1)
+            scaled = (part * np.sqrt(share * limiting)[:, None])[:, half == side].reshape(size, -1)
             result[side, band] += scaled @ scaled.conj().T
     result[:, -1].imag = 0  # the top band is weighted without a transform, so it has no lags
-    floor = 1e-7 * diagonal(result).mean(axis=-1) + TINY
-    for half_result in add_diagonal(result, floor[..., None]):
-        half_result[:] = centre(half_result)
+    floor = NOISE_FLOOR_SHARE * diagonal(result).mean(axis=-1) + TINY
+    for of_half in add_diagonal(result, floor[..., None]):
+        of_half[:] = centre(of_half)
     return result
 
 
-def _prior(
-    measured: np.ndarray, fields: np.ndarray, gauge: np.ndarray, waves: Spectra
+def shrink(waves: Spectra, halves: np.ndarray, fields: np.ndarray) -> ShrunkCovariance:
+    """Shrink each band's cross-spectrum C toward a steadier target T, to (1 - s) C + s T.
+
+    The share s is the one with which each half of the frames best predicts the other. `halves` are
+    the `initial_cross_spectra`, and `fields` the covariances that were fitted to them.
+    """
+    whitening = invert((fields / diagonal(centre(fields)).sum(axis=1)[:, None, None]).mean(axis=0))
+    shrinkages, test_error = _cross_validate(waves, halves, fields, whitening)
+
+    def shrunk(halves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        measured = halves.mean(axis=0)
+        covariance = _target(waves, measured, fields, whitening)
+        covariance -= measured
+        covariance *= FULL_SAMPLE_SHRINKAGE * shrinkages[:, None, None]
+        covariance += measured
+        del measured  # on a dense cap, these arrays are most of a job's memory
+        add_diagonal(covariance, EXTRA_NOISE_SHARE / diagonal(invert(covariance)).clip(TINY))
+        return covariance.real.copy(), invert(covariance)
+
+    covariance, precision = shrunk(halves)
+    if waves.hidden.any():  # now the frames with hidden channels can count too
+        halves = cross_spectra(waves, precision)
+        covariance, precision = shrunk(halves)
+    return ShrunkCovariance(halves.real.mean(axis=0), covariance, precision, test_error)
+
+
+def _target(
+    waves: Spectra, measured: np.ndarray, fields: np.ndarray, whitening: np.ndarray
 ) -> np.ndarray:
-    """What a band's covariance is shrunk toward: those of the bands beside it, and the kernels'."""
-    sizes = np.tensordot(measured.real, gauge, 2)
-    apart = abs(np.arange(len(fields))[:, None] - np.arange(len(fields)))
-    worth = np.sqrt(np.diff(waves.columns)) * (waves.bands.hertz < MAX_SCORED_HZ)
-    shares = np.where(apart, np.exp(-apart) * worth, 1e-9)
-    shares *= (1 - FROM_KERNELS) * sizes[:, None] / sizes / shares.sum(axis=1, keepdims=True)
-    prior = np.tensordot(shares, measured.view(float), 1).view(measured.dtype)
-    if np.iscomplexobj(prior):
-        prior.imag *= LAGS_BESIDE
-        prior.imag[[0, -1]] = 0  # these two bands have no lags
-    prior += FROM_KERNELS * fields
-    return prior
+    """Mix the field with the neighbouring bands, each scaled to this band's whitened size."""
+    sizes = np.tensordot(measured.real, whitening, 2)
+    bands_apart = abs(np.arange(len(fields))[:, None] - np.arange(len(fields)))
+    evidence = np.sqrt(np.diff(waves.columns)) * waves.bands.scored
+    shares = np.where(bands_apart, np.exp(-bands_apart) * evidence, OWN_BAND_WEIGHT)
+    shares *= (1 - FIELD_SHARE) * sizes[:, None] / sizes / shares.sum(axis=1, keepdims=True)
+    target = np.tensordot(shares, measured.view(float), 1).view(measured.dtype)
+    if np.iscomplexobj(target):
+        target.imag *= NEIGHBOUR_LAG_SHARE
+        target.imag[[0, -1]] = 0  # the level and the top band have no lags
+    target += FIELD_SHARE * fields
+    return target
 
 
-def _test_shrinkage(
-    waves: Spectra, split: np.ndarray, fields: np.ndarray, gauge: np.ndarray
+def _cross_validate(
+    waves: Spectra, halves: np.ndarray, fields: np.ndarray, whitening: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each band's best shrinkage, and the errors [bands, channels] that it leaves."""
-    errors = np.full((len(SHRINKAGES), *fields.shape[:2]), np.inf)
-    halves = split.real.copy()
-    priors = [_prior(half, fields, gauge, waves) for half in halves]
-    # The error has one valley, so each band goes downhill from the middle.
-    tried = np.arange(len(SHRINKAGES))[:, None].repeat(len(fields), 1) == len(SHRINKAGES) // 2
-    while tried.any():
-        for choice, bands in enumerate(tried):
+    """Return each band's best shrinkage, and the errors (n_bands, n_channels) that it leaves."""
+    halves, choices = halves.real.copy(), np.arange(len(SHRINKAGES))[:, None]
+    targets = [_target(waves, half, fields, whitening) for half in halves]
+    errors = np.full((len(SHRINKAGES), *diagonal(fields).shape), np.inf)
+    # The error has one minimum, so each band starts in the middle and goes downhill.
+    to_try = choices.repeat(len(fields), 1) == len(SHRINKAGES) // 2
+    while to_try.any():
+        for choice, bands in enumerate(to_try):
             errors[choice, bands] = 0
-            for train, prior, test in zip(halves, priors, halves[::-1], strict=True):
-                shrunk = train[bands] + SHRINKAGES[choice] * (prior[bands] - train[bands])
-                errors[choice, bands] += left_out(invert(shrunk), test[bands]) / 2
+            for train, target, test in zip(halves, targets, halves[::-1], strict=True):
+                shrunk = train[bands] + SHRINKAGES[choice] * (target[bands] - train[bands])
+                errors[choice, bands] += leave_one_out_error(invert(shrunk), test[bands]) / 2
         best = np.log(errors).mean(axis=2).argmin(axis=0)
-        tried = (abs(np.arange(len(SHRINKAGES))[:, None] - best) == 1) & np.isinf(errors[..., 0])
+        to_try = (abs(choices - best) == 1) & np.isinf(errors).all(axis=2)
     return SHRINKAGES[best], errors[best, np.arange(len(best))]
 
 
-def regress(waves: Spectra, split: np.ndarray, fields: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Shrink each band as far as best predicts one half of the frames from the other.
+def estimate_offsets(sample: Spectra, precision: np.ndarray) -> np.ndarray:
+    """Return each channel's usual level (n_channels,), in volts.
 
-    Returns the precision, the measured covariance, the errors [bands, channels] in that test, and
-    the covariance as it was shrunk, without its lags.
+    These are the generalised least-squares means of the frames' levels, so a level that is
+    predicted from the other channels is right on average, whichever of them are hidden.
     """
-    gauge = invert((fields / diagonal(centre(fields)).sum(axis=1)[:, None, None]).mean(axis=0))
-    shrinkages, errors = _test_shrinkage(waves, split, fields, gauge)
-
-    def fitted(split: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        measured = split.mean(axis=0)
-        covariance = _prior(measured, fields, gauge, waves)
-        covariance -= measured
-        covariance *= ALL_FRAMES * shrinkages[:, None, None]
-        covariance += measured
-        del measured
-        add_diagonal(covariance, OWN_NOISE / diagonal(invert(covariance)).clip(TINY))
-        return invert(covariance), covariance.real.copy()
-
-    precision, shrunk = fitted(split)
-    if waves.hidden.any():  # now the frames with hidden channels can count too
-        split = full_look(waves, precision)
-        precision, shrunk = fitted(split)
-    return precision, split.real.mean(axis=0), errors, shrunk
-
-
-def offsets(sample: Spectra, precision: np.ndarray) -> np.ndarray:
-    """Return the channels' usual levels, such that predictions of a level are right on average."""
-    levels, seen = sample.spectra[..., 0].real, ~sample.hidden
-    precision, complete = precision[0].real, seen.all(axis=0)
+    levels, seen = sample.spectra[..., LEVEL].real, ~sample.hidden
+    precision, complete = precision[LEVEL].real, seen.all(axis=0)
     normal, target = complete.sum() * precision, precision @ levels[:, complete].sum(axis=1)
-    for rows, indices in stft.groups(sample.hidden & seen.any(axis=0)):
-        without = precision + precision[:, rows] @ condition(precision[None], rows)[0][0]
+    for rows, frames in stft.groups(sample.hidden & seen.any(axis=0)):
+        (weights,), _ = condition(precision[None], rows)
+        without = precision + precision[:, rows] @ weights
         without[:, rows] = 0
-        normal += len(indices) * without
-        target += without @ levels[:, indices].sum(axis=1)
-    ridge = 1e-9 * precision + np.trace(precision) / len(precision) ** 2
-    usual = np.linalg.solve(normal + ridge, target)
-    return usual + (seen * (levels - usual[:, None])).sum() / max(1, seen.sum())
-
-
-def memory(
-    sample: Spectra, usual: np.ndarray, precision: np.ndarray, errors: np.ndarray
-) -> np.ndarray:
-    """Return the autocovariance of what each channel's prediction misses, for `continue_miss`."""
-    slow = sample.bands.hertz < MAX_SCORED_HZ
-    columns, precision = sample.columns[: slow.sum() + 1], precision[slow]
-    spectra, hop = sample.spectra[..., : columns[-1]].copy(), columns[-1]
-    spectra[..., 0] -= usual[:, None]
-    seen = 1.0 * (~sample.hidden & ((~sample.hidden).sum(axis=0) > 1))  # one alone misses nothing
-    for rows, indices in stft.groups(sample.hidden & seen.any(axis=0)):
-        weights = condition(precision, rows)[0]
-        spectra[rows[:, None], indices] = stft.weigh(weights, spectra[:, indices], columns)
-    miss = stft.weigh(precision / diagonal(precision)[..., None], spectra, columns)
-    miss[..., 0], lasting = _without_drift(miss[..., 0].real, seen, sample)
-    power, counts = (abs(miss) ** 2).sum(axis=2) + TINY, seen.sum(axis=1, keepdims=True).clip(1)
-    typical = np.exp((np.log(power) * seen).sum(axis=1, keepdims=True) / counts)
-    miss *= (seen * np.sqrt(np.minimum(1, LOUDEST * typical / power)))[..., None]
-
-    signal, rate = stft.synthesise(miss, 2 * hop), 2 * hop * sample.bands.sfreq / sample.bands.frame
-    length = fft.next_fast_len(signal.shape[1] + 2 * round(FAR.fade * rate) + 4, real=True)
-    lagged = fft.irfft(abs(fft.rfft(signal, length)) ** 2, length)
-    lagged = np.array([np.interp(LAGS * rate, np.arange(length), row) for row in lagged])
-    cell = cell_length(sample.bands.sfreq) / sample.bands.sfreq
-    leak = np.minimum(1, (np.pi * sample.bands.hertz[~slow] * cell) ** -2)  # into a cell's mean
-    lagged *= (1 - LAGS / FAR.fade) / (hop * counts)
-    sizes = lagged[:, :1] + TINY
-    lagged += POOLED * (sizes * (lagged / sizes).mean(axis=0) - lagged)
-    return np.c_[np.c_[lagged, leak @ errors[~slow]] + FORGETFUL[:-1], lasting]
-
-
-def _without_drift(
-    levels: np.ndarray, seen: np.ndarray, sample: Spectra
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the levels less their drift, and the share [channels] of a level that lasts."""
-    between, frame = ~seen.any(axis=0), np.arange(seen.shape[1])
-    bounds, block = np.r_[np.flatnonzero(between), len(frame)], between.cumsum()
-    lag = round(LASTING * sample.bands.sfreq / (sample.bands.frame // 2))
-    later = np.minimum(frame + lag, len(frame) - 1)
-    pairs = seen * seen[:, later] * (block == block[later])
-    change = (pairs * (levels[:, later] - levels) ** 2).sum(axis=1)
-    size = (pairs * (levels[:, later] ** 2 + levels**2)).sum(axis=1)
-    lasting = (1 - change / (size + TINY)).clip(0)
-
-    low, high = np.clip([frame - lag, frame + lag + 1], bounds[block - 1], bounds[block])
-    running = np.pad([levels * seen, seen], [(0, 0), (0, 0), (1, 0)]).cumsum(axis=2)
-    sums, counts = running[..., high] - running[..., low]
-    return levels - lasting[:, None] * sums / counts.clip(1), lasting
+        normal += len(frames) * without
+        target += without @ levels[:, frames].sum(axis=1)
+    ridge = OFFSET_RIDGE * precision + np.trace(precision) / len(precision) ** 2
+    offsets = np.linalg.solve(normal + ridge, target)
+    return offsets + (seen * (levels - offsets[:, None])).sum() / max(1, seen.sum())

@@ -1,7 +1,9 @@
-"""What to expect of each span: its error, and how much of its power the repair keeps.
+"""The error to expect of each rebuilt span, and the share of its power that the repair keeps.
 
-Both depend on which neighbours are marked with it, and on what the head is doing just then. They
-are judged at probes, samples on a fixed grid, so the sums of a span's parts add up across segments.
+The error is kriging's conditional variance, given the channels that are missing at that moment.
+It is scaled by how well the remaining channels predict each other just then, and by what a short
+span gains from its ends. It is worked out at *probes*, samples on a fixed grid, so that the sums
+over a span's parts add up across segments.
 """
 
 from typing import NamedTuple
@@ -10,68 +12,137 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from nasion import spans
-from nasion.dsp import TINY, stft
+from nasion.dsp import LEVEL, TINY, Bands, stft
 from nasion.dsp.gaussian import condition, diagonal
-from nasion.repair.spatial_fit import Kriging
-from nasion.summary import BANDS
+from nasion.options import RepairOptions
+from nasion.repair.interpolators import INTERPOLATORS
+from nasion.repair.spatial_fit import SpatialFit
+from nasion.summary import BANDS, MOST_SPANS, Band, Check, Rebuilt
 
-RANGES = ("all", "scored", *BANDS)  # of frequencies; "scored" is below 45 Hz
-NEAR = 0.04  # metres over which a neighbour's surprise stops counting
-# A moment's error over the usual one, as shares of: the usual one, the neighbours' surprise in
-# that band, and their surprise in all bands.
-MIX = (0.4, 0.3, 0.3)
-LONG = 1.0  # seconds, beyond which a span's ends no longer help
-MOST_ENTRIES = 2**18  # of the systems that are solved at once
+#: A moment's error over the usual one is a mix, in these shares, of 1, of the neighbours' residual
+#: power in that band over their usual one, and of the mean of that ratio over all bands.
+MOMENT_SHARES = (0.4, 0.3, 0.3)
+#: A neighbour's weight in that ratio falls by a factor of e over this distance.
+NEIGHBOUR_SCALE_M = 0.04
+#: A span that is longer gains nothing more from its ends.
+LONG_SPAN_SECONDS = 1.0
+#: The repair of a span is expected to keep at least this share of its power.
+MIN_KEPT_SHARE = 0.05
+#: A frame's level stands for the frequencies from this share of a bin's width up to a whole one.
+LEVEL_LOWEST_BINS = 0.25
+#: So many matrix entries are inverted at once, which bounds the memory.
+MAX_BATCH_ENTRIES = 2**18
+
+#: The ranges of frequency that are summed. "scored" is all below 45 Hz.
+RANGES = ("all", "scored", *BANDS)
+#: A span's row of sums. Stored `cells/1` files hold it as N_SUMS numbers, in this order. For each
+#: range: the probes (none, if the rate is too low for it), and over them the powers in V² of the
+#: error, of the true signal and of the repair, against the mean of the remaining channels.
+SUMS = np.dtype(
+    [(sum_, [(name, float) for name in RANGES]) for sum_ in ("probes", "error", "power", "kept")]
+)
+N_SUMS = SUMS.itemsize // np.dtype(float).itemsize
 
 
-class Sums(NamedTuple):
-    """Powers [spans, RANGES] in V², against the mean of the remaining channels, over all probes."""
-
-    probes: np.ndarray  # 1 for each, in every range that the rate allows
-    error: np.ndarray
-    power: np.ndarray  # of the true signal
-    kept: np.ndarray  # by the repair
-
-
-def expect(
-    kriging: Kriging,
+def expected_errors(
+    spatial: SpatialFit,
     data: np.ndarray,
     missing: np.ndarray,
     first: int,
     marked: np.ndarray,
     parts: np.ndarray,
-) -> Sums:
-    """Return the sums for `parts`, sorted spans, from the probes of the `marked` spans in them.
+) -> np.ndarray:
+    """Return the `SUMS` of some spans, as an array (n_parts, N_SUMS).
 
-    Spans count the samples of filled `data`, whose first is sample `first` of its piece.
-    `missing` is True where a cell could not serve the repair.
+    Parameters
+    ----------
+    data : array, shape (n_channels, n_samples)
+        Repaired volts. The spans count its samples.
+    missing : array of bool, shape (n_channels, n_samples)
+        Where a sample could not serve the repair.
+    first : int
+        The index of the first sample in its piece.
+    marked, parts : spans
+        The marked spans with their full length, and the sorted parts of them to be summed.
     """
-    hop, sfreq = kriging.frame // 2, kriging.sensors.sfreq
-    span, times = _probes(spans.shift(marked, first), hop)
-    rows, times = marked[span, 0], times - first
+    bands = spatial.bands_
+    span, times = _probes(spans.shift(marked, first), bands.hop)
+    rows, starts, stops = marked[span].T
+    times = times - first
     part = spans.holding(parts, rows, times)
-    span, rows, times, part = (x[part >= 0] for x in (span, rows, times, part))
+    rows, lengths, times, part = (x[part >= 0] for x in (rows, stops - starts, times, part))
 
-    error, alone = _usual_errors(kriging, missing, rows, times)
+    # All of these are (n_probes, n_bands).
+    error, blackout = _usual_errors(spatial, missing, rows, times)
     power, kept = np.zeros_like(error), np.zeros_like(error)
-    own, place = kriging.trusted[rows], np.cumsum(~kriging.trusted)[rows] - 1
-    power[~own] = kriging.power.T[place[~own]]
-    kept[~own] = (kriging.power * kriging.written / kriging.true_power).T[place[~own]]
-    if own.any():
-        local = _locally(kriging, data, missing, first, rows[own], times[own])
-        scored = np.ix_(own, kriging.scored)
-        error[scored] *= local.surprise
-        power[scored] = local.power + local.hidden[:, None] * error[scored]
-    error = np.where(alone[:, None], np.maximum(power, error), error)
-    hertz = _limits(kriging)
-    error *= _left_by_ends(hertz, (marked[span, 2] - marked[span, 1]) / sfreq)
-    kept[own] = np.maximum(power - error, power / 20)[own]
+    trusted = spatial.trusted_[rows]
+    untrusted_rows = np.cumsum(~spatial.trusted_)[rows[~trusted]] - 1
+    power[~trusted] = spatial.modelled_power_.T[untrusted_rows]
+    kept_share = spatial.estimate_power_ / spatial.true_power_
+    kept[~trusted] = power[~trusted] * kept_share.T[untrusted_rows]
+    if trusted.any():
+        moments = _measure_moments(spatial, data, missing, first, rows[trusted], times[trusted])
+        scored = np.ix_(trusted, bands.scored)
+        error[scored] *= moments.error_ratio
+        power[scored] = moments.power + moments.hidden[:, None] * error[scored]
+    error = np.where(blackout[:, None], np.maximum(power, error), error)
+    limits = _band_limits(bands)
+    error *= _share_left_by_ends(limits.mean(axis=1), lengths / bands.sfreq)
+    kept[trusted] = np.maximum(power - error, MIN_KEPT_SHARE * power)[trusted]
 
-    shares = _shares(kriging, hertz)
-    values = np.ones_like(error) @ shares > 0, error @ shares, power @ shares, kept @ shares
-    sums = np.zeros((len(parts), len(values), len(RANGES)))
-    np.add.at(sums, part, np.stack(values, axis=1))
-    return Sums(*sums.swapaxes(0, 1))
+    overlap = _overlap_with_ranges(limits, bands.scored)
+    values = np.ones_like(error) @ overlap > 0, error @ overlap, power @ overlap, kept @ overlap
+    sums = np.zeros((len(parts), N_SUMS))
+    np.add.at(sums, part, np.hstack(values))
+    return sums
+
+
+def add_expected_errors(
+    rebuilt: dict[int, Rebuilt],
+    rebuilt_spans: np.ndarray,
+    bad_rows: list[int],
+    sums: np.ndarray,
+    options: RepairOptions,
+    model: str,
+    check: Check | None,
+) -> None:
+    """Write into a summary's channels, by row, the errors of their spans and of the worst one.
+
+    `sums` are the `expected_errors` of the sorted `rebuilt_spans`, added up over all segments. They
+    are kriging's, and are scaled for another model by how it compared in the self-check.
+    """
+    table = sums.copy().view(SUMS).ravel()
+    probes, error, kept = table["probes"], table["error"], table["kept"]
+    if not (model in INTERPOLATORS and INTERPOLATORS[model].predicts_own_error):
+        if check is None:
+            return
+        ours, krigings = check.scores[model], check.scores["kriging"]
+        for name in ("all", "scored"):
+            error[name] *= ours.nmse / krigings.nmse
+        for name, band in ours.bands.items():
+            error[name] *= band.nmse / krigings.bands[name].nmse
+            kept[name] *= band.power / krigings.bands[name].power
+    power = {name: table["power"][name].clip(TINY) for name in RANGES}
+    nmse = error["scored"] / power["scored"]
+
+    rows, starts, stops = rebuilt_spans.T
+    for row, channel in rebuilt.items():
+        low, high = np.searchsorted(rows, [row, row + 1])
+        if not probes["all"][low:high].any():  # denoised, with no sample marked
+            continue
+        worst = low + nmse[low:high].argmax()
+        channel.span_nmse = nmse[low:high][:MOST_SPANS].tolist()
+        channel.worst_span = int(starts[worst]), int(stops[worst])
+        channel.expected_nmse = float(nmse[worst])
+        channel.expected_uv = float(1e6 * np.sqrt(error["all"][worst] / probes["all"][worst]))
+        channel.still_bad = row in bad_rows and channel.expected_nmse > options.max_error
+        channel.bands = {}
+        for name in filter(lambda name: probes[name][worst], BANDS):
+            share = kept[name][worst] / power[name][worst]
+            if options.fill == "draw":  # it scales a channel, but only ever adds to a span
+                share = 1 if channel.whole else max(1, share)
+            band_nmse = error[name][worst] / power[name][worst]
+            channel.bands[name] = Band(expected_nmse=band_nmse, expected_power=share)
 
 
 def _probes(marked: np.ndarray, hop: int) -> tuple[np.ndarray, np.ndarray]:
@@ -86,120 +157,131 @@ def _probes(marked: np.ndarray, hop: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _usual_errors(
-    kriging: Kriging, missing: np.ndarray, rows: np.ndarray, times: np.ndarray
+    spatial: SpatialFit, missing: np.ndarray, rows: np.ndarray, times: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the errors [probes, bands] of a usual moment, and the probes with no neighbour."""
+    """Return the errors (n_probes, n_bands) of a usual moment, and which probes have no neighbour.
+
+    The hidden trusted channels h have the error covariance E = inv(P_hh), scaled by the test on
+    held-out frames. An untrusted channel with weights w on them adds w E wᵀ to its own error.
+    """
+    trusted, untrusted = np.flatnonzero(spatial.trusted_), np.flatnonzero(~spatial.trusted_)
     moments, moment = np.unique(times, return_inverse=True)
-    hidden = np.ascontiguousarray(missing[:, moments][kriging.trusted].T)
-    keys = hidden.view(f"V{hidden.shape[1]}")[:, 0]
+    hidden = np.ascontiguousarray(missing[:, moments][trusted].T)
+    keys = hidden.view(f"V{len(trusted)}").ravel()  # each pattern as one value, to sort quickly
     _, firsts, pattern = np.unique(keys, return_index=True, return_inverse=True)
-    hidden, trusted = hidden[firsts], np.flatnonzero(kriging.trusted)
-    sizes, bands = hidden.sum(axis=1), len(kriging.precision)
-    errors = np.zeros((len(hidden), len(missing), bands))
-    errors[:, ~kriging.trusted] = kriging.errors.T
-    errors[np.ix_(sizes == len(trusted), trusted)] = diagonal(kriging.measured).T
-    for size in np.unique(sizes[(sizes > 0) & (sizes < len(trusted))]).tolist():
-        alike, others = np.flatnonzero(sizes == size), np.flatnonzero(~kriging.trusted)
-        entries = len(alike) * bands * size * (size + len(others))
-        for batch in np.array_split(alike, min(len(alike), 1 + entries // MOST_ENTRIES)):
-            which = np.nonzero(hidden[batch])[1].reshape(-1, size)
-            among = kriging.precision.real[:, which[:, :, None], which[:, None]]
-            inverse, tested = np.linalg.inv(among), kriging.calibration[:, which]
-            # The test hid one channel at a time, so a good score vouches for that part alone.
-            alone = 1 / (diagonal(among) * diagonal(inverse))
-            scale = np.sqrt(np.maximum(tested, tested ** np.sqrt(alone)))
+    hidden = hidden[firsts]
+    sizes, n_bands = hidden.sum(axis=1), len(spatial.precision_)
+    blackout = sizes == len(trusted)
+
+    errors = np.zeros((len(hidden), len(missing), n_bands))
+    errors[:, untrusted] = spatial.error_power_.T
+    errors[np.ix_(blackout, trusted)] = diagonal(spatial.covariance_).T
+    for size in np.unique(sizes[(sizes > 0) & ~blackout]).tolist():
+        alike = np.flatnonzero(sizes == size)
+        entries = len(alike) * n_bands * size * (size + len(untrusted))
+        for batch in np.array_split(alike, min(len(alike), 1 + entries // MAX_BATCH_ENTRIES)):
+            _, channels = np.nonzero(hidden[batch])
+            which = channels.reshape(-1, size)
+            among = spatial.precision_.real[:, which[:, :, None], which[:, None]]
+            covariance, tested = np.linalg.inv(among), spatial.variance_scale_[:, which]
+            # The test hid one channel at a time, so a good score vouches for that share alone.
+            tested_share = 1 / (diagonal(among) * diagonal(covariance))
+            scale = np.sqrt(np.maximum(tested, tested ** np.sqrt(tested_share)))
             # Nor can a few frames show all that a large cluster does together.
-            scale *= np.sqrt(1 + (size - 1) / kriging.clean_frames[trusted[which]].clip(1))
-            inverse *= scale[..., None] * scale[..., None, :]
-            errors[batch[:, None], trusted[which]] = diagonal(inverse).transpose(1, 2, 0)
-            spread = kriging.spread.real[:, :, which].swapaxes(1, 2)  # [bands, batch, others, size]
-            passed_on = (spread @ inverse * spread).sum(axis=3)
-            errors[batch[:, None], others] += passed_on.transpose(1, 2, 0)
-    return errors[pattern[moment], rows], (sizes == len(trusted))[pattern[moment]]
+            scale *= np.sqrt(1 + (size - 1) / spatial.n_clean_frames_[trusted[which]].clip(1))
+            covariance *= scale[..., None] * scale[..., None, :]
+            errors[batch[:, None], trusted[which]] = np.moveaxis(diagonal(covariance), 0, -1)
+            weights = spatial.weights_.real[:, :, which].swapaxes(1, 2)
+            passed_on = (weights @ covariance * weights).sum(axis=-1)
+            errors[batch[:, None], untrusted] += np.moveaxis(passed_on, 0, -1)
+    return errors[pattern[moment], rows], blackout[pattern[moment]]
 
 
-class _Local(NamedTuple):
-    """For each probe of a trusted channel, from the frame around it."""
+class _Moments(NamedTuple):
+    """For each probe of a trusted channel, what the frame around it shows."""
 
-    surprise: np.ndarray  # [probes, scored bands], its error over the usual one
-    power: np.ndarray  # [probes, scored bands], of the channel or, if `hidden`, of its mean
-    hidden: np.ndarray  # bool [probes]
+    error_ratio: np.ndarray  # (n_probes, n_scored_bands), its error over the usual one
+    power: np.ndarray  # (n_probes, n_scored_bands), of the channel or, if `hidden`, of its mean
+    hidden: np.ndarray  # bool (n_probes,)
 
 
-def _locally(
-    kriging: Kriging,
+def _measure_moments(
+    spatial: SpatialFit,
     data: np.ndarray,
     missing: np.ndarray,
     first: int,
     rows: np.ndarray,
     times: np.ndarray,
-) -> _Local:
+) -> _Moments:
     """Where the remaining channels predict each other badly, they predict a marked one badly."""
-    hop, length, trusted = kriging.frame // 2, data.shape[1], np.flatnonzero(kriging.trusted)
+    hop, scored, trusted = spatial.bands_.hop, spatial.bands_.scored, spatial.trusted_.nonzero()[0]
     centres, frame = np.unique((times + first + hop // 2) // hop, return_inverse=True)
-    edges = kriging.edges[: kriging.scored.sum() + 1]
-    waves = _waves(data, trusted, centres, first, hop, edges[-1])
-    hidden = missing[:, (centres * hop - first).clip(0, length - 1)][trusted]
+    edges = spatial.bands_.edges[: scored.sum() + 1]
+    waves = _spectra_around(data, trusted, centres, first, hop, edges[-1])
+    hidden = missing[:, (centres * hop - first).clip(0, data.shape[1] - 1)][trusted]
     hidden &= ~hidden.all(axis=0)
+    seen = 1.0 * ~hidden
 
-    precision = kriging.precision[kriging.scored]
-    usual = np.repeat(diagonal(precision).T[:, None], len(centres), axis=1)
-    for group, indices in stft.groups(hidden):
-        weights = condition(precision, group)[0]
-        waves[group[:, None], indices] = stft.weigh(weights, waves[:, indices], edges)
-        usual[:, indices] += (precision[:, group].conj() * weights).real.sum(axis=1).T[:, None]
-
-    def power(spectra: np.ndarray) -> np.ndarray:
+    def band_power(spectra: np.ndarray) -> np.ndarray:
         return np.add.reduceat(spectra.real**2 + spectra.imag**2, edges[:-1], axis=2)
 
-    usual *= kriging.calibration[kriging.scored].T[:, None]
-    seen = 1.0 * ~hidden
-    surprise = seen[..., None] * power(stft.weigh(precision, waves, edges)) / usual.clip(TINY)
-    positions = kriging.sensors.positions[trusted]
+    # P x is each channel's residual, times P_ii. Its usual power is P_ii among those that are seen.
+    precision = spatial.precision_[scored]
+    usual = np.repeat(diagonal(precision).T[:, None], len(centres), axis=1)
+    for group, frames in stft.groups(hidden):
+        weights, _ = condition(precision, group)
+        waves[group[:, None], frames] = stft.weigh(weights, waves[:, frames], edges)
+        usual[:, frames] += (precision[:, group].conj() * weights).real.sum(axis=1).T[:, None]
+    usual *= spatial.variance_scale_[scored].T[:, None]
+    ratios = seen[..., None] * band_power(stft.weigh(precision, waves, edges)) / usual.clip(TINY)
+
+    positions = spatial.sensors.positions[trusted]
     wanted, row = np.unique(np.searchsorted(trusted, rows), return_inverse=True)
-    closeness = np.exp(-cdist(positions[wanted], positions) / NEAR)
-    around = np.tensordot(closeness, surprise, 1)[row, frame] / (closeness @ seen)[row, frame, None]
-    mixed = MIX[0] + MIX[1] * around + MIX[2] * around.mean(axis=1, keepdims=True)
+    closeness = np.exp(-cdist(positions[wanted], positions) / NEIGHBOUR_SCALE_M)
+    around = np.tensordot(closeness, ratios, 1)[row, frame] / (closeness @ seen)[row, frame, None]
+    constant, in_band, in_all = MOMENT_SHARES
+    error_ratio = constant + in_band * around + in_all * around.mean(axis=1, keepdims=True)
     reference = np.einsum("cf,cfb->fb", seen / seen.sum(axis=0), waves)
-    own = power(waves[wanted] - reference)
-    return _Local(mixed, own[row, frame], hidden[wanted][row, frame])
+    power = band_power(waves[wanted] - reference)
+    return _Moments(error_ratio, power[row, frame], hidden[wanted][row, frame])
 
 
-def _waves(
-    data: np.ndarray, rows: np.ndarray, centres: np.ndarray, first: int, hop: int, bins: int
+def _spectra_around(
+    data: np.ndarray, rows: np.ndarray, centres: np.ndarray, first: int, hop: int, n_bins: int
 ) -> np.ndarray:
     """Return the frames around some multiples of `hop`, scaled as `Spectra.waves` scales them."""
-    halves = np.unique(centres[:, None] + [-2, -1, 0])
+    halves = np.unique(centres[:, None] + [-2, -1, 0])  # of the frame, and of the one before it
     folded = ((halves[:, None] * hop + np.arange(hop)).ravel() - first) % (2 * data.shape[1])
     columns = np.minimum(folded, 2 * data.shape[1] - 1 - folded)
-    spectra = stft.analyse(data.take(columns, axis=1)[rows], 2 * hop, tuple(range(bins)))
+    spectra = stft.analyse(data.take(columns, axis=1)[rows], 2 * hop, tuple(range(n_bins)))
     at = np.searchsorted(halves, centres - 1)
     waves = 2 * spectra[:, at]
-    waves[..., 0] = spectra[:, at, 0] - spectra[:, at - 1, 0]
+    waves[..., LEVEL] = spectra[:, at, LEVEL] - spectra[:, at - 1, LEVEL]
     return waves
 
 
-def _limits(kriging: Kriging) -> np.ndarray:
-    """Return [bands, 2], the hertz from and to which each band reaches."""
-    step = kriging.sensors.sfreq / kriging.frame
-    limits = (np.c_[kriging.edges[:-1], kriging.edges[1:]] - 0.5) * step
-    limits[0] = 0.25 * step, step
-    return limits.clip(0, kriging.sensors.sfreq / 2)
+def _band_limits(bands: Bands) -> np.ndarray:
+    """Return the frequencies (n_bands, 2) from and to which each band reaches, in Hz."""
+    bin_hz = bands.sfreq / bands.frame
+    limits = (np.c_[bands.edges[:-1], bands.edges[1:]] - 1 / 2) * bin_hz
+    limits[LEVEL] = LEVEL_LOWEST_BINS * bin_hz, bin_hz
+    return limits.clip(0, bands.sfreq / 2)
 
 
-def _left_by_ends(hertz: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-    """Return the share [spans, bands] of an error that is left once a span meets its ends.
+def _share_left_by_ends(hertz: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """Return the share (n_spans, n_bands) of an error that is left once a span meets its ends.
 
-    A line between the ends follows a wave of which the span holds well under half a cycle.
+    A line between the ends follows a wave of which the span holds well under half a cycle. With c
+    half cycles in the span the share is c² / (1 + c²), relative to that of a long span.
     """
-    cycles = (2 * np.r_[seconds.clip(0, LONG), LONG][:, None] * hertz.mean(axis=1)) ** 2
-    left = cycles / (1 + cycles)
+    lengths = np.r_[seconds.clip(0, LONG_SPAN_SECONDS), LONG_SPAN_SECONDS]
+    squared = (2 * lengths[:, None] * hertz) ** 2
+    left = squared / (1 + squared)
     return left[:-1] / left[-1]
 
 
-def _shares(kriging: Kriging, hertz: np.ndarray) -> np.ndarray:
-    """Return [bands, RANGES], how much of each fitted band lies in each range."""
-    low, high = np.array(list(BANDS.values())).T
-    overlap = np.minimum(hertz[:, 1:], high) - np.maximum(hertz[:, :1], low)
-    named = kriging.scored[:, None] * overlap.clip(0) / np.diff(hertz)
-    return np.c_[np.ones(len(hertz)), kriging.scored, named]
+def _overlap_with_ranges(limits: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    """Return the share (n_bands, n_ranges) of each fitted band that lies in each of `RANGES`."""
+    (low, high), (range_low, range_high) = limits.T[..., None], np.array(list(BANDS.values())).T
+    overlap = (np.minimum(high, range_high) - np.maximum(low, range_low)).clip(0)
+    return np.c_[np.ones(len(limits)), scored, scored[:, None] * overlap / (high - low)]

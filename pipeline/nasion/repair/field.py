@@ -1,157 +1,188 @@
-"""A band's covariance on the scalp, as a weighted sum of kernels plus each channel's own noise."""
+"""A band's covariance as a field on the scalp, which reaches the channels that were not seen.
+
+    C = sum over k of w_k K_k + diag(noise)
+
+The K_k are `dsp.field_kernels`. The weights w_k and each channel's noise are fitted to the
+covariance of the channels that were seen, as the most probable under log-normal priors
+(Rasmussen and Williams 2006, section 5.4.1).
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from nasion.dsp import EYES, TINY
-from nasion.dsp.gaussian import add_diagonal, apart, centre, diagonal, in_cache, invert
+from nasion.dsp import TINY
+from nasion.dsp.gaussian import (
+    add_diagonal,
+    cache_sized,
+    centre,
+    diagonal,
+    difference_power,
+    invert,
+    submatrices,
+)
+from nasion.dsp.kernels import LEFT_RIGHT, field_kernels
 
-MIRROR = np.array([-1, 1, 1])
-TWINS = 0.012  # metres; electrodes this near each other's mirror image are made exact mirrors
-# A covariance of 20 channels counts as this many samples, and one of more channels as fewer:
-# the model is rough, and the priors must matter.
-SAMPLES = 15
-STEPS = 8
-MANY, LAST_STEPS = 96, 3  # channels, beyond which only the last steps take them all
-FEW = 32  # channels, of which each has a say in the kernels' weights
-# Log-normal priors, as shares of a band's power: the kernels in order, then a channel's noise.
-USUAL_KERNELS, USUAL_NOISE = np.array([-2.5, -1, -2.5, -1.5, -3, -3.5, -3.5, -3.5]), -3.5
-KERNEL_SPREAD, NOISE_SPREAD, SHARED_NOISE_SPREAD = 1.2, 0.6, 1.5
-TIE = 0.7  # how far the priors move toward the mean over the bands
-MIRRORED = 0.5  # share of the covariance that is taken from the other side of the head
-
-
-def kernels(positions: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:
-    """Return the kernels as [kernels, places, other places]. Each is the same in a mirror."""
-    others = positions if others is None else others
-    distance, across = cdist(positions, others), cdist(positions * MIRROR, others)
-    eyes, other_eyes, near = _eyes(positions), _eyes(others), np.exp(-distance / 0.03)
-    blink, rim = (lambda x: np.linalg.norm(x, axis=1)), (lambda x: x[:, 2].clip(-0.1, 0.2))
-    return np.array(
-        [
-            matern(distance, 0.06),
-            matern(distance, 0.16),
-            np.exp(-0.5 * (distance / 0.07) ** 2),
-            matern(distance, 0.14) + matern(across, 0.14),
-            near * np.outer(blink(eyes), blink(other_eyes)),  # what two dipoles miss near the eyes
-            near * np.exp(-np.add.outer(rim(positions), rim(others)) / 0.05),  # muscle at the rim
-            np.outer(eyes[:, 0], other_eyes[:, 0]),  # glances to the side
-            eyes[:, 1:] @ other_eyes[:, 1:].T,  # blinks
-        ]
-    )
-
-
-def matern(distance: np.ndarray, scale: float) -> np.ndarray:
-    reduced = np.sqrt(3) * distance / scale
-    return (1 + reduced) * np.exp(-reduced)
-
-
-def _eyes(positions: np.ndarray) -> np.ndarray:
-    """The potentials [places, 3] of a dipole in both eyes, along each axis."""
-    rays = positions[:, None] - EYES
-    return (rays / np.maximum(np.linalg.norm(rays, axis=2, keepdims=True), 0.02) ** 3).sum(axis=1)
-
-
-class Field:
-    """A field fitted to covariances [bands, seen, seen]."""
-
-    among: np.ndarray  # [bands, seen, seen], the fitted covariance
-    precision: np.ndarray  # its inverse
-    extra_noise: np.ndarray  # [bands, seen], a channel's noise less the usual one's
-    everywhere: np.ndarray  # [bands, channels, channels], for predicting the channels not seen
-    logs: np.ndarray  # [bands, kernels + channels], of the weights and of each channel's noise
-
-    def __init__(
-        self,
-        covariances: np.ndarray,
-        positions: np.ndarray,
-        seen: np.ndarray,
-        earlier: np.ndarray | None = None,
-    ) -> None:
-        """`earlier` are the `logs` of a fit that saw more channels. With many, they still hold."""
-        rows, positions = np.flatnonzero(seen), _symmetric(positions)
-        shapes, across = kernels(positions), kernels(positions * MIRROR, positions[rows])
-        sizes = diagonal(shapes).mean(axis=1) - shapes.mean(axis=(1, 2))
-        sizes = np.maximum(sizes, 1e-9 * shapes.max(axis=(1, 2)) + TINY)
-        shapes /= sizes[:, None, None]
-        across /= sizes[:, None, None]
-        count = len(shapes)
-        if earlier is not None and len(rows) > FEW:
-            logs = earlier[:, np.r_[:count, count + rows]]
-        else:
-            # One loud channel must not set the scale of the priors.
-            typical = np.array([np.median(apart(band)) for band in covariances])
-            scale = np.minimum(diagonal(covariances).mean(axis=1), 2 * typical)[:, None]
-            inner = centre(shapes[:, rows[:, None], rows])
-            logs = _fit(covariances / scale[..., None], inner) + np.log(scale)
-        usual = logs[:, count:].mean(axis=1, keepdims=True)
-        self.logs = np.c_[logs[:, :count], usual.repeat(len(positions), axis=1)]
-        self.logs[:, count + rows] = logs[:, count:]
-        weights, noise = np.split(np.exp(self.logs), [count], axis=1)
-        self.extra_noise = noise[:, rows] - np.exp(usual)
-        self.everywhere = add_diagonal(np.tensordot(weights, shapes, 1), noise)
-        self.among = self.everywhere[:, rows[:, None], rows]
-
-        # A head is nearly symmetric, so what the kernels miss on one side holds on the other.
-        self.precision = invert(self.among)
-        for some in in_cache(covariances):
-            among, mirrored = self.among[some], np.tensordot(weights[some], across, 1)
-            carry = (mirrored - among.mean(axis=1, keepdims=True)) @ self.precision[some]
-            self.everywhere[some] += MIRRORED * carry @ (covariances[some] - among) @ carry.mT
+#: The prior means of the natural logarithms of the weights, as shares of a band's power.
+PRIOR_LOG_WEIGHTS = {
+    "narrow": -2.5,
+    "wide": -1,
+    "smooth": -2.5,
+    "bilateral": -1.5,
+    "near_eyes": -3,
+    "muscle": -3.5,
+    "glances": -3.5,
+    "blinks": -3.5,
+}
+PRIOR_LOG_NOISE = -3.5
+#: Their standard deviations: of a weight, of one channel's noise, and of all channels' together.
+LOG_WEIGHT_SD, LOG_NOISE_SD, LOG_SHARED_NOISE_SD = 1.2, 0.6, 1.5
+#: How far, from 0 to 1, each band's prior moves toward the mean of all bands' fits.
+BAND_COUPLING = 0.7
+#: A covariance of n channels counts as SAMPLES * (CHANNELS / n) ** EXPONENT samples. That is few,
+#: since the kernels are only roughly right and the priors must matter.
+EVIDENCE_SAMPLES, EVIDENCE_CHANNELS, EVIDENCE_EXPONENT = 15, 20, 0.6
+#: A band's power counts as at most this multiple of the median power between two channels.
+MAX_POWER_RATIO = 2
+#: A channel that differs from all others by this multiple of the band's power starts as noise.
+LOUD_NOISE_RATIO = 5
+N_STEPS = 8
+#: A cap with more channels is first fitted on half so many, and then takes only the last steps.
+DENSE_CHANNELS, N_LAST_STEPS = 96, 3
+#: With more channels than this, hiding a few changes the weights too little to fit them again.
+MAX_REFIT_CHANNELS = 32
+#: Electrodes this near to each other's mirror image are moved to be exact mirror images.
+MIRROR_TOLERANCE_M = 0.012
+#: Of what the kernels leave unexplained on one side of the head, this share holds on the other.
+MIRRORED_SHARE = 0.5
+#: A kernel's variance in the average reference counts as at least this share of its largest entry.
+MIN_KERNEL_VARIANCE = 1e-9
 
 
-def _symmetric(positions: np.ndarray) -> np.ndarray:
-    images = positions * MIRROR
+class Field(NamedTuple):
+    """A fitted field. Covariances and noise are in V²."""
+
+    covariance: np.ndarray  # (n_bands, n_channels, n_channels), to predict the channels not seen
+    seen_covariance: np.ndarray  # (n_bands, n_seen, n_seen), the fitted sum itself
+    seen_precision: np.ndarray  # its inverse
+    excess_noise: np.ndarray  # (n_bands, n_seen), each channel's noise less a typical channel's
+    log_weights: np.ndarray  # (n_bands, n_kernels)
+    log_noise: np.ndarray  # (n_bands, n_channels), typical where a channel was not seen
+
+
+def fit_field(
+    measured: np.ndarray,
+    positions: np.ndarray,
+    seen: np.ndarray,
+    earlier: tuple[np.ndarray, np.ndarray] | None = None,
+) -> Field:
+    """Fit a field to each band's covariance.
+
+    Parameters
+    ----------
+    measured : array, shape (n_bands, n_seen, n_seen)
+        Real covariances in the average reference, in V².
+    positions : array, shape (n_channels, 3)
+    seen : array of bool, shape (n_channels,)
+    earlier : tuple of arrays, or None
+        `log_weights` and `log_noise` of a fit that saw more channels, to save time on large caps.
+    """
+    rows, positions = np.flatnonzero(seen), _symmetrised(positions)
+    kernels = _stacked(field_kernels(positions))
+    across = _stacked(field_kernels(positions * LEFT_RIGHT, positions[rows]))
+    sizes = diagonal(kernels).mean(axis=1) - kernels.mean(axis=(1, 2))
+    sizes = np.maximum(sizes, MIN_KERNEL_VARIANCE * kernels.max(axis=(1, 2)) + TINY)
+    kernels /= sizes[:, None, None]
+    across /= sizes[:, None, None]
+
+    if earlier is not None and len(rows) > MAX_REFIT_CHANNELS:
+        log_weights, log_noise = earlier
+        seen_log_noise = log_noise[:, rows]
+    else:
+        # One loud channel must not set the scale of the priors.
+        typical = np.array([np.median(difference_power(band)) for band in measured])
+        scale = np.minimum(diagonal(measured).mean(axis=1), MAX_POWER_RATIO * typical)[:, None]
+        logs = _most_probable(measured / scale[..., None], centre(submatrices(kernels, rows)))
+        log_weights, seen_log_noise = np.split(logs + np.log(scale), [len(kernels)], axis=1)
+    typical_log_noise = seen_log_noise.mean(axis=1, keepdims=True)
+    log_noise = typical_log_noise.repeat(len(positions), axis=1)
+    log_noise[:, rows] = seen_log_noise
+
+    weights, noise = np.exp(log_weights), np.exp(log_noise)
+    covariance = add_diagonal(np.tensordot(weights, kernels, 1), noise)
+    fitted = submatrices(covariance, rows)
+    precision = invert(fitted)
+    # A head is nearly symmetric. So krige the unexplained covariance to the mirror images.
+    for some in cache_sized(measured):
+        mirrored = np.tensordot(weights[some], across, 1)
+        to_images = (mirrored - fitted[some].mean(axis=1, keepdims=True)) @ precision[some]
+        unexplained = measured[some] - fitted[some]
+        covariance[some] += MIRRORED_SHARE * to_images @ unexplained @ to_images.mT
+    excess_noise = noise[:, rows] - np.exp(typical_log_noise)
+    return Field(covariance, fitted, precision, excess_noise, log_weights, log_noise)
+
+
+def _stacked(kernels: dict[str, np.ndarray]) -> np.ndarray:
+    return np.array([kernels[name] for name in PRIOR_LOG_WEIGHTS])
+
+
+def _symmetrised(positions: np.ndarray) -> np.ndarray:
+    images = positions * LEFT_RIGHT
     distance = cdist(positions, images)
-    paired = distance.min(axis=1, keepdims=True) < TWINS
+    paired = distance.min(axis=1, keepdims=True) < MIRROR_TOLERANCE_M
     return np.where(paired, (positions + images[distance.argmin(axis=1)]) / 2, positions)
 
 
-def _fit(covariances: np.ndarray, shapes: np.ndarray) -> np.ndarray:
-    """Return the most probable log weights [bands, kernels + channels], by Fisher scoring.
+def _most_probable(measured: np.ndarray, kernels: np.ndarray) -> np.ndarray:
+    """Return the logs (n_bands, n_kernels + n_channels) of the weights and then of the noise.
 
-    A fixed number of damped steps keeps the result a smooth function of the data.
+    This is Fisher scoring. With P the inverse of the fitted sum and N samples, the slope of the
+    log likelihood in log w_k is N/2 w_k tr((P C P - P) K_k). A fixed number of damped steps
+    keeps the result a smooth function of the data.
     """
-    bands, n, k = len(covariances), len(shapes[0]), len(shapes)
-    samples = SAMPLES * (20 / n) ** 0.6
-    prior = np.zeros((k + n, k + n))
-    prior[:k, :k] = np.eye(k) / KERNEL_SPREAD**2
-    prior[k:, k:] = np.eye(n) - 1 / (n + (NOISE_SPREAD / SHARED_NOISE_SPREAD) ** 2)
-    prior[k:, k:] /= NOISE_SPREAD**2
-    usual = np.r_[USUAL_KERNELS, np.full(n, USUAL_NOISE)]
-    logs, steps = np.tile(usual, (bands, 1)), STEPS
-    if n > MANY:  # a part of the cap gets most of the way, at a small part of the cost
-        part = np.linspace(0, n - 1, MANY // 2).astype(int)
-        rough = _fit(*(centre(x[:, part[:, None], part]) for x in (covariances, shapes)))
+    k, n, _ = kernels.shape
+    n_samples = EVIDENCE_SAMPLES * (EVIDENCE_CHANNELS / n) ** EVIDENCE_EXPONENT
+    prior_mean = np.r_[list(PRIOR_LOG_WEIGHTS.values()), np.full(n, PRIOR_LOG_NOISE)]
+    prior_precision = np.zeros((k + n, k + n))
+    prior_precision[:k, :k] = np.eye(k) / LOG_WEIGHT_SD**2
+    prior_precision[k:, k:] = np.eye(n) - 1 / (n + (LOG_NOISE_SD / LOG_SHARED_NOISE_SD) ** 2)
+    prior_precision[k:, k:] /= LOG_NOISE_SD**2
+
+    logs, n_steps = np.tile(prior_mean, (len(measured), 1)), N_STEPS
+    if n > DENSE_CHANNELS:
+        part = np.linspace(0, n - 1, DENSE_CHANNELS // 2).astype(int)
+        rough = _most_probable(*(centre(submatrices(x, part)) for x in (measured, kernels)))
         logs[:, :k], logs[:, k:] = rough[:, :k], rough[:, k:].mean(axis=1, keepdims=True)
-        steps = LAST_STEPS
-    nearest = np.array([np.partition(apart(band), 1)[:, 1] for band in covariances])
-    logs[:, k:] = np.where(nearest > 5, np.log(nearest), logs[:, k:])  # too far to reach by steps
-    flat, narrow = shapes.reshape(k, -1), shapes.astype(np.float32)
-    for _ in range(steps):
-        pull = (logs - usual - TIE * (logs.mean(axis=0) - usual)) @ prior
-        for some in in_cache(covariances):
+        n_steps = N_LAST_STEPS
+    nearest = np.array([np.partition(difference_power(band), 1)[:, 1] for band in measured])
+    logs[:, k:] = np.where(nearest > LOUD_NOISE_RATIO, np.log(nearest), logs[:, k:])
+
+    flat, narrow = kernels.reshape(k, -1), kernels.astype(np.float32)
+    for _ in range(n_steps):
+        centred = logs - prior_mean - BAND_COUPLING * (logs.mean(axis=0) - prior_mean)
+        pull = centred @ prior_precision
+        for some in cache_sized(measured):
             weights = np.exp(logs[some])
-            model = (weights[:, :k] @ flat).reshape(-1, n, n)
-            precision = invert(add_diagonal(model, weights[:, k:]))
-            excess = precision @ covariances[some] @ precision - precision
+            fields = (weights[:, :k] @ flat).reshape(-1, n, n)
+            precision = invert(add_diagonal(fields, weights[:, k:]))
+            excess = precision @ measured[some] @ precision - precision
             slope = np.hstack([excess.reshape(-1, n * n) @ flat.T, diagonal(excess)])
-            slope *= samples / 2 * weights
+            slope *= n_samples / 2 * weights
             curvature = _information(precision, narrow)
-            curvature *= samples / 2 * weights[:, None] * weights[:, :, None]
-            add_diagonal(curvature, abs(slope) / 2)
-            logs[some] += np.linalg.solve(curvature + prior, (slope - pull[some])[..., None])[
-                ..., 0
-            ]
+            curvature *= n_samples / 2 * weights[:, None] * weights[:, :, None]
+            add_diagonal(curvature, abs(slope) / 2)  # the damping
+            step = np.linalg.solve(curvature + prior_precision, (slope - pull[some])[..., None])
+            logs[some] += step.squeeze(axis=-1)
     return logs
 
 
-def _information(precision: np.ndarray, shapes: np.ndarray) -> np.ndarray:
-    """Return tr(P A P B) for all kernels and channels A and B. It only steers, so float32 does."""
-    (bands, n, _), k, narrow = precision.shape, len(shapes), precision.astype(np.float32)
-    products = (shapes.reshape(-1, n) @ narrow).reshape(bands, k, n, n)
-    result = np.empty((bands, k + n, k + n))
-    result[:, :k, :k] = products.reshape(bands, k, -1) @ products.mT.reshape(bands, k, -1).mT
+def _information(precision: np.ndarray, kernels: np.ndarray) -> np.ndarray:
+    """Return tr(P A P B) for all kernels and noises A and B. It only steers, so float32 does."""
+    (n_bands, n, _), k, narrow = precision.shape, len(kernels), precision.astype(np.float32)
+    products = (kernels.reshape(-1, n) @ narrow).reshape(n_bands, k, n, n)
+    result = np.empty((n_bands, k + n, k + n))
+    result[:, :k, :k] = products.reshape(n_bands, k, -1) @ products.mT.reshape(n_bands, k, -1).mT
     result[:, :k, k:] = np.einsum("bkij,bij->bkj", products, narrow)
     result[:, k:, :k] = result[:, :k, k:].mT
     result[:, k:, k:] = precision**2

@@ -1,93 +1,151 @@
-"""`fill=draw`: add what a mean lacks, so that power and coherence come out right."""
+"""What the option `fill` offers besides a linear interpolator's mean: `matrix` and `draw`."""
 
-from collections.abc import Sequence
+import hashlib
+from typing import Self
 
 import numpy as np
+from scipy import fft
 
-from nasion.dsp import TINY, stft
-from nasion.dsp.gaussian import diagonal, invert, left_out
-from nasion.repair import noise
-from nasion.repair.base import join_at_ends
-from nasion.repair.spatial_fit import Kriging
+from nasion.dsp import LEVEL, TINY, stft
+from nasion.dsp.gaussian import diagonal, invert, leave_one_out_error, square_root
+from nasion.repair.base import Interpolator, LinearInterpolator
+from nasion.repair.gaps import insert_estimate
+from nasion.repair.interpolators import Kriging
+from nasion.repair.spatial_fit import SpatialFit
 
-# Of the power that a whole channel lacks, in decibels, this share is put back by scaling its mean.
-# Noise alone would leave it less like its neighbours than a real electrode is.
-SCALED = 0.3
+#: Of the power that a whole channel lacks, in decibels, a draw puts this share back by scaling its
+#: mean. Noise alone would leave it less like its neighbours than a real electrode is.
+SCALED_SHARE = 0.3
+#: So many samples of white noise come from one seeded generator.
+NOISE_RUN_SAMPLES = 4096
+
+
+class MatrixInterpolator(Interpolator):
+    """`fill=matrix`: each untrusted channel is one exact weighted sum of the trusted ones.
+
+    Gaps in trusted channels are first estimated by `mean`. The sums then follow those channels as
+    written, bursts and offsets too, so they add no rank.
+    """
+
+    def __init__(self, mean: LinearInterpolator) -> None:
+        self.mean, self.avoids_bursts = mean, mean.avoids_bursts
+
+    def fit(self, spatial: SpatialFit) -> Self:
+        self.trusted_, self.weights_ = spatial.trusted_, self.mean.fit(spatial).matrix(spatial)
+        return self
+
+    @property
+    def margin(self) -> int:
+        return self.mean.margin + self.mean.untrusted_margin
+
+    def transform(
+        self, data: np.ndarray, marked: np.ndarray, unusable: np.ndarray, first: int
+    ) -> None:
+        if (in_trusted := marked & self.trusted_[:, None]).any():
+            self.mean.transform(data, in_trusted, unusable, first)
+        estimates = self.weights_ @ data[self.trusted_]
+        for row, estimate in zip(np.flatnonzero(~self.trusted_), estimates, strict=True):
+            if marked[row].any():
+                residual = self.mean.residuals_[row]
+                insert_estimate(data[row], estimate, marked[row], residual, self.mean.sfreq_)
 
 
 class Draw:
-    """What to add to a linear model's mean. Kriging knows the power that a channel should have."""
+    """`fill=draw`: add to a mean what it lacks, so that power and coherence come out right.
 
-    def __init__(
-        self, kriging: Kriging, precision: np.ndarray, spread: np.ndarray, key: Sequence[int]
-    ) -> None:
-        """The model predicts spans by `precision`, and the other channels by `spread`."""
-        self.kriging, self.key = kriging, tuple(key)
-        self.margin = kriging.margin + kriging.margin_of_others
+    An untrusted channel's mean is scaled up a little in each band, and gets noise with the
+    covariance of kriging's error until it has its `true_power_`. A gap in a trusted channel gets
+    the error that kriging makes in the same gap of a simulated recording, which is less in a short
+    gap and nothing at its ends. That is conditional simulation.
+    """
 
-        written, wanted = kriging.power_of(spread).clip(TINY), kriging.true_power
-        scaling = np.minimum((wanted / written) ** SCALED, wanted / written)
-        scaling[0] = 1  # a level holds offsets and drift
-        self.gains = np.sqrt(scaling) - 1
-        lacking = (wanted - scaling * written).clip(0)
-        sizes = np.sqrt(lacking / diagonal(kriging.error_covariance).clip(TINY))
-        self.own_roots = noise.root(sizes[..., None] * kriging.error_covariance * sizes[:, None])
+    def __init__(self, mean: LinearInterpolator, spatial: SpatialFit, seed: int) -> None:
+        self.spatial, self.key = spatial, (seed, spatial.fingerprint_)
+        self.kriging = Kriging().fit(spatial)
+        self.margin = self.kriging.margin + self.kriging.untrusted_margin
+        precision, weights = mean.among_trusted(spatial)
 
-        usual = np.exp(np.log(kriging.calibration).mean(axis=1, keepdims=True))
-        self.head_roots = noise.root(usual[..., None] * invert(kriging.precision))
-        simulated = (usual / diagonal(kriging.precision))[kriging.scored]
-        tested = (kriging.calibration / diagonal(kriging.precision))[kriging.scored]
-        lacks = _lack_in_spans(kriging, precision)
-        self.span_sizes = np.sqrt(lacks * np.exp(np.log(tested / simulated).mean(axis=0)))
+        power, wanted = spatial.power_of(weights), spatial.true_power_
+        power_gains = np.minimum((wanted / power) ** SCALED_SHARE, wanted / power)
+        power_gains[LEVEL] = 1  # a level holds offsets and drift
+        self.gains_ = np.sqrt(power_gains)  # (n_bands, n_untrusted)
+        lacking, errors = (wanted - power_gains * power).clip(0), spatial.error_covariance_
+        sizes = np.sqrt(lacking / diagonal(errors).clip(TINY))
+        self.untrusted_roots_ = square_root(sizes[..., None] * errors * sizes[:, None])
+
+        scale, scored = spatial.variance_scale_, spatial.bands_.scored
+        typical = np.exp(np.log(scale).mean(axis=1, keepdims=True))
+        self.trusted_roots_ = square_root(typical[..., None] * invert(spatial.precision_))
+        own_scale = np.exp(np.log(scale / typical)[scored].mean(axis=0))
+        share = 1.0 if isinstance(mean, Kriging) else _share_lacking(spatial, precision)
+        self.gap_gains_ = np.sqrt(share * own_scale)  # (n_trusted,)
 
     def add(self, data: np.ndarray, marked: np.ndarray, first: int, origin: int) -> None:
-        """Change the `marked` cells of filled `data`, in place.
+        """Change the `marked` samples of `data`, which hold the mean, in place.
 
         `first` is the index of its first sample in the recording, and `origin` that of its piece.
         """
-        kriging, length = self.kriging, data.shape[1]
-        trusted, others = np.flatnonzero(kriging.trusted), np.flatnonzero(~kriging.trusted)
-        added = self._scaling(data, first - origin)
-        if marked[others].any():
-            added += self._noise(others, self.own_roots, first, length)
+        spatial, length = self.spatial, data.shape[1]
+        trusted, untrusted = np.flatnonzero(spatial.trusted_), np.flatnonzero(~spatial.trusted_)
+        added = self._added_by_gains(data, first - origin)
+        if marked[untrusted].any():
+            added += self._noise(untrusted, self.untrusted_roots_, first, length)
         if marked[trusted].any():
-            # What kriging misses of a made-up recording is like what it misses of the real one,
-            # for any marks: it is less in a short gap, and nothing at a gap's ends.
-            made_up = np.zeros_like(data)
-            made_up[trusted] = self._noise(trusted, self.head_roots, first, length)
-            made_up[trusted] += kriging.offsets[trusted, None]
-            gaps, filled = marked & kriging.trusted[:, None], made_up.copy()
-            kriging.rebuild(filled, gaps, gaps, first - origin)
-            data[trusted] += self.span_sizes[:, None] * (made_up - filled)[trusted]
-        for row, addition in zip(others.tolist(), added, strict=True):
+            simulated = np.zeros_like(data)
+            simulated[trusted] = self._noise(trusted, self.trusted_roots_, first, length)
+            simulated[trusted] += spatial.offsets_[trusted, None]
+            gaps, kriged = marked & spatial.trusted_[:, None], simulated.copy()
+            self.kriging.transform(kriged, gaps, gaps, first - origin)
+            data[trusted] += self.gap_gains_[:, None] * (simulated - kriged)[trusted]
+        for row, addition in zip(untrusted, added, strict=True):
             if marked[row].any():
-                change = np.zeros(length)
-                join_at_ends(kriging, row, change, addition, marked[row])
+                change, residual = np.zeros(length), spatial.residuals_[row]
+                insert_estimate(change, addition, marked[row], residual, spatial.sensors.sfreq)
                 data[row] += change
 
-    def _scaling(self, data: np.ndarray, first: int) -> np.ndarray:
-        """Return what scaling adds to the other channels, against the mean of the trusted ones."""
-        kriging, others = self.kriging, ~self.kriging.trusted
-        if not others.any():
+    def _added_by_gains(self, data: np.ndarray, first: int) -> np.ndarray:
+        """Return what `gains_` add to the untrusted channels, about the trusted ones' mean."""
+        bands, trusted = self.spatial.bands_, self.spatial.trusted_
+        if trusted.all():
             return np.empty((0, data.shape[1]))
-        own = data[others] - (kriging.trusted / kriging.trusted.sum()) @ data
-        padded, inside = stft.pad(own, first, kriging.frame, np.arange(len(own)))
-        weights = self.gains[..., None] * np.eye(len(own))
-        return stft.predict(weights, padded, kriging.frame, kriging.edges)[:, inside]
+        referenced = data[~trusted] - (trusted / trusted.sum()) @ data
+        padded, inside = stft.pad(referenced, first, bands.frame, np.arange(len(referenced)))
+        weights = (self.gains_ - 1)[..., None] * np.eye(len(referenced))
+        return stft.predict(weights, padded, bands.frame, bands.edges)[:, inside]
 
     def _noise(self, rows: np.ndarray, roots: np.ndarray, first: int, length: int) -> np.ndarray:
-        kriging = self.kriging
-        names = [kriging.sensors.names[row] for row in rows]
-        bounds = first, first + length
-        return noise.coloured(self.key, names, bounds, roots, kriging.edges, kriging.bin_shares)
+        """Return Gaussian noise (n_rows, length) whose covariance in a band is its root squared.
+
+        One white noise serves all bands: they overlap, and separate ones would lose power there.
+        """
+        bands, names = self.spatial.bands_, [self.spatial.sensors.names[row] for row in rows]
+        hop, taper = bands.hop, stft.window(bands.frame)
+        start, stop = (first // hop - 1) * hop, (-(-(first + length) // hop) + 1) * hop
+        halves = stft.halves(_white_noise(self.key, names, start, stop), bands.frame)
+        spectra = fft.rfft(np.concatenate([halves[:, :-1], halves[:, 1:]], axis=2) * taper)
+        # The bin at 0 Hz has no mirror image at negative frequencies.
+        spectra *= np.sqrt(hop * self.spatial.bin_shares_ * np.r_[2, np.ones(hop)])
+        frames = fft.irfft(stft.weigh(roots, spectra, bands.edges), bands.frame) * taper
+        joined = (frames[:, 1:, :hop] + frames[:, :-1, hop:]).reshape(len(names), -1)
+        return joined[:, first - start - hop :][:, :length]
 
 
-def _lack_in_spans(kriging: Kriging, precision: np.ndarray) -> np.ndarray:
-    """Return [trusted] the share of kriging's miss by which another model's spans are too quiet."""
-    if precision is kriging.precision:
-        return np.ones(kriging.trusted.sum())
-    measured = kriging.measured[kriging.scored]
+def _white_noise(key: tuple[int, int], names: list[str], start: int, stop: int) -> np.ndarray:
+    """Return (n_names, stop - start). A value depends on the key, the name and the sample alone."""
+    runs = range(start // NOISE_RUN_SAMPLES, -(-stop // NOISE_RUN_SAMPLES))
+    noise = np.empty((len(names), len(runs), NOISE_RUN_SAMPLES))
+    for name, channel in zip(names, noise, strict=True):
+        for number, run in zip(runs, channel, strict=True):
+            seed = hashlib.sha256(repr((*key, name, number)).encode()).digest()
+            np.random.default_rng(int.from_bytes(seed)).standard_normal(out=run)
+    return noise.reshape(len(names), -1)[:, start % NOISE_RUN_SAMPLES :][:, : stop - start]
+
+
+def _share_lacking(spatial: SpatialFit, precision: np.ndarray) -> np.ndarray:
+    """Return the power that another precision's estimates lack, as a share of kriging's error."""
+    scored = spatial.bands_.scored
+    measured = spatial.covariance_[scored]
     weights = np.eye(measured.shape[1]) - precision / diagonal(precision)[..., None]
-    written = (weights @ measured * weights).sum(axis=2)
-    missed = left_out(kriging.precision[kriging.scored], measured)
-    return ((diagonal(measured) - written) / missed).clip(0, 1).mean(axis=0)
+    lacking = diagonal(measured) - (weights @ measured * weights).sum(axis=2)
+    errors = leave_one_out_error(spatial.precision_[scored], measured)
+    return (lacking / errors).clip(0, 1).mean(axis=0)

@@ -1,173 +1,272 @@
-"""Kriging: a model of the scalp's signals, band by band, fitted to one recording."""
+"""What a job learns of a recording's channels, whichever interpolator it then runs."""
 
+import hashlib
 from copy import copy
+from typing import Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from nasion.detection import Screening, screen
-from nasion.dsp import MAX_SCORED_HZ, TINY
+from nasion.dsp import LEVEL, TINY, Spectra
 from nasion.dsp.gaussian import (
     centre,
     condition,
     diagonal,
     invert,
-    left_out,
+    kriging_weights,
+    leave_one_out_error,
     marginal,
-    predict,
+    submatrices,
 )
-from nasion.repair import covariance as relations
-from nasion.repair import power
-from nasion.repair.base import LinearFiller
-from nasion.repair.blend import inform
-from nasion.repair.calibration import Cap
-from nasion.repair.field import Field
-from nasion.repair.gaps import FAR, FORGETFUL
+from nasion.dsp.kernels import LEFT_RIGHT
+from nasion.repair.blend import blend_into_field
+from nasion.repair.calibration import CalibrationFit
+from nasion.repair.covariance import estimate_offsets, initial_cross_spectra, shrink
+from nasion.repair.field import Field, fit_field
+from nasion.repair.gaps import UNKNOWN_RESIDUAL, measure_residuals
 
-QUICK = 15  # Hz; a straight line across a brief gap follows most of what is slower
-SHIFTED = 3  # times a channel's usual amplitude
-TYPICAL = 0.95  # a typical error over the predicted one, which a few poor channels pull up
+#: A straight line across a brief gap follows most of what is slower than this.
+BRIEF_GAP_HZ = 15
+#: A piece has offsets of its own if a level is off by this multiple of its channel's amplitude.
+OFFSET_SHIFT_RATIO = 3
+#: A typical channel's error over the predicted one, which a few poor channels pull up.
+TYPICAL_ERROR_RATIO = 0.95
+#: A neighbour's say in a channel's expected error is its weight in the repair to this power.
+NEIGHBOUR_SAY_EXPONENT = 1.5
+
+#: The logarithm of power is kriged as a field of variance 1 with this length scale. To that are
+#: added the variances of an unknown mean, of the other side of the head, and of one electrode.
+POWER_SCALE_M = 0.06
+POWER_MEAN_VARIANCE, POWER_MIRRORED_VARIANCE, POWER_NOISE_VARIANCE = 10, 0.7, 0.05
+#: The weight of that kriged power in `true_power_`, against `modelled_power_`.
+KRIGED_POWER_SHARE = 0.4
+#: One frame in so many is enough to show the shape of the spectrum.
+SPECTRUM_FRAME_STEP = 4
+#: So many pairs of samples are compared for a fingerprint, of which so many bytes are kept.
+FINGERPRINT_PAIRS, FINGERPRINT_BYTES = 512, 16
 
 
-class Kriging(LinearFiller):
-    """The conditional mean under covariances learnt from the recording's good channels.
+class SpatialFit:
+    """The channels of one recording as jointly Gaussian in each band, fitted to its sample.
 
-    Trusted channels have shown how they relate to each other, and a span of one is predicted from
-    that. The others are predicted from a field on the scalp.
+    *Trusted* channels were sound for long enough to show their covariance with each other. The
+    *untrusted* ones, such as those marked throughout, are reached through a field on the scalp.
+    Powers and errors are in V², against the mean of the trusted channels.
+
+    Attributes
+    ----------
+    trusted_ : array of bool, shape (n_channels,)
+    has_signal_ : bool
+        False if no frame could be learnt from. The fit then rests on positions, and has no scale.
+    offsets_ : array, shape (n_channels,)
+        Each channel's usual level, in volts.
+    residuals_ : list of Residual
+        For each channel, the autocovariance of what its prediction misses.
+    covariance_, precision_ : arrays, shape (n_bands, n_trusted, n_trusted)
+        The real covariance as measured, and the complex inverse of the shrunk one.
+    step_precision_ : array, shape (n_trusted, n_trusted)
+        The precision of the frequencies that a straight line across a brief gap would lose.
+    variance_scale_ : array, shape (n_bands, n_trusted)
+        Each channel's error on held-out frames, over the error that `precision_` claims.
+    weights_ : array, shape (n_bands, n_untrusted, n_trusted)
+        Predict the untrusted channels. They are complex with a calibration, which has time lags.
+    matrix_ : array, shape (n_untrusted, n_trusted)
+        The best single set of weights for all bands.
+    error_covariance_ : array, shape (n_bands, n_untrusted, n_untrusted)
+        Of what `weights_` miss, under the field.
+    error_power_, estimate_power_, modelled_power_, true_power_ : arrays, (n_bands, n_untrusted)
+        The error to expect, the power of the estimate, the sum of those two, and the best guess at
+        the power that the channel really had.
+    bin_shares_ : array, shape (n_bins,)
+        The share of its band's power that each frequency bin has, in a typical channel.
+    fingerprint_ : int
+        A digest of the unmarked data, so that no two recordings share a draw.
     """
 
-    avoids_bursts = True
+    def __init__(self, screening: Screening, calibration: CalibrationFit | None = None) -> None:
+        self.sensors, self.suspects = screening.sensors, screening.suspects
+        self.detector_, self.trusted_ = screening.detector, screening.trusted
+        self.n_clean_frames_, self.calibration_ = screening.clean_frames, calibration
+        self.fingerprint_ = _fingerprint(screening.blocks)
+        sample = screening.spectra.pick(self.trusted_)
+        self.bands_, waves = sample.bands, sample.waves()
+        self.has_signal_ = waves.hidden.size > 0
 
-    def __init__(self, screening: Screening, cap: Cap | None = None) -> None:
-        sample, sensors = screening.spectra, screening.sensors
-        self.sensors, self.suspects, self.reach = sensors, screening.suspects, FAR
-        self.frame, self.edges, self.scored = (
-            sample.bands.frame,
-            sample.bands.edges,
-            sample.bands.hertz < MAX_SCORED_HZ,
-        )
-        self.detector = screening.detector
-        self.trusted = trusted = screening.trusted
-        self.clean_frames, sample = screening.clean_frames, sample.pick(trusted)
-        waves = sample.waves()
-        self.learnt = waves.hidden.shape[1] > 0  # if not, all is as for any head, and has no scale
+        halves = initial_cross_spectra(waves, self.sensors.positions[self.trusted_])
+        field = self._fit_field(halves.mean(axis=0).real)
+        fitted = shrink(waves, halves, field.seen_covariance)
+        del halves
+        self.covariance_, self.precision_ = fitted.measured, fitted.precision
+        self.variance_scale_ = fitted.test_error * diagonal(self.precision_)
+        lost_in_gap = np.minimum(1, (self.bands_.hertz + 1) / BRIEF_GAP_HZ) ** 2
+        self.step_precision_ = invert(np.tensordot(lost_in_gap, fitted.shrunk, 1))
+        self.bin_shares_ = _bin_shares(waves)
 
-        split = relations.first_look(waves, sensors.positions[trusted])
-        self.hertz, self.cap = sample.bands.hertz, cap
-        field = self._fit_field(split.mean(axis=0).real)
-        self.precision, self.measured, tested, blurred = relations.regress(
-            waves, split, field.among
-        )
-        del split
-        lost = np.minimum(1, (sample.bands.hertz + 1) / QUICK) ** 2
-        self.moment_precision = invert(np.tensordot(lost, blurred, 1))
-        # Errors are calibrated on how well the trusted channels predict each other.
-        self.calibration = tested * diagonal(self.precision)
-        self.bin_shares = power.bin_shares(waves)
-        offsets = relations.offsets(sample, self.precision)
-        self._predict_others(
-            field, offsets, relations.memory(sample, offsets, self.precision, tested)
-        )
+        offsets = estimate_offsets(sample, self.precision_)
+        measured = iter(measure_residuals(sample, offsets, self.precision_, fitted.test_error))
+        self.residuals_ = [next(measured) if one else UNKNOWN_RESIDUAL for one in self.trusted_]
+        self._predict_untrusted(field, offsets)
 
-    def without(self, rows: list[int]) -> "Kriging":
+    def refit(self, blocks: list[np.ndarray], calibration: CalibrationFit | None = None) -> Self:
+        """Fit afresh to other blocks, with the same suspects, and this calibration or a new one."""
+        screening = screen(blocks, self.sensors, self.suspects)
+        return type(self)(screening, calibration or self.calibration_)
+
+    def without(self, rows: list[int]) -> Self:
         """Return the fit with some trusted channels hidden throughout, in closed form."""
         if not rows:
             return self
-        other, hidden = copy(self), np.isin(np.arange(len(self.trusted)), rows)
-        other.trusted, kept = self.trusted & ~hidden, ~hidden[self.trusted]
-        other.detector = self.detector.without(hidden)
-        other.measured = centre(self.measured[:, kept][:, :, kept])
-        other.precision = marginal(self.precision, kept)
-        other.moment_precision = marginal(self.moment_precision[None], kept)[0]
-        other.calibration = self.calibration[:, kept]
-        field = other._fit_field(other.measured, self._logs)
-        other._predict_others(field, self.offsets[other.trusted], self.memory[other.trusted])
+        other, hidden = copy(self), np.isin(np.arange(len(self.trusted_)), rows)
+        other.trusted_, kept = self.trusted_ & ~hidden, ~hidden[self.trusted_]
+        other.detector_ = self.detector_.without(hidden)
+        other.covariance_ = centre(submatrices(self.covariance_, kept))
+        other.precision_ = marginal(self.precision_, kept)
+        (other.step_precision_,) = marginal(self.step_precision_[None], kept)
+        other.variance_scale_ = self.variance_scale_[:, kept]
+        other.residuals_ = [
+            UNKNOWN_RESIDUAL if row in rows else one for row, one in enumerate(self.residuals_)
+        ]
+        field = other._fit_field(other.covariance_, self._field_logs)
+        other._predict_untrusted(field, self.offsets_[other.trusted_])
         return other
 
-    def _fit_field(self, covariances: np.ndarray, earlier: np.ndarray | None = None) -> Field:
-        field = Field(covariances, self.sensors.positions, self.trusted, earlier)
-        self._logs, self.cap_weight = field.logs, 0.0
-        if self.cap:  # the field then has lags, so `spread` is complex
-            self.cap_weight = inform(field, self.cap, self.hertz, covariances, self.trusted)
-        return field
+    def with_weights(self, weights: np.ndarray) -> Self:
+        """Return a copy whose expected error and power are those of other weights V.
 
-    def _predict_others(self, field: Field, offsets: np.ndarray, memory: np.ndarray) -> None:
-        """Work out all about the other channels, given the trusted ones' levels and memory."""
-        trusted, smooth = self.trusted, field.precision
-        spread, errors = predict(field.everywhere, trusted)
-        self.spread, self.error_covariance = spread, errors
-        self.offsets = self._by_channel(offsets, self._spread_offsets(offsets, smooth[0]))
-        self.memory = self._by_channel(memory, FORGETFUL)
+        The error of the conditional mean is independent of the data, so that of V is larger by
+        the power of (V - W) x.
+        """
+        other = copy(self)
+        other.error_power_ = self.error_power_ + self.power_of(weights - self.weights_)
+        other.estimate_power_ = self.power_of(weights)
+        return other
 
-        # [bands, others] in V², against the mean of the trusted channels.
-        usual = 1 / diagonal(smooth) - field.extra_noise
-        self.errors = diagonal(errors) * self._roughness(left_out(smooth, self.measured), usual)
-        self.errors *= TYPICAL
-        self.written = self.power_of(self.spread)
-        self.power = self.written + self.errors
-        self.true_power = power.true_power(
-            self.sensors.positions, trusted, diagonal(self.measured), self.power
-        )
-        self.matrix = self._one_matrix(field.everywhere.real, errors.real)
+    def power_of(self, weights: np.ndarray) -> np.ndarray:
+        """Return the power (n_bands, n_rows) of weighted sums of the trusted channels, w C wᴴ."""
+        return (weights @ self.covariance_ * weights.conj()).real.sum(axis=2).clip(TINY)
 
-    def shift_to(self, levels: np.ndarray) -> np.ndarray | None:
-        """Return how far a piece's `levels` lie from the usual ones, if further than EEG goes."""
-        shift = (levels - self.offsets)[self.trusted]
+    def error_variance(self, missing: np.ndarray) -> np.ndarray:
+        """Return each channel's usual squared error in V², while those in a mask are missing.
+
+        This sums all bands and knows no moment. A summary has `expected_error.py`'s instead.
+        """
+        hidden = np.flatnonzero(missing[self.trusted_])
+        if len(hidden) == self.trusted_.sum():
+            measured, modelled = diagonal(self.covariance_), self.modelled_power_
+            return self._by_channel(measured.sum(axis=0), modelled.sum(axis=0))
+        scale = np.sqrt(TYPICAL_ERROR_RATIO * self.variance_scale_[:, hidden, None])
+        _, errors = condition(self.precision_, hidden)
+        errors, weights = scale * errors.real * scale.mT, self.weights_[:, :, hidden].real
+        passed_on = (weights @ errors * weights).sum(axis=2)
+        variances = self._by_channel(0, (self.error_power_ + passed_on).sum(axis=0))
+        variances[self.trusted_ & missing] = diagonal(errors).sum(axis=0)
+        return variances
+
+    def offset_shift(self, levels: np.ndarray) -> np.ndarray | None:
+        """Return how far a piece's `levels` lie from `offsets_`, or None if EEG could explain it.
+
+        Both are (n_channels,), in volts. A level is NaN where its channel was not seen.
+        """
+        shift = (levels - self.offsets_)[self.trusted_]
         if (unseen := np.isnan(shift)).all():
             return None
         shift = np.nan_to_num(shift - np.median(shift[~unseen]))
-        if (shift**2 <= SHIFTED**2 * diagonal(self.measured).sum(axis=0)).all():
+        if (shift**2 <= OFFSET_SHIFT_RATIO**2 * diagonal(self.covariance_).sum(axis=0)).all():
             return None
-        shift[unseen] = condition(self.precision[:1].real, np.flatnonzero(unseen))[0][0] @ shift
+        (weights,), _ = condition(self.precision_[[LEVEL]].real, np.flatnonzero(unseen))
+        shift[unseen] = weights @ shift
         return self._by_channel(shift, 0)
 
-    def power_of(self, weights: np.ndarray) -> np.ndarray:
-        """Return the power [bands, rows] of weighted sums of the trusted channels."""
-        return (weights @ self.measured * weights.conj()).real.sum(axis=2).clip(TINY)
+    def _fit_field(
+        self, measured: np.ndarray, earlier: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> Field:
+        field = fit_field(measured, self.sensors.positions, self.trusted_, earlier)
+        self._field_logs, self.calibration_weight_ = (field.log_weights, field.log_noise), 0.0
+        if self.calibration_:
+            field, self.calibration_weight_ = blend_into_field(
+                field, self.calibration_, self.bands_, measured, self.trusted_
+            )
+        return field
 
-    def _one_matrix(self, covariances: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        """Return weights [others, trusted] for all bands. Each band's relative error counts."""
-        worth = self.scored / diagonal(errors).sum(axis=1).clip(TINY)
-        pooled = np.tensordot(worth / worth.sum(), covariances, 1)[None]
-        return predict(pooled, self.trusted)[0][0]
+    def _predict_untrusted(self, field: Field, trusted_offsets: np.ndarray) -> None:
+        """Set all that concerns the untrusted channels."""
+        self.weights_, self.error_covariance_ = kriging_weights(field.covariance, self.trusted_)
+        others = self._predict_offsets(trusted_offsets, field.seen_precision[LEVEL])
+        self.offsets_ = self._by_channel(trusted_offsets, others)
 
-    def as_matrix(self) -> "Kriging":
-        """Return a copy whose expectations are those of `fill=matrix`."""
-        other = copy(self)
-        other.errors = self.errors + self.power_of(self.matrix - self.spread)
-        other.written = self.power_of(self.matrix[None])
-        return other
+        claimed = diagonal(self.error_covariance_)
+        self.error_power_ = TYPICAL_ERROR_RATIO * claimed * self._local_error_ratio(field)
+        self.estimate_power_ = self.power_of(self.weights_)
+        self.modelled_power_ = self.estimate_power_ + self.error_power_
+        # The two err in different ways, so their geometric mean is better than either.
+        self.true_power_ = np.exp(
+            KRIGED_POWER_SHARE * self._kriged_log_power()
+            + (1 - KRIGED_POWER_SHARE) * np.log(self.modelled_power_)
+        )
 
-    def _by_channel(self, trusted: np.ndarray, others: np.ndarray | float) -> np.ndarray:
-        """Join values for the trusted channels and for the others along the first axis."""
-        joined = np.empty((len(self.trusted), *trusted.shape[1:]))
-        joined[self.trusted], joined[~self.trusted] = trusted, others
+        # One matrix should keep each band's relative error low, so pool the bands in those terms.
+        shares = self.bands_.scored / claimed.sum(axis=1).clip(TINY)
+        pooled = np.tensordot(shares / shares.sum(), field.covariance.real, 1)
+        (self.matrix_,), _ = kriging_weights(pooled[None], self.trusted_)
+
+    def _predict_offsets(self, offsets: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        """Krige the trusted channels' offsets, as far as they predict each other."""
+        centred = offsets - offsets.mean()
+        residuals = precision @ centred / np.diag(precision)
+        explained = max(0, 1 - np.mean(residuals**2) / (np.mean(centred**2) + TINY))
+        return offsets.mean() + explained * self.weights_[LEVEL].real @ centred
+
+    def _local_error_ratio(self, field: Field) -> np.ndarray:
+        """Return by what factor (n_untrusted,) the field misses each channel's neighbours.
+
+        It is relative to a typical channel. A repair is expected to be missed by as much.
+        """
+        scored, precision = self.bands_.scored, field.seen_precision
+        actual = leave_one_out_error(precision, self.covariance_)[scored].sum(axis=0)
+        claimed = (1 / diagonal(precision) - field.excess_noise)[scored].sum(axis=0)
+        ratios = np.sqrt(actual / claimed.clip(TINY))
+        says = abs(self.weights_[scored].mean(axis=0)) ** NEIGHBOUR_SAY_EXPONENT
+        return (says @ ratios / says.sum(axis=1) / np.exp(np.log(ratios).mean())) ** 2
+
+    def _kriged_log_power(self) -> np.ndarray:
+        """Krige the trusted channels' log power to the others, within the range that they have."""
+        positions, trusted = self.sensors.positions, self.trusted_
+        direct, mirrored = (
+            np.exp(-cdist(places, positions[trusted], "sqeuclidean") / POWER_SCALE_M**2)
+            for places in (positions, positions * LEFT_RIGHT)
+        )
+        kernel = POWER_MEAN_VARIANCE + direct + POWER_MIRRORED_VARIANCE * mirrored
+        noise = POWER_NOISE_VARIANCE * np.eye(trusted.sum())
+        weights = np.linalg.solve(kernel[trusted] + noise, kernel[~trusted].T)
+        logs = np.log(diagonal(self.covariance_).clip(TINY))
+        mean, low, high = (of(logs, axis=1, keepdims=True) for of in (np.mean, np.min, np.max))
+        return (mean + (logs - mean) @ weights).clip(low, high)
+
+    def _by_channel(self, trusted: np.ndarray | float, untrusted: np.ndarray | float) -> np.ndarray:
+        joined = np.empty(len(self.trusted_))
+        joined[self.trusted_], joined[~self.trusted_] = trusted, untrusted
         return joined
 
-    def _spread_offsets(self, offsets: np.ndarray, precision: np.ndarray) -> np.ndarray:
-        """An electrode's own offset says nothing of its neighbours'; a smooth level does."""
-        own = offsets - offsets.mean()
-        missed = precision @ own / np.diag(precision)
-        smoothness = max(0, 1 - np.mean(missed**2) / (np.mean(own**2) + TINY))
-        return offsets.mean() + smoothness * self.spread[0].real @ own
 
-    def _roughness(self, missed: np.ndarray, usual: np.ndarray) -> np.ndarray:
-        """A repair misses by more than the field says where its neighbours do."""
-        ratios = np.sqrt(missed[self.scored].sum(0) / usual[self.scored].sum(0).clip(TINY))
-        shares = abs(self.spread[self.scored].mean(axis=0)) ** 1.5
-        return (shares @ ratios / shares.sum(axis=1) / np.exp(np.log(ratios).mean())) ** 2
+def _bin_shares(waves: Spectra) -> np.ndarray:
+    edges, seen = waves.bands.edges, ~waves.hidden[:, ::SPECTRUM_FRAME_STEP, None]
+    spectra = waves.spectra[:, ::SPECTRUM_FRAME_STEP] * seen
+    spectra -= spectra.sum(axis=0) / seen.sum(axis=0).clip(1)
+    logs = np.log((abs(spectra * seen) ** 2).sum(axis=1) + TINY).mean(axis=0)
+    widths, counts = np.diff(edges), np.diff(waves.columns)
+    logs -= np.repeat(np.log(widths / counts), counts)  # a column may stand for several bins
+    bins = np.interp(np.arange(len(logs)), waves.columns, edges).round()
+    shape = np.exp(np.interp(np.arange(edges[-1]), bins, logs))
+    return shape / np.repeat(np.add.reduceat(shape, edges[:-1]), widths)
 
-    def refit(self, blocks: list[np.ndarray], cap: Cap | None = None) -> "Kriging":
-        """Fit afresh to other blocks, with the same suspects, and the same calibration or `cap`."""
-        return Kriging(screen(blocks, self.sensors, self.suspects), cap or self.cap)
 
-    def error_variance(self, missing: np.ndarray) -> np.ndarray:
-        """Return each channel's usual error in V², while the channels in `missing` are marked."""
-        hidden, variances = np.flatnonzero(missing[self.trusted]), np.zeros(len(missing))
-        if len(hidden) == self.trusted.sum():
-            return self._by_channel(diagonal(self.measured).sum(axis=0), self.power.sum(axis=0))
-        scale = np.sqrt(TYPICAL * self.calibration[:, hidden, None])
-        errors = scale * condition(self.precision, hidden)[1].real * scale.mT
-        variances[self.trusted & missing] = diagonal(errors).sum(axis=0)
-        spread = self.spread[:, :, hidden].real
-        variances[~self.trusted] = (self.errors + (spread @ errors * spread).sum(axis=2)).sum(0)
-        return variances
+def _fingerprint(blocks: list[np.ndarray]) -> int:
+    """Digest where the data rise and fall, which rounding does not change."""
+    digest = hashlib.sha256()
+    for block in blocks:
+        places = np.linspace(0, block.size - 1, 1 + FINGERPRINT_PAIRS // len(blocks)).astype(int)
+        rows, times = np.divmod(places, block.shape[1])
+        far = (times + block.shape[1] // 2) % block.shape[1]
+        digest.update((block[rows, times] > block[rows, far]).tobytes())
+    return int.from_bytes(digest.digest()[:FINGERPRINT_BYTES])

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from nasion.detection import CRITERIA
-from nasion.jobs import BAND
 from nasion.models import BUILT_IN
 from nasion.options import RepairOptions, as_text
+from nasion.repair import CHECK_BAND_HZ
 from nasion.report.evidence import Evidence
 from nasion.summary import Summary
 from nasion.wording import count
@@ -77,7 +77,7 @@ def methods(evidence: Evidence) -> tuple[str, list[str]]:
             f"On unmarked data that were hidden from it ({count(check.windows, 'window')}, "
             f"{count(len(check.channels), 'channel')}), the method had a normalised mean squared "
             f"error of {score.nmse:.2g} and a root mean square error of {score.uv:.3g} µV "
-            f"(geometric means over channels, {BAND[0]:g}–{BAND[1]:g} Hz)."
+            f"(geometric means over channels, {CHECK_BAND_HZ[0]:g}–{CHECK_BAND_HZ[1]:g} Hz)."
         )
         if evidence.options["model"] == "best":
             said.append(f"It was chosen from {len(check.scores)} methods by that same test.")

@@ -7,7 +7,7 @@ import numpy as np
 from nasion.datasets import Found, found_in
 from nasion.dsp import cut_segments, segment_seconds, stack_short
 from nasion.errors import ModelError
-from nasion.jobs.filling import with_deviation
+from nasion.jobs.filling import fit_repairer, with_deviation
 from nasion.jobs.kind import Crew, Header, Request
 from nasion.jobs.repair.calibration import calibrated, with_calibration
 from nasion.jobs.repair.check import self_check
@@ -49,7 +49,8 @@ class RepairJob:
         segments = cut_segments(survey.signal, survey.pieces, sfreq, size)
         if not model.checkpoint and options.fill != "draw":  # these two work piece by piece
             segments = stack_short(segments, survey.signal, size * sfreq)
-        work = RepairWork.of(survey.signal, survey.scalp, segments, model, options, survey.unfilled)
+        repairer = fit_repairer(survey, model, options)
+        work = RepairWork.of(repairer, survey.scalp, segments, model, options, survey.unfilled)
         return RepairPlan(survey, options, work.as_result(options), scores)
 
 

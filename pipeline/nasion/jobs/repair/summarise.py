@@ -2,18 +2,19 @@
 
 from functools import partial
 
+import numpy as np
+
 from nasion import spans
 from nasion.datasets import Found
 from nasion.detection import suspect_warnings
-from nasion.jobs.repair.calibration import describe_calibration
-from nasion.jobs.repair.expected import add_expected_errors
 from nasion.jobs.repair.extent import extent_warnings, list_left
 from nasion.jobs.summarising import cells_by_row, survey_summary
 from nasion.jobs.survey import Survey
 from nasion.jobs.suspects import list_suspects
-from nasion.models import Model, Sums
+from nasion.models import Model
 from nasion.options import RepairOptions
 from nasion.recording import listing
+from nasion.repair import add_expected_errors, describe_calibration
 from nasion.summary import Check, Rebuilt, Summary
 from nasion.wording import count
 
@@ -28,7 +29,7 @@ def summarise_repair(
     options: RepairOptions,
     model: Model,
     found: Found,
-    sums: Sums,
+    sums: np.ndarray,
     check: Check | None,
 ) -> Summary:
     whole = spans.throughout(spans.merge(found.rebuilt, found.left), survey.pieces)
@@ -41,7 +42,7 @@ def summarise_repair(
         )
         for row, cells in cells_by_row(survey, found.rebuilt).items()
     }
-    add_expected_errors(rebuilt, found.rebuilt, bad, sums, options, model, check)
+    add_expected_errors(rebuilt, found.rebuilt, bad, sums, options, model.name, check)
     summary = survey_summary(
         survey,
         model,
@@ -57,7 +58,7 @@ def summarise_repair(
     summary.warnings += _warnings(survey, summary, found)
     summary.warnings += suspect_warnings(summary.suspects, options)
     summary.notes += _notes(survey, options, summary)
-    describe_calibration(summary, survey.scalp.kriging)
+    describe_calibration(summary, survey.scalp.spatial)
     return summary
 
 
@@ -107,7 +108,7 @@ def _warnings(survey: Survey, summary: Summary, found: Found) -> list[str]:
     if rows := sorted(set(unasked[:, 0].tolist()) - set(survey.signal.bad_rows)):
         channels = _listed(names[row] for row in rows)
         warnings.append(f"{channels}: samples that were not finite were rebuilt too.")
-    if summary.rebuilt and not survey.scalp.kriging.learnt:
+    if summary.rebuilt and not survey.scalp.spatial.has_signal_:
         warnings.append(
             "There is no signal to learn from: all is flat, rejected or rebuilt before. So the "
             "repair rests on positions alone, and its error is not known."

@@ -9,14 +9,12 @@ import pyarrow as pa
 
 from nasion import spans
 from nasion.datasets import WINDOWS, Found, cell_batch, to_batch, window_row
-from nasion.dsp import Segment, Signal
-from nasion.jobs.filling import Filling
+from nasion.dsp import Segment
+from nasion.jobs.filling import interpolate_for
 from nasion.jobs.kind import Prepared, Sampling, Work
-from nasion.jobs.repair.expected import expect_of_segment
-from nasion.models import Correction, Draw, FilledSegment, Kriging, Model, Scalp
+from nasion.models import Correction, Model, Scalp
 from nasion.options import RepairOptions
-
-TRIAL_MARGIN = 0.5  # seconds
+from nasion.repair import RepairedSegment, Repairer
 
 
 class Draft(NamedTuple):
@@ -31,16 +29,16 @@ class Draft(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RepairWork(Work):
-    filling: Filling
+    repairer: Repairer
+    scalp: Scalp
     denoises: bool
     unfilled: np.ndarray  # spans of row 0: times at which marked cells come back as recorded
-    judge: Kriging | None = None  # says what to expect of each span
-    draw: Draw | None = None
+    expects: bool = False  # whether to say what to expect of each span
 
     @classmethod
     def of(
         cls,
-        signal: Signal,
+        repairer: Repairer,
         scalp: Scalp,
         segments: list[Segment],
         model: Model,
@@ -52,26 +50,19 @@ class RepairWork(Work):
             segments=segments,
             sampling=Sampling(options.steps, options.sampler),
             seed=options.seed,
-            filling=Filling.of(signal, scalp, model, options),
+            repairer=repairer,
+            scalp=scalp,
             denoises=options.mode == "denoise",
             unfilled=spans.on_rows([0], unfilled),
         )
 
     def as_result(self, options: RepairOptions) -> Self:
         """Add what the job's result needs, and the self-check's trials of the mean do not."""
-        scalp = self.filling.scalp
-        judge = scalp.kriging.as_matrix() if options.fill == "matrix" else scalp.kriging
-        draw = self.model.draw(scalp, options.seed) if options.fill == "draw" else None
-        return replace(self, judge=judge if options.check and judge.learnt else None, draw=draw)
-
-    def as_trial(self) -> Self:
-        """A trial need not meet a next segment, nor list bursts, so it reads little more."""
-        reach = round(TRIAL_MARGIN * self.filling.scalp.kriging.sensors.sfreq)
-        return replace(self, filling=replace(self.filling, lists_bursts=False, reach=reach))
+        return replace(self, expects=options.check and self.scalp.spatial.has_signal_)
 
     def prepare(self, number: int) -> Prepared:
-        segment, signal, scalp = self.segments[number], self.filling.signal, self.filling.scalp
-        filled = self.filling.fill(segment, self.model, self.draw.margin if self.draw else 0)
+        segment, signal, scalp = self.segments[number], self.repairer.signal, self.scalp
+        filled = interpolate_for(self.model, self.repairer, segment)
         left = self._left_alone(filled)
         marked = wanted = spans.subtract(filled.marked, left)
         if self.denoises:
@@ -82,16 +73,15 @@ class RepairWork(Work):
         )
         rows = np.unique(found.rebuilt[:, 0])
         figures = np.empty((len(found.rebuilt), 0))
-        if self.judge and len(rows):
-            figures = expect_of_segment(self.judge, signal, filled, found.rebuilt)
-        if self.draw and len(rows):
-            cells = spans.to_mask(spans.shift(filled.marked, -filled.first), filled.data.shape)
-            self.draw.add(filled.data, cells, filled.first, segment.extent[0])
+        if len(rows):
+            if self.expects:
+                figures = self.repairer.expected_errors(filled, found.rebuilt)
+            self.repairer.add_draw(filled)
         data = filled.data[rows, segment.start - filled.first : segment.stop - filled.first]
         windows, correction = (
             self.model.correct(scalp, filled, wanted, found.rebuilt) if len(rows) else ([], None)
         )
-        table = [window_row(window, scalp.kriging.sensors) for window in windows]
+        table = [window_row(window, scalp.spatial.sensors) for window in windows]
         batch = to_batch(table, WINDOWS) if table else None
         return Prepared(batch, Draft(rows, data, found, correction, figures))
 
@@ -101,22 +91,22 @@ class RepairWork(Work):
         within = spans.shift(found.rebuilt, -self.segments[number].start)
         within[:, 0] = rows.searchsorted(within[:, 0])
         samples = [data[row, start:stop] for row, start, stop in within.tolist()]
-        on_own_clocks = found.map(lambda x: spans.shift(x, self.filling.signal.delays))
-        names = self.filling.scalp.kriging.sensors.names
+        on_own_clocks = found.map(lambda x: spans.shift(x, self.repairer.signal.delays))
+        names = self.scalp.spatial.sensors.names
         return cell_batch(names, samples, figures, on_own_clocks)
 
-    def _left_alone(self, filled: FilledSegment) -> np.ndarray:
+    def _left_alone(self, filled: RepairedSegment) -> np.ndarray:
         """Where every channel is marked, only a short gap can be filled, and only by a network.
 
         Nor is an epoch filled of which too little is left.
         """
-        scalp = self.filling.scalp
-        longest = round(self.model.longest_blackout * scalp.kriging.sensors.sfreq)
-        row, start, stop = filled.bridged.T
+        scalp = self.scalp
+        longest = round(self.model.longest_blackout * scalp.spatial.sensors.sfreq)
+        row, start, stop = filled.blackout.T
         # An added electrode has no samples of its own to come back as.
-        left = filled.bridged[(stop - start > longest) & (row < scalp.n_recorded)]
+        left = filled.blackout[(stop - start > longest) & (row < scalp.n_recorded)]
         if not len(epochs := spans.clip(self.unfilled, *filled.segment.piece)):
             return left
         own = spans.on_rows(range(scalp.n_recorded), epochs[:, 1:])
-        elsewhere = spans.subtract(filled.marked, spans.shift(own, -self.filling.signal.delays))
+        elsewhere = spans.subtract(filled.marked, spans.shift(own, -self.repairer.signal.delays))
         return spans.merge(left, spans.subtract(filled.marked, elsewhere))

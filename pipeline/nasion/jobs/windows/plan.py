@@ -10,14 +10,24 @@ import numpy as np
 from nasion.datasets import to_batch, window_row, window_schema
 from nasion.dsp import Piece, Segment, segment_seconds
 from nasion.errors import InputError
-from nasion.jobs.filling import Filling, with_deviation
+from nasion.jobs.filling import fit_repairer, interpolate_for, with_deviation
 from nasion.jobs.kind import Crew, Header, Prepared, Request
 from nasion.jobs.summarising import survey_summary
 from nasion.jobs.survey import Survey, describe, header_of, survey_job
 from nasion.jobs.suspects import list_suspects
 from nasion.jobs.windows.write import TableWork, WindowsPlan
-from nasion.models import Candidates, Model, View, Window, ZunaModel, length_at_256, place_windows
+from nasion.models import (
+    Candidates,
+    Model,
+    Scalp,
+    View,
+    Window,
+    ZunaModel,
+    length_at_256,
+    place_windows,
+)
 from nasion.options import WindowOptions
+from nasion.repair import Repairer
 from nasion.wording import count
 from nasion.zuna.filters import SFREQ
 from nasion.zuna.recipes import WINDOW, WINDOW_SECONDS
@@ -52,7 +62,8 @@ class WindowsJob:
             segments=segments,
             schema=window_schema(info | {"n_epochs": total}, model.version),
             options=options,
-            filling=Filling.of(survey.signal, survey.scalp, model, options),
+            repairer=fit_repairer(survey, model, options),
+            scalp=survey.scalp,
             windows=windows,
             annotations=annotations,
         )
@@ -71,14 +82,15 @@ class WindowsJob:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WindowsWork(TableWork):
     model: ZunaModel
-    filling: Filling
+    repairer: Repairer
+    scalp: Scalp
     windows: list[list[Window]]  # of each segment
     annotations: list[Annotation]
 
     def prepare(self, number: int) -> Prepared:
-        segment, scalp = self.segments[number], self.filling.scalp
-        sensors = scalp.kriging.sensors
-        view = View(self.model.recipe, scalp, self.filling.fill(segment, self.model))
+        segment, scalp = self.segments[number], self.scalp
+        sensors = scalp.spatial.sensors
+        view = View(self.model.recipe, scalp, interpolate_for(self.model, self.repairer, segment))
         end = segment.piece[1] / sensors.sfreq  # a last 256 Hz sample can reach past it
         rows = []
         for window in self.windows[number]:

@@ -10,10 +10,10 @@ from scipy.ndimage import uniform_filter1d
 from nasion import spans
 from nasion.dsp import Piece, Segment
 from nasion.errors import ModelError
-from nasion.models.base import FilledSegment, Filler, Model, Scalp, Tokenised
+from nasion.models.base import Model, Scalp, Tokenised
 from nasion.models.zuna.tokens import View
 from nasion.models.zuna.windows import CONTEXT_SECONDS, Window, length_at_256, repair_windows
-from nasion.options import Options
+from nasion.repair import RepairedSegment
 from nasion.zuna import filters, recipes
 from nasion.zuna.filters import SFREQ
 from nasion.zuna.recipes import RECIPES, TOKEN, WINDOW, WINDOW_SECONDS, Recipe
@@ -72,10 +72,6 @@ class ZunaModel(Model):
     def longest_blackout(self) -> float:
         return self.recipe.longest_gap
 
-    def fit(self, scalp: Scalp, options: Options) -> Filler:
-        # The recipe's filters, reference and scale would carry marked values into the repair.
-        return scalp.kriging
-
     def require_room(self, n_channels: int) -> None:
         if self.checkpoint and n_channels * WINDOW // TOKEN > self.checkpoint.config.max_tokens:
             raise ModelError(f"{n_channels} channels are too many for {self.name}: exclude some.")
@@ -97,9 +93,9 @@ class ZunaModel(Model):
         return math.ceil(before * sfreq), math.ceil(after * sfreq)
 
     def correct(
-        self, scalp: Scalp, filled: FilledSegment, wanted: np.ndarray, rebuilt: np.ndarray
+        self, scalp: Scalp, filled: RepairedSegment, wanted: np.ndarray, rebuilt: np.ndarray
     ) -> tuple[list[Tokenised], ZunaCorrection]:
-        segment, sfreq, rows = filled.segment, scalp.kriging.sensors.sfreq, np.unique(rebuilt[:, 0])
+        segment, sfreq, rows = filled.segment, scalp.spatial.sensors.sfreq, np.unique(rebuilt[:, 0])
         mask = spans.to_mask(spans.shift(wanted, -filled.first), filled.data.shape)[rows]
         width = 2 * round(TAPER_SECONDS * sfreq) + 1
         middle = slice(segment.start - filled.first, segment.stop - filled.first)
@@ -112,8 +108,10 @@ class ZunaModel(Model):
             parts.append(Part(start, stop, window, centred[rows], tokenised.scale[rows]))
         return windows, ZunaCorrection(segment, sfreq, rows, weight, parts)
 
-    def squares(self, scalp: Scalp, filled: FilledSegment, cells: np.ndarray) -> tuple[float, int]:
-        view, sfreq = View(self.recipe, scalp, filled), scalp.kriging.sensors.sfreq
+    def squares(
+        self, scalp: Scalp, filled: RepairedSegment, cells: np.ndarray
+    ) -> tuple[float, int]:
+        view, sfreq = View(self.recipe, scalp, filled), scalp.spatial.sensors.sfreq
         bounds = np.ceil((cells[:, 1:] - view.origin) * SFREQ / sfreq).astype(int) - view.first
         parts = [view.volts[: scalp.n_recorded, start:stop] for start, stop in bounds]
         return sum(float(np.square(part).sum()) for part in parts), sum(part.size for part in parts)

@@ -6,8 +6,9 @@ from typing import Literal
 import numpy as np
 
 from nasion import spans
-from nasion.models.base import FilledSegment, Scalp, Tokenised
+from nasion.models.base import Scalp, Tokenised
 from nasion.models.zuna.windows import Window, length_at_256, spans_at_256
+from nasion.repair import RepairedSegment
 from nasion.zuna import filters
 from nasion.zuna.filters import SFREQ
 from nasion.zuna.recipes import TOKEN, Recipe
@@ -18,9 +19,9 @@ LEAST_SEEN = 0.1  # share of a window, below which its variance is not scaled up
 class View:
     """`volts` and `marked` at 256 Hz, from the extent's sample number `first` on."""
 
-    def __init__(self, recipe: Recipe, scalp: Scalp, filled: FilledSegment) -> None:
+    def __init__(self, recipe: Recipe, scalp: Scalp, filled: RepairedSegment) -> None:
         self.recipe, self.scalp, self.origin = recipe, scalp, filled.segment.extent[0]
-        self.sensors = scalp.kriging.sensors
+        self.sensors = scalp.spatial.sensors
         sfreq, data = self.sensors.sfreq, filled.data
         step, offset = sfreq / SFREQ, filled.first - self.origin
         self.first = math.ceil(offset / step)
@@ -55,5 +56,5 @@ class View:
             return variance
         if missing.all():
             return variance / np.maximum(1 - share, LEAST_SEEN)
-        expected = self.scalp.kriging.error_variance(missing)
+        expected = self.scalp.spatial.error_variance(missing)
         return variance + share * np.where(missing, expected, 0)

@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nasion.models.spline import Spline
-from nasion.repair.segment import fill, margin
-from spatial_kit import blocks_of, fit, mask_of, recording, repair, scatter, sensors_of
+from nasion.repair import INTERPOLATORS
+from spatial_kit import blocks_of, fit, mask_of, recording, repair, repair_with, scatter, sensors_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 models = pytest.mark.parametrize("model", ["kriging", "spline"])
@@ -21,7 +20,7 @@ def test_the_spline_equals_mne_on_whole_channels(raw):
     raw.info["bads"] = ["Fp1", "Cz", "P7"]
     data[np.isin(raw.ch_names, raw.info["bads"])] = np.nan
 
-    filled = fill(Spline(sensors_of(raw)), data, 0)
+    filled = repair(data, sensors_of(raw), "spline")
 
     assert_allclose(filled.data, raw.interpolate_bads().get_data(), rtol=0, atol=1e-12)
 
@@ -49,8 +48,8 @@ def test_any_marks_are_filled_and_named_and_nothing_else_changes(model, seed, sh
     assert abs(filled.data).max() < 2e-3
     assert_array_equal(filled.data[~marked], data[~marked])
     blackout = marked & marked.all(axis=0)
-    assert_array_equal(mask_of(filled.bridged, data.shape), blackout)
-    assert_array_equal(mask_of(filled.rebuilt, data.shape), marked & ~blackout)
+    assert_array_equal(mask_of(filled.blackout, data.shape), blackout)
+    assert_array_equal(mask_of(filled.marked, data.shape), marked)
 
 
 @models
@@ -62,13 +61,13 @@ def test_the_result_does_not_depend_on_where_the_recording_is_cut(model, seed):
     data += rng.normal(0, 1e-3, (12, 1)) + rng.normal(0, 1e-7, data.shape).cumsum(axis=1)
     for start in rng.integers(length - 90, size=8):
         data[rng.integers(12), start : start + 90] += rng.normal(0, 3e-4, 90)
-    kriging = fit(blocks_of(scatter(data, rng), sensors), sensors)
-    chosen = pickle.loads(pickle.dumps(kriging if model == "kriging" else Spline(sensors)))
-    whole = fill(chosen, data.copy(), 0, kriging)
+    spatial = pickle.loads(pickle.dumps(fit(blocks_of(scatter(data, rng), sensors), sensors)))
+    margin = INTERPOLATORS[model]().fit(spatial).margin + spatial.detector_.margin
+    whole = repair_with(spatial, data, model)
 
     for start, stop in np.sort(rng.integers(length, size=(3, 2))):
-        low, high = max(0, start - margin(chosen, kriging)), stop + margin(chosen, kriging)
-        part = fill(chosen, data[:, low:high].copy(), low, kriging)
+        low, high = max(0, start - margin), stop + margin
+        part = repair_with(spatial, data[:, low:high], model, low)
         middle = np.s_[:, start - low : stop - low]
         assert_allclose(part.data[middle], whole.data[:, start:stop], rtol=0, atol=1e-12)
         for cause in {*part.bursts, *whole.bursts}:

@@ -19,3 +19,8 @@ def times(
     if epochs:
         said, total = [f"epoch {number}" for number in epochs[:FEW]], len(epochs)
     return ", ".join(said) + (f" and {total - len(said)} more" if total > len(said) else "")
+
+
+def printable(text: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

@@ -16,11 +16,25 @@ from nasion.recording.output.repaired import (
     output_for,
     with_remarks,
 )
-from nasion.recording.output.writing import FORMATS, SAME, check_target, files_of, inputs_of, save
+from nasion.recording.output.writing import (
+    FORMATS,
+    OUTPUT_ENDINGS,
+    SAME,
+    check_target,
+    extension,
+    files_of,
+    inputs_of,
+    option_files,
+    save,
+)
 from nasion.recording.samples import Samples
 from nasion.recording.simulation import simulate
-from nasion.recording.sources import is_cheap_to_reread, main_file, reading, recording_files
-from nasion.recording.study.folders import LeftOut
-from nasion.recording.study.items import Item, find_items
+from nasion.recording.sources import (
+    is_cheap_to_reread,
+    main_file,
+    read_source,
+    reading,
+    recording_files,
+)
 from nasion.recording.study.marks import MARK_COLUMNS, Mark, place_marks, read_marks
 from nasion.recording.timeline import Inst

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import pyarrow as pa
+
 from nasion.report.evidence import worst_first
 from nasion.report.verdicts import concerns, verdict
 from nasion.summary import Summary
@@ -17,6 +19,11 @@ COLUMNS = (
     *("rebuilt_span_seconds", "measured_channels", "warnings", "message"),
     *("verdict", "job", "submitted"),
 )
+_NUMBERS = {
+    **dict.fromkeys(("rebuilt_spans", "measured_channels"), pa.int64()),
+    **dict.fromkeys(("expected_nmse", "expected_uv", "rebuilt_span_seconds"), pa.float64()),
+    **dict.fromkeys(("check_nmse", "check_spline_nmse"), pa.float64()),
+}
 # Where a spreadsheet would see a formula begin. Some split a line at semicolons or tabs instead.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@])")
 
@@ -56,6 +63,17 @@ def as_csv(lines: Iterable[Line]) -> bytes:
     for facts in sorted(lines, key=_urgency, reverse=True):
         writer.writerow({column: _cell(value) for column, value in facts.items()})
     return text.getvalue().encode("utf-8-sig", "replace")  # Excel needs the mark to read UTF-8
+
+
+def as_arrow(lines: Iterable[Line]) -> pa.Table:
+    """The rows and columns of `as_csv`, with the numbers unrounded."""
+    rows = [
+        # A file's name need not be valid Unicode, and Arrow's text must be.
+        {name: x.encode(errors="replace") if isinstance(x, str) else x for name, x in facts.items()}
+        for facts in sorted(lines, key=_urgency, reverse=True)
+    ]
+    schema = pa.schema((name, _NUMBERS.get(name, pa.string())) for name in COLUMNS)
+    return pa.Table.from_pylist(rows, schema)
 
 
 def _urgency(facts: Line) -> tuple[bool, bool, bool, float, bool]:

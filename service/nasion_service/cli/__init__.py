@@ -1,3 +1,3 @@
-"""The commands, and runs over a study."""
+"""The command line: parsing and printing."""
 
 from nasion_service.cli.commands import main

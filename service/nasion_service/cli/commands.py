@@ -2,19 +2,27 @@
 
 import argparse
 import io
+import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from threading import current_thread, main_thread
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from nasion import __version__
+import nasion
 from nasion.errors import InputError, suggest
+from nasion.limits import Limits
 from nasion.options import OPTIONS, CalibrateOptions, Kind, Options, Precision, spell
-from nasion_service.cli.signals import exit_code, unwinding_when_stopped
+from nasion_service.cli import console
 from nasion_service.server.settings import Settings
+
+if TYPE_CHECKING:
+    from nasion_service.client import Client
 
 JOBS: dict[Kind, str] = {
     "reconstruct": "Rebuild the marked channels and spans of recordings.",
@@ -45,17 +53,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if unknown:
             raise InputError(f"Unknown option {unknown[0]!r}.{suggest(unknown[0], flags)}")
+        if command != "serve":  # whose settings hold the limits
+            _set_limits(given)
         return _run_jobs(command, given) if command in JOBS else OTHERS[command](given)
     except (InputError, OSError) as error:
         print(f"nasion: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as interrupt:
-        return exit_code(interrupt)
+        return _exit_code(interrupt)
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="nasion", description="Repair EEG, and measure how far to trust it.")
-    parser.add_argument("--version", action="version", version=f"nasion {__version__}")
+    parser.add_argument("--version", action="version", version=f"nasion {nasion.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str, **more: Any) -> argparse.ArgumentParser:
@@ -74,10 +84,14 @@ def build_parser() -> argparse.ArgumentParser:
     calibrate = command("calibrate", "Learn how a cap's electrodes relate, while they all work.")
     calibrate.add_argument("input", type=Path, metavar="INPUT", help="A minute is enough.")
     calibrate.add_argument("-o", "--output", required=True, type=Path, help="NAME.calibration")
+    said = "Replace a file of that name. An earlier calibration is replaced in any case."
+    calibrate.add_argument("--overwrite", action="store_true", help=said)
     _add_fields(calibrate, CalibrateOptions, "options", only=CALIBRATING)
     live = command("live", "Repair an LSL stream while it is being recorded.")
     _add_live_flags(live)
     _add_fields(live, Options, "options", only=LIVE)
+    for opening in commands.choices.values():  # all so far open a recording
+        _add_fields(opening, Limits, "limits, each also a NASION_* variable")
     variables = "Each flag is also a NASION_* variable. NASION_TOKEN is the bearer token."
     _add_fields(command("serve", "Run the service.", epilog=variables), Settings, "settings")
     doctor = command("doctor", "Try what this machine can do, and print it.", epilog=variables)
@@ -113,15 +127,16 @@ def _add_live_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_job_flags(parser: argparse.ArgumentParser, kind: Kind) -> None:
     add = parser.add_argument
-    again = "Also redo what is already done in the folder."
+    again = "Redo what is done, and replace files that were edited or are not nasion's."
     _add_inputs(parser, "A folder or, for one input, a file.", again)
     add("--server", metavar="URL", help="Send the work to this nasion server.")
     if kind == "reconstruct":
-        formats = ["fif", "same", "edf", "bdf", "brainvision", "eeglab"]
+        formats = ["same", "fif", "edf", "bdf", "brainvision", "eeglab"]
         said = (
-            "Of the files in a folder. same: each input's own file, with only the repair changed."
+            "Of the files in a folder. same: each input's own file, with only the repair changed. "
+            "Default: same where the file can be patched, and else fif."
         )
-        add("--format", choices=formats, default="fif", help=said)
+        add("--format", choices=formats, help=said)
         said = "Write an HTML report beside each output or, for one input, to this file."
         add("--report", nargs="?", const=True, default=False, type=Path, metavar="FILE", help=said)
         add("--marks", type=Path, metavar="FILE", help="A table from `nasion detect`, as edited.")
@@ -129,7 +144,7 @@ def _add_job_flags(parser: argparse.ArgumentParser, kind: Kind) -> None:
         layouts = ["arrow", "zuna-rs"]
         add("--layout", dest="format", choices=layouts, default="arrow", help="Of the files.")
     if kind != "preprocess":
-        add("--precision", choices=get_args(Precision), help="Of ZUNA. Default: auto.")
+        add("--precision", choices=get_args(Precision), default="auto", help="Of ZUNA's products.")
 
 
 def _add_fields(
@@ -164,6 +179,42 @@ class _Joining(argparse.Action):
 
     def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
         setattr(namespace, self.dest, f"{getattr(namespace, self.dest, '')},{values}".strip(","))
+
+
+class _Stopped(KeyboardInterrupt):
+    """By the signal whose number it holds."""
+
+
+def _exit_code(interrupt: KeyboardInterrupt) -> int:
+    """As a shell gives it."""
+    return 128 + int(interrupt.args[0] if isinstance(interrupt, _Stopped) else signal.SIGINT)
+
+
+@contextmanager
+def _unwinding_when_stopped() -> Iterator[None]:
+    """A command that is told to stop unwinds as after Ctrl-C, and so leaves no drafts behind."""
+
+    def stop(number: int, frame: object) -> None:
+        raise _Stopped(number)
+
+    names = ("SIGTERM", "SIGHUP") if current_thread() is main_thread() else ()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    # One that is ignored, as under nohup, stays so.
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _set_limits(given: dict[str, Any]) -> None:
+    if limits := {name: given.pop(name) for name in Limits.model_fields if name in given}:
+        if given.get("server"):
+            raise InputError("A server has its own limits: set them on `nasion serve`.")
+        nasion.set_limits(**limits)
 
 
 def _settings(given: dict[str, Any]) -> Settings:
@@ -202,26 +253,52 @@ def _take_options(model: type[Options], given: dict[str, Any]) -> dict[str, Any]
 
 def _run_jobs(kind: Kind, given: dict[str, Any]) -> int:
     options = _take_options(OPTIONS[kind], given)
-    from nasion_service.cli.study import Study
+    from nasion.study import run_study
 
-    with unwinding_when_stopped():
-        return Study(kind, options, **given).run()
+    with _unwinding_when_stopped(), _connected(given.pop("server")) as server:
+        result = run_study(kind, options=options, server=server, **given)
+    console.show_study(result)
+    return int(any(row.status == "failed" for row in result.rows))
+
+
+@contextmanager
+def _connected(url: str | None) -> Iterator["Client | None"]:
+    if url is None:
+        yield None
+        return
+    from nasion.atomic import discard_own_drafts
+    from nasion_service.client import Client
+
+    with Client(url) as client:
+        try:
+            yield client
+        except KeyboardInterrupt as interrupt:
+            print("\nnasion: the server goes on. Run this again to collect.", file=sys.stderr)
+            discard_own_drafts()
+            os._exit(_exit_code(interrupt))  # threads that wait on the network cannot be stopped
 
 
 def _detect(given: dict[str, Any]) -> int:
-    options = Options.parse(_take_options(Options, given))
-    from nasion_service.cli.study import detect
+    options = _take_options(Options, given)
+    from nasion.study import detect_study
 
-    with unwinding_when_stopped():
-        return detect(options, **given)
+    with _unwinding_when_stopped():
+        searched, left_out = detect_study(options=options, **given)
+    console.show_left_out(left_out)
+    console.show_searched(searched, given["output"])
+    return int(any(one.error for one in searched))
 
 
 def _calibrate(given: dict[str, Any]) -> int:
     options = _take_options(CalibrateOptions, given)
-    from nasion_service.cli.calibrate import run_calibrate
-
-    with unwinding_when_stopped():
-        return run_calibrate(**given, **options)
+    with _unwinding_when_stopped():
+        calibration = nasion.calibrate(given["input"], **options)
+        console.say(
+            f"Learnt {len(calibration.channels)} channels from {calibration.seconds:.0f} s.",
+            *(f"Warning: {warning}" for warning in calibration.warnings),
+            f"Wrote {calibration.save(given['output'], given['overwrite'])}",
+        )
+    return 0
 
 
 def _live(given: dict[str, Any]) -> int:
@@ -231,7 +308,7 @@ def _live(given: dict[str, Any]) -> int:
 
     if given.pop("local", False):
         lsl.keep_to_this_machine()
-    with unwinding_when_stopped():
+    with _unwinding_when_stopped():
         if played := given.pop("demo"):
             demo(None if played is True else played, options)
         else:

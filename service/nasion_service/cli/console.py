@@ -4,44 +4,48 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from nasion.wording import times
+from nasion.wording import count, printable, times
+
+if TYPE_CHECKING:
+    from nasion.study import Row, Searched, StudyResult
 
 MOST_LISTED = 12
 
 
-class Row(NamedTuple):
-    """How one recording went."""
-
-    name: str
-    target: Path
-    status: Literal["done", "skipped", "failed"]
-    summary: dict[str, Any] | None = None
-    error: str = ""
-    report: Path | None = None
-    why_again: str | None = None  # of an output that was there, and out of date
-
-
-def show(rows: Sequence[Row]) -> None:
+def show_study(result: "StudyResult") -> None:
+    rows = result.rows
     if len(rows) > 1:
         say(*_table(rows))
     elif rows[0].status == "skipped":
         say(f"{rows[0].target} is already done. --overwrite makes it again.")
     elif (summary := rows[0].summary) is None:
-        print(printable(f"nasion: {rows[0].error}"), file=sys.stderr)
+        complain(rows[0].error)
     else:
         written = filter(None, [rows[0].target, rows[0].report])
-        say(*_again(rows[0]), *describe(summary), *(f"Wrote {path}" for path in written))
+        say(*rows[0].remarks, *describe(summary), *(f"Wrote {path}" for path in written))
+    show_left_out(result.left_out)
+    say(*(f"Warning: {warning}" for warning in result.warnings))
+    if result.table_file:
+        say(f"Wrote {result.table_file}, which lists first what is worth a second look.")
+
+
+def show_searched(searched: Sequence["Searched"], table: Path) -> None:
+    for name, lines, warnings, error in searched:
+        if error:
+            complain(f"{name}: {error}")
+            continue
+        wanted = sum(line["repair"] == "yes" for line in lines)
+        found = f"{count(len(lines), 'suspect')}, {wanted} to repair"
+        say(f"{name}: {found if lines else 'nothing suspect'}.")
+        say(*(f"  Warning: {warning}" for warning in warnings))
+    if not all(one.error for one in searched):
+        say(f"Wrote {table}. Edit it, and give it to `nasion reconstruct` as --marks.")
 
 
 def show_left_out(left_out: Sequence[tuple[Path, str]]) -> None:
-    for path, reason in left_out:
-        say(f"Left out: {path} {reason}.")
-
-
-def _again(row: Row) -> list[str]:
-    return [f"Made again: {row.why_again}."] if row.why_again else []
+    say(*(f"Left out: {path} {reason}." for path, reason in left_out))
 
 
 def describe(summary: dict[str, Any]) -> list[str]:
@@ -55,7 +59,7 @@ def describe(summary: dict[str, Any]) -> list[str]:
         lines.append(f"  and {len(rated) - MOST_LISTED} more with a lower one")
     if check := summary["check"]:
         scores = ", ".join(f"{name} {score['nmse']:.2g}" for name, score in check["scores"].items())
-        lines.append(f"Self-check on hidden good cells, NMSE: {scores}")
+        lines.append(f"Self-check on hidden good samples, NMSE: {scores}")
         lines += [f"Not tried: {name}. {why}" for name, why in check["skipped"].items()]
     lines += [_suspect(found, summary.get("sfreq")) for found in summary["suspects"]]
     if passed := summary["passed"]:
@@ -75,23 +79,23 @@ def _suspect(found: dict[str, Any], sfreq: float | None) -> str:
     return f"Suspect: {found['channel']}{when}. {found['reason']}"
 
 
-def printable(text: str) -> str:
-    """A name from a file must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
-
-
-def _table(rows: Sequence[Row]) -> list[str]:
+def _table(rows: Sequence["Row"]) -> list[str]:
     width = max(len(row.name) for row in rows)
     lines = []
     for row in rows:
         said = row.summary["message"] if row.summary else row.error
         lines.append(f"{row.name:{width}}  {row.status:7}  {said}")
         warnings = row.summary["warnings"] if row.summary and row.status == "done" else []
-        more = [*_again(row), *(f"Warning: {warning}" for warning in warnings)]
+        more = [*row.remarks, *(f"Warning: {warning}" for warning in warnings)]
         lines += [f"{'':{width + 11}}{line}" for line in more]
     counts = Counter(row.status for row in rows)
-    return [*lines, ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))]
+    return [*lines, ", ".join(f"{number} {status}" for status, number in sorted(counts.items()))]
 
 
 def say(*lines: str) -> None:
-    print(*map(printable, lines), sep="\n")
+    for line in lines:
+        print(printable(line))
+
+
+def complain(message: str) -> None:
+    print(printable(f"nasion: {message}"), file=sys.stderr)

@@ -12,8 +12,9 @@ import scipy.io
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError
-from nasion.recording import INPUT_FORMATS, find_items, format_of, main_file, recording_files
+from nasion.recording import INPUT_FORMATS, format_of, main_file, recording_files
 from nasion.recording.formats import cnt, table
+from nasion.study.finding import find_repairs
 from nasion_service.cli import main
 from recording.read_only import writers
 from recording.read_only.writers import NAMES, microvolts
@@ -76,7 +77,7 @@ def test_a_folder_gives_each_recording_once_and_no_lookalike(study, tmp_path):
     (root / "results.dat").write_text("1 2 3\n")
     (root / "results.data").write_text("1 2 3\n")
 
-    items = find_items([root], tmp_path)
+    items, _ = find_repairs([root], tmp_path, "fif")
 
     assert sorted(item.files[0] for item in items) == sorted(study.values())
     in_study = {path for path in root.glob("*/**/*") if path.is_file()}

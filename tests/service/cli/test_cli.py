@@ -110,7 +110,7 @@ def test_a_file_in_the_output_folder_is_replaced_only_if_it_came_from_this_input
 
     onto_a_recording = run("reconstruct", first, "-o", namesake.parent, "--no-check")
     onto_a_result = run("reconstruct", namesake, "-o", output, "--no-check")
-    run("reconstruct", namesake, "-o", output / first.name, "--no-check")
+    run("reconstruct", namesake, "-o", output / first.name, "--no-check", "--overwrite")
     changed_since = run("reconstruct", first, "-o", output, "--no-check")
 
     for code, _, complaint in (onto_a_recording, onto_a_result, changed_since):

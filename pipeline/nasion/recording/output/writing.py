@@ -1,7 +1,7 @@
 """Save a result: whole or not at all, and never over an input."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -22,6 +22,7 @@ from nasion.recording.timeline import Inst
 # Those that any recording can be converted to. A table is only ever written back as itself.
 FORMATS = {"fif": ".fif", "edf": ".edf", "bdf": ".bdf", "brainvision": ".vhdr", "eeglab": ".set"}
 SAME = "same"
+OUTPUT_ENDINGS = (".fif.gz", *FORMATS.values(), *csv.CSV.suffixes)
 _FIF = (None, ".fif", ".fif.gz")
 REPLACING = Guard(overwrite=True)  # for a folder that is nasion's own
 
@@ -47,19 +48,23 @@ def files_of(source: object) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
-def inputs_of(source: object, options: Mapping[str, Any]) -> Inputs:
-    """The files that a job reads, given its recording and its options as the user gave them."""
-    given = [source, *(options.get(name) for name in FILE_OPTIONS)]
-    # The job does not read the file of a Raw that was loaded, though it is as private as that.
-    read = [file for one in given if not getattr(one, "preload", False) for file in files_of(one)]
+def option_files(options: Mapping[str, Any]) -> list[Path]:
+    """The files that options name, given the options as the user gave them."""
+    return [file for name in FILE_OPTIONS for file in files_of(options.get(name))]
+
+
+def inputs_of(source: object, options: Mapping[str, Any], also: Sequence[Path] = ()) -> Inputs:
+    """The files that a job reads: its recording's, those that its options name, and `also`."""
+    own, named = files_of(source), [*option_files(options), *also]
     weights = [file for folder in files_of(options.get("model")) for file in folder.glob("*")]
-    return Inputs([*read, *weights]).as_readable_as(chain.from_iterable(map(files_of, given)))
+    # The job does not read the file of a Raw that was loaded, though it is as private as that.
+    read = [] if getattr(source, "preload", False) else own
+    return Inputs([*read, *named, *weights]).as_readable_as([*own, *named])
 
 
 def extension(path: Path) -> str | None:
     """The ending by which a path names an output format, in lower case."""
-    endings = (".fif.gz", *FORMATS.values(), *csv.CSV.suffixes)
-    return next((ending for ending in endings if path.name.lower().endswith(ending)), None)
+    return next((ending for ending in OUTPUT_ENDINGS if path.name.lower().endswith(ending)), None)
 
 
 def format_named_by(path: Path) -> str:

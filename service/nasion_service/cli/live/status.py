@@ -7,7 +7,7 @@ from typing import Self
 from tqdm import tqdm
 
 from nasion.live import Change, Relay
-from nasion_service.cli.console import printable
+from nasion.wording import printable
 
 REDRAWN, LOGGED = 0.5, 10.0  # seconds between two states, on a terminal and in a log
 SILENT = 1.0  # seconds

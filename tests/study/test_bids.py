@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose
 
 from benchmarks import loopback
 from nasion import InputError
-from nasion.recording import find_items
 from nasion.recording.simulation import simulate
+from nasion.study.finding import find_repairs
 from nasion_service.cli import main
 from recording.patching.patch_kit import edf_differences, within
 from recording.recording_kit import locations, repair
@@ -169,7 +169,7 @@ def test_every_valid_table_of_events_is_read(tmp_path, events, names):
     dataset(tmp_path, "EDF")
     (tmp_path / f"{RUN}_events.tsv").write_bytes(events.encode())
 
-    [item] = find_items([tmp_path], tmp_path / "derivatives/nasion")
+    [item], _ = find_repairs([tmp_path], tmp_path / "derivatives/nasion", None)
 
     assert list(item.open().annotations.description) == names
     assert [x["channel"] for x in summary_of(derive(tmp_path))["rebuilt"]] == ["Cz"]
@@ -183,7 +183,7 @@ def test_positions_with_x_to_the_nose_are_turned(tmp_path):
     [frame] = tmp_path.glob("sub-01/eeg/*coordsystem.json")
     frame.write_text('{"EEGCoordinateSystem": "EEGLAB", "EEGCoordinateUnits": "m"}')
 
-    [item] = find_items([tmp_path], tmp_path / "derivatives/nasion")
+    [item], _ = find_repairs([tmp_path], tmp_path / "derivatives/nasion", None)
 
     assert_allclose(locations(item.open())["F3"], locations(raw)["F3"], atol=1e-6)
 
@@ -202,7 +202,7 @@ def test_a_real_dataset_gives_its_bads_and_positions(shared, tmp_path):
     root = shutil.copytree(shared / "recordings/formats/bids/tiny_bids", tmp_path / "raw")
     (root / "task-rest_eeg.json").write_text("{}")
     (root / "task-other_eeg.json").write_text("{}")
-    (item,) = find_items([root], root / "derivatives/nasion")
+    [item], _ = find_repairs([root], root / "derivatives/nasion", None)
     beside = {*(root / "sub-01/ses-eeg").rglob("*.*"), root / "task-rest_eeg.json"}
     assert (item.files[0].suffix, set(item.files)) == (".vhdr", beside)
 
@@ -216,4 +216,4 @@ def test_a_real_dataset_gives_its_bads_and_positions(shared, tmp_path):
     assert_allclose(locations(back)["Fp1"], [-0.0374127, 0.1110214, 0.0498709], atol=1e-6)
     for output in (root, shutil.copytree(root, tmp_path / "other")):
         with pytest.raises(InputError, match="derivatives/nasion"):
-            find_items([root], output)
+            find_repairs([root], output, None)

@@ -9,10 +9,11 @@ from threading import Event
 import mne_bids
 import pytest
 
+from nasion.atomic import Guard, sealed
 from nasion.recording import simulate
+from nasion.study import work
+from nasion.study.ledger import Ledger
 from nasion_service.cli import main
-from nasion_service.cli.study import runners
-from nasion_service.cli.study.ledger import Ledger
 
 QUICK = ["--model=spline", "--no-check", "--bad-channels=Fz"]
 RELEASED = Path(__file__).parent / "released/ledger-2"
@@ -39,9 +40,9 @@ def plain_reports(monkeypatch):
     """Drawing one takes a second, and these tests ask only which run it was written by."""
 
     def write(self, path):
-        path.write_text(self.repair.summary.message)
+        path.write_bytes(sealed(self.result.summary.message.encode()))
 
-    monkeypatch.setattr(runners._LocalRepair, "write_report", write)
+    monkeypatch.setattr(work.LocalJob, "write_report", write)
 
 
 def edit_in_disguise(file, old, new):
@@ -77,7 +78,7 @@ def test_each_change_that_could_alter_a_result_is_named(run, study, monkeypatch,
     assert "--montage, --seed changed" in run("--montage", montage)[1]
     edit_in_disguise(montage, b" 0.0", b" 0.1")
     assert "Made again: cap.sfp changed." in run("--montage", montage)[1]
-    monkeypatch.setattr(runners, "METHOD_VERSION", 0)
+    monkeypatch.setattr(work, "METHOD_VERSION", 0)
     assert "Made again: nasion's method changed." in run("--montage", montage)[1]
     simulate(3, n_channels=8, seed=5).save(study / "a_raw.fif", overwrite=True)
     assert "Made again: a_raw.fif changed." in run("--montage", montage)[1]
@@ -105,17 +106,23 @@ def test_a_copy_of_the_outputs_and_of_the_study_carries_on(run, study, tmp_path)
     assert "already done" in run(source=tmp_path / "copy/study", output=tmp_path / "copy/out")[1]
 
 
-@pytest.mark.parametrize("step", ["write", "write_report"])
-def test_a_run_that_was_interrupted_carries_on(run, monkeypatch, plain_reports, tmp_path, step):
-    real = getattr(runners._LocalRepair, step)
+@pytest.mark.parametrize("earlier", [False, True])
+@pytest.mark.parametrize("last", ["a_raw.fif", "a_raw_report.html"])
+def test_a_run_that_was_interrupted_carries_on(
+    run, monkeypatch, plain_reports, tmp_path, last, earlier
+):
+    real = Guard.publish
 
-    def interrupted(self, *arguments):
-        if step == "write":
-            real(self)
-        raise KeyboardInterrupt
+    def interrupted(self, drafts, folder):
+        paths = real(self, drafts, folder)
+        if paths[0] == tmp_path / "out" / last:
+            raise KeyboardInterrupt
+        return paths
 
+    if earlier:
+        run("--report", "--bad-channels=F3")
     with monkeypatch.context() as patch:
-        patch.setattr(runners._LocalRepair, step, interrupted)
+        patch.setattr(Guard, "publish", interrupted)
         assert run("--report")[0] == 130
 
     code, said = run("--report")
@@ -136,17 +143,17 @@ def test_a_report_is_renewed_with_its_output(run, plain_reports, tmp_path):
 def test_of_two_runs_for_one_output_the_second_waits_and_skips(
     run, study, monkeypatch, capsys, output
 ):
-    real, working, waiting = runners._LocalRun.finish, Event(), Event()
+    real, working, waiting = work.LocalJob.__init__, Event(), Event()
     finished = []
 
-    def finish(self):
-        finished.append(self.order.item.target.name)
+    def finish(self, item, *arguments):
+        finished.append(item.target.name)
         if len(finished) == 1:
             working.set()
             assert waiting.wait(60)
-        return real(self)
+        real(self, item, *arguments)
 
-    monkeypatch.setattr(runners._LocalRun, "finish", finish)
+    monkeypatch.setattr(work.LocalJob, "__init__", finish)
     monkeypatch.setattr("tqdm.tqdm.write", lambda *_: waiting.set())
     source, target = study / "a_raw.fif", study.parent / output
     command = ["reconstruct", str(source), "-o", str(target), *QUICK]

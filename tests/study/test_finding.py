@@ -9,17 +9,20 @@ import numpy as np
 import pytest
 
 from nasion import InputError
-from nasion.recording import Writable, find_items
 from nasion.recording.simulation import simulate
-from recording.recording_kit import repair
+from nasion.study import run_study
+from nasion.study.finding import find_repairs
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def run(item, **options):
-    result = repair(item.open(), **options)
-    item.write(Writable(result.raw), result.summary)
-    return result
+def find_items(inputs, output, format="fif"):
+    return find_repairs(inputs, output, format)[0]
+
+
+def run(inputs, output, format="fif", **options):
+    options |= {"model": "spline", "check": False}
+    return run_study("reconstruct", inputs, output, options, format=format).rows
 
 
 def test_a_folder_gives_one_item_for_each_recording(tmp_path):
@@ -47,13 +50,11 @@ def test_a_folder_gives_one_item_for_each_recording(tmp_path):
         "day 2/a.fif.gz": "day 2/a.fif",
     }
     assert [file.name for file in items[2].files] == ["b.vhdr", "b.eeg", "b.vmrk"]
-    for item in items:
-        if item.name == "cut.fif":
-            with pytest.raises(InputError, match="truncated"):
-                run(item)
+    for row in run([folder], out, bad_channels="Cz", sfreq=256):
+        if row.name == "cut.fif":
+            assert "truncated" in row.error
         else:
-            run(item, bad_channels="Cz", sfreq=256)
-            assert mne.io.read_raw(item.target).n_times == raw.n_times
+            assert mne.io.read_raw(row.target).n_times == raw.n_times
     assert [item.target for item in find_items([folder], out)] == [item.target for item in items]
 
 
@@ -76,7 +77,7 @@ def test_a_finished_study_asks_the_disk_in_proportion_to_its_size(raw, tmp_path)
             (study / f"{number}.fif").write_bytes(source.read_bytes())
             (output / f"{number}.fif").touch()
         with mock.patch("os.stat", wraps=os.stat) as stat:
-            run(find_items([study], output)[0], model="spline")
+            run([study], output)
         return stat.call_count
 
     questions(1)  # imports
@@ -85,8 +86,7 @@ def test_a_finished_study_asks_the_disk_in_proportion_to_its_size(raw, tmp_path)
 
 
 def test_one_file_goes_exactly_where_it_is_told(raw, tmp_path):
-    (item,) = find_items(raw.save(tmp_path / "a.fif"), tmp_path / "new/b.EDF")
-    run(item)
+    run(raw.save(tmp_path / "a.fif"), tmp_path / "new/b.EDF")
     assert mne.io.read_raw(tmp_path / "new/b.EDF").n_times == raw.n_times
 
 
@@ -107,7 +107,7 @@ def test_inputs_and_outputs_that_do_not_go_together_are_refused(
     raw.save(tmp_path / "a.fif")
     (tmp_path / "empty").mkdir()
     with pytest.raises(InputError, match=words):
-        find_items([tmp_path / name for name in inputs], tmp_path / output)
+        run([tmp_path / name for name in inputs], tmp_path / output)
 
 
 def test_links_and_zips_in_a_folder_are_read_or_listed_with_the_reason(raw, tmp_path):
@@ -123,9 +123,8 @@ def test_links_and_zips_in_a_folder_are_read_or_listed_with_the_reason(raw, tmp_
         with zipfile.ZipFile(study / f"{name}.zip", "w") as archive:
             for member in members:
                 archive.write(study / "study_raw.fif", f"{member}_raw.fif")
-    left_out = []
 
-    items = find_items([study], tmp_path / "out", left_out=left_out)
+    items, left_out = find_repairs([study], tmp_path / "out", None)
 
     assert [item.name for item in items] == ["linked/elsewhere_raw.fif", "one.zip", "study_raw.fif"]
     assert {path.name: reason for path, reason in left_out} == {

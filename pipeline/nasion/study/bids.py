@@ -1,0 +1,557 @@
+"""BIDS: a dataset's EEG runs as their sidecars describe them, and a derivative of their repairs.
+
+mne-bids does not read the sidecars for us, since it takes the one with the most similar name, which
+may be another run's, where the specification takes the inherited one.
+"""
+
+import csv
+import io
+import json
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mne
+import numpy as np
+
+import nasion
+from nasion import spans
+from nasion.atomic import Inputs
+from nasion.errors import InputError
+from nasion.options import Options
+from nasion.recording import caps, files_of, provenance
+from nasion.recording.formats.format import SourceFile
+from nasion.recording.formats.patching.patch import Mark, Patch
+from nasion.recording.output import exporting, sidecars
+from nasion.recording.output.repaired import output_for
+from nasion.recording.quiet import refusing
+from nasion.recording.sources import read_source, reading
+from nasion.recording.text import read_text
+from nasion.recording.timeline import BOUNDARY, Timeline
+
+DESCRIPTION = "dataset_description.json"
+_EXTENSIONS = (".vhdr", ".edf", ".bdf", ".set", ".fif")  # of a run
+_BESIDE_THEM = (".json", ".vmrk", ".eeg", ".fdt")
+_ABOUT_DATASET = ("License", "HEDVersion")  # of the source's fields, those that its data keep
+MISSING = "n/a"
+_KINDS = (
+    *("eeg.json", "channels.tsv", "channels.json", "events.tsv", "events.json"),
+    *("electrodes.tsv", "electrodes.json", "coordsystem.json", "scans.tsv"),
+)
+# BIDS's channel types, as MNE's. Any other is `misc`.
+_CHANNEL_TYPES = {
+    **{x.upper(): x for x in ("eeg", "eog", "ecg", "emg", "ecog", "seeg", "dbs", "resp", "gsr")},
+    **{"VEOG": "eog", "HEOG": "eog", "TRIG": "stim", "TEMP": "temperature"},
+}
+# In these coordinate systems x points to the nose and y to the left. In MNE's, y is to the nose.
+_X_TO_THE_NOSE = ("CTF", "4DBti", "KitYokogawa", "EEGLAB", "EEGLAB-HJ")
+_QUARTER_TURN = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])
+
+
+# The sidecars of a run, by the specification's inheritance principle.
+
+
+class _Name(NamedTuple):
+    """`sub-01_task-rest_eeg.json` is two entities and the ending `eeg.json`."""
+
+    entities: dict[str, str]
+    ending: str
+
+    @classmethod
+    def parse(cls, name: str) -> "_Name":
+        *pairs, ending = name.split("_")
+        return cls({pair.partition("-")[0]: pair.partition("-")[2] for pair in pairs}, ending)
+
+
+class Inherited(NamedTuple):
+    """A run's sidecars by their endings, each from the most general to the nearest."""
+
+    files: dict[str, list[Path]]
+
+    def nearest(self, ending: str) -> Path | None:
+        """Of tables, this one alone counts."""
+        return next(reversed(self.files[ending]), None)
+
+    def fields(self, ending: str) -> dict[str, Any]:
+        return {key: value for path in self.files[ending] for key, value in read_json(path).items()}
+
+
+class _Sidecars:
+    """Lists each folder once, so that a dataset takes time in proportion to its files."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._folders: dict[Path, dict[tuple[str, str | None], list[tuple[_Name, Path]]]] = {}
+
+    def inherited_by(self, run: Path) -> Inherited:
+        return Inherited({ending: self._of(run, ending) for ending in _KINDS})
+
+    def _of(self, run: Path, ending: str) -> list[Path]:
+        entities = _Name.parse(run.name).entities
+        depth = len(run.relative_to(self._root).parts)
+        found = []
+        for folder in reversed(run.parents[:depth]):
+            listed = self._listed(folder)
+            fitting = [
+                (len(name.entities), path)
+                for number in {None, entities.get("run")}
+                for name, path in listed.get((ending, number), ())
+                # A run has no space, and its electrodes may be given in several.
+                if all(k == "space" or entities.get(k) == v for k, v in name.entities.items())
+            ]
+            found += [path for _, path in sorted(fitting)]
+        return found
+
+    def _listed(self, folder: Path) -> dict[tuple[str, str | None], list[tuple[_Name, Path]]]:
+        if folder not in self._folders:
+            listed = self._folders[folder] = defaultdict(list)
+            for path in folder.iterdir():
+                name = _Name.parse(path.name)
+                listed[name.ending, name.entities.get("run")].append((name, path))
+        return self._folders[folder]
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return json.loads(read_text(path))
+
+
+def write_json(path: Path, fields: dict[str, Any]) -> None:
+    path.write_text(json.dumps(fields, indent=4, ensure_ascii=False), "utf-8")
+
+
+def read_table(path: Path) -> list[dict[str, str]]:
+    """Return the rows, in which an empty or absent value is `MISSING`."""
+    rows = csv.DictReader(io.StringIO(read_text(path), newline=""), delimiter="\t", restval="")
+    return [{key.strip(): row[key].strip() or MISSING for key in row if key} for row in rows]
+
+
+def write_table(path: Path, rows: list[dict[str, str]]) -> None:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, columns, MISSING, delimiter="\t", lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+# Reading.
+
+
+@dataclass(frozen=True)
+class Run:
+    """One recording of a dataset."""
+
+    root: Path
+    path: Path
+    inherited: Inherited
+    target: Path  # its repair, unless the study gives that another ending
+
+    @property
+    def entities(self) -> dict[str, str]:
+        return _Name.parse(self.path.name).entities
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (*files_of(self.path), *chain(*self.inherited.files.values()))
+
+    def read(self) -> tuple[mne.io.BaseRaw, SourceFile]:
+        """Return the run at its EEG's stored rate, with its bad channels, positions and events."""
+        raw, file = read_source(self.path, Options.parse({}))
+        assert file
+        if not isinstance(raw, mne.io.BaseRaw):
+            raise InputError(
+                f"{self.path.name} holds epochs, and a BIDS run must be continuous. Repair "
+                "a copy of the file, outside the dataset."
+            )
+        with reading(self.path):
+            types, bads = self._channels(raw)
+            eeg = [row for row, name in enumerate(raw.ch_names) if types[name] == "eeg"]
+            raw = file.original.at_rate_of(raw, np.array(eeg, int)) if file.original else raw
+            raw.set_channel_types(types, on_unit_change="ignore")
+            raw.info["bads"] = bads
+            raw.info["subject_info"] = {"his_id": f"sub-{self.entities['sub']}"}
+            with suppress(KeyError, ValueError):  # it may be "n/a"
+                raw.info["line_freq"] = float(
+                    self.inherited.fields("eeg.json")["PowerLineFrequency"]
+                )
+            if table := self.electrodes:
+                raw.set_montage(_read_montage(table, raw.ch_names), on_missing="ignore")
+            self._set_date(raw)
+            if table := self.inherited.nearest("events.tsv"):
+                raw.set_annotations(self._events(table, raw))
+        return raw, file
+
+    @property
+    def electrodes(self) -> Path | None:
+        """Of several tables, that in CapTrak's frame, which is MNE's head frame."""
+        tables = reversed(self.inherited.files["electrodes.tsv"])
+        return max(tables, key=lambda path: "space-CapTrak" in path.name, default=None)
+
+    def _channels(self, raw: mne.io.BaseRaw) -> tuple[dict[str, str], list[str]]:
+        """Return each channel's type, and the bad ones."""
+        types = dict(zip(raw.ch_names, raw.get_channel_types(), strict=True))
+        table = self.inherited.nearest("channels.tsv")
+        rows = {row["name"]: row for row in read_table(table)} if table else {}
+        # Of two channels that a file gives one name, MNE numbers both.
+        unknown = {name for name in rows if name not in types and f"{name}-0" not in types}
+        if table and unknown and types.keys() - rows.keys():
+            raise InputError(
+                f"{table.name} lists the channel {min(unknown)!r}, and {self.path.name} has "
+                f"{min(types.keys() - rows.keys())!r}. Spell the names as the recording does."
+            )
+        bads = [] if any("status" in row for row in rows.values()) else raw.info["bads"]
+        for name in raw.ch_names:
+            row = rows.get(name) or rows.get(name.rpartition("-")[0], {})
+            if "type" in row and not row["type"].upper().startswith(("MEG", "HLU")):
+                types[name] = _CHANNEL_TYPES.get(row["type"].upper(), "misc")
+            if row.get("status", "").lower() == "bad":
+                bads.append(name)
+        return types, bads
+
+    def _set_date(self, raw: mne.io.BaseRaw) -> None:
+        """The date in scans.tsv may have been shifted to protect the subject, so it counts."""
+        table = self.inherited.nearest("scans.tsv")
+        for row in read_table(table) if table else ():
+            if Path(row["filename"]).stem == self.path.stem:
+                with suppress(KeyError, ValueError):
+                    raw.set_meas_date(datetime.fromisoformat(row["acq_time"]).astimezone(UTC))
+
+    def _events(self, table: Path, raw: mne.io.BaseRaw) -> mne.Annotations:
+        """events.tsv replaces the file's annotations, but the joins are still there."""
+        rows = [row for row in read_table(table) if np.isfinite(_seconds(table, row, "onset"))]
+        named = [(x, name) for x, name in zip(rows, _event_names(rows), strict=True) if name]
+        # Without a declared delimiter, commas are usual.
+        delimiter = self.inherited.fields("events.json").get("channel", {}).get("Delimiter", ",")
+        given = [row.get("channel", MISSING) for row, _ in named]
+        lists = [[x] if x in raw.ch_names else x.split(delimiter) for x in given]
+        channels = [[x.strip() for x in names if x != MISSING] for names in lists]
+        if unknown := {name for names in channels for name in names} - set(raw.ch_names):
+            raise InputError(
+                f"The events of {self.path.name} name the channel {min(unknown)!r}, which "
+                "it lacks. Correct the channel column of events.tsv, or its Delimiter in "
+                "events.json."
+            )
+        events = mne.Annotations(
+            [_seconds(table, row, "onset") for row, _ in named],
+            np.nan_to_num([_seconds(table, row, "duration") for row, _ in named]),
+            [name for _, name in named],
+            ch_names=channels,
+        )
+        if not any(name in BOUNDARY for _, name in named):
+            own = raw.annotations
+            joins = own[[k for k, text in enumerate(own.description) if "boundary" in text]]
+            events.append(joins.onset - raw.first_time, joins.duration, joins.description)
+        return events
+
+
+def _seconds(table: Path, row: dict[str, str], column: str) -> float:
+    text = row.get(column, MISSING)
+    try:
+        return np.nan if text == MISSING else float(text)
+    except ValueError:
+        raise InputError(
+            f"{table.name} has the {column} {text!r:.40}. Give seconds, with a decimal point."
+        ) from None
+
+
+def _event_names(rows: list[dict[str, str]]) -> list[str | None]:
+    """Name events as mne-bids does: by `trial_type`, with `/value` where a type has several.
+
+    An event without a type gets no name, unless none has one.
+    """
+    for column in ("trial_type", "stim_type", "value"):
+        if any(row.get(column, MISSING) != MISSING for row in rows):
+            break
+    else:
+        return [MISSING] * len(rows)
+    pairs = [(row[column], row.get("value", MISSING).replace(MISSING, "na")) for row in rows]
+    values = defaultdict(set)
+    for kind, value in pairs:
+        values[kind].add(value)
+    return [
+        None if kind == MISSING else f"{kind}/{value}" if len(values[kind]) > 1 else kind
+        for kind, value in pairs
+    ]
+
+
+def _frame_of(electrodes: Path) -> Path:
+    """The file that says in which coordinate system a table of electrodes is."""
+    return electrodes.with_name(electrodes.name.replace("electrodes.tsv", "coordsystem.json"))
+
+
+def _read_montage(table: Path, names: list[str]) -> mne.channels.DigMontage | None:
+    points = {row["name"].lower() for row in read_table(table) if row.get("x") != MISSING}
+    if not points:
+        return None
+    placed = caps.load(table.name, table, names).place(names)
+    frame = read_json(_frame_of(table)) if _frame_of(table).exists() else {}
+    # A table with fiducials has been turned by them already.
+    if frame.get("EEGCoordinateSystem") in _X_TO_THE_NOSE and points.isdisjoint({"lpa", "fidt9"}):
+        placed = {name: _QUARTER_TURN @ xyz for name, xyz in placed.items()}
+    return mne.channels.make_dig_montage(placed, coord_frame="head")
+
+
+def find_runs(root: Path, output: Path, ending: str | None) -> tuple[list[Run], list[Path]]:
+    """Return a dataset's runs, and the files in a run's place that have a format not allowed there.
+
+    Without an `ending`, each run's repair keeps the run's own.
+    """
+    from mne_bids import get_bids_path_from_fname  # slow to import
+
+    if output.resolve() == root.resolve():
+        raise InputError(
+            "The output is the dataset itself. Give a folder such as derivatives/nasion."
+        )
+    with refusing(f"{root.name} cannot be read as BIDS", "Check it with the BIDS validator."):
+        _require_derivative(output)
+        runs, others, listed = [], [], _Sidecars(root)
+        for path in sorted(
+            [*root.glob("sub-*/eeg/*_eeg.*"), *root.glob("sub-*/ses-*/eeg/*_eeg.*")]
+        ):
+            suffix = path.suffix.lower()
+            if suffix in _BESIDE_THEM or path.name.startswith("."):
+                continue
+            if suffix not in _EXTENSIONS:
+                others.append(path)
+                continue
+            named = get_bids_path_from_fname(path.absolute(), check=False)
+            if int(named.split or 1) == 1:
+                named.update(
+                    root=output,
+                    split=None,
+                    description=f"{named.description or ''}nasion",
+                    extension=(ending or suffix).replace(".fif", ".vhdr"),  # BIDS has no FIF
+                )
+                target = named.directory / named.basename
+                runs.append(Run(root, path, listed.inherited_by(path), target))
+        return runs, others
+
+
+def _require_derivative(output: Path) -> None:
+    if (output / DESCRIPTION).exists():
+        makers = read_json(output / DESCRIPTION).get("GeneratedBy", [])
+        if [maker.get("Name") for maker in makers] != ["nasion"]:
+            raise InputError(
+                f"{output.name} is a BIDS dataset that nasion did not make. Give another output "
+                "folder, such as derivatives/nasion."
+            )
+
+
+# Writing. All goes into drafts, which the study then puts in place.
+
+
+def write_run(
+    run: Run, repaired: mne.io.BaseRaw, summary: dict[str, Any], main: Path
+) -> list[Path]:
+    """Write a repair and its own sidecars into an empty folder, and return them, `main` first.
+
+    `summary` is told how the repair was written.
+    """
+    folder, stem = main.parent, main.name.rpartition("_")[0]
+    rebuilt = _rebuilt_cells(repaired)
+    with refusing(f"{main.name} cannot be written", "Repair the run's file on its own."):
+        patched = _write_samples(run, repaired, rebuilt, main, summary)
+        if events := run.inherited.nearest("events.tsv"):
+            shutil.copyfile(events, folder / f"{stem}_events.tsv")
+        for kind in ("events.json", "channels.json"):
+            if fields := run.inherited.fields(kind):
+                write_json(folder / f"{stem}_{kind}", fields)
+        write_table(folder / f"{stem}_channels.tsv", _channels(run, repaired, summary, patched))
+        write_json(main.with_suffix(".json"), _about_run(run, repaired, summary, patched))
+        names = repaired.ch_names
+        still_bad = [names.index(x["channel"]) for x in summary["rebuilt"] if x["still_bad"]]
+        table = sidecars.repairs_table(Timeline(repaired), names, rebuilt, rebuilt[:0], still_bad)
+        (folder / (stem + sidecars.REPAIRS)).write_bytes(table)
+    return [main, *sorted(set(folder.iterdir()) - {main})]
+
+
+def write_shared(
+    run: Run, repaired: mne.io.BaseRaw, summary: dict[str, Any], root: Path, drafts: Path
+) -> None:
+    """Write the files that a run shares with others, laid out as in the derivative at `root`."""
+    (beside := drafts / run.target.parent.relative_to(root)).mkdir(parents=True)
+    with refusing(f"{root.name} cannot be written", "Check its source with the BIDS validator."):
+        _write_electrodes(run, repaired, summary, beside)
+        _describe_dataset(run.root, root, drafts)
+        # A dataset is valid only if it holds every `stim_file` that its events name.
+        events = run.inherited.nearest("events.tsv")
+        named = {row.get("stim_file", "") for row in read_table(events)} if events else ()
+        paths = (Path(os.path.normpath(f"stimuli/{name}")) for name in named)
+        stimuli = [x for x in paths if x.parts[:1] == ("stimuli",) and not (root / x).exists()]
+        for path in [*stimuli, Path("participants.tsv"), Path("participants.json")]:
+            if (run.root / path).is_file():
+                (drafts / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(run.root / path, drafts / path)
+                Inputs([run.root / path]).restrict(drafts / path)
+
+
+def _note_of(repaired: mne.io.BaseRaw) -> str:
+    return provenance.last_note(repaired.info["description"])
+
+
+def _rebuilt_cells(repaired: mne.io.BaseRaw) -> np.ndarray:
+    """By the provenance, which a server's FIF holds too, and which lists every span."""
+    rows = {name: row for row, name in enumerate(repaired.ch_names)}
+    sfreq, n_times = repaired.info["sfreq"], int(repaired.n_times)
+    return provenance.rebuilt_before(_note_of(repaired), [], rows, sfreq, n_times)
+
+
+def _write_samples(
+    run: Run, repaired: mne.io.BaseRaw, rebuilt: np.ndarray, path: Path, summary: dict
+) -> bool:
+    """Patch the run's own file where it can be, and return whether it was."""
+    raw, file = run.read()
+    summary["notes"] += file.notes
+    original, same_channels = file.original, len(raw.ch_names) == len(repaired.ch_names)
+    if not (original and path.suffix in original.endings and same_channels):
+        exporting.check(repaired, path.suffix)
+        exporting.export(repaired, path, original.units if original else None, _note_of(repaired))
+        return False
+
+    def cells(start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:
+        if len(within := spans.clip(rebuilt, start, stop)):
+            rows, first = np.unique(within[:, 0]), within[:, 1].min()
+            data = repaired.get_data(rows, first, within[:, 2].max())
+            for row, begin, end in within.tolist():
+                yield row, begin, data[rows.searchsorted(row), begin - first : end - first]
+
+    whole = set(spans.throughout(rebuilt, [(0, raw.n_times)]))
+    ours = [x for x in Timeline(repaired).annotated() if x.description == provenance.RECONSTRUCTED]
+    patch = Patch(
+        names=raw.ch_names,
+        n_times=int(raw.n_times),
+        cells=cells,
+        whole=whole,
+        in_part=set(rebuilt[:, 0].tolist()) - whole,
+        measured=sorted(set(mne.pick_types(raw.info, eeg=True, exclude=())) - whole),
+        added=[Mark(*one[1:]) for one in ours],
+        note=_note_of(repaired) if len(rebuilt) else "",
+    )
+    original.write(patch, path)
+    output = output_for(summary, path)  # which speaks of a conversion
+    for key, said in zip(("warnings", "notes"), original.remarks(patch), strict=True):
+        summary[key] = [line for line in summary[key] if line not in output.get(key, ())] + said
+        output |= {key: said, "patched": True}
+    return True
+
+
+def _channels(
+    run: Run, repaired: mne.io.BaseRaw, summary: dict[str, Any], patched: bool
+) -> list[dict[str, str]]:
+    """The source's rows, in the order of the data."""
+    table = run.inherited.nearest("channels.tsv")
+    given = {row["name"]: row for row in (read_table(table) if table else ())}
+    rebuilt = {cells["channel"]: cells for cells in summary["rebuilt"]}
+    units, rows = exporting.units_of(repaired, None), []
+    for name, kind, unit, status in sidecars.channel_rows(repaired, units):
+        row = {"name": name, "type": kind, "units": unit} | given.get(name, {})
+        if not patched and name not in units:
+            row["units"] = unit
+        if not patched and "sampling_frequency" in row:
+            row["sampling_frequency"] = str(repaired.info["sfreq"])
+        if status == "bad" or name in rebuilt or "status" not in row:
+            row["status"] = status
+        if cells := rebuilt.get(name):
+            earlier = row.get("status_description", "n/a")
+            row["status_description"] = _what_was_rebuilt(cells, summary["model"]) + (
+                "" if earlier == "n/a" else f"; before: {earlier}"
+            )
+        rows.append(row)
+    return rows
+
+
+def _what_was_rebuilt(cells: dict[str, Any], model: str) -> str:
+    extent = "added" if cells["added"] else "rebuilt" if cells["whole"] else "rebuilt in part"
+    nmse = cells["expected_nmse"]
+    return f"{extent} by nasion with {model}" + (
+        "" if nmse is None else f", expected NMSE {nmse:.2g}"
+    )
+
+
+def _about_run(
+    run: Run, repaired: mne.io.BaseRaw, summary: dict[str, Any], patched: bool
+) -> dict[str, Any]:
+    required = {
+        "TaskName": run.entities.get("task", MISSING),
+        "SamplingFrequency": repaired.info["sfreq"],
+        **dict.fromkeys(("EEGReference", "PowerLineFrequency", "SoftwareFilters"), "n/a"),
+    }
+    fields = required | run.inherited.fields("eeg.json")
+    if not patched:
+        fields["SamplingFrequency"] = repaired.info["sfreq"]
+    if any(cells["added"] for cells in summary["rebuilt"]):
+        fields["EEGChannelCount"] = repaired.get_channel_types().count("eeg")
+    within = run.path.relative_to(run.root).as_posix()
+    return fields | {
+        "Description": repaired.info["description"],
+        "Sources": [f"bids:raw:{within}"],
+        "NasionSummary": summary,
+    }
+
+
+def _write_electrodes(
+    run: Run, repaired: mne.io.BaseRaw, summary: dict[str, Any], folder: Path
+) -> None:
+    """The source's table if it has a frame and lacks no electrode, or else the positions in use."""
+    table = run.electrodes
+    if table and _frame_of(table).exists() and not any(x["added"] for x in summary["rebuilt"]):
+        shutil.copyfile(table, folder / table.name)
+        frame = read_json(_frame_of(table))
+        frame.pop("IntendedFor", None)  # an MRI, which the derivative does not hold
+        write_json(_frame_of(folder / table.name), frame)
+        _describe_electrodes(run, folder / table.name)
+        return
+    entities = (x for x in run.path.name.split("_") if x.startswith(("sub-", "ses-", "acq-")))
+    stem, placed = "_".join([*entities, "space-CapTrak"]), repaired.get_montage().get_positions()
+    rows = [
+        dict(zip(("name", "x", "y", "z"), [name, *(f"{x:.7f}" for x in xyz)], strict=True))
+        for name, xyz in placed["ch_pos"].items()
+        if np.isfinite(xyz).all()
+    ]
+    write_table(table := folder / f"{stem}_electrodes.tsv", rows)
+    _describe_electrodes(run, table)
+    fields: dict[str, Any] = {"EEGCoordinateSystem": "CapTrak", "EEGCoordinateUnits": "m"}
+    if all(placed[name] is not None for name in ("nasion", "lpa", "rpa")):
+        fields |= {
+            "AnatomicalLandmarkCoordinates": {
+                name[:3].upper(): placed[name].tolist() for name in ("nasion", "lpa", "rpa")
+            },
+            "AnatomicalLandmarkCoordinateSystem": "CapTrak",
+            "AnatomicalLandmarkCoordinateUnits": "m",
+        }
+    write_json(folder / f"{stem}_coordsystem.json", fields)
+
+
+def _describe_electrodes(run: Run, table: Path) -> None:
+    """A derivative must say what a space of its own refers to."""
+    fields = run.inherited.fields("electrodes.json")
+    write_json(table.with_suffix(".json"), {"SpatialReference": "orig"} | fields)
+
+
+def _describe_dataset(source: Path, root: Path, drafts: Path) -> None:
+    from mne_bids.config import BIDS_VERSION
+
+    original = read_json(source / DESCRIPTION)
+    # No folder's name is written, since it may be a patient's.
+    if root.resolve().is_relative_to(source.resolve()):
+        link = Path(os.path.relpath(source.resolve(), root.resolve())).as_posix()
+    else:
+        link = original.get("DatasetDOI", "sourcedata/raw")
+    fields = {
+        "Name": f"{original.get('Name', 'EEG')}, repaired by nasion",
+        "BIDSVersion": BIDS_VERSION,
+        "DatasetType": "derivative",
+        **{key: original[key] for key in _ABOUT_DATASET if key in original},
+        "GeneratedBy": [{"Name": "nasion", "Version": nasion.__version__}],
+        "SourceDatasets": [{"URL": link}],
+        "DatasetLinks": {"raw": link},
+    }
+    write_json(drafts / DESCRIPTION, fields)
+    if not (root / ".bidsignore").exists():  # BIDS's way to declare files of one's own
+        (drafts / ".bidsignore").write_text("*_repairs.tsv\n*_report.html\nnasion-summary*.csv\n")

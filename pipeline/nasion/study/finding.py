@@ -1,0 +1,235 @@
+"""The recordings among a study's inputs, and where each one's output goes."""
+
+import os
+import zipfile
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nasion.datasets import zuna_rs
+from nasion.errors import InputError
+from nasion.options import Kind
+from nasion.recording import (
+    FORMATS,
+    INPUT_FORMATS,
+    SAME,
+    Inst,
+    extension,
+    files_of,
+    format_of,
+    reading,
+)
+from nasion.recording.formats import archive, csv
+from nasion.study import bids
+
+#: The layouts in which `preprocess` and `embed` write their windows.
+WINDOW_ENDINGS = {"arrow": ".arrow", "zuna-rs": zuna_rs.SUFFIX}
+_FIF = (".fif", ".fif.gz")
+_PACKED = (".gz", ".tgz", ".tar", ".bz2", ".xz", ".7z", ".rar")
+
+
+@dataclass(frozen=True)
+class Item:
+    """One recording of a study."""
+
+    name: str  # as the study's tables show it
+    target: Path  # the main file of its output
+    files: tuple[Path, ...]  # all whose content can change the result, the main one first
+    run: bids.Run | None = None
+    marks: dict[str, Any] = field(default_factory=dict)  # the options that a marks table sets
+
+    def open(self) -> Path | Inst:
+        """Return what a job takes: the main file, or a BIDS run as its sidecars describe it."""
+        return self.run.read()[0] if self.run else self.files[0]
+
+    def as_fif(self) -> "Item":
+        """The same, with the output that the format `fif` gives. BIDS allows no FIF for EEG."""
+        return replace(self, target=self.target.with_suffix(".vhdr" if self.run else ".fif"))
+
+
+class LeftOut(NamedTuple):
+    """A path that may hold a recording, and is not part of the study."""
+
+    path: Path
+    reason: str  # it reads on from the path
+
+
+def find_repairs(
+    inputs: list[Path], output: Path, format: str | None, adds_channels: bool = False
+) -> tuple[list[Item], list[LeftOut]]:
+    """Return one item for each file, each recording in a folder and each run of a BIDS dataset.
+
+    `output` is a folder or, for one recording, a file. Without a `format`, a recording keeps its
+    own wherever its file can be patched, and becomes a FIF otherwise.
+    """
+    if format not in (None, *(known := [*FORMATS, SAME])):
+        raise InputError(f"There is no format {format!r}. Choose from {', '.join(known)}.")
+    if missing := [path for path in inputs if not path.exists()]:
+        raise InputError(f"There is no file or folder {missing[0]}. Check the name.")
+    if not output.is_dir() and (extension(output) or output.suffix.lower() == ".gdf"):
+        if len(inputs) != 1 or _is_folder(inputs[0]):
+            raise InputError(f"{output.name} is one file. For several recordings, give a folder.")
+        return [Item(inputs[0].name, output, tuple(files_of(inputs[0])))], []
+    if output.exists() and not output.is_dir():
+        raise InputError(f"{output.name} is a file. Give a folder, or a name that ends in .fif.")
+    # A file cannot be patched with a channel that it has no place for.
+    format = format or ("fif" if adds_channels else SAME)
+
+    items: list[Item] = []
+    left_out: list[LeftOut] = []
+    found: dict[Path, tuple[Path, Path]] = {}  # each file, and its path within the study
+    for path in inputs:
+        if (path / bids.DESCRIPTION).is_file():
+            runs, others = bids.find_runs(path, output, FORMATS.get(format))
+            items += [Item(run.path.name, run.target, run.files, run) for run in runs]
+            reason = "is in a format that BIDS does not allow for EEG"
+            left_out += [LeftOut(other, reason) for other in others]
+        elif _is_folder(path):
+            for file in _walk(path, output, left_out):
+                found.setdefault(file.resolve(), (file, file.relative_to(path)))
+        else:
+            found.setdefault(path.resolve(), (path, Path(path.name)))
+    parts = {file: files_of(file) for file, _ in found.values()}
+    companions = {part.resolve() for files in parts.values() for part in files[1:]}
+    mains = [pair for resolved, pair in found.items() if resolved not in companions]
+    for (file, relative), stem in zip(mains, _distinct_stems(mains), strict=True):
+        ending = FORMATS.get(format) or _own_ending(file, adds_channels)
+        target = output / relative.parent / (stem + ending)
+        items.append(Item(str(relative), target, tuple(parts[file])))
+    if not items:
+        why = "".join(f" {path} {reason}." for path, reason in left_out[:3])
+        raise InputError(f"There is no recording in {', '.join(map(str, inputs))}.{why}")
+    if len({item.target for item in items}) < len(items):
+        raise InputError("Two BIDS runs would get the same output. Give one dataset at a time.")
+    return items, left_out
+
+
+def find_recordings(inputs: list[Path]) -> tuple[list[Item], list[LeftOut]]:
+    """The same, for a job that writes no recording. The targets are relative paths."""
+    nowhere = Path(".nasion-unwritten")
+    items, left_out = find_repairs(inputs, nowhere, "fif")
+    return [replace(item, target=item.target.relative_to(nowhere)) for item in items], left_out
+
+
+def find_windows(
+    inputs: list[Path], output: Path, kind: Kind, layout: str
+) -> tuple[list[Item], list[LeftOut]]:
+    """The same, for `preprocess` and `embed`."""
+    items, left_out = find_recordings(inputs)
+    if output.suffix in WINDOW_ENDINGS.values() and len(items) == 1:
+        return [replace(items[0], target=output)], left_out
+    ending = f"_{'latents' if kind == 'embed' else 'epochs'}{WINDOW_ENDINGS[layout]}"
+    targets = [output / item.target.with_name(item.target.stem + ending) for item in items]
+    return [replace(x, target=path) for x, path in zip(items, targets, strict=True)], left_out
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and format_of(path) is None
+
+
+def _walk(root: Path, output: Path, left_out: list[LeftOut]) -> list[Path]:
+    """Linked folders come last, so that a folder that is reached twice goes by its own name."""
+    seen, linked = {output.resolve(): output}, deque([root])
+    found: list[Path] = []
+
+    def within(folder: Path) -> Iterator[Path]:
+        seen[folder.resolve()] = folder
+        try:
+            paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        except OSError as error:
+            left_out.append(LeftOut(folder, f"cannot be listed ({error.strerror})"))
+            return
+        for path in paths:
+            if not _is_folder(path):
+                if _is_recording(path, left_out):
+                    yield path
+            elif path.is_symlink():
+                linked.append(path)
+            elif path.resolve() not in seen:
+                yield from within(path)
+
+    while linked:
+        folder = linked.popleft()
+        if folder != root and (known := seen.get(folder.resolve())):
+            left_out.append(LeftOut(folder, f"is a link to {known}, which is not read twice"))
+        elif folder != root and root.resolve().is_relative_to(folder.resolve()):
+            left_out.append(LeftOut(folder, "is a link to a folder above the study"))
+        else:
+            found += within(folder)
+    return sorted(found)
+
+
+def _is_recording(path: Path, left_out: list[LeftOut]) -> bool:
+    """Folders also hold notes, tables and MNE's other FIFs. A damaged file must be reported."""
+    name = path.name.lower()
+    if not path.exists():
+        left_out.append(LeftOut(path, "is a link that leads nowhere"))
+        return False
+    try:
+        with reading(path):
+            format = format_of(path)
+            if format is archive.ZIP:
+                return _is_one_zipped(path, left_out)
+            if format:
+                return format.holds_recording(path)
+    except InputError as error:
+        if not name.endswith(_FIF):
+            left_out.append(LeftOut(path, f"was not read: {str(error).rstrip('.')}"))
+    else:
+        if name.endswith(_PACKED) and not name.endswith(_FIF):
+            left_out.append(LeftOut(path, "is packed in a way that nasion does not read"))
+    return name.endswith(_FIF)
+
+
+def _is_one_zipped(path: Path, left_out: list[LeftOut]) -> bool:
+    """By its members' names alone: a study's zips may be large, and hold anything."""
+    unlikely = (csv.CSV, archive.ZIP)
+    endings = tuple(x for one in INPUT_FORMATS if one not in unlikely for x in one.suffixes)
+    with zipfile.ZipFile(path) as packed:
+        members = [Path(name) for name in packed.namelist() if "/." not in f"/{name}"]
+    mains = {x for one in members for x in (one, *one.parents) if x.name.lower().endswith(endings)}
+    if ".mff" in path.name.lower():  # whose members may lie at the top
+        return True
+    if len(mains) != 1:
+        holds = f"{len(mains)} recordings: unpack it" if mains else "no file named as a recording"
+        left_out.append(LeftOut(path, f"is a zip with {holds}"))
+    return len(mains) == 1
+
+
+def _own_ending(path: Path, adds_channels: bool) -> str:
+    """Of the format `same`: the recording's own where nasion can write that, and else FIF's."""
+    written = [s for format in INPUT_FORMATS if format.is_patched for s in format.suffixes]
+    names = [path.name]
+    with suppress(InputError), reading(path):
+        if (format := format_of(path)) is archive.ZIP:
+            with zipfile.ZipFile(path) as packed:
+                names = packed.namelist()
+        elif not (format and format.is_patched):
+            names = []
+    endings = [Path(name).suffix for name in names if not Path(name).name.startswith(".")]
+    # Beside another recording, a table is a sidecar.
+    own = next((e for known in written for e in endings if e.lower() == known), ".fif")
+    if own.lower() in FORMATS.values():
+        return own
+    return own if len(endings) == 1 and not adds_channels else ".fif"
+
+
+def _distinct_stems(mains: list[tuple[Path, Path]]) -> Iterator[str]:
+    """Each input's name less its extension; of namesakes, with their extension or folder too."""
+
+    def stem(path: Path) -> str:
+        return Path(path.stem).stem if path.suffix.lower() in (".gz", ".zip") else path.stem
+
+    def spellings(file: Path, relative: Path) -> list[tuple[Path, str]]:
+        kind, folder = file.suffix[1:].lower(), Path(os.path.abspath(file)).parent.name  # noqa: PTH100
+        names = [stem(file), f"{stem(file)}_{kind}", f"{folder}_{stem(file)}"]
+        return [(relative.parent, name) for name in names]
+
+    options = [spellings(*pair) for pair in mains]
+    uses = Counter((folder, name.casefold()) for three in options for folder, name in three)
+    for number, three in enumerate(options, 1):
+        unique = (name for folder, name in three if uses[folder, name.casefold()] == 1)
+        yield next(unique, f"{three[0][1]}_{number}")

@@ -48,7 +48,7 @@ def through_the_service(folder: Path, steps: int, repeats: int) -> None:
     ):
 
         def served(path: Path, **options: object) -> None:
-            client.download(client.submit(path, **options), folder)
+            client.download(client.submit(path, **options), folder, overwrite=True)
 
         pairs = {
             "kriging, 1 min of 64 channels": [

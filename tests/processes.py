@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -39,6 +39,25 @@ def titled(pid, *words):
                 [process] if title.startswith("ray::") and all(w in title for w in words) else []
             )
     return found
+
+
+@contextmanager
+def capped(processes, megabytes, cpu_seconds):
+    """Within the block, a process fails if it takes more than this besides what it has had."""
+    assert processes
+    if sys.platform != "linux":
+        pytest.skip("needs Linux's limits on a process")
+    kinds = psutil.RLIMIT_AS, psutil.RLIMIT_CPU
+    before = [(process, kind, process.rlimit(kind)) for process in processes for kind in kinds]
+    for process, kind, (_, hard) in before:
+        memory = process.memory_info().vms + megabytes * 1_000_000
+        seconds = int(sum(process.cpu_times()[:2])) + cpu_seconds
+        process.rlimit(kind, (memory if kind == psutil.RLIMIT_AS else seconds, hard))
+    try:
+        yield
+    finally:
+        for process, kind, limits in before:
+            process.rlimit(kind, limits)
 
 
 def kill(processes):

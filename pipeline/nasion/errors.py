@@ -27,7 +27,11 @@ class DiskFullError(OSError):
 
 
 class StoreError(OSError):
-    """A bucket is down or refuses. What needs it may be tried again."""
+    """A bucket is down, or this machine cannot reach it. What needs it may be tried again."""
+
+
+class StoreRefusedError(OSError):
+    """A bucket answers, and will not take a write: trying again would not help."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -52,12 +52,9 @@ with (
     ready("#start").click()
     eventually(lambda: "Rebuilt Cz with kriging." in ready("#summary").text)
     eventually(lambda: ready("#format").get_property("value") == "edf")
-    result, report = downloaded("#download", "*.zip"), downloaded("#report", "*.html")
+    result, report = downloaded("#download", "*.edf"), downloaded("#report", "*.html")
 
-shutil.unpack_archive(result, scratch / "unpacked")
-before, after = (
-    mne.io.read_raw(x, verbose="error") for x in (source, *scratch.glob("unpacked/*.edf"))
-)
+before, after = (mne.io.read_raw(x, verbose="error") for x in (source, result))
 changed = (before.get_data() != after.get_data()).any(axis=1)
 assert np.array(before.ch_names)[changed].tolist() == ["Cz"]
 assert "Rebuilt Cz with kriging." in report.read_text()

@@ -16,6 +16,7 @@ from nasion.recording.output.repaired import (
     output_for,
     with_remarks,
 )
+from nasion.recording.output.sidecars import CHANNELS, REPAIRS, channels_table
 from nasion.recording.output.writing import (
     FORMATS,
     OUTPUT_ENDINGS,

@@ -1,14 +1,17 @@
-"""What a folder and a bucket both do.
+"""What every store does, and the stores that are folders.
 
 A key is a relative path with forward slashes. It names a file, or all the files below it.
 """
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
+
+from nasion.atomic import TemporaryFolder, is_draft, remove, replacing, replacing_within_a_draft
 
 
 class Store(Protocol):
@@ -78,3 +81,74 @@ class Stored:
         """Remove what puts that were cut short left directly below. None may be under way."""
         for name in set(self.list(unfinished=True)) - set(self.list()):
             (self / name).delete()
+
+
+@dataclass(frozen=True)
+class FolderStore:
+    """A store in a folder, which publishes by fsync and rename."""
+
+    root: Path
+    is_remote = False
+
+    @contextmanager
+    def put(self, key: str) -> Iterator[Path]:
+        self.local(key).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(self.local(key)) as draft:
+            yield draft
+            for path in [draft, *draft.rglob("*")]:  # another node's actor has its own umask
+                with suppress(PermissionError):  # a disk that has no modes
+                    path.chmod(0o700 if path.is_dir() else 0o600)
+
+    def open(self, key: str) -> pa.NativeFile:
+        return pa.memory_map(str(self.local(key)))
+
+    def stream(self, key: str) -> BinaryIO:
+        return self.local(key).open("rb")
+
+    def local(self, key: str) -> Path:
+        return self.root / key
+
+    def exists(self, key: str) -> bool:
+        return self.local(key).exists()
+
+    def stored_at(self, key: str) -> float:
+        return self.local(key).stat().st_mtime
+
+    def list(self, key: str, unfinished: bool = False) -> list[str]:
+        try:
+            names = sorted(path.name for path in self.local(key).iterdir())
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [name for name in names if unfinished or not is_draft(name)]
+
+    def delete(self, key: str) -> None:
+        remove(self.local(key))
+
+    def drop_copies(self, *keys: str) -> None:
+        pass
+
+
+class TemporaryStore(FolderStore):
+    """Lasts as long as a result that reads from it, and so pickles with its files."""
+
+    def __init__(self, contents: dict[str, bytes] | None = None) -> None:
+        self._folder = TemporaryFolder()
+        super().__init__(self._folder.path)
+        for key, content in (contents or {}).items():
+            with self.put(key) as draft:
+                draft.write_bytes(content)
+
+    @contextmanager
+    def put(self, key: str) -> Iterator[Path]:
+        """With no lock and no fsync: the whole folder is a draft, and no crash is outlived."""
+        self.local(key).parent.mkdir(parents=True, exist_ok=True)
+        with replacing_within_a_draft(self.local(key)) as draft:
+            yield draft
+
+    def __deepcopy__(self, memo: object) -> "TemporaryStore":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        files = (path for path in self.root.rglob("*") if path.is_file())
+        contents = {file.relative_to(self.root).as_posix(): file.read_bytes() for file in files}
+        return TemporaryStore, (contents,)

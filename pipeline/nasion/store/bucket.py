@@ -25,7 +25,7 @@ from cachetools import TTLCache
 from pydantic import BaseModel, Field, ValidationError
 
 from nasion.atomic import staging
-from nasion.errors import InputError, StoreError
+from nasion.errors import InputError, StoreError, StoreRefusedError
 from nasion.store.copies import NodeCopies
 
 if TYPE_CHECKING:
@@ -37,7 +37,15 @@ CONNECT_SECONDS, STALL_SECONDS = 5, 30
 # A reader asks for the same key many times a second, and each look at its marker is two requests.
 MARKER_SECONDS = 1
 _URL = re.compile(r"s3://[\w.-]+(/[\w.=+-]+)*/?", re.ASCII)
-_REFUSED = re.compile(r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE|TOKEN|status 40[13]")
+# Of each request. The default strategy draws its retries from a quota that Arrow never refills,
+# so after one outage it would retry nothing.
+RETRIES = 3
+# S3's answers, as Arrow words them. A request that broke off on its way gets a status 400 too.
+_WRONG_KEYS = re.compile(r"(?i)INVALID_?ACCESS_?KEY|SIGNATURE|TOKEN|SKEWED|status 401")
+_FORBIDDEN = re.compile(r"(?i)ACCESS.?DENIED|status 403")
+_NOT_WRITABLE = re.compile(
+    r"(?i)QUOTA|READ.?ONLY|status (405|413|501|507)|status 400(?!.*(Incomplete|Digest|Timeout))"
+)
 
 
 class Marker(BaseModel):
@@ -141,9 +149,9 @@ class BucketStore:
     def delete(self, key: str) -> None:
         # Markers first: a delete that is cut short must leave nothing that counts.
         if self._marker(key):
-            with self._reaching(), suppress(FileNotFoundError):
+            with self._reaching(writes=True), suppress(FileNotFoundError):
                 _s3().delete_file(self._path(f"{key}/{MARKER}"))
-        with self._reaching(), suppress(FileNotFoundError):
+        with self._reaching(writes=True), suppress(FileNotFoundError):
             _s3().delete_dir(self._path(key))
         self.drop_copies(key)
 
@@ -215,29 +223,43 @@ class BucketStore:
             return cast(BinaryIO, _Reader(self, _s3().open_input_file(path)))
 
     def _write(self, key: str, source: BinaryIO) -> None:
-        with self._reaching(), _s3().open_output_stream(self._path(key), compression=None) as file:
+        with (
+            self._reaching(writes=True),
+            _s3().open_output_stream(self._path(key), compression=None) as file,
+        ):
             shutil.copyfileobj(source, file, CHUNK)
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        """Say why a request failed. pyarrow's own text names the key, and so a user's file."""
+    def _reaching(self, writes: bool = False) -> Iterator[None]:
+        """Say why a request failed, and whether trying it again may help.
+
+        Wrong keys count as an outage: they may be one node's alone, and can be put right.
+        """
         try:
             yield
         except FileNotFoundError:
             raise
         except OSError as error:
-            cause = str(error).rpartition("AWS Error ")[2] if "AWS Error " in str(error) else ""
-            cause = " ".join(cause.split())[:200].rstrip(".") or type(error).__name__
+            # What comes before names the key, and so a user's file.
+            answer = re.search(r"(?s).*(?:AWS Error |- key '.*': )(.*)", str(error))
+            cause = " ".join(answer[1].split())[:200].rstrip(".") if answer else "no answer"
             if "NO_SUCH_KEY" in cause:  # deleted while it was being read
                 raise FileNotFoundError(self.url) from None
-            way_out = (
-                "refuses these keys ({}). Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and "
-                "that they may list, read, write and delete there."
-                if _REFUSED.search(cause)
-                else "cannot be used ({}). Check that it is up, AWS_ENDPOINT_URL and AWS_REGION."
-            )
-            said = f"The store {self.url}{_at_endpoint()} {way_out.format(cause)}"
-            raise StoreError(said) from None
+            store = f"The store {self.url}{_at_endpoint()}"
+            if _WRONG_KEYS.search(cause) or (_FORBIDDEN.search(cause) and not writes):
+                raise StoreError(
+                    f"{store} refuses these keys ({cause}). Check AWS_ACCESS_KEY_ID and "
+                    "AWS_SECRET_ACCESS_KEY, and that they may list, read, write and delete there."
+                ) from None
+            if writes and (_FORBIDDEN.search(cause) or _NOT_WRITABLE.search(cause)):
+                raise StoreRefusedError(
+                    f"{store} refuses to be written to ({cause}). Check that the keys may write "
+                    "and delete there, and that its quota is not full."
+                ) from None
+            raise StoreError(
+                f"{store} cannot be used ({cause}). Check that it is up, AWS_ENDPOINT_URL and "
+                "AWS_REGION."
+            ) from None
 
 
 class _Reader(io.RawIOBase):
@@ -271,13 +293,14 @@ def _s3() -> "S3FileSystem":
 def _connected(endpoint: str | None, region: str | None) -> "S3FileSystem":
     if os.environ.get("AWS_ACCESS_KEY_ID"):  # or the library asks EC2's metadata address too
         os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-    from pyarrow.fs import S3FileSystem
+    from pyarrow.fs import AwsDefaultS3RetryStrategy, S3FileSystem
 
     return S3FileSystem(
         endpoint_override=endpoint,
         region=region,
         connect_timeout=CONNECT_SECONDS,
         request_timeout=STALL_SECONDS,
+        retry_strategy=AwsDefaultS3RetryStrategy(RETRIES),
         allow_delayed_open=True,  # a small object is then one request, and never partial
         background_writes=False,  # or a fast disk fills the memory with parts that wait
     )

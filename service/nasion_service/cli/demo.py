@@ -35,7 +35,7 @@ def demo(source: Path | None) -> None:
         Client(server.url) as client,
     ):
         job = client.wait(client.submit(source, bad_channels=[name]))
-        result = client.download(job, OUTPUT)[0]
+        result = client.download(job, OUTPUT, overwrite=True)[0]
         client.report(job, report := OUTPUT / "report.html")
     print(*describe(job["summary"]), sep="\n")
 

@@ -1,5 +1,3 @@
 """A client of the service. It speaks HTTP alone: MNE loads only inside the calls that need it."""
 
-from nasion_service.client.client import Client, JobFailedError, JobState
-from nasion_service.client.connection import ServiceError
-from nasion_service.client.recordings import EPOCHS_ENDING, read_fif
+from nasion_service.client.client import Client, JobFailedError, JobState, ServiceError, read_fif

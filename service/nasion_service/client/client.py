@@ -1,31 +1,46 @@
 """A client of the service."""
 
+import filecmp
 import io
 import os
-import shutil
+import time
 import uuid
 import zipfile
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from email.message import Message
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import httpx
 import pyarrow as pa
 from httpx_sse import EventSource
 
-from nasion.atomic import replacing, staging
+from nasion.atomic import Guard, Inputs, is_sealed, staging
 from nasion.errors import InputError
-from nasion.options import OPTIONS, GivenMask, GivenMontage, Kind, as_text
-from nasion_service.client.connection import Connection, ServiceError
-from nasion_service.client.recordings import as_files, calibration_file, read_fif
+from nasion.options import OPTIONS, GivenMask, GivenMontage, Kind, Options, as_text
 
 if TYPE_CHECKING:
-    from nasion_service.client.recordings import Instance, Source
+    import mne
+
+    Instance: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
+    Source: TypeAlias = str | os.PathLike[str] | Instance
 
 JobState = dict[str, Any]  # a job as the server showed it at one moment
 ENDED = ("succeeded", "failed", "canceled")
+EPOCHS_ENDING = "-epo.fif"
+QUEUE_FULL = 429
+PASSING = (QUEUE_FULL, 502, 503, 504)
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 5  # seconds between tries, where the server names none
+
+
+class ServiceError(OSError):
+    """The server could not be reached, or could not do it. A refused input is an InputError."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class JobFailedError(ServiceError):
@@ -49,7 +64,8 @@ class Client:
     def __init__(
         self, url: str = "http://127.0.0.1:8000", token: str | None = None, patience: float = 120
     ) -> None:
-        self._server = Connection(url, token or os.environ.get("NASION_TOKEN"), patience)
+        self._server = _Connection(url, token or os.environ.get("NASION_TOKEN"), patience)
+        self._inputs: dict[str, Inputs] = {}  # by job's address: files that no download replaces
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +85,8 @@ class Client:
         **options: Any,
     ) -> JobState:
         """Upload a path, a Raw or an Epochs with the options of `kind`, and return the job."""
+        from nasion.recording import inputs_of
+
         if kind not in OPTIONS:
             raise InputError(f"Unknown kind {kind!r}. Choose from {', '.join(OPTIONS)}.")
         calibration = options.get("calibration")
@@ -84,7 +102,7 @@ class Client:
             arrays.append(("mask", ("mask.npz", parsed.mask.as_npz())))
             del fields["mask"]
         key = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        with as_files(recording) as paths, calibration_file(calibration, parsed) as learnt:
+        with _as_files(recording) as paths, _calibration_file(calibration, parsed) as learnt:
             parts = [("file", path) for path in paths] + [("calibration", path) for path in learnt]
             for name in ("montage", "mask"):
                 if os.path.isfile(path := fields.get(name, "")):  # noqa: PTH113
@@ -97,7 +115,9 @@ class Client:
                     every = [*files, *arrays]
                     return self._server.http.post("/jobs", data=fields, files=every, headers=key)
 
-            return self._server.retrying(send).json()
+            job: JobState = self._server.retrying(send).json()
+        self._inputs[_url(job)] = inputs_of(recording, options)
+        return job
 
     def models(self) -> dict[str, Any]:
         """Return what can run on the server. This call does not wait for it to be up."""
@@ -146,31 +166,46 @@ class Client:
                 return
 
     def download(
-        self, job: JobState | str, folder: str | os.PathLike[str], format: str | None = None
+        self,
+        job: JobState | str,
+        folder: str | os.PathLike[str],
+        format: str | None = None,
+        overwrite: bool = False,
     ) -> list[Path]:
-        """Wait for the job and put its files in `folder`. Return them, the main one first."""
+        """Wait for the job and put its files in `folder`. Return them, the main one first.
+
+        Without `format`, a repair comes in its input's own format if that can be patched, and
+        else as FIF. A different file of the same name is replaced only with `overwrite`.
+        """
         self.wait(job)
-        with staging(folder := Path(folder)) as drafts:
+        with staging(Path(folder)) as drafts:
             query = f"?format={format}" if format else ""
-            files = [self._server.download(f"{_url(job)}/result{query}", drafts)]
-            if files[0].suffix == ".zip":
-                with zipfile.ZipFile(files[0]) as archive:
+            main, tables = self._server.download(f"{_url(job)}/result{query}", drafts)
+            files = [main, *(self._server.download(f"{_url(job)}/{x}", drafts)[0] for x in tables)]
+            if main.suffix == ".zip":
+                with zipfile.ZipFile(main) as archive:
                     files = [Path(archive.extract(name, drafts)) for name in archive.namelist()]
-            return [Path(shutil.move(file, folder / file.name)) for file in files]
+
+            def is_the_same(path: Path) -> bool:
+                return filecmp.cmp(path, drafts / path.name, shallow=False)
+
+            return self._guard(job, overwrite, is_the_same).publish(files, Path(folder))
 
     def result(self, job: JobState | str) -> "Instance | pa.Table":
         """Wait for the job and load its result: a Raw or Epochs, or the table of windows."""
         with staging() as folder:
-            file = self.download(job, folder)[0]
-            if file.suffix != ".arrow":
-                return read_fif(file, preload=True)
-            with pa.ipc.open_file(pa.OSFile(str(file))) as windows:
+            if self.wait(job)["kind"] == "reconstruct":
+                # The input's own format would round the repair, and may hold no bad marks.
+                return read_fif(self.download(job, folder, "fif")[0], preload=True)
+            with pa.ipc.open_file(pa.OSFile(str(self.download(job, folder)[0]))) as windows:
                 return windows.read_all()
 
-    def report(self, job: JobState | str, path: str | os.PathLike[str]) -> None:
-        """Wait for a repair, and save its HTML report."""
+    def report(
+        self, job: JobState | str, path: str | os.PathLike[str], overwrite: bool = False
+    ) -> None:
+        """Wait for a repair, and save its HTML report. It may replace an unedited report."""
         self.wait(job)
-        with replacing(Path(path)) as draft:
+        with self._guard(job, overwrite, is_sealed).writing(Path(path)) as draft:
             draft.write_bytes(self._server.request("GET", f"{_url(job)}/report").content)
 
     def repairs(self, job: JobState | str) -> str:
@@ -188,6 +223,102 @@ class Client:
         except ServiceError as error:
             if error.status != 404:
                 raise
+        self._inputs.pop(_url(job), None)
+
+    def _guard(
+        self, job: JobState | str, overwrite: bool, is_ours: Callable[[Path], bool]
+    ) -> Guard:
+        return Guard(self._inputs.get(_url(job), Inputs()), overwrite, is_ours)
+
+
+class _Connection:
+    """HTTP with a server that may be busy, restarting or behind a connection that breaks."""
+
+    def __init__(self, url: str, token: str | None, patience: float) -> None:
+        self._patience = patience
+        try:
+            address = httpx.URL(url if "://" in url else f"http://{url}")
+        except httpx.InvalidURL as error:
+            raise InputError(f"{url!r} is not a server's address ({error}).") from None
+        self.http = httpx.Client(
+            base_url=address,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=httpx.Timeout(600, connect=10),
+            limits=httpx.Limits(keepalive_expiry=2),  # uvicorn drops an idle connection after 5 s
+        )
+
+    def request(self, method: str, url: str, **arguments: Any) -> httpx.Response:
+        return self.retrying(lambda: self.http.request(method, url, **arguments))
+
+    @contextmanager
+    def reading(
+        self, url: str, headers: Mapping[str, str] | None = None
+    ) -> Iterator[httpx.Response]:
+        """If the connection breaks, the block ends quietly, for its loop to connect again."""
+        request = self.http.build_request("GET", url, headers=headers)
+        response = self.retrying(lambda: self.http.send(request, stream=True))
+        try:
+            yield response
+        except httpx.TransportError:
+            time.sleep(2 * FIRST_PAUSE)
+        finally:
+            response.close()
+
+    def download(self, url: str, folder: Path) -> tuple[Path, list[str]]:
+        """Save a file under the server's name for it, going on where a connection broke off.
+
+        Also return the names of the tables that belong beside it.
+        """
+        draft = folder / "download"
+        with draft.open("wb") as file:
+            while True:
+                rest = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
+                with self.reading(url, rest) as response:
+                    file.writelines(response.iter_bytes())
+                    break
+        header = Message()
+        header["content-disposition"] = response.headers["content-disposition"]
+        tables = [name for name in ("channels", "repairs") if name in response.links]
+        return draft.rename(folder / Path(header.get_filename("result")).name), tables
+
+    def retrying(self, send: Callable[[], httpx.Response], once: bool = False) -> httpx.Response:
+        """Return a successful reply.
+
+        Patience counts from the first failure, since an upload may take longer than it, and a
+        full queue renews it. Retry libraries count from the first try.
+        """
+        deadline, pause = None, FIRST_PAUSE
+        while True:
+            try:
+                if (response := send()).is_success:
+                    return response
+                failure = _failure(response)
+                asked = response.headers.get("retry-after", "")
+            except httpx.TransportError as error:
+                failure, asked = self._no_answer(error), ""
+            if once or failure.status not in (None, *PASSING):
+                raise failure
+            if deadline is None or failure.status == QUEUE_FULL:
+                deadline = time.monotonic() + self._patience
+            if time.monotonic() >= deadline:
+                raise ServiceError(str(failure))
+            time.sleep((asked.isdecimal() and int(asked)) or pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
+
+    def _no_answer(self, error: Exception) -> ServiceError:
+        return ServiceError(
+            f"No answer from {self.http.base_url} ({error}). Is `nasion serve` running there?"
+        )
+
+
+def _failure(response: httpx.Response) -> ServiceError:
+    response.read()
+    status = response.status_code
+    is_problem = "problem+json" in response.headers.get("content-type", "")
+    detail = response.json()["detail"] if is_problem else f"{response.url} answered {status}."
+    if status in (413, 422):
+        raise InputError(detail)
+    return ServiceError(detail, status)
 
 
 class _Body(io.RawIOBase):
@@ -206,3 +337,42 @@ class _Body(io.RawIOBase):
 
 def _url(job: JobState | str) -> str:
     return f"/jobs/{job if isinstance(job, str) else job['id']}"
+
+
+@contextmanager
+def _as_files(recording: "Source") -> Iterator[list[Path]]:
+    import mne
+
+    from nasion.recording import recording_files, write_to_send
+
+    if isinstance(recording, str | os.PathLike):
+        yield recording_files(Path(recording))
+        return
+    ending = EPOCHS_ENDING if isinstance(recording, mne.BaseEpochs) else "_raw.fif"
+    with staging() as folder:
+        path = Path(folder) / f"recording{ending}"
+        write_to_send(recording, path)
+        yield recording_files(path)
+
+
+@contextmanager
+def _calibration_file(calibration: Any, options: Options) -> Iterator[list[Path]]:
+    """The file to send for a `calibration`, if any. A recording is large, so it is learnt here."""
+    if calibration is None or (isinstance(calibration, str) and not calibration):
+        yield []
+        return
+    from nasion.api import as_calibration
+
+    with staging() as folder:
+        yield [as_calibration(calibration, options).save(Path(folder, "sent.calibration"))]
+
+
+def read_fif(path: Path, preload: bool) -> "Instance":
+    import mne
+
+    from nasion.recording import with_true_names
+
+    if path.name.endswith(EPOCHS_ENDING):
+        return with_true_names(mne.read_epochs(path, proj=False, verbose="error"))
+    raw = mne.io.read_raw_fif(path, allow_maxshield="yes", preload=preload, verbose="error")
+    return with_true_names(raw)

@@ -9,7 +9,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 
 from nasion.atomic import remove, replacing
-from nasion.errors import InputError, StoreError
+from nasion.errors import InputError, StoreError, StoreRefusedError
 from nasion.jobs import RESULT, Workspace
 from nasion.store import BucketStore, FolderStore, Store, Stored
 
@@ -61,10 +61,6 @@ class DataFolder:
     def workspace(self, id: str) -> Workspace:
         return Workspace(self.store, (self.jobs / id / "work").key)
 
-    def result(self, id: str, format: str = "") -> Stored:
-        """The folder of a job's result, or of its copy in another format. It holds one file."""
-        return self.jobs / id / (f"result-{format}" if format else "result")
-
     def require_access(self) -> None:
         """Run on a node before it takes work, and again after the store has failed it."""
         if self.bucket is None:
@@ -81,10 +77,10 @@ class DataFolder:
 
     @contextmanager
     def owned(self) -> Iterator[None]:
-        """Create the folder, and keep other servers out of it."""
+        """Create the folder, and keep other servers and other users out of it."""
         if self.root.is_dir() and not self._is_ours():
             raise InputError(f"{self.root} holds other files. Give --data-dir a folder of its own.")
-        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.root.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.root / "lock").acquire(timeout=0)
         except Timeout:
@@ -92,6 +88,10 @@ class DataFolder:
                 f"Another nasion server is using {self.root}. Stop it, or give another --data-dir."
             ) from None
         with lock:
+            # A volume's own folder may be another user's, so what lies in it is closed too.
+            for path in (self.root, *self.root.iterdir()):
+                with suppress(PermissionError):
+                    path.chmod(0o700 if path.is_dir() else 0o600)
             remove(self.root / "incoming")
             (self.root / "incoming").mkdir()
             yield
@@ -163,7 +163,7 @@ def describe_bucket(bucket: BucketStore) -> tuple[str, bool]:
     try:
         bucket.require_bucket()
         seconds = _round_trip(bucket)
-    except StoreError as error:
+    except (StoreError, StoreRefusedError) as error:
         return str(error), False
     return f"a small object is written, read and deleted in {1000 * seconds:.0f} ms", True
 

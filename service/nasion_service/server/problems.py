@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from nasion.engine import Canceled, WorkerLost
-from nasion.errors import InputError, StoreError, TooLargeError
+from nasion.errors import InputError, StoreError, StoreRefusedError, TooLargeError
 
 logger = logging.getLogger(__name__)
 
@@ -57,10 +57,11 @@ def explain(error: BaseException) -> Problem:
             return problem(422, str(error))
         case Canceled():
             return problem(503, "The server is stopping: try again once it is back.")
-        case WorkerLost():
+        case WorkerLost() | StoreError():
             return problem(503, str(error))
-        case StoreError():
-            return problem(503, str(error))
+        case StoreRefusedError():
+            logger.error("%s", error)
+            return problem(507, str(error))
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             return problem(507, DISK_FULL)
         case sqlite3.Error(sqlite_errorcode=sqlite3.SQLITE_FULL):

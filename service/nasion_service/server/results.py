@@ -1,21 +1,24 @@
 """Making a job's result, and its copies in other formats. CPU actors do the writing."""
 
+import logging
 import re
 import threading
 import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
-from nasion.atomic import remove
+from nasion.atomic import staging
 from nasion.datasets import zuna_rs
 from nasion.engine import Canceled, run
 from nasion.engine.cluster import ClusterWorkers, Fleet
 from nasion.errors import InputError, StoreError
 from nasion.jobs import Outcome, Request, Uploaded, reopen_repair
-from nasion.options import OPTIONS
-from nasion.recording import FORMATS, save
+from nasion.options import OPTIONS, Kind
+from nasion.recording import CHANNELS, FORMATS, REPAIRS, Writable, channels_table
 from nasion.store import Stored
 from nasion.summary import Summary
 from nasion_service.client import read_fif
@@ -25,7 +28,10 @@ from nasion_service.server.problems import RETRY_SECONDS
 from nasion_service.server.settings import Settings
 from nasion_service.server.table import Job, Progress
 
-LONG_WRITE = 50_000_000  # cells, which take a second or so
+logger = logging.getLogger(__name__)
+
+LONG_WRITE = 50_000_000  # samples, which take a second or so
+TABLES = {"channels": CHANNELS, "repairs": REPAIRS}  # by route, how each file's name ends
 
 
 def request_of(job: Job, folder: DataFolder, settings: Settings) -> Request:
@@ -55,7 +61,8 @@ class ClusterExecution:
         while not self._canceled.is_set():
             try:
                 return self._resume()
-            except StoreError:
+            except StoreError as error:
+                logger.warning("Job %s waits. %s", self._job.id, error)
                 self._workers.cancel()
                 self._canceled.wait(RETRY_SECONDS)
                 self._workers = self._new_workers()
@@ -67,8 +74,8 @@ class ClusterExecution:
         request = request_of(job, self._folder, self._settings)
         outcome = run(request, self._workers, self._show, resumable=True)
         long = len(job.info["ch_names"]) * job.info["n_times_raw"] > LONG_WRITE
-        result = self._folder.result(job.id)
-        return self._workers.call("write", write_result, outcome, request, result, long=long)
+        files = self._folder.jobs / job.id
+        return self._workers.call("write", write_result, outcome, request, files, long=long)
 
     def cancel(self) -> None:
         self._canceled.set()
@@ -78,74 +85,106 @@ class ClusterExecution:
         self.progress = Progress(done=done, total=total, stage=stage)
 
 
-def write_result(outcome: Outcome, request: Request, folder: Stored) -> Summary:
-    """Store the result as the one file in `folder`, and return the completed summary."""
+def default_format(kind: Kind, summary: Summary | None) -> str:
+    """What `/result` gives unless asked: the input's own format, wherever it can be patched."""
+    if kind != "reconstruct":
+        return "arrow"
+    own = summary.outputs[0] if summary and summary.outputs else None
+    return own.format if own and own.patched else "fif"
+
+
+def result_folder(job_files: Stored, format: str) -> Stored:
+    """Where a job's result in one format lies: one file, with any tables that go beside it."""
+    return job_files / ("result" if format in ("fif", "arrow") else f"as-{format}")
+
+
+def first_result(job: Job, job_files: Stored) -> Stored:
+    """The folder that the job itself wrote. In a data folder before version 3 it has the FIF."""
+    in_own_format = result_folder(job_files, default_format(job.kind, job.summary))
+    return in_own_format if in_own_format.exists() else result_folder(job_files, "fif")
+
+
+def main_file(folder: Stored) -> Stored:
+    for name in folder.list():
+        if not name.endswith(tuple(TABLES.values())):
+            return folder / name
+    raise FileNotFoundError(folder.key)
+
+
+def stem_of(name: str) -> str:
+    """What the files of one result share of their names, such as `a_repaired`."""
+    return Path(name).stem.removesuffix("_raw")
+
+
+def write_result(outcome: Outcome, request: Request, job_files: Stored) -> Summary:
+    """Store the result in its default format, and return the completed summary."""
     stem = re.sub(r"(?i)([-_](raw|epo))?(\.[a-z]+)?(\.gz)?$", "", request.source.name, count=1)
     product = outcome.write(request)
-    folder.delete()
-    with folder.put() as draft:
-        draft.mkdir()
-        _zip_if_several(product.save(draft / product.file_name(stem)))
+    name, format = product.file_name(stem), default_format(request.kind, product.summary)
+    for written_before in {format, "fif"}:  # by a run that was cut off
+        result_folder(job_files, written_before).delete()
+    if format not in ("fif", "arrow"):
+        # The repair stands even if its file cannot be patched: asking for that file says why.
+        with suppress(InputError):
+            own_name = _file_name(request, stem_of(name), format)
+            _store(product.save, own_name, result_folder(job_files, format))
+            return product.summary
+    _store(product.save, name, result_folder(job_files, "fif"))
     return product.summary
 
 
-def export_repair(request: Request, result: Stored, format: str, folder: Stored) -> None:
-    """Patch the upload, or convert it. `same` is a format that is only ever patched."""
-    if (repair := reopen_repair(request)) is None:
-        return export_result(result, format, folder)
-    ending = FORMATS.get(format) or (repair.original.endings[0] if repair.original else ".fif")
-    with folder.put() as draft:
-        draft.mkdir()
-        _zip_if_several(repair.save(draft / (_stem_of(result) + ending)))
-    return None
-
-
-def write_repairs_table(request: Request, table: Stored) -> None:
-    if (repair := reopen_repair(request)) is None:
-        raise InputError("This job ran before nasion kept a table of repairs. Run it again.")
-    with table.put() as draft:
-        draft.write_bytes(repair.repairs())
-
-
-def repairs_name(result: Stored) -> str:
-    return f"{_stem_of(result)}_repairs.tsv"
-
-
-def _stem_of(result: Stored) -> str:
-    return Path(main_result(result).name).stem.removesuffix("_raw")
-
-
-def export_result(result: Stored, format: str, folder: Stored) -> None:
-    """From the stored result alone."""
-    source = main_result(result).local()
-    with folder.put() as draft:
-        draft.mkdir()
-        if format == "zuna-rs":
-            file = pa.ipc.open_file(pa.memory_map(str(source)))
+def export(request: Request, result: Stored, format: str, stem: str, folder: Stored) -> None:
+    """Store an ended job's result in another format, or under another name."""
+    if format == "zuna-rs":
+        with pa.ipc.open_file(pa.memory_map(str(main_file(result).local()))) as file:
             batches = map(file.get_batch, range(file.num_record_batches))
             windows = pa.RecordBatchReader.from_batches(file.schema, batches)
-            zuna_rs.write(windows, draft / f"{source.stem}.safetensors")
-            return
-        parts = draft / "parts"
-        if source.suffix == ".zip":
-            with zipfile.ZipFile(source) as archive:
+            with folder.put() as draft:
+                draft.mkdir()
+                zuna_rs.write(windows, draft / f"{stem}.safetensors")
+        return
+    with _repair_of(request, result) as repair:
+        _store(repair.save, _file_name(request, stem, format), folder)
+
+
+def write_table(request: Request, result: Stored, name: str, table: Stored) -> None:
+    """Store one of the `TABLES` of an ended repair."""
+    with _repair_of(request, result) as repair:
+        made = repair.repairs() if name == "repairs" else channels_table(repair.inst, repair.units)
+    if not made:
+        raise InputError("This job ran before nasion kept a table of repairs. Run it again.")
+    with table.put() as draft:
+        draft.write_bytes(made)
+
+
+def _file_name(request: Request, stem: str, format: str) -> str:
+    """A format that is only ever patched, such as CSV, keeps its input's ending."""
+    if format == "fif" and not stem.endswith("-epo"):
+        return f"{stem}_raw.fif"
+    return stem + FORMATS.get(format, Path(request.source.name).suffix.lower())
+
+
+@contextmanager
+def _repair_of(request: Request, result: Stored) -> Iterator[Writable]:
+    """From the upload and the stored segments or, in a data folder of version 1, from the FIF."""
+    if repair := reopen_repair(request):
+        yield repair
+        return
+    with staging() as parts:
+        if (fif := main_file(result).local()).suffix == ".zip":
+            with zipfile.ZipFile(fif) as archive:
                 archive.extractall(parts)
-                source = parts / archive.namelist()[0]
-        name = source.stem.removesuffix("_raw") + FORMATS[format]
-        _zip_if_several(save(read_fif(source, preload=False), draft / name))
-        remove(parts)
+                fif = parts / archive.namelist()[0]
+        yield Writable(read_fif(fif, preload=False))
 
 
-def main_result(folder: Stored) -> Stored:
-    if not (names := folder.list()):
-        raise FileNotFoundError(folder.key)
-    return folder / names[0]
-
-
-def _zip_if_several(files: list[Path]) -> None:
-    """The main file comes first in the zip."""
-    if len(files) > 1:
-        with zipfile.ZipFile(files[0].with_suffix(".zip"), "w") as archive:
-            for file in files:
-                archive.write(file, file.name)
-                file.unlink()
+def _store(save: Callable[[Path], list[Path]], name: str, folder: Stored) -> None:
+    """A recording of several files is zipped with its tables, the main file first."""
+    with folder.put() as draft:
+        draft.mkdir()
+        files = save(draft / name)
+        if not all(other.name.endswith(tuple(TABLES.values())) for other in files[1:]):
+            with zipfile.ZipFile(files[0].with_suffix(".zip"), "w") as archive:
+                for file in files:
+                    archive.write(file, file.name)
+                    file.unlink()

@@ -27,6 +27,7 @@ def serve(settings: Settings) -> None:
             f"Recordings are medical data, so listening on {settings.host} needs a token: "
             "set NASION_TOKEN."
         )
+    os.umask(0o077)  # whatever the server or its own Ray writes is this user's alone
     set_limits(**settings.limits)
     logging.basicConfig(format="%(asctime)s %(message)s", level=logging.WARNING)
     logging.getLogger("nasion_service").setLevel(logging.INFO)

@@ -38,6 +38,8 @@ MIGRATIONS = [
     CREATE INDEX jobs_by_upload ON jobs (upload);
     """,
     "ALTER TABLE jobs ADD COLUMN listing TEXT",
+    # No column changes: from here on, a job's first result may be in its input's own format.
+    "SELECT 1",
 ]
 
 
@@ -69,7 +71,7 @@ class Job(BaseModel):
     def urls(self) -> dict[str, str]:
         own = f"/jobs/{self.id}"
         routes = ["result", "events", "stream", "cancel"]
-        routes += ["report", "repairs"] if self.kind == "reconstruct" else []
+        routes += ["report", "repairs", "channels"] if self.kind == "reconstruct" else []
         return {"self": own} | {route: f"{own}/{route}" for route in routes}
 
 

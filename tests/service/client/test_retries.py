@@ -9,7 +9,7 @@ import pytest
 
 from nasion import InputError
 from nasion_service import Client, ServiceError
-from nasion_service.client import connection
+from nasion_service.client import client
 
 DOWN = httpx.ConnectError("refused")
 DONE = {"id": "a", "status": "succeeded"}
@@ -43,7 +43,7 @@ def script(monkeypatch):
 
     clock = SimpleNamespace(sleep=script.pauses.append, monotonic=lambda: sum(script.pauses))
     monkeypatch.setattr(httpx.HTTPTransport, "handle_request", answer)
-    monkeypatch.setattr(connection, "time", clock)
+    monkeypatch.setattr(client, "time", clock)
     return script
 
 

@@ -22,7 +22,7 @@ from nasion.recording.simulation import simulate
 from nasion.zuna.inference import matrices
 from nasion_service import JobFailedError
 from nasion_service.server.folder import open_store
-from nasion_service.server.results import main_result, request_of
+from nasion_service.server.results import first_result, main_file, request_of
 from nasion_service.server.settings import Settings
 from nasion_service.server.table import MIGRATIONS, JobTable
 from processes import titled
@@ -42,6 +42,8 @@ def test_a_data_folder_of_format_1_opens_whole(server, client, http):
     assert http.get(f"/jobs/{ended}/result").content == stored.read_bytes()
     assert_allclose(cells["samples"][0].as_py(), client.result(ended).get_data("Fp1")[0], 1e-6)
     assert http.get(f"/jobs/{ended}/report").status_code == 200
+    assert http.get(f"/jobs/{ended}/result?format=edf").content.startswith(b"0       ")
+    assert "Fp1\tEEG" in http.get(f"/jobs/{ended}/channels").text
     assert client.result(was_queued).n_times == 200
 
 
@@ -52,7 +54,7 @@ def test_a_data_folder_of_format_2_opens_whole(tmp_path):
     [(_, job)] = table.page(10, 2**62, None)
 
     assert job.summary.message == "Rebuilt 1 span of Fp1 with kriging." and table.listing(job.id)
-    stored = mne.io.read_raw(main_result(folder.result(job.id)).local())
+    stored = mne.io.read_raw(main_file(first_result(job, folder.jobs / job.id)).local())
     again = reopen_repair(request_of(job, folder, Settings()))
     assert_allclose(again.inst.get_data(), stored.get_data(), 1e-6)
     table.close()
@@ -229,11 +231,14 @@ def test_a_result_comes_in_ranges_and_in_other_formats(post, http, fif):
 
     part = http.get(url, headers={"Range": "bytes=100-199"})
     beyond = http.get(url, headers={"Range": f"bytes={len(whole)}-"})
-    archive = zipfile.ZipFile(io.BytesIO(http.get(url, params={"format": "edf"}).content))
+    edf, several = (http.get(url, params={"format": x}) for x in ("edf", "brainvision"))
 
     assert (part.status_code, part.content) == (206, whole[100:200])
     assert (beyond.status_code, beyond.json()["status"]) == (416, 416)
-    assert [name.rsplit(".")[-1] for name in archive.namelist()] == ["edf", "tsv"]
+    assert edf.content.startswith(b"0       ")
+    assert "Cz\tEEG\tµV\tgood" in http.get(edf.links["channels"]["url"]).text
+    names = zipfile.ZipFile(io.BytesIO(several.content)).namelist()
+    assert [name.rsplit(".")[-1] for name in names] == ["vhdr", "eeg", "vmrk", "tsv"]
 
 
 def test_a_repeated_key_gives_the_same_job_but_only_for_the_same_request(post, fif):
@@ -314,7 +319,7 @@ def test_an_uploaded_edf_comes_back_patched_with_its_table(client, shared, tmp_p
     source, marks = shared / "recordings/cases/sleep_lab.edf", {"bad_spans": "2-3:Cz"}
     job = client.submit(source, **marks)
 
-    served, _ = client.download(job, tmp_path, "same")
+    served, *_ = client.download(job, tmp_path, "same")
 
     here = nasion.reconstruct(source, **marks).save(tmp_path / "here.edf")
     assert served.read_bytes() == here.read_bytes()

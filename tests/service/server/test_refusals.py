@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from nasion import InputError
+from past_limits import PAST_LIMITS
+from processes import capped, titled
 from waiting import eventually
 
 
@@ -50,6 +52,23 @@ def refused(server):
 )
 def test_bad_options(post, refused, fif, fields, words):
     refused(post(fif, **fields), 422, words)
+
+
+@pytest.mark.parametrize("name", PAST_LIMITS)
+def test_each_limit_refuses_within_500_mb_and_ten_cpu_seconds(
+    server, post, refused, tmp_path, name
+):
+    flag, make = PAST_LIMITS[name]
+    path, options = make(tmp_path)
+
+    with capped(titled(server.process.pid, "CpuActor"), megabytes=500, cpu_seconds=10):
+        reply = post(path, **options)
+
+    refused(reply, 413 if path.suffix == ".zip" else 422, flag)
+
+
+def test_a_client_cannot_raise_a_limit(post, refused, fif):
+    refused(post(fif, max_hours=1000), 422, "Unknown option 'max_hours'")
 
 
 @pytest.mark.parametrize("keep", [0, 100, 200_000])

@@ -24,7 +24,7 @@ class Execution:
     progress = Progress(done=1, total=2, stage="segments")
 
     def __init__(self, job, folder):
-        self.outcome, self.result = Future(), folder.result(job.id)
+        self.outcome, self.result = Future(), (folder.jobs / job.id / "result")
         with self.result.put() as draft:
             draft.write_text("the result")
 
@@ -108,7 +108,7 @@ def test_an_error_in_cleaning_up_leaves_a_succeeded_job_its_result(bench, monkey
     job = bench.end(id := bench.add())
 
     assert (job.status, job.summary) == ("succeeded", SUMMARY)
-    assert bench.folder.result(id).local().read_text() == "the result"
+    assert (bench.folder.jobs / id / "result").local().read_text() == "the result"
     assert "Could not clean up" in caplog.text
 
 
@@ -132,14 +132,14 @@ def test_a_cancel_keeps_a_queued_job_from_starting_and_spares_an_ended_one(bench
 
     assert bench.statuses(first, second) == ["succeeded", "canceled"]
     assert second not in bench.executions
-    assert bench.folder.result(first).exists()
+    assert (bench.folder.jobs / first / "result").exists()
 
 
 def test_closing_keeps_the_jobs_and_their_files_for_the_next_start(bench):
     first, second = bench.add(), bench.add()
 
     bench.scheduler.close()
-    assert bench.folder.result(first).exists()
+    assert (bench.folder.jobs / first / "result").exists()
     assert second not in bench.executions
     bench.restart()
 
@@ -159,4 +159,4 @@ def test_a_success_waits_for_room_in_a_full_table(bench, monkeypatch):
     monkeypatch.setattr("nasion_service.server.scheduler.FULL_DISK_PAUSE", 0)
 
     assert bench.end(id).status == "succeeded"
-    assert bench.folder.result(id).exists()
+    assert (bench.folder.jobs / id / "result").exists()

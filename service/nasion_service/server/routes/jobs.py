@@ -76,7 +76,7 @@ def cancel_job(id: str, service: TheService) -> Job:
     return service.job(id)
 
 
-@router.delete("/{id}", status_code=204, responses=documented(404, 503))
+@router.delete("/{id}", status_code=204, responses=documented(404, 503, 507))
 def delete_job(id: str, service: TheService) -> None:
     """Remove a job with its result and, unless another job uses it, its upload."""
     service.delete(service.job(id))
@@ -113,7 +113,7 @@ async def create_upload(request: Request, service: TheService) -> Upload:
     return Upload(id=incoming.name, files=list(form.digests))
 
 
-@uploads_router.delete("/{id}", status_code=204, responses=documented(404, 409, 503))
+@uploads_router.delete("/{id}", status_code=204, responses=documented(404, 409, 503, 507))
 def delete_upload(id: str, service: TheService) -> None:
     service.upload(id)
     if not service.release(id):

@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, TypeVar, cast
-from urllib.parse import quote, unquote
+from typing import Annotated, Any, TypeVar
 
 import mne
 from fastapi import APIRouter, Query, Request, Response
@@ -21,6 +21,7 @@ from nasion.report import GRADES, Filter, concerns, table, verdict
 from nasion.summary import Output, Suspect
 from nasion_service.server import views
 from nasion_service.server.forms import controls, read_form
+from nasion_service.server.results import TABLES
 from nasion_service.server.routes import results
 from nasion_service.server.routes.jobs import Upload
 from nasion_service.server.service import Service, TheService
@@ -179,7 +180,8 @@ def formats(id: str, service: TheService) -> list[Output]:
     """What `download` gives of this job, the input's own format first."""
     job = service.job(id)
     if job.summary and job.summary.outputs:
-        return [*job.summary.outputs, Output(format="repairs", label="Table of repairs")]
+        tables = [Output(format=name, label=f"Table of {name}") for name in TABLES]
+        return [*job.summary.outputs, *tables]
     labels = FIRST_RELEASE_LABELS if job.kind == "reconstruct" else WINDOW_LABELS
     return [Output(format=name, label=label) for name, label in labels.items()]
 
@@ -187,16 +189,12 @@ def formats(id: str, service: TheService) -> list[Output]:
 @router.get("/ui/jobs/{id}/download/{what}")
 def download(id: str, what: str, service: TheService) -> Response:
     """A public route's file. A browser would ignore any other name that the page gave it."""
+    rename = partial(distinct_name, folder=_listing(service, id).folder, id=id)
     if what == "report":
-        response = results.get_report(id, service)
-    elif what == "repairs":
-        response = results.get_repairs(id, service)
-    else:
-        response = results.get_result(id, service, cast(results.Format, what))
-    released = unquote(re.split(""""|utf-8\'\'""", response.headers["content-disposition"])[1])
-    name = distinct_name(released, _listing(service, id).folder, id)
-    response.headers["content-disposition"] = f"attachment; filename*=utf-8''{quote(name)}"
-    return response
+        return results.download_report(service, id, rename, inline=False)
+    if what in TABLES:
+        return results.download_table(service, id, what, rename)
+    return results.download_result(service, id, what, rename)
 
 
 @router.get("/ui/table")
@@ -208,6 +206,7 @@ def batch_table(service: TheService) -> Response:
 def distinct_name(name: str, folder: str, id: str) -> str:
     """Put the folders before a file's name, and the job's tag before the ending that MNE needs."""
     folders = "".join(f"{part}_" for part in folder.split("/") if part not in name)
+    folders = re.sub(r'[\x00-\x1f\x7f\\:*?"<>|]', "_", folders)  # which no file's name can hold
     prefix = folders.encode()[-LONGEST_PREFIX:].decode(errors="ignore")
     return prefix + re.sub(r"((_raw|-epo)?\.[^.]+)$", rf"_{id[:TAG_LENGTH]}\1", name, count=1)
 

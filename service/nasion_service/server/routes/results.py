@@ -2,11 +2,10 @@
 
 import asyncio
 import hashlib
-import re
+import io
 import secrets
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from email.utils import formatdate
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
@@ -17,28 +16,21 @@ from sse_starlette import EventSourceResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
+from werkzeug.datastructures import Range
+from werkzeug.http import http_date, parse_range_header
 
 from nasion.errors import InputError
 from nasion.jobs import RESULT
 from nasion.options import RepairOptions
 from nasion.recording import FORMATS, SAME
 from nasion.store import Stored
-from nasion_service.server import views
+from nasion_service.server import results, views
 from nasion_service.server.problems import documented
-from nasion_service.server.results import (
-    export_repair,
-    export_result,
-    main_result,
-    repairs_name,
-    request_of,
-    write_repairs_table,
-)
 from nasion_service.server.service import Service, TheService
 from nasion_service.server.table import ACTIVE, Job
 from nasion_service.server.views import Source
 
 CHUNK = 4 << 20  # bytes
-MOST_RANGES = 100  # with more, the whole file is sent
 router = APIRouter(prefix="/jobs/{id}", tags=["Results"], responses=documented(404))
 
 POLL = 0.1
@@ -48,8 +40,6 @@ END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 REPAIR_FORMATS = (*FORMATS, SAME)
 WINDOW_FORMATS = ("arrow", "zuna-rs")
 Format = Literal["fif", "edf", "bdf", "brainvision", "eeglab", "same", "arrow", "zuna-rs"]
-
-_HTML: dict[str, dict] = {"content": {"text/html": {}}}
 
 
 @contextmanager
@@ -61,20 +51,23 @@ def unless_deleted() -> Iterator[None]:
 
 
 class Download(StreamingResponse):
-    """The file is opened at once, so a delete comes first and gives a 404, or comes too late."""
+    """A stored file as a reply, whole or in ranges. Starlette's own cannot read from a bucket.
+
+    The file is opened at once, so a delete comes first and gives a 404, or comes too late.
+    """
 
     def __init__(self, file: Stored, name: str, media_type: str, inline: bool = False) -> None:
         with unless_deleted():
             stored_at = file.store.stored_at(file.key)
             self._file = file.store.stream(file.key)
-        self._size = self._file.seek(0, 2)
+        self._size = self._file.seek(0, io.SEEK_END)
         named = f'filename="{name}"' if quote(name) == name else f"filename*=utf-8''{quote(name)}"
         tag = hashlib.sha256(f"{stored_at} {self._size}".encode()).hexdigest()[:32]
         headers = {
             "Accept-Ranges": "bytes",
             "Content-Disposition": f"{'inline' if inline else 'attachment'}; {named}",
             "ETag": f'"{tag}"',
-            "Last-Modified": formatdate(stored_at, usegmt=True),
+            "Last-Modified": http_date(stored_at),
         }
         self._parts: list[bytes | range] = [range(self._size)]
         super().__init__(self._chunks(), headers=headers, media_type=media_type)
@@ -84,13 +77,17 @@ class Download(StreamingResponse):
             asked = Headers(scope=scope)
             same_file = None, self.headers["etag"], self.headers["last-modified"]
             if "range" in asked and asked.get("if-range") in same_file:
-                self._restrict(_ranges(asked["range"], self._size))
+                self._restrict(parse_range_header(asked["range"]))
             self.headers["Content-Length"] = str(sum(map(len, self._parts)))
             await super().__call__(scope, receive, send)
 
-    def _restrict(self, ranges: list[range]) -> None:
-        if len(ranges) > MOST_RANGES or sum(map(len, ranges)) > self._size:
-            return
+    def _restrict(self, asked: Range | None) -> None:
+        """Send only these ranges of bytes (RFC 9110, section 14)."""
+        if asked is None or asked.units != "bytes":
+            raise HTTPException(400, "Write a Range as bytes=0-99, and several in rising order.")
+        if not all(ranges := [range(self._size)[start:stop] for start, stop in asked.ranges]):
+            whole = {"Content-Range": f"bytes */{self._size}"}
+            raise HTTPException(416, "That Range is not in the file.", whole)
         self.status_code = 206
         places = [f"bytes {part.start}-{part.stop - 1}/{self._size}" for part in ranges]
         if len(ranges) == 1:
@@ -113,75 +110,121 @@ class Download(StreamingResponse):
                 yield self._file.read(min(CHUNK, part.stop - start))
 
 
-def _ranges(header: str, size: int) -> list[range]:
-    unit, _, items = header.lower().replace(" ", "").partition("=")
-    ranges = []
-    for item in filter(None, items.split(",")):
-        if unit == "bytes" and (match := re.fullmatch(r"([0-9]{1,30})-([0-9]{0,30})", item)):
-            ranges.append(range(int(match[1]), min(size, int(match[2] or size) + 1)))
-        elif unit == "bytes" and re.fullmatch(r"-[0-9]{1,30}", item):  # the last so many
-            ranges.append(range(max(0, size + int(item)), size))
-    if any(part.start >= size for part in ranges):
-        whole = {"Content-Range": f"bytes */{size}"}
-        raise HTTPException(416, "That Range is not in the file.", whole)
-    if not ranges or not all(ranges):
-        raise HTTPException(400, "That Range is not in the file.")
-    return ranges
+def _downloads(*media_types: str) -> dict[str, Any]:
+    """How a route that gives a stored file is documented."""
+    statuses = dict.fromkeys([200, 206], _gives(*media_types))
+    refusals = documented(400, 409, 416, 503, 507)
+    return {"response_class": FileResponse, "responses": statuses | refusals}
 
 
 def _gives(*media_types: str) -> dict[str, Any]:
     return {"content": {media_type: {} for media_type in media_types}}
 
 
-_FILE = _gives("application/octet-stream", "application/zip")
-
-
-@router.get(
-    "/result",
-    response_class=FileResponse,
-    responses={200: _FILE, 206: _FILE, **documented(400, 409, 416, 503, 507)},
-)
+@router.get("/result", **_downloads("application/octet-stream", "application/zip"))
 def get_result(id: str, service: TheService, format: Format | None = None) -> Download:
-    """The FIF, or the Arrow file of windows. Several files come as a zip. Takes `Range`.
+    """The repair, in its input's own format if that can be patched, and else as FIF.
 
-    The summary's `outputs` lists the formats that will work, and what each loses.
+    Windows come as an Arrow file. A recording of several files comes as a zip. Otherwise `Link`
+    names the tables that belong beside the file. The summary's `outputs` lists the formats that
+    will work, and what each loses. Takes `Range`.
     """
-    job = require_success(service.job(id))
-    formats = REPAIR_FORMATS if job.kind == "reconstruct" else WINDOW_FORMATS
-    folder = service.folder.result(id)
-    if format not in (None, *formats):
-        raise InputError(f"The result of {job.kind} comes as {', '.join(formats)}, not {format}.")
-    wanted = format or formats[0]
-    if format == SAME:
-        wanted = job.summary.outputs[0].format if job.summary and job.summary.outputs else "fif"
-    if wanted != formats[0]:
-        original, folder = folder, service.folder.result(id, wanted)
-        if not folder.exists() and job.kind == "reconstruct":
-            request = request_of(job, service.folder, service.settings)
-            service.add_to(id, "export", export_repair, request, original, wanted, folder)
-        elif not folder.exists():
-            service.add_to(id, "export", export_result, original, wanted, folder)
-    with unless_deleted():
-        file = main_result(folder)
-    zipped = file.name.endswith(".zip")
-    return Download(file, file.name, "application/zip" if zipped else "application/octet-stream")
+    return download_result(service, id, format)
 
 
-@router.get(
-    "/repairs",
-    response_class=FileResponse,
-    responses={200: _gives(TSV), 206: _gives(TSV), **documented(400, 409, 416, 503, 507)},
-)
+@router.get("/repairs", **_downloads(TSV))
 def get_repairs(id: str, service: TheService) -> Download:
     """A row for each marked span: its channel, epoch and seconds, and whether it was rebuilt."""
-    if (job := service.job(id)).kind != "reconstruct":
-        raise InputError(f"Only a repair has this table. For {job.kind}, see the job's summary.")
-    require_success(job)
-    if not (table := service.folder.jobs / id / "repairs.tsv").exists():
-        request = request_of(job, service.folder, service.settings)
-        service.add_to(id, "report", write_repairs_table, request, table)
+    return download_table(service, id, "repairs")
+
+
+@router.get("/channels", **_downloads(TSV))
+def get_channels(id: str, service: TheService) -> Download:
+    """Each channel's type, unit and status, which most formats cannot hold."""
+    return download_table(service, id, "channels")
+
+
+@router.get("/report", **_downloads("text/html"))
+def get_report(id: str, service: TheService) -> Download:
+    """One self-contained HTML page: what was rebuilt, how it looks, and how far to trust it."""
+    return download_report(service, id)
+
+
+def download_result(
+    service: Service, id: str, format: str | None, rename: Callable[[str], str] = str
+) -> Download:
+    """`rename` gives the download another name than its file's, and so the files in a zip."""
+    job, files = require_success(service.job(id)), service.folder.jobs / id
+    formats = REPAIR_FORMATS if job.kind == "reconstruct" else WINDOW_FORMATS
+    if format not in (None, *formats):
+        raise InputError(f"The result of {job.kind} comes as {', '.join(formats)}, not {format}.")
+    if format == SAME and job.summary:
+        format = job.summary.outputs[0].format if job.summary.outputs else None
+    wanted = format or results.default_format(job.kind, job.summary)
+
+    def stored(folder: Stored, stem: str | None = None) -> Stored:
+        if not folder.exists():
+            first = results.first_result(job, files)
+            stem = stem or results.stem_of(results.main_file(first).name)
+            request = results.request_of(job, service.folder, service.settings)
+            service.add_to(id, "export", results.export, request, first, wanted, stem, folder)
+        return results.main_file(folder)
+
     with unless_deleted():
-        return Download(table, repairs_name(service.folder.result(id)), TSV)
+        file = stored(folder := results.result_folder(files, wanted))
+        name = rename(file.name)
+        if name.endswith(".zip"):
+            if name != file.name:  # a header names its companions, so all are written again
+                tag = hashlib.sha256(name.encode()).hexdigest()[:8]
+                file = stored(files / f"{folder.name}-{tag}", results.stem_of(name))
+            return Download(file, name, "application/zip")
+    links = [f'<{job.urls[table]}>; rel="{table}"' for table in _tables_in(folder)]
+    reply = Download(file, name, "application/octet-stream")
+    if links:
+        reply.headers["Link"] = ", ".join(links)
+    return reply
+
+
+def download_table(
+    service: Service, id: str, name: str, rename: Callable[[str], str] = str
+) -> Download:
+    """It is named to lie beside the result, where nasion and BIDS look for it."""
+    job, files = _require_repair(service.job(id), "this table"), service.folder.jobs / id
+    first = results.first_result(job, files)
+    table = _tables_in(first).get(name, files / f"{name}.tsv")
+    if not table.exists():
+        request = results.request_of(job, service.folder, service.settings)
+        service.add_to(id, "report", results.write_table, request, first, name, table)
+    with unless_deleted():
+        stem = results.stem_of(rename(results.main_file(first).name))
+    return Download(table, stem + results.TABLES[name], TSV)
+
+
+def download_report(
+    service: Service, id: str, rename: Callable[[str], str] = str, inline: bool = True
+) -> Download:
+    job = _require_repair(service.job(id), "a report")
+    if not (page := service.folder.jobs / id / "report.html").exists():
+        options = RepairOptions.parse(job.options)
+        source = Source(service.upload(job.upload), options, service.settings)
+        arguments = source, service.folder.workspace(id), job.summary, page
+        service.add_to(id, "report", views.make_report, *arguments)
+    return Download(page, rename(f"{Path(job.filename).stem}_report.html"), "text/html", inline)
+
+
+def _tables_in(folder: Stored) -> dict[str, Stored]:
+    return {
+        table: folder / name
+        for name in folder.list()
+        for table, ending in results.TABLES.items()
+        if name.endswith(ending)
+    }
+
+
+def _require_repair(job: Job, asked_for: str) -> Job:
+    if job.kind != "reconstruct":
+        raise InputError(f"Only a repair has {asked_for}. For {job.kind}, see the job's summary.")
+    return require_success(job)
 
 
 @router.get(
@@ -246,23 +289,3 @@ async def _segments(service: Service, id: str) -> AsyncIterator[bytes]:
             yield batch.schema.with_metadata(kept).serialize().to_pybytes()
         yield batch.serialize().to_pybytes()
         number += 1
-
-
-@router.get(
-    "/report",
-    response_class=FileResponse,
-    responses={200: _HTML, 206: _HTML, **documented(400, 409, 416, 503, 507)},
-)
-def get_report(id: str, service: TheService) -> Download:
-    """One self-contained HTML page: what was rebuilt, how it looks, and how far to trust it."""
-    if (job := service.job(id)).kind != "reconstruct":
-        raise InputError(f"Only a repair has a report. For {job.kind}, see the job's summary.")
-    require_success(job)
-    page = service.folder.jobs / id / "report.html"
-    if not page.exists():
-        options = RepairOptions.parse(job.options)
-        source = Source(service.upload(job.upload), options, service.settings)
-        arguments = source, service.folder.workspace(id), job.summary, page
-        service.add_to(id, "report", views.make_report, *arguments)
-    name = f"{Path(job.filename).stem}_report.html"
-    return Download(page, name, "text/html", inline=True)

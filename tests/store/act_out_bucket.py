@@ -1,0 +1,317 @@
+"""A bucket on SeaweedFS, behind a relay that fails on request. test_bucket.py runs this file."""
+
+import json
+import os
+import shutil
+import subprocess
+import threading
+import uuid
+from contextlib import closing, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import psutil
+import pytest
+
+from nasion.errors import InputError, StoreError, StoreRefusedError
+from nasion.recording.simulation import simulate
+from nasion.store import BucketStore, bucket, holding_copies
+from nasion_service import Client, JobFailedError
+from nasion_service.cli.launch import ServerProcess
+from nasion_service.server.folder import open_store
+from waiting import eventually
+
+S3_PORT = 8333
+KEYS = {"writer": ["Admin", "Read", "List", "Write"], "reader": ["Read", "List"]}
+DOWN, DENIED = (503, "ServiceUnavailable"), (403, "AccessDenied")
+
+
+class Relay(BaseHTTPRequestHandler):
+    """Passes each request on, unless the server's `fault` gives a status and a code for it."""
+
+    def relay(self):
+        body = self.body()
+        if fault := self.server.fault(self.command, self.path):
+            status, headers = fault[0], []
+            content = f"<Error><Code>{fault[1]}</Code><Message>No.</Message></Error>".encode()
+        else:
+            with closing(HTTPConnection("127.0.0.1", S3_PORT)) as s3:
+                s3.request(self.command, self.path, body, dict(self.headers))
+                reply = s3.getresponse()
+                status, headers, content = reply.status, reply.getheaders(), reply.read()
+        self.send_response_only(status)
+        for name, value in headers:
+            if name.lower() != "transfer-encoding":  # the connection's end is the reply's
+                self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else content)
+
+    def body(self):
+        if self.headers["Expect"]:
+            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if not self.headers["Transfer-Encoding"]:
+            return self.rfile.read(int(self.headers["Content-Length"] or 0))
+        chunks, size = [], None
+        while size != 0:  # passed on as they came
+            size = int(line := self.rfile.readline(), 16)
+            chunks += [line, self.rfile.read(size + 2)]
+        return b"".join(chunks)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+
+def weed_shell(commands):
+    subprocess.run(["weed", "shell"], input=commands, text=True, capture_output=True, timeout=60)
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    interfaces = [name for name, state in psutil.net_if_stats().items() if state.isup]
+    assert interfaces == ["lo"], "Run test_bucket.py, which gives this a network of its own."
+    folder = tmp_path_factory.mktemp("s3")
+    identities = [
+        {"name": name, "actions": may, "credentials": [{"accessKey": name, "secretKey": "secret"}]}
+        for name, may in KEYS.items()
+    ]
+    (config := folder / "keys.json").write_text(json.dumps({"identities": identities}))
+    weed = ["weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3"]
+    weed += [f"-s3.config={config}", "-master.volumeSizeLimitMB=64", "-volume.max=40"]
+    with (
+        subprocess.Popen(weed, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process,
+        ThreadingHTTPServer(("127.0.0.1", 0), Relay) as relay,
+    ):
+        relay.fault = lambda method, path: None
+        relay.handle_error = lambda *_: None
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        os.environ.update(
+            AWS_ENDPOINT_URL=f"http://127.0.0.1:{relay.server_port}",
+            AWS_ACCESS_KEY_ID="writer",
+            AWS_SECRET_ACCESS_KEY="secret",
+            AWS_EC2_METADATA_DISABLED="true",
+            NASION_CACHE_DIR=str(folder / "cache"),
+        )
+        try:
+            eventually(lambda: is_made("nasion"))
+            yield relay
+        finally:
+            process.kill()
+
+
+def is_made(name):
+    weed_shell(f"s3.bucket.create -name {name}")
+    with suppress(OSError):
+        BucketStore(f"s3://{name}/trial").require_bucket()
+        put(BucketStore(f"s3://{name}/trial"), "trial", b"x" * 100_000)
+        return True
+    return False
+
+
+@pytest.fixture
+def store(s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("NASION_CACHE_DIR", str(tmp_path / "cache"))
+    yield BucketStore(f"s3://nasion/{uuid.uuid4().hex}")
+    s3.fault = lambda method, path: None
+
+
+def put(store, key, content):
+    """A file of these bytes or, given a dict of them, a folder."""
+    with store.put(key) as draft:
+        if isinstance(content, bytes):
+            draft.write_bytes(content)
+            return
+        draft.mkdir()
+        for name, one in content.items():
+            (draft / name).write_bytes(one)
+
+
+def as_another_node_reads(store, key):
+    store.drop_copies(key)
+    return contents(store.local(key))
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def writes(fault, to=""):
+    return lambda method, path: fault if method in ("PUT", "POST") and to in path else None
+
+
+@pytest.mark.parametrize("cut_at", ["b.eeg", "partNumber=2", bucket.MARKER])
+def test_a_put_that_is_cut_off_leaves_what_was_there_before(s3, store, cut_at):
+    before, after = {"a.vhdr": b"1", "b.eeg": b"2"}, {"a.vhdr": b"3", "b.eeg": bytes(25_000_000)}
+    put(store, "uploads/old", before)
+    s3.fault = writes(DOWN, cut_at)
+
+    for key in ("uploads/old", "uploads/new"):
+        with pytest.raises(StoreError):
+            put(store, key, after)
+
+    assert as_another_node_reads(store, "uploads/old") == before
+    assert store.list("uploads") == ["old"] and not store.exists("uploads/new")
+
+
+def test_a_single_503_after_an_outage_is_retried(s3, store):
+    s3.fault = lambda method, path: DOWN
+
+    def fail_often():
+        for _ in range(3):
+            with suppress(StoreError):
+                store.exists("anything")
+
+    # AWS's standard strategy has a quota of 100 retries.
+    threads = [threading.Thread(target=fail_often) for _ in range(30)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    faults = [DOWN]
+    s3.fault = lambda method, path: faults.pop() if faults and method == "PUT" else None
+
+    put(store, "uploads/a", {"a.edf": b"1"})
+
+    assert not faults and as_another_node_reads(store, "uploads/a") == {"a.edf": b"1"}
+
+
+def test_keys_that_may_only_read_are_refused_for_good(store, monkeypatch):
+    put(store, "uploads/a", {"patient.edf": b"1"})
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "reader")
+
+    with pytest.raises(StoreRefusedError, match="ACCESS_DENIED") as refusal:
+        put(store, "uploads/b", {"patient.edf": b"2"})
+    with pytest.raises(StoreRefusedError):
+        store.delete("uploads/a")
+
+    assert "patient" not in str(refusal.value)
+    assert as_another_node_reads(store, "uploads/a") == {"patient.edf": b"1"}
+
+
+def test_a_full_quota_is_refused_for_good(s3):
+    eventually(lambda: is_made("small"))
+    put(store := BucketStore("s3://small/data"), "first", os.urandom(3_000_000))
+
+    def refusal():
+        quota = "s3.bucket.quota -name small -op set -sizeMB 1"
+        weed_shell(f"lock\n{quota}\ns3.bucket.quota.enforce -apply\nunlock")
+        try:
+            put(store, "second", os.urandom(100_000))
+        except OSError as error:
+            return error
+
+    error = eventually(refusal)
+    assert isinstance(error, StoreRefusedError), error
+
+
+@pytest.mark.parametrize(
+    ("answer", "error"),
+    [
+        ((403, "QuotaExceeded"), StoreRefusedError),
+        ((400, "XMinioAdminBucketQuotaExceeded"), StoreRefusedError),
+        ((507, "XMinioStorageFull"), StoreRefusedError),
+        ((405, "MethodNotAllowed"), StoreRefusedError),
+        ((500, "InternalError"), StoreError),
+        ((503, "SlowDown"), StoreError),
+        ((400, "RequestTimeout"), StoreError),
+        ((400, "IncompleteBody"), StoreError),
+        ((400, "ExpiredToken"), StoreError),
+    ],
+)
+def test_other_servers_answers_are_told_apart(s3, store, answer, error):
+    s3.fault = writes(answer)
+
+    with pytest.raises(error):
+        put(store, "a", b"1")
+
+
+def test_copies_are_evicted_oldest_first_but_never_while_held(store, monkeypatch):
+    monkeypatch.setenv("NASION_CACHE_MB", "2")
+    for name in "ab":
+        put(store, name, name.encode() * 900_000)
+    b, a = store.local("b"), store.local("a")
+
+    put(store, "c", b"c" * 900_000)
+    assert (a.exists(), b.exists()) == (True, False)
+    with holding_copies():
+        held = [store.local(name) for name in "abc"]
+        assert [path.read_bytes() for path in held] == [x * 900_000 for x in (b"a", b"b", b"c")]
+    put(store, "d", b"d" * 900_000)
+
+    assert [path.exists() for path in held] == [False, False, True]
+
+
+@pytest.fixture
+def data(tmp_path):
+    """A released data folder, with the files that a move must keep."""
+    root = shutil.copytree(Path(__file__).parents[1] / "service/released/2", tmp_path / "data")
+    return root, stored_in(root)
+
+
+def stored_in(root):
+    return {name: contents(root / name) for name in ("uploads", "jobs")}
+
+
+def test_a_store_moves_to_a_bucket_to_another_and_back_whole(store, data):
+    (root, files), other = data, BucketStore(store.url + "-other")
+    with pytest.raises(InputError, match="--move-store"):
+        open_store(root, store.url)
+
+    open_store(root, store.url, move=True)
+    assert stored_in(root) == {"uploads": {}, "jobs": {}}
+    open_store(root, other.url, move=True)
+    other.drop_copies("uploads", "jobs")
+    open_store(root, None, move=True)
+
+    assert stored_in(root) == files
+    assert store.list("", unfinished=True) == other.list("", unfinished=True) == []
+
+
+@pytest.mark.parametrize("fault", [DOWN, DENIED])
+def test_a_move_that_is_cut_off_loses_nothing_and_can_be_made_again(s3, store, data, fault):
+    root, files = data
+    s3.fault = writes(fault, "changes.json")
+    with pytest.raises(OSError, match="The store"):
+        open_store(root, store.url, move=True)
+    assert stored_in(root) == files and open_store(root, None).bucket is None
+
+    s3.fault = lambda method, path: None
+    open_store(root, store.url, move=True)
+    store.drop_copies("uploads", "jobs")
+    s3.fault = lambda method, path: DOWN if "changes.json" in path else None
+    with pytest.raises(StoreError):
+        open_store(root, None, move=True)
+
+    s3.fault = lambda method, path: None
+    open_store(root, None, move=True)
+    assert stored_in(root) == files
+
+
+def test_a_move_takes_no_prefix_that_holds_other_files(store, data):
+    root, files = data
+    put(store, "uploads/theirs", {"a.edf": b"1"})
+
+    with pytest.raises(InputError, match="holds other files"):
+        open_store(root, store.url, move=True)
+
+    assert stored_in(root) == files
+    assert as_another_node_reads(store, "uploads/theirs") == {"a.edf": b"1"}
+
+
+def test_an_outage_delays_a_job_and_a_refused_write_fails_it(s3, store, tmp_path):
+    flags = [f"--store={store.url}", "--no-dashboard", "--cpu-actors=1"]
+    with (
+        ServerProcess(tmp_path / "data", tmp_path / "log", *flags) as server,
+        Client(server.url) as client,
+    ):
+        faults = [DOWN] * 2 * (bucket.RETRIES + 1)
+        s3.fault = lambda _, path: faults.pop() if faults and "/segments/" in path else None
+        delayed = client.wait(client.submit(simulate(5), bad_channels="Cz", check=False))
+        assert not faults and client.result(delayed).n_times == 5 * 256
+
+        s3.fault = writes(DENIED, "/segments/")
+        with pytest.raises(JobFailedError, match=r"refuses to be written to \(ACCESS_DENIED"):
+            client.wait(client.submit(simulate(5), bad_channels="Cz", check=False))
+
+        assert "refuses to be written to" in server.log.read_text()
+        assert client.result(delayed).n_times == 5 * 256

@@ -1,25 +1,75 @@
-"""Search a whole recording for faults, before anything is fitted or repaired."""
+"""The two ways into detection for a file: `screen` a sample, or `plan_search` of all of it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
-from nasion import spans
-from nasion.detection.bursts import BurstDetector, Bursts, join_bursts
-from nasion.detection.screening import screen
-from nasion.detection.suspects import Findings, SuspectChannel
-from nasion.dsp import (
-    Piece,
-    Segment,
-    Sensors,
-    Signal,
-    choose_blocks,
-    cut_segments,
-    read_blocks,
-    segment_seconds,
-)
+from nasion import dsp, spans
+from nasion.detection.bursts import BurstDetector
+from nasion.detection.channels import judge_channels, useless_mask
+from nasion.detection.coarse import learn_baseline
+from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
+from nasion.detection.findings import Bursts, Findings, SuspectChannel, join_bursts
+from nasion.dsp import Piece, Segment, Sensors, Signal, Spectra
+
+
+@dataclass(frozen=True, eq=False)
+class Screening:
+    """What is wrong in a sample, and what a fit may learn from the rest."""
+
+    blocks: list[np.ndarray]
+    sensors: Sensors
+    suspects: list[SuspectChannel]
+    useless: np.ndarray  # bool [channels], with nothing of the scalp left in them
+    bursts: list[Bursts]  # of each block
+    detector: BurstDetector  # for the rest of the recording; it ignores the useless channels
+
+    @cached_property
+    def spectra(self) -> Spectra:
+        """The sample's STFT, without its marks and bursts."""
+        excluded = [spans.merge(*found.values()) for found in self.bursts]
+        return dsp.block_spectra(self.blocks, self.sensors, excluded)
+
+    @cached_property
+    def clean_frames(self) -> np.ndarray:
+        """How many frames of `spectra` each channel is in, or -1 for a useless channel."""
+        return np.where(self.useless, -1, (~self.spectra.hidden).sum(axis=1))
+
+    @cached_property
+    def trusted(self) -> np.ndarray:
+        """The channels that a fit learns from and predicts from, as bool [channels].
+
+        They have `trusted_min_frames` clean frames, or are the best two. A suspect that still shows
+        its part of the scalp, such as a bridged one, is trusted.
+        """
+        second_best = np.sort(self.clean_frames)[-2]
+        return self.clean_frames >= min(self.detector.config.trusted_min_frames, second_best)
+
+
+def screen(
+    blocks: list[np.ndarray],
+    sensors: Sensors,
+    suspects: list[SuspectChannel] | None = None,
+    config: DetectionConfig = DEFAULT_CONFIG,
+) -> Screening:
+    """Find the bursts in a sample, and then judge each channel on what they leave.
+
+    Parameters
+    ----------
+    blocks : list of array, shape (n_channels, n_samples)
+        Volts, with NaN where nothing may be read, as `dsp.read_blocks` gives them.
+    suspects : list of SuspectChannel, optional
+        An earlier judgement of the channels, to keep in place of a new one.
+    """
+    detector = BurstDetector(sensors, learn_baseline(blocks, sensors, config), config)
+    bursts = detector.find_all([(block, 0) for block in blocks])
+    if suspects is None:
+        suspects = judge_channels(blocks, sensors, bursts, config)
+    useless = useless_mask(suspects, len(sensors.names))
+    return Screening(blocks, sensors, suspects, useless, bursts, detector.without(useless))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,33 +90,39 @@ class Search:
         return Findings(self.channels, join_bursts(results))
 
     def bursts_in(self, batch: list[Segment]) -> Bursts:
-        """Return the bursts of a batch, as spans on the channels' own clocks."""
+        """Return the bursts of a batch, as spans in the channels' own samples."""
         signal, margin = self.signal, self.detector.margin
-        firsts = [max(one.extent[0], one.start - margin) for one in batch]
-        stretches = [
-            (
-                signal.read(one.piece, first, min(one.extent[1], one.stop + margin)),
-                first - one.extent[0],
-            )
-            for one, first in zip(batch, firsts, strict=True)
-        ]
-        found = []
-        for one, first, each in zip(batch, firsts, self.detector.find_all(stretches), strict=True):
-            for cause, cells in each.items():
-                aligned = spans.clip(spans.shift(cells, first), one.start, one.stop)
-                found.append({cause: spans.clip(spans.shift(aligned, signal.delays), *one.piece)})
+        firsts, stretches = [], []
+        for segment in batch:
+            low, high = segment.extent
+            first, last = max(low, segment.start - margin), min(high, segment.stop + margin)
+            firsts.append(first)
+            stretches.append((signal.read(segment.piece, first, last), first - low))
+        found, each = [], self.detector.find_all(stretches)
+        for segment, first, bursts in zip(batch, firsts, each, strict=True):
+            for cause, local in bursts.items():
+                aligned = spans.clip(spans.shift(local, first), segment.start, segment.stop)
+                own = spans.clip(spans.shift(aligned, signal.delays), *segment.piece)
+                found.append({cause: own})
         return join_bursts(found)
 
 
 def plan_search(
-    signal: Signal, sensors: Sensors, pieces: list[Piece], rejected: np.ndarray
+    signal: Signal,
+    sensors: Sensors,
+    pieces: list[Piece],
+    rejected: np.ndarray,
+    config: DetectionConfig = DEFAULT_CONFIG,
 ) -> Search:
-    """Judge the whole channels on a sample, and cut the search for bursts into batches."""
+    """Judge the whole channels on a sample, and cut the search for bursts into batches.
+
+    The sample avoids the `rejected` times [n, 2]. The search covers every piece.
+    """
     n_channels, sfreq = len(sensors.names), sensors.sfreq
-    blocks = choose_blocks(pieces, rejected, sfreq, n_channels)
-    screening = screen(read_blocks(signal, blocks, rejected), sensors)
-    seconds = segment_seconds(n_channels, sfreq)
-    segments = cut_segments(signal, pieces, sfreq, seconds)
+    blocks = dsp.choose_blocks(pieces, rejected, sfreq, n_channels)
+    screening = screen(dsp.read_blocks(signal, blocks, rejected), sensors, config=config)
+    seconds = dsp.segment_seconds(n_channels, sfreq)
+    segments = dsp.cut_segments(signal, pieces, sfreq, seconds)
     # Short pieces, such as epochs, share a batch.
     batches = groupby(segments, lambda segment: segment.start // (seconds * sfreq))
     return Search(signal, screening.suspects, screening.detector, [list(x) for _, x in batches])

@@ -1,31 +1,44 @@
-"""Notice the channels of a stream that go flat, saturate or turn to noise, and recover."""
+"""Notice the channels of a stream that go flat, saturate or turn to noise, and that recover.
+
+A stream has no sample to learn from, so its channels are held against covariances that the caller
+keeps up to date, starting from a calibration. Every rule looks only at the past.
+"""
 
 import numpy as np
 from cachetools import LRUCache
 from scipy.spatial.distance import cdist
 
+from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
 from nasion.dsp import TINY, Bands
 from nasion.dsp.gaussian import condition, diagonal, invert
 
-WINDOW = 3  # hops that are judged together
-FAILING, RECOVERING = 4, 8  # windows in a row, a hop apart
-FLAT = 0.07  # of the usual range, as in a file
-CLIPPED = 0.1  # share of a window spent at its highest or lowest value
-# Noise is what the others cannot predict, in all bands below 45 Hz alike: eyes reach only the
-# lowest, muscle the highest and a rhythm one. The limits are on the geometric mean over the bands.
-SURPRISE = 20  # times the error that the calibration expects
-LOUD = 0.5  # times a usual channel's power
-RELIEF = 2  # a channel that was taken over must be this far within a limit
-# A neighbour sees a channel's signal too if it has this share of it, at this correlation.
-SHARED_GAIN, SHARED_CORRELATION, NEIGHBOURS = 0.05, 0.6, 6
-FEWEST = 3  # channels that are never taken over, since a repair needs them
+_CACHED_CHANNEL_SETS = 16
 
 
 class StreamDetector:
-    """Judges each channel once a hop. `faults` holds the row and kind of each one taken over."""
+    """Judges each channel once a hop, and takes it over or gives it back when the verdict lasts.
 
-    window_hops = WINDOW  # that `judge` takes
-    latency_hops = FAILING + WINDOW  # from the start of a fault to its finding
+    Parameters
+    ----------
+    covariances : array, shape (n_bands, n_channels, n_channels)
+        Of sound channels, real, in V².
+    positions : array, shape (n_channels, 3)
+        Metres.
+    known : array of bool, shape (n_channels,)
+        The channels whose covariances were measured. Only they predict others.
+    reference : array of bool, shape (n_channels,)
+        The channel that is rightly zero, if there is one.
+
+    Attributes
+    ----------
+    faults : dict
+        The row of each channel that is taken over, and why: flat, saturated or noisy.
+    window_hops, latency_hops : int
+        How many hops `judge` takes, and how many pass before a fault is found.
+    """
+
+    window_hops = DEFAULT_CONFIG.stream_window_hops
+    latency_hops = window_hops + DEFAULT_CONFIG.stream_failing_windows
 
     def __init__(
         self,
@@ -34,110 +47,145 @@ class StreamDetector:
         positions: np.ndarray,
         known: np.ndarray,
         reference: np.ndarray,
+        config: DetectionConfig = DEFAULT_CONFIG,
     ) -> None:
-        self.bands, self.known, self.reference = bands, known, reference
-        self.nearest = cdist(positions, positions).argsort(axis=1)[:, 1 : NEIGHBOURS + 1]
+        self.bands, self.known, self.reference, self.config = bands, known, reference, config
+        self.window_hops = config.stream_window_hops
+        self.latency_hops = self.window_hops + config.stream_failing_windows
         self.faults: dict[int, str] = {}
+        by_distance = cdist(positions, positions).argsort(axis=1)
+        self._neighbours = by_distance[:, 1 : 1 + config.stream_n_neighbours]
         self._streak = np.zeros(len(known), int)  # windows that speak for a change
-        self._ranges = np.full(len(known), np.nan)  # each channel's usual one, while it works
+        self._baseline_range = np.full(len(known), np.nan)  # volts peak to peak, while it works
         self.use(covariances)
 
     def use(self, covariances: np.ndarray) -> None:
-        """Expect these covariances [bands, channels, channels] of sound channels from now on."""
-        self.covariances = covariances[self.bands.scored]
-        self._tests: LRUCache[bytes, tuple[np.ndarray, np.ndarray]] = LRUCache(16)
+        """Expect these covariances of sound channels from now on."""
+        self._covariances = covariances[self.bands.scored]
+        self._cache: LRUCache[bytes, tuple[np.ndarray, np.ndarray]] = LRUCache(_CACHED_CHANNEL_SETS)
 
-    def forget(self, rows: np.ndarray) -> None:
-        """Stop watching the channels in the mask `rows`, which the user has marked."""
-        self.faults = {row: kind for row, kind in self.faults.items() if not rows[row]}
-        self._streak[rows] = 0
+    def forget(self, marked: np.ndarray) -> None:
+        """Stop judging the channels that the user has marked, bool [channels]."""
+        self.faults = {row: kind for row, kind in self.faults.items() if not marked[row]}
+        self._streak[marked] = 0
 
     def judge(self, data: np.ndarray) -> None:
-        """Take the last WINDOW hops, [samples, channels], with NaN where nothing may be read."""
-        whole = ~np.isnan(data).any(axis=0)
-        taken = np.isin(np.arange(len(whole)), list(self.faults))
-        if (whole & ~taken).sum() < FEWEST:
+        """Update `faults` from the last `window_hops`: volts [samples, channels], NaN if marked."""
+        config, rows = self.config, np.arange(data.shape[1])
+        readable, taken = ~np.isnan(data).any(axis=0), np.isin(rows, list(self.faults))
+        if (readable & ~taken).sum() < config.stream_min_channels:
             return
-        data = np.where(whole, data, 0)
-        found = self._stuck(data, whole & ~taken, whole & ~self.reference)
-        stuck = np.isin(np.arange(len(whole)), list(found))
-        found |= dict.fromkeys(self._noisy(data, whole & ~stuck, taken), "noisy")
-        failing = np.isin(np.arange(len(whole)), list(found))
+        data = np.where(readable, data, 0)
+        found = self._flat_or_saturated(data, readable & ~taken, readable & ~self.reference)
+        moving = readable & ~np.isin(rows, list(found))
+        found |= dict.fromkeys(self._noisy(data, moving, taken), "noisy")
+        failing = np.isin(rows, list(found))
         # A blink may hide a fault for a moment, but a recovery must be unbroken.
-        fallback = np.where(taken, 0, np.maximum(0, self._streak - 1))
-        self._streak[whole] = np.where(failing != taken, self._streak + 1, fallback)[whole]
-        for row in np.flatnonzero(self._streak >= np.where(taken, RECOVERING, FAILING)).tolist():
+        setback = np.where(taken, 0, np.maximum(0, self._streak - 1))
+        self._streak[readable] = np.where(failing != taken, self._streak + 1, setback)[readable]
+        needed = np.where(taken, config.stream_recovering_windows, config.stream_failing_windows)
+        for row in np.flatnonzero(self._streak >= needed).tolist():
             self._streak[row] = 0
             if taken[row]:
                 del self.faults[row]
-            elif whole.sum() - len(self.faults) > FEWEST:
+            elif readable.sum() - len(self.faults) > config.stream_min_channels:
                 self.faults[row] = found[row]
 
-    def _stuck(self, data: np.ndarray, good: np.ndarray, judged: np.ndarray) -> dict[int, str]:
-        low, high = data.min(axis=0), data.max(axis=0)
+    def _flat_or_saturated(
+        self, data: np.ndarray, good: np.ndarray, judged: np.ndarray
+    ) -> dict[int, str]:
+        """Compare the `judged` channels with their own past, and with the `good` ones now.
+
+        A channel is flat if its range is under `flat_range_ratio` times both its baseline and the
+        cap's upper quartile. It is saturated if it keeps repeating its highest or lowest value.
+        """
+        config, low, high = self.config, data.min(axis=0), data.max(axis=0)
         ranges = high - low
-        # Against the others now too, so that a pause of the whole amplifier breaks no channel.
-        flat = ranges < FLAT * np.fmin(self._ranges, np.quantile(ranges[good], 0.75))
+        others = np.quantile(ranges[good], config.moving_channels_quantile)
+        flat = ranges < config.flat_range_ratio * np.fmin(self._baseline_range, others)
         held = ((data[1:] == data[:-1]) & ((data[1:] == low) | (data[1:] == high))).mean(axis=0)
-        clipped = (held > CLIPPED) & (held > 3 * np.median(held[good])) & (ranges > 0)
-        sound = good & ~flat & ~clipped & (ranges > 0)
-        usual = np.where(np.isnan(self._ranges), ranges, self._ranges)
-        self._ranges[sound] = (usual + 0.02 * (np.minimum(ranges, 2 * usual) - usual))[sound]
-        rows = np.flatnonzero(judged & (flat | clipped)).tolist()
+        limit = max(
+            config.stream_clipped_share, config.stream_clipped_ratio * np.median(held[good])
+        )
+        saturated = (held > limit) & (ranges > 0)
+
+        sound = good & ~flat & ~saturated & (ranges > 0)
+        baseline = np.where(np.isnan(self._baseline_range), ranges, self._baseline_range)
+        change = np.minimum(ranges, config.stream_range_max_ratio * baseline) - baseline
+        self._baseline_range[sound] = (baseline + config.stream_range_update_share * change)[sound]
+        rows = np.flatnonzero(judged & (flat | saturated)).tolist()
         return {row: "flat" if flat[row] else "saturated" for row in rows}
 
     def _noisy(self, data: np.ndarray, judged: np.ndarray, taken: np.ndarray) -> list[int]:
-        """Dismiss, worst first, the channels that stand out, since each spoils the others' test."""
-        good = judged & ~taken & self.known
-        if good.sum() < FEWEST:
+        """Return the rows that the others cannot predict, and that no neighbour shares.
+
+        With R a channel's residual power in a band, as geometric means over the bands to 45 Hz:
+
+            ratio = R / the R that the covariances expect  > stream_noisy_power_ratio
+            size  = R / the median channel's power         > stream_min_residual_power_ratio
+
+        Only noise lifts all bands: the eyes reach the lowest, muscle the highest and a rhythm one.
+        """
+        config, good = self.config, judged & ~taken & self.known
+        if good.sum() < config.stream_min_channels:
             return np.flatnonzero(judged & taken).tolist()
         parts = self.bands.split(data - np.median(data[:, good], axis=1, keepdims=True))
-        parts = parts[: len(self.covariances)]
+        parts = parts[: len(self._covariances)]
         power = np.array([np.square(part).sum(axis=1) for part in parts])
-        usual = np.median(power[:, good], axis=1, keepdims=True) + TINY
-        while True:
-            residuals, expected = self._test(good)
-            missed = np.square(
-                [np.linalg.norm(r @ p, axis=1) for r, p in zip(residuals, parts, strict=True)]
+        cap_power = np.median(power[:, good], axis=1, keepdims=True) + TINY
+        while True:  # a noisy channel spoils the others' predictions, so leave out the worst first
+            weights, expected = self._residual_weights(good)
+            residual = np.square(
+                [np.linalg.norm(w @ part, axis=1) for w, part in zip(weights, parts, strict=True)]
             )
-            surprise = _across_bands(missed / expected)
-            loudness = _across_bands(missed / usual)
-            strays = good & (surprise > SURPRISE) & (loudness > LOUD)
-            if not strays.any() or good.sum() == FEWEST:
+            ratio, size = (
+                _geometric_mean(residual / expected),
+                _geometric_mean(residual / cap_power),
+            )
+            noisy = good & (ratio > config.stream_noisy_power_ratio)
+            noisy &= size > config.stream_min_residual_power_ratio
+            if not noisy.any() or good.sum() == config.stream_min_channels:
                 break
-            good[(surprise * strays).argmax()] = False
-        # What surprises in every channel is the recording's change, and no channel's fault.
-        surprise /= max(1, np.median(surprise[good]))
-        excess = np.minimum(surprise / SURPRISE, loudness / LOUD)
-        rows = np.flatnonzero(judged & (excess > np.where(taken, 1 / RELIEF, 1)))
-        waves = np.hstack(parts)
-        return [row for row in rows.tolist() if not self._shared(waves, row, judged)]
+            good[(ratio * noisy).argmax()] = False
+        # What rises in every channel is a change of the recording, and no channel's fault.
+        ratio /= max(1, np.median(ratio[good]))
+        excess = np.minimum(
+            ratio / config.stream_noisy_power_ratio, size / config.stream_min_residual_power_ratio
+        )
+        failing = judged & (excess > np.where(taken, 1 / config.stream_recovery_ratio, 1))
+        waves, rows = np.hstack(parts), np.flatnonzero(failing).tolist()
+        return [row for row in rows if not self._has_field(waves, row, judged)]
 
-    def _test(self, good: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return [bands, channels, channels] that give what the good others miss, and its power."""
-        if (key := good.tobytes()) not in self._tests:
+    def _residual_weights(self, good: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return weights [bands, channels, channels] that give residuals, and their expected power.
+
+        Each channel is predicted from the other `good` ones. For a good channel i, with P their
+        precision, the leave-one-out residual is (P x)_i / P_ii, and its variance is 1 / P_ii
+        (Rasmussen and Williams 2006, section 5.4.2).
+        """
+        if (key := good.tobytes()) not in self._cache:
             rows, others = np.flatnonzero(good), np.flatnonzero(~good)
-            residuals, expected = (
-                np.zeros(self.covariances.shape),
-                diagonal(self.covariances).copy(),
-            )
-            precision = invert(self.covariances[:, rows[:, None], rows])
+            weights = np.zeros(self._covariances.shape)
+            expected = diagonal(self._covariances).copy()
+            precision = invert(self._covariances[:, rows[:, None], rows])
             expected[:, rows] = 1 / diagonal(precision)
-            residuals[:, rows[:, None], rows] = precision * expected[:, rows, None]
+            weights[:, rows[:, None], rows] = precision * expected[:, rows, None]
             if len(others):
-                weights, errors = condition(invert(self.covariances), others)
-                residuals[:, others] = np.eye(len(good))[others] - weights
+                predicting, errors = condition(invert(self._covariances), others)
+                weights[:, others] = np.eye(len(good))[others] - predicting
                 expected[:, others] = diagonal(errors)
-            self._tests[key] = residuals, expected
-        return self._tests[key]
+            self._cache[key] = weights, expected
+        return self._cache[key]
 
-    def _shared(self, waves: np.ndarray, row: int, judged: np.ndarray) -> bool:
-        """What the neighbours see too is signal."""
-        own, beside = waves[row], waves[self.nearest[row][judged[self.nearest[row]]]]
-        gains = beside @ own / (own @ own + TINY)
-        correlations = gains * np.linalg.norm(own) / (np.linalg.norm(beside, axis=1) + TINY)
-        return bool(((abs(gains) > SHARED_GAIN) & (abs(correlations) > SHARED_CORRELATION)).any())
+    def _has_field(self, waves: np.ndarray, row: int, judged: np.ndarray) -> bool:
+        """Tell whether a neighbour holds the same signal, with either sign."""
+        neighbours = self._neighbours[row]
+        own, beside = waves[row], waves[neighbours[judged[neighbours]]]
+        shares = abs(beside @ own) / (own @ own + TINY)
+        correlations = shares * np.linalg.norm(own) / (np.linalg.norm(beside, axis=1) + TINY)
+        large = shares > self.config.stream_field_share
+        return bool((large & (correlations > self.config.stream_field_correlation)).any())
 
 
-def _across_bands(ratios: np.ndarray) -> np.ndarray:
+def _geometric_mean(ratios: np.ndarray) -> np.ndarray:
     return np.exp(np.log(ratios + TINY).mean(axis=0))

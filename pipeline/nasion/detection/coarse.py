@@ -1,0 +1,337 @@
+"""What the rules for files measure on: the decimated signal, its residuals, and their baseline.
+
+The signal is averaged down to a *coarse grid* of about 125 Hz. A *tick* is an eighth of a second
+on it, and a *frame* half a second. *Slopes* are its first differences, without mains hum: EEG's
+power falls with frequency, so slopes are nearly white, and a fault stands out in them.
+
+For bursts, a channel's *residual* is the channel less the median of its three nearest readable
+neighbours, sample by sample. A fault on one neighbour does not move that median.
+"""
+
+import math
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.spatial.distance import cdist
+
+from nasion.detection.config import DetectionConfig
+from nasion.dsp import TINY, Sensors, typical_length
+
+COARSE_HZ = 125  # or up to twice that, since whole samples are averaged
+TICK_SECONDS = 0.125
+FRAME_TICKS = 4
+SECOND_TICKS = 8
+MAINS_HZ = (50, 60)
+N_NEAREST = 3  # the neighbours that `median_of_three` takes
+
+_BASELINE_SECONDS = 40  # of the sample; more change a median little
+_MIN_CLIPPED_SAMPLES = 3  # repeats of an extreme value; fewer happen by chance
+_DISTANCE_DECIMALS = 6  # of a metre, so that rounding does not decide a tie
+_EPSILON = 1e-6  # beside the unit vectors of the hum's basis, as good as zero
+
+
+class Grid(NamedTuple):
+    """The coarse grid of a recording."""
+
+    factor: int  # recorded samples in a coarse one
+    tick: int  # coarse samples
+    rate: float  # Hz
+
+    @classmethod
+    def at(cls, sfreq: float) -> "Grid":
+        factor = max(1, int(sfreq / COARSE_HZ))
+        return cls(factor, max(2, round(TICK_SECONDS * sfreq / factor)), sfreq / factor)
+
+    @property
+    def frame(self) -> int:
+        return FRAME_TICKS * self.tick
+
+    @property
+    def second(self) -> int:
+        return SECOND_TICKS * self.tick
+
+    @property
+    def shortest(self) -> int:
+        """The fewest coarse samples in which a burst can be told from its background."""
+        return 2 * self.tick
+
+    def decimate(self, data: np.ndarray) -> np.ndarray:
+        """Average [channels, samples] down to the grid, and drop what is left over."""
+        if self.factor == 1:
+            return data
+        count = data.shape[1] // self.factor
+        groups = data[:, : count * self.factor].reshape(len(data), count, self.factor)
+        return groups @ np.full(self.factor, 1 / self.factor)
+
+    def slopes(self, volts: np.ndarray) -> np.ndarray:
+        """Return x[t] - x[t - 1] along the last axis, less each frame's best fit of mains hum.
+
+        A NaN makes its whole frame NaN.
+        """
+        steps = np.empty(volts.shape)
+        np.subtract(volts[..., 1:], volts[..., :-1], out=steps[..., 1:])
+        steps[..., 0] = 0
+        count = volts.shape[-1]
+        frame = min(self.frame, count)
+        whole, hum = count - count % frame, _hum_basis(frame, self.rate)
+        # No step leads into the first sample, so it gets the one that the hum alone would make.
+        steps[..., 0] = steps[..., :frame] @ (hum @ hum[0]) / max(1 - hum[0] @ hum[0], _EPSILON)
+        last = steps[..., -frame:] @ hum @ hum.T
+        frames = steps[..., :whole].reshape(*steps.shape[:-1], -1, frame)
+        frames -= frames @ hum @ hum.T
+        steps[..., whole:] -= last[..., frame - count % frame :]
+        return steps
+
+    def by_tick(self, values: np.ndarray) -> np.ndarray:
+        """Split the last axis into [ticks, samples]. A short last tick overlaps the one before."""
+        if extra := values.shape[-1] % self.tick:
+            values = np.concatenate([values[..., :-extra], values[..., -self.tick :]], axis=-1)
+        return values.reshape(*values.shape[:-1], -1, self.tick)
+
+
+@lru_cache(maxsize=16)
+def _hum_basis(length: int, rate: float) -> np.ndarray:
+    """Return an orthonormal basis [length, terms] of mains hum. A slow recording can hold none."""
+    phases = 2 * np.pi * np.outer(np.arange(length) / rate, [f for f in MAINS_HZ if 2 * f <= rate])
+    basis, sizes, _ = np.linalg.svd(np.c_[np.sin(phases), np.cos(phases), np.zeros(length)], False)
+    return basis[:, sizes > _EPSILON]
+
+
+def cut_frames(blocks: list[np.ndarray], size: int) -> np.ndarray:
+    """Cut blocks into [channels, frames, size]. Where the blocks are short, so are the frames."""
+    size = max(1, min(size, typical_length(blocks)))
+    cut = [block[:, : block.shape[1] - block.shape[1] % size] for block in blocks]
+    return np.hstack(cut).reshape(len(blocks[0]), -1, size)
+
+
+def at_most(frames: np.ndarray, count: int) -> np.ndarray:
+    """Keep up to `count` evenly spaced frames of [channels, frames, samples]."""
+    return frames[:, :: math.ceil(frames.shape[1] / count) or 1]
+
+
+def mean_square(values: np.ndarray) -> np.ndarray:
+    """Return the power along the last axis."""
+    return np.einsum("...t,...t->...", values, values) / values.shape[-1]
+
+
+def centred(values: np.ndarray) -> np.ndarray:
+    return values - values.mean(axis=-1, keepdims=True)
+
+
+def quantile(values: np.ndarray, share: float, axis: int, keepdims: bool = False) -> np.ndarray:
+    """Return `np.nanquantile` by the midpoint method. NumPy's own is slow, and warns of all NaN."""
+    ordered = np.sort(values, axis=axis)
+    if not np.isnan(ordered.take([-1], axis)).any():  # NaN is sorted last
+        rank = share * (values.shape[axis] - 1)
+        result = (
+            ordered.take([math.floor(rank)], axis) + ordered.take([math.ceil(rank)], axis)
+        ) / 2
+        return result if keepdims else result.squeeze(axis)
+    ranks = share * (np.count_nonzero(ordered == ordered, axis=axis, keepdims=True) - 1).clip(0)
+    either_side = np.concatenate([np.floor(ranks), np.ceil(ranks)], axis=axis).astype(int)
+    return np.take_along_axis(ordered, either_side, axis).mean(axis=axis, keepdims=keepdims)
+
+
+def median(values: np.ndarray, axis: int, keepdims: bool = False) -> np.ndarray:
+    """Return the median of what is not NaN."""
+    return quantile(values, 1 / 2, axis, keepdims)
+
+
+def median_of_three(three: np.ndarray) -> np.ndarray:
+    """Return the median along a first axis of three, without sorting."""
+    one, two, last = three
+    return np.maximum(np.minimum(one, two), np.minimum(np.maximum(one, two), last))
+
+
+def distances(positions: np.ndarray) -> np.ndarray:
+    """Return [channels, channels] in metres, for ranking neighbours."""
+    return cdist(positions, positions).round(_DISTANCE_DECIMALS)
+
+
+def choose_neighbours(
+    positions: np.ndarray, rows: np.ndarray, config: DetectionConfig
+) -> np.ndarray:
+    """Return [rows, neighbours], all among `rows`: the nearest, then some from across the cap."""
+    distance = distances(positions[rows])
+    np.fill_diagonal(distance, -1)
+    others, near, far = len(rows) - 1, config.n_near_neighbours, config.n_far_neighbours
+    ranks = np.arange(others)
+    if others > near + far:
+        ranks = np.r_[:near, np.linspace(near, others - 1, far + 1)[1:].round().astype(int)]
+    return rows[distance.argsort(axis=1, kind="stable")[:, 1 + ranks]]
+
+
+def _first_readable(readable: np.ndarray) -> np.ndarray:
+    """Return the places of the nearest readable neighbours, which run along the second axis."""
+    return np.argsort(~readable, axis=1, kind="stable")[:, :N_NEAREST]
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """What each channel is like while it works. Each array is [channels], with NaN for unknown."""
+
+    variance: np.ndarray  # V², of the channel itself in a tick
+    residual_variance: np.ndarray  # V², of its residual in a second
+    slope_power: np.ndarray  # V², of its residual's slopes in a tick
+    full_rate_slope_power: np.ndarray  # V², of its own first differences, before decimation
+    floor: np.ndarray  # V, at which the amplifier clips it
+    ceiling: np.ndarray
+
+    @property
+    def judged(self) -> np.ndarray:
+        """The rows that have a baseline. Only they are searched, or serve as neighbours."""
+        return np.flatnonzero(np.isfinite(self.variance))
+
+    def without(self, ignored: np.ndarray) -> "Baseline":
+        """Forget the channels in `ignored`, bool [channels]."""
+        return Baseline(*(np.where(ignored, np.nan, getattr(self, x.name)) for x in fields(self)))
+
+    def tiled(self, count: int) -> "Baseline":
+        """Repeat all channels, for the rows of `CoarseStack`."""
+        return Baseline(*(np.tile(getattr(self, x.name), count) for x in fields(self)))
+
+
+def learn_baseline(blocks: list[np.ndarray], sensors: Sensors, config: DetectionConfig) -> Baseline:
+    """Measure each channel's baseline on a sample, whose blocks are [channels, samples] in volts.
+
+    Each power is a median over the time in which the channel moves, raised to the median channel's
+    if it is lower, so that a very quiet channel is not judged more strictly than the rest.
+    `variance` is an upper quantile, lowered to the median channel's, so that frequent dropouts
+    do not set it.
+    """
+    grid = Grid.at(sensors.sfreq)
+    baseline = Baseline(*np.full((len(fields(Baseline)), len(sensors.names)), np.nan))
+    if not blocks:
+        return baseline
+    baseline.floor[:], baseline.ceiling[:] = _amplifier_limits(blocks, config).T
+    volts = cut_frames([grid.decimate(block) for block in blocks], grid.second)
+    volts = at_most(volts, _BASELINE_SECONDS).copy()  # [channels, seconds, samples]
+    readable = np.isfinite(volts).all(axis=2)
+    rows = np.flatnonzero(readable.any(axis=1))
+    if len(rows) < config.burst_min_channels or volts.shape[2] < grid.shortest:
+        return baseline
+    volts -= volts.mean(axis=2, keepdims=True)
+    neighbours = choose_neighbours(sensors.positions, rows, config)
+    nearest = np.take_along_axis(neighbours[..., None], _first_readable(readable[neighbours]), 1)
+
+    def residual(series: np.ndarray) -> np.ndarray:
+        seconds = np.arange(series.shape[1])
+        return series[rows] - median_of_three(series[nearest.swapaxes(0, 1), seconds])
+
+    def typical(powers: np.ndarray) -> np.ndarray:
+        powers = powers.reshape(len(rows), -1)
+        quiet = quantile(powers, config.min_working_share, axis=1)
+        each = np.minimum(median(powers, axis=1), config.baseline_max_power_ratio * quiet)
+        return np.maximum(each, median(each, axis=0)) + TINY
+
+    variance = grid.by_tick(volts[rows]).var(axis=3)  # [rows, seconds, ticks]
+    working = quantile(variance.reshape(len(rows), -1), 1 - config.min_working_share / 2, axis=1)
+    baseline.variance[rows] = np.minimum(working, np.median(working))
+    moving = variance > config.dropout_power_ratio * baseline.variance[rows, None, None]
+
+    slope_power = mean_square(grid.by_tick(residual(grid.slopes(volts))))
+    baseline.slope_power[rows] = typical(np.where(moving, slope_power, np.nan))
+    residual_variance = residual(volts).var(axis=2)
+    baseline.residual_variance[rows] = typical(np.where(moving.all(2), residual_variance, np.nan))
+    first_frames = [block[rows, : grid.factor * grid.frame] for block in blocks]
+    steps = np.diff(cut_frames(first_frames, grid.tick))
+    baseline.full_rate_slope_power[rows] = typical(mean_square(steps))
+    return baseline
+
+
+def _amplifier_limits(blocks: list[np.ndarray], config: DetectionConfig) -> np.ndarray:
+    """Return each channel's lowest and highest value [channels, 2] if it stays there, or NaN."""
+    ends = np.array([[f.reduce(block, axis=1) for f in (np.fmin, np.fmax)] for block in blocks])
+    lowest, highest = np.fmin.reduce(ends[:, 0]), np.fmax.reduce(ends[:, 1])
+    limits = np.c_[lowest, highest]
+    repeats = np.zeros(limits.shape)
+    for block, reached in zip(blocks, ends.mT == limits, strict=True):
+        for row, side in np.argwhere(reached):
+            there = block[row] == limits[row, side]
+            repeats[row, side] += np.count_nonzero(there[1:] & there[:-1])
+    often = repeats > config.clipped_time_share * sum(block.shape[1] for block in blocks)
+    clips = often & (repeats >= _MIN_CLIPPED_SAMPLES) & (lowest < highest)[:, None]
+    return np.where(clips, limits, np.nan)
+
+
+class Neighbours(NamedTuple):
+    """The channels that some events are compared with, as rows of a `CoarseStack`."""
+
+    rows: np.ndarray  # [events, 1 + neighbours]: the event's own row, then the nearest first
+    nearest: np.ndarray  # [3, events], the nearest that are readable during the event
+    distance: np.ndarray  # [events, neighbours], metres; infinite for one that is not readable
+
+
+class CoarseStack:
+    """Stretches of one length on the coarse grid, stacked so that they are searched together.
+
+    Row `number * n_channels + channel` is that channel in that stretch. Times count coarse samples.
+    The methods take arrays with one `row` and `start` for each event, and one `size` for all.
+    """
+
+    def __init__(
+        self,
+        stretches: list[np.ndarray],
+        sensors: Sensors,
+        baseline: Baseline,
+        config: DetectionConfig,
+    ) -> None:
+        self.stretches, self.positions, self.config = stretches, sensors.positions, config
+        self.grid, self.n_channels = Grid.at(sensors.sfreq), len(sensors.names)
+        self.judged, self.baseline = baseline.judged, baseline.tiled(len(stretches))
+        self.volts = np.concatenate([self.grid.decimate(data) for data in stretches])
+        self.slopes, self.length = self.grid.slopes(self.volts), self.volts.shape[1]
+
+    @cached_property
+    def _neighbours(self) -> np.ndarray:
+        chosen = choose_neighbours(self.positions, self.judged, self.config)
+        neighbours = np.zeros((self.n_channels, chosen.shape[1]), int)
+        neighbours[self.judged] = chosen
+        return neighbours
+
+    @cached_property
+    def _distances(self) -> np.ndarray:
+        return np.linalg.norm(self.positions[self._neighbours] - self.positions[:, None], axis=2)
+
+    def nearest(self, row: np.ndarray) -> np.ndarray:
+        """Return the three rows [3, rows] nearest to each, readable or not."""
+        channel = row % self.n_channels
+        return self._neighbours[channel, :N_NEAREST].T + row - channel
+
+    def neighbours(self, row: np.ndarray, start: np.ndarray, size: int) -> Neighbours:
+        channel = row % self.n_channels
+        others = self._neighbours[channel] + (row - channel)[:, None]
+        # A NaN fills its frame of slopes, so one look into each frame finds it.
+        probes = start[:, None, None] + np.r_[: size : self.grid.frame, size - 1]
+        readable = np.isfinite(self.slopes[others[..., None], probes]).all(axis=2)
+        nearest = np.take_along_axis(others, _first_readable(readable), axis=1).T
+        distance = np.where(readable, self._distances[channel], np.inf)
+        return Neighbours(np.c_[row, others], nearest, distance)
+
+    def widen(self, start: np.ndarray, size: int, wanted: int) -> tuple[np.ndarray, int]:
+        """Return the start and size of windows grown on both sides, kept within the stretch."""
+        wanted = min(wanted, self.length)
+        return (start - (wanted - size) // 2).clip(0, self.length - wanted), wanted
+
+    def residual(self, row: np.ndarray, start: np.ndarray, size: int) -> np.ndarray:
+        """Return the residual [events, size] in volts, less its mean."""
+        windows = sliding_window_view(self.volts, size, axis=1)
+        nearest = centred(windows[self.neighbours(row, start, size).nearest, start])
+        return centred(windows[row, start] - median_of_three(nearest))
+
+    def full_rate_slope_power(
+        self, row: np.ndarray, nearest: np.ndarray, start: np.ndarray, size: int
+    ) -> np.ndarray:
+        """Return the power of undecimated differences: the row's, or if less its residual's."""
+        number, channels = row // self.n_channels, np.r_[row[None], nearest] % self.n_channels
+        factor, powers = self.grid.factor, np.empty(len(row))
+        for index in np.unique(number):
+            here = number == index
+            windows = sliding_window_view(self.stretches[index], size * factor, axis=1)
+            steps = np.diff(windows[channels[:, here], start[here] * factor])
+            own, others = steps[0], median_of_three(steps[1:])
+            powers[here] = np.fmin(mean_square(own), mean_square(own - others))
+        return powers

@@ -37,9 +37,6 @@ class StreamDetector:
         How many hops `judge` takes, and how many pass before a fault is found.
     """
 
-    window_hops = DEFAULT_CONFIG.stream_window_hops
-    latency_hops = window_hops + DEFAULT_CONFIG.stream_failing_windows
-
     def __init__(
         self,
         covariances: np.ndarray,

@@ -18,8 +18,8 @@ from nasion.repair import MIN_KNOWN_CHANNELS, CalibrationFit
 MIN_SFREQ_HZ = 32
 #: A larger sample counts as missing, since its square would spoil every sum.
 MAX_VOLTS = 1e12
-#: Once a fault is found, so many hops are repaired again: from a little before it began.
-REWIND_HOPS = StreamDetector.latency_hops + 3
+#: Once a fault is found, the stream is repaired again from this many hops before it began.
+REWIND_MARGIN_HOPS = 3
 
 
 def require_live_model(model: str) -> None:
@@ -100,7 +100,8 @@ class Live:
         self._count = 0
         # The hop that is arriving, and the last ones, each with the interpolator as it was before.
         self._hop, self._before = self._empty_hop(), copy(self._interpolator)
-        self._past: deque[tuple[CausalInterpolator, _Hop]] = deque(maxlen=REWIND_HOPS)
+        rewind = self._detector.latency_hops + REWIND_MARGIN_HOPS if self._detector else 0
+        self._past: deque[tuple[CausalInterpolator, _Hop]] = deque(maxlen=rewind)
         self.mark(bads)
 
     @property

@@ -88,5 +88,7 @@ PAST_LIMITS = {
     "1025 channels": ("--max-channels", lambda folder: (many_channels(folder), {})),
     "marked spans": ("--max-spans", spans_on_all_channels),
     "NaN spans": ("--max-spans", lambda folder: (fif(folder, nan_runs(100_001)), {})),
+    "4001 members": ("--max-zip-members", lambda folder: (many_members(folder), {})),
+    "swelling zip": ("--max-compression", lambda folder: (swelling(folder), {})),
     "1001 steps": ("--max-steps", lambda folder: (edf(folder, 1, 256, 5), {"steps": 1001})),
 }

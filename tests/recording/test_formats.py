@@ -39,7 +39,7 @@ REPAIRED = {
 }
 # Names that tell no position: the file, a channel to mark, what the refusal says, and the way out.
 NEED_A_MONTAGE = {
-    "bdf/biosemi_Newtest17-256.bdf": ("A3", "biosemi16, biosemi32", "biosemi16"),
+    "bdf/biosemi_Newtest17-256.bdf": ("A3", "by the names: biosemi16\\)", "biosemi16"),
     "csv/openbci_gui_v6.txt": ("EXG Channel 2", "positions file", None),
     "edf/mixed_rates.edf": ("B3", "positions file", None),
     "egi/test_egi.raw": ("E7", "EGI_256, GSN-HydroCel-256", "GSN-HydroCel-256"),

@@ -1,5 +1,8 @@
 """A headset's CSV and a positions file, as spreadsheets save them."""
 
+import csv
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,8 +10,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError
+from nasion.recording import read_marks
 from nasion.recording.simulation import simulate
-from recording.recording_kit import changed, locations, opened, repair, unplaced
+from recording.recording_kit import annotations, changed, locations, opened, repair, unplaced
 
 RAW = simulate(3, n_channels=8)
 MICROVOLTS = (RAW.get_data() * 1e6).round(3)
@@ -23,11 +27,11 @@ styles = st.fixed_dictionaries(
         "delimiter": st.sampled_from([",", ";", "\t", ", "]),
         "comma": st.booleans(),
         "quoted": st.booleans(),
-        "title": st.sampled_from([None, "Session 3", "Subject 4, eyes closed; 2024"]),
+        "title": st.sampled_from([None, "Größe 58\nSession 3", "Subject 4, eyes closed; 2024"]),
         "empty_rows": st.booleans(),
         "empty_column": st.booleans(),
         "newline": st.sampled_from(["\n", "\r\n", "\r"]),
-        "encoding": st.sampled_from(["utf-8", "utf-8-sig"]),
+        "encoding": st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     }
 )
 
@@ -37,7 +41,7 @@ def write(path, rows, delimiter=",", newline="\n", encoding="utf-8", **style):
         text = str(value)
         if style.get("comma") and isinstance(value, float):
             text = text.replace(".", ",")
-        return f'"{text}"' if style.get("quoted") or delimiter[0] in text else text
+        return f'"{text}"' if style.get("quoted") or {delimiter[0], "\n"} & set(text) else text
 
     empty = [""] * len(rows[0])
     if style.get("empty_rows"):
@@ -75,8 +79,7 @@ def edited(rows, row, column, value):
     ("spoil", "words"),
     [
         (lambda text: text.replace(".", ",").encode(), "decimal commas"),
-        (lambda text: text.encode("utf-16"), "not UTF-8"),
-        (lambda text: ("Größe\n" + text).encode("cp1252"), "not UTF-8"),
+        (lambda text: text.replace("\n", '\n"', 2).encode(), "Line 2 .* quotation mark"),
         (lambda text: text[: text.rindex(",")].encode(), r"Line \d+ "),
         (lambda text: (text + " mm").encode(), "where a number belongs"),
         (lambda text: (text[: text.rindex(",")] + ',"1,234"').encode(), "points and commas"),
@@ -165,3 +168,60 @@ def test_a_digitisers_millimetres_and_landmarks_are_brought_to_the_head_frame(tm
 
     assert_allclose(recording.positions, opened(RAW).positions, atol=1e-6)
     assert "millimetres" in recording.warnings[0]
+
+
+def noted(rows, notes):
+    return [[*row, notes.get(number, "")] for number, row in enumerate(rows)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16-le", "utf-16-be"])
+def test_a_table_keeps_its_text_and_its_encoding_and_may_break_a_line_in_a_cell(tmp_path, encoding):
+    headings = ["note", *(f"{name} (µV)" for name in RAW.ch_names), "time"]
+    notes = {0: "début", 5: "yeux\n\n# fermés, “ok”", 700: "fin – 5 µV"}
+    rows = [[notes.get(k, ""), *row[1:], row[0]] for k, row in enumerate(SAMPLES[1:])]
+    path = write(tmp_path / "a.csv", [headings, *rows])
+    text = "\ufeff" * encoding.startswith("utf-16") + path.read_text("utf-8")
+    path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
+
+    result = repair(path, bad_channels="Fp2")
+    saved = result.save(tmp_path / "b.csv")
+
+    read = opened(path)
+    assert_array_equal(read.read(0, 768), MICROVOLTS * 1e-6)
+    assert {start: text for start, _, text, _ in annotations(read.inst)} == notes
+    before, after = (
+        np.array(list(csv.reader(io.StringIO(one.read_bytes().decode(encoding), newline=""))))
+        for one in (path, saved)
+    )
+    assert_array_equal(np.delete(after, 2, axis=1), np.delete(before, 2, axis=1))
+    assert_allclose(after[1:, 2].astype(float), 1e6 * result.raw.get_data("Fp2")[0], atol=1e-3)
+    assert saved.read_bytes()[:40] == path.read_bytes()[:40]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["cap.csv", "cap.sfp"])
+def test_positions_are_read_in_any_encoding(tmp_path, encoding, name):
+    rows = edited(POSITIONS, 1, 0, "Réf")
+    if name == "cap.csv":
+        write(tmp_path / name, noted(rows, {0: "remark", 2: "mesuré\ntwice"}), encoding=encoding)
+    else:
+        write(tmp_path / name, rows[1:], " ", encoding=encoding)
+    recording = opened(unplaced(RAW, ["Réf", *RAW.ch_names[1:]]), montage=tmp_path / name)
+    assert_allclose(recording.positions, opened(RAW).positions)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_marks_are_read_in_any_encoding_with_a_reason_of_several_lines(tmp_path, encoding):
+    rows = [["recording", "channel", "repair", "reason"], ["Zoé.edf", "C3", "yes", "a\nb\nc\nd\ne"]]
+    path = write(
+        tmp_path / "marks.tsv", [*rows, ["b.edf", "Cz", "no", ""]], "\t", encoding=encoding
+    )
+    read = [(mark.where[:6], mark.recording, mark.channel) for mark in read_marks(path)]
+    assert read == [("Line 2", "Zoé.edf", "C3"), ("Line 7", "b.edf", "Cz")]
+
+
+@pytest.mark.parametrize("montage", [None, "mgh60"])
+def test_an_amplifiers_numbered_inputs_are_no_cap(tmp_path, montage):
+    rows = [["time", *(f"EEG {number}" for number in range(1, 9))], *SAMPLES[1:]]
+    with pytest.raises(InputError, match="Set montage to a positions file"):
+        opened(write(tmp_path / "a.csv", rows), montage=montage)

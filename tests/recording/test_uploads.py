@@ -1,12 +1,14 @@
 """Damaged files, and uploads whose files point elsewhere or swell."""
 
 import gzip
+import os
 import shutil
 import struct
 import tracemalloc
 import zipfile
 from contextlib import suppress
 from itertools import product
+from unittest.mock import patch
 
 import edfio
 import h5py
@@ -24,7 +26,7 @@ from nasion import InputError
 from nasion.errors import TooLargeError
 from nasion.recording import recording_files
 from nasion.recording.simulation import simulate
-from nasion_service.server.sandbox import find_recording as main_file
+from nasion_service.server import sandbox
 from recording.recording_kit import opened
 
 LIMIT = 10**7
@@ -34,6 +36,11 @@ LIMIT = 10**7
 def upload(tmp_path):
     (tmp_path / "upload").mkdir()
     return tmp_path / "upload"
+
+
+def main_file(upload, max_bytes, ignore=()):
+    with patch.dict(os.environ, NASION_MAX_UNPACKED_MB=str(max_bytes // 10**6)):
+        return sandbox.find_recording(upload, ignore)
 
 
 def take(upload, **options):

@@ -1,6 +1,5 @@
 """Where a job's recording is: with the caller, or in a store that any process can reach."""
 
-import math
 import os
 import threading
 from dataclasses import dataclass
@@ -85,7 +84,7 @@ class Uploaded:
     def locate(self) -> Located:
         folder = self.store.local(self.folder)
         if self.store.is_remote and not (folder / self.filename).exists():
-            main_file(folder, math.inf, self.others)  # unpacks it in this node's copy too
+            main_file(folder, ignore=self.others)  # unpacks it in this node's copy too
         return Located(folder / self.filename, folder)
 
     def reader(self, recording: Recording, options: Options, workspace: Workspace) -> Reader:

@@ -1,16 +1,17 @@
-"""Lab Streaming Layer: the only importer of pylsl."""
+"""Lab Streaming Layer: read a stream, repair its numbers, and publish them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from nasion import __version__
 from nasion.errors import InputError, suggest
-from nasion.live.relay import Layout
-from nasion.live.stream import Change
-from nasion.recording import listing
+from nasion.live.stream import Change, Live
+from nasion.recording import MICROVOLT, describe_stream, listing, volts_in
 
 try:
     import pylsl
@@ -19,11 +20,15 @@ try:
 except ImportError:
     raise InputError("A live stream needs pylsl: pip install 'nasion[live]'.") from None
 
-PATIENCE = 5.0  # seconds for a stream to answer
-POLL = 0.1  # seconds that a read waits for a sample
-SILENCE = 1.0  # seconds, after which a source is looked for anew
-VOLTS = {"v": 1, "volt": 1, "mv": 1e-3, "millivolt": 1e-3, "uv": 1e-6, "microvolt": 1e-6}
-VOLTS |= {"0": 1, "-3": 1e-3, "-6": 1e-6}  # mne-lsl writes the power of ten
+#: Seconds for a stream to answer.
+PATIENCE_SECONDS = 5.0
+#: Seconds that a read waits for a sample.
+POLL_SECONDS = 0.1
+#: After so many seconds without a sample, a source is looked for anew.
+SILENCE_SECONDS = 1.0
+#: Between timestamps more seconds apart than this, the electrodes' offsets may have changed.
+PAUSE_SECONDS = 0.5
+
 # Only the newest stream hears a query to loopback's shared port, so a known peer's ports are asked.
 THIS_MACHINE = """
 [ports]
@@ -45,7 +50,17 @@ def keep_to_this_machine() -> None:
     pylsl.set_config_content(THIS_MACHINE)
 
 
-class Source:
+@dataclass(frozen=True)
+class StreamLayout:
+    """A stream's channels. A source that restarts must keep them."""
+
+    ch_names: list[str]
+    eeg: list[bool]
+    volts: list[float]  # in a 1 of each channel
+    sfreq: float
+
+
+class Inlet:
     """Reads the stream of one name, and finds it again when it restarts."""
 
     def __init__(
@@ -57,7 +72,7 @@ class Source:
         self._inlet: Any = None
         self._heard, self._tried = time.monotonic(), set[str]()
         while not (found := self._named()) and time.monotonic() < self._heard + wait:
-            time.sleep(POLL / 2)
+            time.sleep(POLL_SECONDS / 2)
         if len(found) > 1:
             hosts = listing(info.hostname() for info in found)
             raise InputError(f"{len(found)} streams are called {name!r}, on {hosts}. Rename one.")
@@ -79,14 +94,14 @@ class Source:
         samples, stamps = np.empty((0, len(self.layout.volts))), np.empty(0)
         try:
             if self._inlet:
-                samples, stamps = self._inlet.pull_chunk(POLL, min_samples=1)
+                samples, stamps = self._inlet.pull_chunk(POLL_SECONDS, min_samples=1)
             else:
-                time.sleep(POLL)
+                time.sleep(POLL_SECONDS)
         except (LostError, LslTimeoutError):
             self._inlet = None
         if len(stamps):
             self._heard = time.monotonic()
-        elif not self._inlet or self.silence > SILENCE:
+        elif not self._inlet or self.silence > SILENCE_SECONDS:
             self._find_again()
         return samples, stamps
 
@@ -117,44 +132,99 @@ class Source:
             info, recover=False, processing_flags=pylsl.proc_clocksync, as_numpy=True
         )
         try:
-            described = inlet.info(PATIENCE)
-            inlet.time_correction(PATIENCE)
-            inlet.open_stream(PATIENCE)
+            described = inlet.info(PATIENCE_SECONDS)
+            inlet.time_correction(PATIENCE_SECONDS)
+            inlet.open_stream(PATIENCE_SECONDS)
         except (LostError, LslTimeoutError):
             return False
         self._inlet, self.info = inlet, described
         return True
 
-    def _read_layout(self) -> Layout:
-        info, count = self.info, self.info.channel_count()
-        if info.channel_format() == pylsl.cf_string or not info.nominal_srate():
+    def _read_layout(self) -> StreamLayout:
+        stream = describe_stream(self.info.as_xml())
+        count, labels = len(stream.channels), [channel.label for channel in stream.channels]
+        if stream.format == "string" or not stream.sfreq:
             raise InputError(f"{self.name!r} holds text or has no regular rate, so it is not EEG.")
         if self._ch_names and len(self._ch_names) != count:
             raise InputError(
                 f"--ch-names gives {len(self._ch_names)} names, and {self.name!r} has {count} "
                 "channels. Name each of them, in order."
             )
-        channels = [info.desc().child("channels").child("channel")]
-        while len(channels) < count:
-            channels.append(channels[-1].next_sibling("channel"))
-        labels, types, units = (
-            [channel.child_value(key).strip() for channel in channels]
-            for key in ("label", "type", "unit")
-        )
         if not self._ch_names and not any(labels):
             raise InputError(f"{self.name!r} does not name its {count} channels: use --ch-names.")
-        return Layout(
+        given = volts_in(self._unit or "")
+        return StreamLayout(
             list(self._ch_names) or [label or f"#{at + 1}" for at, label in enumerate(labels)],
-            [kind.lower() in ("eeg", "") for kind in types],
-            [VOLTS.get((self._unit or unit).lower().removesuffix("s"), 1e-6) for unit in units],
-            info.nominal_srate(),
+            [channel.type == "eeg" for channel in stream.channels],
+            [one.scale * (given or one.volts or MICROVOLT) for one in stream.channels],
+            self.info.nominal_srate(),
         )
+
+
+@dataclass
+class Relay:
+    """Repairs chunks [samples, channels] of any number type.
+
+    With no `live` yet, chunks pass through, until `learn` has made one of the first `seconds`.
+    """
+
+    layout: StreamLayout
+    live: Live | None = None
+    learn: Callable[[np.ndarray], Live] | None = None  # from volts [channels, samples]
+    seconds: float = 0
+    missing: int = 0  # samples that held no number, and were rebuilt
+    _heard: list[np.ndarray] = field(default_factory=list)
+    _count: int = 0
+    _learning: Future[Live] | None = None
+    _last_stamp: float = np.nan
+
+    @property
+    def seconds_left(self) -> float:
+        """Of the calibration."""
+        return max(0, self.seconds - self._count / self.layout.sfreq)
+
+    def repair(
+        self, samples: np.ndarray, stamps: np.ndarray
+    ) -> tuple[np.ndarray, list[tuple[float, Change]]]:
+        """Return the repaired samples, and each change with the timestamp of its first sample."""
+        if self.live is None and self._learning and self._learning.done():
+            self.live, self._count = self._learning.result(), 0
+        # One sample of NaN stands for a pause, so that a new offset is not taken for signal.
+        pauses = np.flatnonzero(abs(np.diff(stamps, prepend=self._last_stamp)) > PAUSE_SECONDS)
+        volts = np.insert(samples * np.array(self.layout.volts), pauses, np.nan, axis=0)
+        first, self._last_stamp = self._count, stamps[-1]
+        self._count += len(volts)
+        if self.live is None:
+            self._listen(volts)
+            return samples, []
+        repaired, stamps = self.live.push(volts.T).T, np.insert(stamps, pauses, stamps[pauses])
+        changes = [(float(stamps[change.sample - first]), change) for change in self.live.changes]
+        real = np.insert(np.ones(len(samples), bool), pauses, False)
+        repaired, volts = repaired[real], volts[real]
+        rebuilt = (repaired != volts) & ~np.isnan(repaired)
+        self.missing += int((rebuilt & ~np.isfinite(volts)).sum())
+        values = (repaired / self.layout.volts)[rebuilt]
+        if samples.dtype.kind == "i":
+            values = values.round().clip(np.iinfo(samples.dtype).min, np.iinfo(samples.dtype).max)
+        samples = samples.copy()
+        samples[rebuilt] = values  # the others are never converted, so they stay bit for bit
+        return samples, changes
+
+    def _listen(self, volts: np.ndarray) -> None:
+        if self._learning or not self.learn:
+            return
+        self._heard.append(volts)
+        if not self.seconds_left:
+            aside = ThreadPoolExecutor(1)  # so that samples go on passing meanwhile
+            self._learning = aside.submit(self.learn, np.concatenate(self._heard).T)
+            aside.shutdown(wait=False)
+            self._heard = []
 
 
 class Outlets:
     """The repaired stream, described as its source is, and the stream of its markers."""
 
-    def __init__(self, source: Source, name: str, bad_channels: Sequence[str]) -> None:
+    def __init__(self, source: Inlet, name: str, bad_channels: Sequence[str]) -> None:
         like, self.name, self.markers_name = source.info, name, f"{name}-markers"
         shape = like.channel_count(), like.nominal_srate(), like.channel_format()
         info = pylsl.StreamInfo(name, like.type(), *shape, f"nasion:{name}")

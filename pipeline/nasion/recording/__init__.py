@@ -37,5 +37,7 @@ from nasion.recording.sources import (
     reading,
     recording_files,
 )
+from nasion.recording.streams import describe_stream
 from nasion.recording.study.marks import MARK_COLUMNS, Mark, place_marks, read_marks
 from nasion.recording.timeline import Inst
+from nasion.recording.units import MICROVOLT, volts_in

@@ -8,15 +8,24 @@ from pathlib import Path
 import mne
 import numpy as np
 
+from nasion.atomic import staging
 from nasion.errors import InputError, suggest
 from nasion.options import GivenMontage
 from nasion.recording import tables
 from nasion.recording.formats import fif
 from nasion.recording.names import HEAD_RADIUS, Index, fold, listing, site
 from nasion.recording.quiet import quiet, refusing
+from nasion.recording.text import read_text
 
-_HEAD_RADII = 0.04, 0.2  # metres: from a newborn's to an adult's, seen from an origin off centre
-_OFF_THE_HEAD = 0.3  # metres from the electrodes' median
+#: A head's radius in metres: from a newborn's to an adult's, seen from an origin off centre.
+HEAD_RADII_M = 0.04, 0.2
+#: A point farther than this from the electrodes' median, in metres, is a typing error.
+OFF_THE_HEAD_M = 0.3
+#: A cap is suggested only if the recording has at least this share of its electrodes.
+LEAST_SHARE_OF_CAP = 0.75
+#: It must also place at least this share of the channels that the best-fitting cap places.
+LEAST_SHARE_OF_BEST = 0.9
+
 _LANDMARKS = {
     "nasion": ("nasion", "nas", "nz", "fidnz"),
     "lpa": ("lpa", "fidt9"),
@@ -28,7 +37,7 @@ _BIOSEMI_BY_NAME = ("biosemi16", "biosemi32", "biosemi64")
 
 @dataclass(frozen=True)
 class Cap:
-    positions: dict[str, np.ndarray]
+    positions: dict[str, np.ndarray]  # by name, in metres
     landmarks: list[dict]  # MNE's digitised fiducials
     unit: str | None = None  # what the positions were scaled from
 
@@ -44,6 +53,7 @@ class Cap:
         return Index(self.positions)
 
     def place(self, names: list[str]) -> dict[str, np.ndarray]:
+        """The positions of those channels whose electrodes the cap has, in any spelling."""
         found = {name: self._index.matches(name) for name in names}
         for name in names:
             if not found[name] and site(name) in _STAND_INS:
@@ -52,6 +62,7 @@ class Cap:
 
 
 def is_position(xyz: np.ndarray) -> bool:
+    """MNE writes zeros or NaN for a channel that has none."""
     return bool(np.isfinite(xyz).all() and xyz.any())
 
 
@@ -59,12 +70,13 @@ def to_metres(points: np.ndarray) -> tuple[float, str | None]:
     """The factor that makes a head of these points, and the unit that they were in."""
     radius = float(np.median(np.linalg.norm(points, axis=1)))
     for factor, unit in ((1.0, None), (1e-2, "in centimetres"), (1e-3, "in millimetres")):
-        if _HEAD_RADII[0] <= radius * factor <= _HEAD_RADII[1]:
+        if HEAD_RADII_M[0] <= radius * factor <= HEAD_RADII_M[1]:
             return factor, unit
     return HEAD_RADIUS / radius, f"on a sphere of radius {radius:.3g}"
 
 
 def built_in_name(name: str) -> str | None:
+    """MNE's spelling of a built-in montage's name, or None if it is no such name."""
     known = {fold(known): known for known in mne.channels.get_builtin_montages()}
     # MNE's earlier names of its templates.
     return known.get(fold(name).replace("standard_", "colin27_"))
@@ -86,12 +98,13 @@ def built_in_for(name: str, channels: list[str]) -> Cap:
 
 
 def candidates(channels: list[str]) -> list[str]:
-    """The built-in caps that place most of these channels, smallest first."""
+    """The built-in caps that place most of these channels and are mostly there, smallest first."""
     caps = {name: built_in_for(name, channels) for name in mne.channels.get_builtin_montages()}
     placed = {name: len(cap.place(channels)) for name, cap in caps.items()}
-    enough = max(0.9 * max(placed.values()), len(channels) / 2)
-    fitting = [name for name in caps if placed[name] >= enough]
-    return sorted(fitting, key=lambda name: len(caps[name].positions))
+    sizes = {name: len(cap.positions) for name, cap in caps.items()}
+    enough = max(LEAST_SHARE_OF_BEST * max(placed.values()), len(channels) / 2)
+    fitting = [x for x in caps if placed[x] >= max(enough, LEAST_SHARE_OF_CAP * sizes[x])]
+    return sorted(fitting, key=sizes.__getitem__)
 
 
 def load(montage: str | GivenMontage, path: Path | None, channels: list[str]) -> Cap:
@@ -100,7 +113,9 @@ def load(montage: str | GivenMontage, path: Path | None, channels: list[str]) ->
         with refusing("The montage cannot be used", "Check that it has EEG positions."):
             return _from_montage(montage.positions)
     if name := built_in_name(montage):
-        return built_in_for(name, channels)
+        cap = built_in_for(name, channels)
+        _require_same_numbering(cap, name, channels)
+        return cap
     if path is None:
         hint = suggest(Path(montage).name, mne.channels.get_builtin_montages())
         raise InputError(
@@ -109,6 +124,18 @@ def load(montage: str | GivenMontage, path: Path | None, channels: list[str]) ->
         )
     with refusing(f"{path.name} cannot be read as positions", "Give a table of name, x, y, z."):
         return _read(path)
+
+
+def _require_same_numbering(cap: Cap, name: str, channels: list[str]) -> None:
+    """An amplifier's 'EEG 1' to 'EEG 8' count its inputs, and are not a cap's 'EEG001' onwards."""
+    placed, own = list(cap.place(channels)), set(map(fold, cap.positions))
+    only_alike = all(site(one).isdigit() and fold(one) not in own for one in placed)
+    if placed and only_alike and len(placed) < LEAST_SHARE_OF_CAP * len(cap.positions):
+        raise InputError(
+            f"montage: {listing(placed, 3)} share only their numbers with {len(placed)} of the "
+            f"{len(cap.positions)} electrodes of {name}. Set montage to a positions file with "
+            "columns name, x, y, z."
+        )
 
 
 def _read(path: Path) -> Cap:
@@ -123,8 +150,12 @@ def _read(path: Path) -> Cap:
     if suffix == ".bvct":
         return Cap.from_montage(mne.channels.read_dig_captrak(path))
     measured = suffix in (".sfp", ".elc")
-    montage = mne.channels.read_custom_montage(path, head_size=None if measured else HEAD_RADIUS)
-    return _from_montage(montage)
+    with staging() as folder:
+        if suffix != ".bvef":  # which is XML, and states its own encoding
+            text, path = read_text(path), folder / f"positions{suffix}"
+            path.write_text(text, "utf-8", newline="")
+        size = None if measured else HEAD_RADIUS
+        return _from_montage(mne.channels.read_custom_montage(path, head_size=size))
 
 
 def _from_montage(montage: mne.channels.DigMontage) -> Cap:
@@ -138,11 +169,12 @@ def _holds_angles(path: Path) -> bool:
 
 
 def _from_points(points: dict[str, np.ndarray]) -> Cap:
+    """From points in any unit. If all three landmarks are among them, those set the frame."""
     points = {name: xyz for name, xyz in points.items() if is_position(xyz)}
     factor, unit = to_metres(np.array(list(points.values())))
     points = {name: xyz * factor for name, xyz in points.items()}
     centre = np.median(list(points.values()), axis=0)
-    if far := [n for n, xyz in points.items() if np.linalg.norm(xyz - centre) > _OFF_THE_HEAD]:
+    if far := [n for n, xyz in points.items() if np.linalg.norm(xyz - centre) > OFF_THE_HEAD_M]:
         raise InputError(
             f"montage: {listing(far)} would lie far off the head. Check the unit and the decimal "
             "mark of those positions."
@@ -159,30 +191,20 @@ def _from_points(points: dict[str, np.ndarray]) -> Cap:
 
 
 def _read_table(path: Path) -> dict[str, np.ndarray]:
-    lines = list(tables.rows(path))
-    used = sorted({k for _, cells in lines for k, cell in enumerate(cells) if cell})
-    lines = [(line, [cells[k] for k in used if k < len(cells)]) for line, cells in lines]
+    """Columns name, x, y and z: under these headings in any order, or in this order without."""
+    rows = list(tables.rows(path))
+    used = sorted({k for _, cells in rows for k, cell in enumerate(cells) if cell})
+    rows = [(line, [cells[k] for k in used if k < len(cells)]) for line, cells in rows]
     columns, width = [0, 1, 2, 3], 4
-    for at, (_, cells) in enumerate(lines):
-        heads = [re.split(r"[(\[_]", fold(cell))[0] for cell in cells]
-        if len(missing := [axis for axis in "xyz" if axis not in heads]) == 1:
-            raise InputError(f"{path.name} has no column {missing[0]}. Give name, x, y and z.")
-        if not missing:
-            below = lines[at + 1 :]
-            axes = [heads.index(axis) for axis in "xyz"]
-            others = [k for k in range(len(heads)) if k not in axes]
-            named = [k for k in others if heads[k] in ("name", "label", "labels")]
-            filled = {k for _, row in below for k, cell in enumerate(row) if cell}
-            if empty := [heads[k] for k in axes if filled and k not in filled]:
-                raise InputError(f"In {path.name}, the column {empty[0]} is empty. Fill it in.")
-            others = [k for k in others if k in filled]
-            if below and not others:
-                raise InputError(f"{path.name} has no column name. Add the electrodes' names.")
-            columns, width, lines = [(named or others or [0])[0], *axes], len(heads), below
+    for at, (_, cells) in enumerate(rows):
+        headings = [re.split(r"[(\[_]", fold(cell))[0] for cell in cells]  # without a unit
+        if len(set("xyz") & set(headings)) >= 2:
+            rows, width = rows[at + 1 :], len(headings)
+            columns = _columns(headings, [cells for _, cells in rows], path.name)
             break
     points: dict[str, np.ndarray] = {}
     numbers = tables.Numbers(path.name)
-    for line, cells in lines:
+    for line, cells in rows:
         if len(cells) <= max(columns) or any(cells[width:]):
             raise InputError(
                 f"Line {line} of {path.name} is not a name and three numbers. Give columns headed "
@@ -195,3 +217,19 @@ def _read_table(path: Path) -> dict[str, np.ndarray]:
     if not any(map(is_position, points.values())):
         raise InputError(f"{path.name} holds no positions. Give columns headed name, x, y, z.")
     return points
+
+
+def _columns(headings: list[str], rows: list[list[str]], file_name: str) -> list[int]:
+    """The columns of the name, x, y and z. An unheaded name is in the first other column."""
+    filled = {k for cells in rows for k, cell in enumerate(cells) if cell}
+    for axis in "xyz":
+        if axis not in headings:
+            raise InputError(f"{file_name} has no column {axis}. Give name, x, y and z.")
+        if filled and headings.index(axis) not in filled:
+            raise InputError(f"In {file_name}, the column {axis} is empty. Fill it in.")
+    axes = [headings.index(axis) for axis in "xyz"]
+    named = [k for k, heading in enumerate(headings) if heading in ("name", "label", "labels")]
+    others = [k for k in range(len(headings)) if k not in axes and k in filled]
+    if rows and not others:
+        raise InputError(f"{file_name} has no column name. Add the electrodes' names.")
+    return [(named or others or [0])[0], *axes]

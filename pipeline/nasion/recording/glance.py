@@ -9,6 +9,7 @@ from nasion.recording.timeline import Inst
 
 _GLANCE = 256  # samples
 _NOT_VOLTS = 0.5  # a deviation thousands of times any EEG's, and below that of EEG in microvolts
+_TOO_SMALL = 1e-9  # volts: below any amplifier's noise, as when volts are called microvolts
 _ZERO_SUM = 0.02  # of a channel's deviation: loose enough for 16-bit files
 
 
@@ -26,6 +27,11 @@ def sample_warnings(
         warnings.append(
             f"The EEG swings by {np.median(good):.2g} V, so it is probably not in volts. It comes "
             "back in the unit that it was read in. For ZUNA or detect, scale it to volts first."
+        )
+    elif good and 0 < np.median(good) < _TOO_SMALL:
+        warnings.append(
+            f"The EEG swings by {np.median(good):.2g} V, so its stated unit is probably wrong. It "
+            "comes back as it was read. For ZUNA or detect, scale it to volts first."
         )
     for group in (set(eeg), set(eeg) - set(inst.info["bads"]), set(eeg) & set(working)):
         spread = [name for name in eeg if name in marked and name in group]

@@ -272,12 +272,11 @@ def eeglab_fields(path: Path) -> Any:
     return _check_load_mat(path, None, preload=True)
 
 
-def ctf_trials(folder: Path) -> tuple[int, int]:
-    """How many trials a CTF header claims, and their samples. MNE goes by the file's size."""
+def ctf_header(folder: Path) -> dict[str, Any]:
+    """A CTF header's fields. The Raw keeps neither its trials nor whether they are averages."""
     from mne.io.ctf.res4 import _read_res4
 
-    header = _read_res4(str(folder))
-    return int(header["no_trials"]), int(header["nsamp"])
+    return _read_res4(str(folder))
 
 
 def mef_events(session: Any, start: int) -> tuple[list, list, list, list]:

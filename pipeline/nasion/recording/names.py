@@ -1,4 +1,8 @@
-"""Channel names as amplifiers and people write them."""
+"""Channel names as amplifiers and people write them, and the types that they tell.
+
+A *site* is the electrode that a name stands for, in lower case and without a type or a reference:
+'EEG T3-REF', 't7' and 'T7.' all have the site 't7'.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -10,8 +14,10 @@ import mne
 from nasion.errors import InputError, suggest
 from nasion.recording.quiet import quiet
 
+#: The built-in montage that gives standard names their positions.
 TEMPLATE = "colin27_1005"
 HEAD_RADIUS = 0.095  # metres, MNE's default
+
 _OLD_NAMES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}
 _EARS = {"a1", "a2", "m1", "m2"}
 _TYPE_PREFIX = re.compile(r"^(?:eeg|pol|raw)(?:[\s_.:-]+|(?=\d))")
@@ -19,28 +25,27 @@ _NOT_EEG = re.compile(
     r"eog|ecg|ekg|emg|(?<![a-z])(?:status|trig|acc|gyro|marker|resp|s[ap]o2|photic|pulse|pleth"
     r"|(?:stim?|gsr|eda|ppg|temp|temperature|loc|roc)(?![a-z]))"
 )
+_TYPES_IN_NAMES = {"eog": "eog", "ecg": "ecg", "ekg": "ecg", "emg": "emg", "trig": "stim"}
+# The types that files state, as MNE's.
+_STATED_TYPES = {
+    **{kind: kind for kind in ("eog", "ecg", "emg", "seeg", "ecog", "dbs", "resp", "gsr", "misc")},
+    **{"veog": "eog", "heog": "eog", "ekg": "ecg", "eda": "gsr", "respiration": "resp"},
+    **dict.fromkeys(("temp", "temperature"), "temperature"),
+    **dict.fromkeys(("stim", "trig", "trigger", "trg", "marker", "markers"), "stim"),
+    **dict.fromkeys(("aux", "bipolar", "impedance", "quality", "ieeg", "lfp"), "misc"),
+}
+# Types that many programs give to every channel, so that only the name tells.
+_VAGUE_TYPES = ("", "eeg", "exg", "ref", "signal", "unknown", "electroencephalography")
 
 
 def fold(name: str) -> str:
+    """The name in lower case, without spaces."""
     return "".join(name.casefold().split())
-
-
-def _bare(text: str) -> str:
-    bare = re.sub(r"[\s._]|(?<!\d)0+(?=\d)", "", text)
-    return _OLD_NAMES.get(bare, bare)
-
-
-def _split(name: str) -> tuple[str, str]:
-    """'EEG FP1-A2' is ('fp1', 'a2'). A third part is MNE's number for a repeated name."""
-    first, second, *_ = [*_TYPE_PREFIX.sub("", name.strip().casefold()).split("-"), ""]
-    if second.strip().isdigit() and not re.search(r"[\dz]\W*$", first):
-        return _bare(first + second), ""  # 'Ch-2' is a name of its own
-    return _bare(first), _bare(_TYPE_PREFIX.sub("", second.strip()))
 
 
 def site(name: str) -> str:
     """The electrode that a name stands for: 'Fc5.' is 'fc5', and 'EEG T3-REF' is 't7'."""
-    return _split(name)[0]
+    return _site_and_reference(name)[0]
 
 
 @cache
@@ -51,13 +56,52 @@ def standard_sites() -> dict[str, str]:
     return {site(name): name for name in sorted(names, key=lambda name: fold(name) == site(name))}
 
 
+def is_electrode(name: str) -> bool:
+    """Whether the name is one of the 10-05 system's, in any spelling."""
+    return site(name) in standard_sites()
+
+
 def is_not_eeg(name: str) -> bool:
+    """Whether the name plainly says so, as 'ECG', 'Status' and 'acc1' do."""
     return bool(_NOT_EEG.search(name.casefold().split("-")[0]))
 
 
+def type_by_name(name: str) -> str | None:
+    """MNE's type for a channel whose name says that it is not EEG."""
+    if not is_not_eeg(name):
+        return None
+    return next((kind for word, kind in _TYPES_IN_NAMES.items() if word in name.casefold()), "misc")
+
+
+def channel_types(names: Sequence[str], stated: Sequence[str]) -> list[str]:
+    """MNE's types for the channels of a file in which types are free text.
+
+    A type that says nothing leaves it to the name. So does one that nasion does not know, if all
+    channels with electrodes' names share it.
+    """
+    stated = [kind.strip().casefold() for kind in stated]
+    of_electrodes = [kind for name, kind in zip(names, stated, strict=True) if is_electrode(name)]
+    is_shared = len(of_electrodes) >= 3 and len(set(of_electrodes)) == 1
+    vague = (*_VAGUE_TYPES, of_electrodes[0]) if is_shared else _VAGUE_TYPES
+    return [
+        _STATED_TYPES.get(kind) or ((type_by_name(name) or "eeg") if kind in vague else "misc")
+        for name, kind in zip(names, stated, strict=True)
+    ]
+
+
+def lost_types(names: Iterable[str], types: Iterable[str], stated: Iterable[str]) -> list[str]:
+    """A note on the channels whose stated type became misc, if there are any."""
+    lost = [
+        f"{name} ({own})"
+        for name, kind, own in zip(names, types, stated, strict=True)
+        if kind == "misc" and own.casefold() not in (*_VAGUE_TYPES, "misc")
+    ]
+    return [f"These have the type misc in place of the file's: {listing(lost)}."] if lost else []
+
+
 def references(names: Iterable[str], standard: Container[str]) -> dict[str, str]:
-    """For names of two electrodes, the second."""
-    pairs = {name: _split(name) for name in names}
+    """For each name of two `standard` sites, such as 'C3-M2', the second site."""
+    pairs = {name: _site_and_reference(name) for name in names}
     return {name: b for name, (a, b) in pairs.items() if a in standard and b in standard}
 
 
@@ -87,14 +131,15 @@ class Index:
         self.names = list(names)
         self._by_form: dict[tuple[int, object], list[str]] = defaultdict(list)
         for name in self.names:
-            for form in enumerate([name, fold(name), _split(name), site(name)]):
+            for form in _forms(name):
                 self._by_form[form].append(name)
 
     def matches(self, name: str) -> list[str]:
-        forms = enumerate([name, fold(name), _split(name), site(name)])
-        return next((self._by_form[form] for form in forms if form in self._by_form), [])
+        """The names that share the strictest form with this one that any does."""
+        return next((self._by_form[form] for form in _forms(name) if form in self._by_form), [])
 
     def find(self, name: str, option: str) -> str:
+        """The one match. `option` says in a refusal where the name was given."""
         found = self.matches(name)
         if not found:
             hint = suggest(name, self.names) or f" It has {listing(self.names)}."
@@ -102,3 +147,22 @@ class Index:
         if len(found) > 1:
             raise InputError(f"{option}: {name!r} could be any of {listing(found)}. Name one.")
         return found[0]
+
+
+def _forms(name: str) -> list[tuple[int, object]]:
+    """From the strictest to the loosest."""
+    return list(enumerate([name, fold(name), _site_and_reference(name), site(name)]))
+
+
+def _site_and_reference(name: str) -> tuple[str, str]:
+    """'EEG FP1-A2' is ('fp1', 'a2'). A third part is MNE's number for a repeated name."""
+    first, second, *_ = [*_TYPE_PREFIX.sub("", name.strip().casefold()).split("-"), ""]
+    if second.strip().isdigit() and not re.search(r"[\dz]\W*$", first):
+        return _bare(first + second), ""  # 'Ch-2' is a name of its own
+    return _bare(first), _bare(_TYPE_PREFIX.sub("", second.strip()))
+
+
+def _bare(text: str) -> str:
+    """Without spaces, dots and leading zeros, and with today's name for T3 to T6."""
+    bare = re.sub(r"[\s._]|(?<!\d)0+(?=\d)", "", text)
+    return _OLD_NAMES.get(bare, bare)

@@ -115,6 +115,9 @@ def open_recording(
         recording = _describe(inst, file, options, upload)
         if require_good:
             _require_good_channels(recording)
+        if file and file.unstated_unit:
+            marks = recording.bad_rows, recording.spans
+            recording.notes.append(file.unstated_unit.settle(recording.samples, *marks))
         marked = {recording.names[row] for row in {*recording.bad_rows, *recording.spans[:, 0]}}
         stored, pieces = recording.samples.inst, recording.pieces
         recording.warnings.extend(sample_warnings(stored, pieces, recording.names, marked))

@@ -16,31 +16,41 @@ from nasion.recording import caps, mne_private, names, provenance
 from nasion.recording.caps import Cap, is_position
 from nasion.recording.names import TEMPLATE, listing, site, standard_sites
 
-MIN_GOOD = 3  # the fewest electrodes that span a surface
+#: The fewest electrodes that span a surface.
+MIN_GOOD = 3
+#: Positions agree with their names if they correlate so well with the template's. A swap of axes or
+#: a mirror gives 0.5 at most.
+LEAST_AGREEMENT = 0.8
+#: A fitted centre of the head is used only if it lies within this many metres of the template's,
+MAX_CENTRE_SHIFT_M = 0.08
+#: and no electrode is nearer to it than this.
+MIN_RADIUS_M = 0.02
+#: Electrodes whose spread across their best plane is below this, in metres, lie in that plane.
+PLANE_THICKNESS_M = 0.01
+
 _TEMPLATE_CENTRE = np.array([0.0, 0.015, 0.045])  # metres, head frame
-# The correlation of positions with the template's. A swap of axes or a mirror gives 0.5 at most.
-_AGREEMENT = 0.8
 _TEMPLATES = (TEMPLATE, "fsaverage_1005", "spherical_1005")
 _NUMBERED = re.compile(r"[a-i]\d+")
 
 
 @dataclass
-class Layout:
+class Electrodes:
     """The electrodes of a recording. `info` is a copy of its header that holds their positions."""
 
     info: mne.Info
-    placed: dict[str, np.ndarray] = field(default_factory=dict)
+    placed: dict[str, np.ndarray] = field(default_factory=dict)  # scalp EEG, in metres
     passed_through: dict[str, str] = field(default_factory=dict)  # each name's reason
-    origin: np.ndarray = field(default_factory=_TEMPLATE_CENTRE.copy)
-    cap: Cap | None = None
+    origin: np.ndarray = field(default_factory=_TEMPLATE_CENTRE.copy)  # the head's centre
+    cap: Cap | None = None  # the one that `montage` named
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def find_layout(
     info: mne.Info, montage: str | GivenMontage | None, montage_file: Path | None
-) -> Layout:
-    layout = Layout(info.copy())
+) -> Electrodes:
+    """Take positions from `montage`, else from the file, else from the template by name."""
+    layout = Electrodes(info.copy())
     if points := layout.info["dig"]:
         # EEGLAB's unplaced channels arrive as NaN points, which would break the head's fit.
         points[:] = [point for point in points if np.isfinite(point["r"]).all()]
@@ -75,7 +85,7 @@ def find_layout(
     return layout
 
 
-def add_electrodes(layout: Layout, wanted: list[str]) -> list[str]:
+def add_electrodes(layout: Electrodes, wanted: list[str]) -> list[str]:
     """Place electrodes that were not recorded, and return their names."""
     present = {site(name) for name in layout.info.ch_names if name not in layout.passed_through}
     present |= {site(name) for name in layout.passed_through if site(name) == names.fold(name)}
@@ -102,11 +112,12 @@ def add_electrodes(layout: Layout, wanted: list[str]) -> list[str]:
         added |= {name: found[name] for name in new}
         present |= set(map(site, new))
     _append_channels(layout.info, list(added))
-    _write(layout, added)
+    _set_positions(layout, added)
     return list(added)
 
 
-def _scalp_channels(layout: Layout) -> tuple[list[str], list[str]]:
+def _scalp_channels(layout: Electrodes) -> tuple[list[str], list[str]]:
+    """Return the referential and the bipolar EEG channels. All but the first pass through."""
     kinds = dict(zip(layout.info.ch_names, layout.info.get_channel_types(), strict=True))
     for name, kind in kinds.items():
         if kind != "eeg":
@@ -127,7 +138,7 @@ def _scalp_channels(layout: Layout) -> tuple[list[str], list[str]]:
 
 
 def _is_numbered_cap(eeg: list[str]) -> bool:
-    """BioSemi's A1, C3 and F4 are not the 10-20 system's."""
+    """Whether the names count electrodes: BioSemi's A1, C3 and F4 are not the 10-20 system's."""
     sites = [site(name) for name in eeg]
     numbers = sum(bool(_NUMBERED.fullmatch(s)) and s not in standard_sites() for s in sites)
     return numbers > sum(not _NUMBERED.fullmatch(s) and s in standard_sites() for s in sites)
@@ -139,21 +150,22 @@ def _agree_with_names(placed: dict[str, np.ndarray]) -> bool:
         return True
     both = np.array([list(expected.values()), [placed[name] for name in expected]])
     ours, theirs = (both - both.mean(axis=1, keepdims=True)).reshape(2, -1)
-    return bool(ours @ theirs > _AGREEMENT * np.linalg.norm(ours) * np.linalg.norm(theirs))
+    return bool(ours @ theirs > LEAST_AGREEMENT * np.linalg.norm(ours) * np.linalg.norm(theirs))
 
 
-def _use_cap(layout: Layout, cap: Cap, eeg: list[str]) -> None:
+def _use_cap(layout: Electrodes, cap: Cap, eeg: list[str]) -> None:
     for channel in layout.info["chs"]:
         if channel["kind"] == FIFF.FIFFV_EEG_CH:
             channel["loc"][:] = np.nan
     with mne_private.unlocked(layout.info):
         layout.info["dig"] = deepcopy(cap.landmarks)
-    _write(layout, cap.place(eeg))
+    _set_positions(layout, cap.place(eeg))
     if cap.unit:
         layout.warnings.append(f"The montage's positions were {cap.unit}; scaled to a head.")
 
 
-def _use_own(layout: Layout, own: dict[str, np.ndarray], eeg: list[str]) -> None:
+def _use_own(layout: Electrodes, own: dict[str, np.ndarray], eeg: list[str]) -> None:
+    """Use the file's positions, and complete them from the template."""
     factor, unit = caps.to_metres(np.array(list(own.values())))
     layout.placed = {name: xyz * factor for name, xyz in own.items()}
     if unit:
@@ -168,14 +180,14 @@ def _use_own(layout: Layout, own: dict[str, np.ndarray], eeg: list[str]) -> None
     layout.origin = _fit_origin(layout)
     missing = [name for name in eeg if name not in own and site(name) in standard_sites()]
     if missing and not _is_numbered_cap(eeg):
-        _write(layout, _estimate(layout, missing, caps.built_in(TEMPLATE)))
+        _set_positions(layout, _estimate(layout, missing, caps.built_in(TEMPLATE)))
         layout.notes.append(
             f"Positions of {listing(missing)} are from a template, fitted to the file's own."
         )
 
 
-def _estimate(layout: Layout, wanted: list[str], cap: Cap) -> dict[str, np.ndarray]:
-    """Carry a cap's positions over to this head."""
+def _estimate(layout: Electrodes, wanted: list[str], cap: Cap) -> dict[str, np.ndarray]:
+    """Carry a cap's positions over to this head, by the electrodes that the two share."""
     if not wanted:
         return {}
     templates = [cap, *(caps.built_in(name) for name in _TEMPLATES)]
@@ -188,7 +200,7 @@ def _estimate(layout: Layout, wanted: list[str], cap: Cap) -> dict[str, np.ndarr
         if len(shared) >= MIN_GOOD and len(targets) == len(wanted):
             source = np.array(list(shared.values()))
             goal = np.array([layout.placed[name] for name in shared])
-            fits += _carry(source, goal, np.array(list(targets.values())))
+            fits.append(_procrustes(source, goal, np.array(list(targets.values()))))
     if fits:
         return dict(zip(wanted, min(fits, key=lambda fit: round(fit[0], 6))[1], strict=True))
     # No names in common. Both frames hang on the ears and the nose, so directions carry over.
@@ -202,27 +214,31 @@ def _estimate(layout: Layout, wanted: list[str], cap: Cap) -> dict[str, np.ndarr
     return dict(zip(wanted, points, strict=True))
 
 
-def _carry(
+def _procrustes(
     source: np.ndarray, goal: np.ndarray, points: np.ndarray
-) -> list[tuple[float, np.ndarray]]:
-    """Turn, scale and shift source onto goal. Gives the misfit and the points moved alike."""
+) -> tuple[float, np.ndarray]:
+    """Turn, scale and shift `source` onto `goal`, both [n, 3], with the least squared error.
+
+    Return the mean distance that remains, in metres, and `points` moved in the same way.
+    """
     start, end = source - source.mean(axis=0), goal - goal.mean(axis=0)
-    if np.linalg.svd(start, compute_uv=False)[-1] < 0.01:  # metres
+    if np.linalg.svd(start, compute_uv=False)[-1] < PLANE_THICKNESS_M:
         # Anchors in one plane, such as a midline, would fit a mirrored head as well.
         turn = np.eye(3)
     else:
         turn, size = orthogonal_procrustes(start, end)
         turn *= size / (start**2).sum()
     misfit = float(np.linalg.norm(start @ turn - end, axis=1).mean())
-    return [(misfit, (points - source.mean(axis=0)) @ turn + goal.mean(axis=0))]
+    return misfit, (points - source.mean(axis=0)) @ turn + goal.mean(axis=0)
 
 
 def _sphere_centre(points: np.ndarray) -> np.ndarray:
+    """The least-squares c in |p|² = 2 p·c + (r² − |c|²), which is linear in c."""
     design = np.column_stack([2 * points, np.ones(len(points))])
     return np.linalg.lstsq(design, (points**2).sum(axis=1))[0][:3]
 
 
-def _fit_origin(layout: Layout) -> np.ndarray:
+def _fit_origin(layout: Electrodes) -> np.ndarray:
     """MNE's default centre, unless the electrodes are too few to give a sensible one."""
     points = np.array(list(layout.placed.values()))
     try:
@@ -230,8 +246,8 @@ def _fit_origin(layout: Layout) -> np.ndarray:
     except (RuntimeError, ValueError):
         centre = _sphere_centre(points)
     radii = np.linalg.norm(points - centre, axis=1)
-    # Metres: a centre inside the head, with no electrode right beside it.
-    sensible = np.linalg.norm(centre - _TEMPLATE_CENTRE) < 0.08 and radii.min() > 0.02
+    shift = np.linalg.norm(centre - _TEMPLATE_CENTRE)
+    sensible = shift < MAX_CENTRE_SHIFT_M and radii.min() > MIN_RADIUS_M
     return np.array(centre if sensible else _TEMPLATE_CENTRE, float)
 
 
@@ -242,7 +258,8 @@ def _append_channels(info: mne.Info, new: list[str]) -> None:
             info["chs"].append(channel | {"scanno": number, "logno": number})
 
 
-def _write(layout: Layout, positions: dict[str, np.ndarray]) -> None:
+def _set_positions(layout: Electrodes, positions: dict[str, np.ndarray]) -> None:
+    """Put positions into the channels of the header, and among its digitised points."""
     points = list(layout.info["dig"] or [])
     for number, channel in enumerate(layout.info["chs"], 1):
         if (xyz := positions.get(channel["ch_name"])) is not None:
@@ -258,7 +275,7 @@ def _write(layout: Layout, positions: dict[str, np.ndarray]) -> None:
 
 
 def _why_unplaced(
-    layout: Layout, eeg: list[str], bipolar: list[str], montage: str | GivenMontage | None
+    layout: Electrodes, eeg: list[str], bipolar: list[str], montage: str | GivenMontage | None
 ) -> str:
     if len(bipolar) > len(layout.placed):
         return (

@@ -2,26 +2,33 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import mne
 
-from nasion.errors import InputError, TooLargeError
+from nasion import limits
+from nasion.errors import InputError
 from nasion.options import Options
 from nasion.recording import mne_private
-from nasion.recording.formats import archive, csv, fif
+from nasion.recording.formats import archive, csv, fieldtrip, fif
 from nasion.recording.formats.copies import COPIES, Copies
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.links import truncated
+from nasion.recording.formats.links import averaged, truncated
 from nasion.recording.formats.table import INPUT_FORMATS, TOKENS, format_of, main_names
 from nasion.recording.names import listing
 from nasion.recording.quiet import refusing
 from nasion.recording.samples import STAMPS, Stamps
 from nasion.recording.timeline import Inst
+
+# Averages in the formats of Neuroscan, ANT and BESA, and ERPLAB.
+_AVERAGE_SUFFIXES = (".avg", ".avr", ".erp")
+# The formats that can hold far more than their size, also when they are not gzipped.
+_PACKED_FORMATS = ("eeglab", "fieldtrip", "gdf")
 
 
 class OpenedSource(NamedTuple):
@@ -43,6 +50,8 @@ def read_source(
     elif isinstance(source, Inst):
         with refusing("The recording cannot be read", "Load it again."):
             inst, file = _own_copy(source), None
+    elif isinstance(source, mne.Evoked):
+        raise averaged("An Evoked")
     else:
         raise InputError(
             f"A {type(source).__name__} is not a recording. Give a path, a Raw or Epochs."
@@ -71,7 +80,7 @@ def recording_files(path: str | os.PathLike[str]) -> list[Path]:
 
 def main_file(
     upload: Path,
-    max_bytes: float,
+    *,
     ignore: Iterable[str] = (),
     admit: Callable[[list[Path]], None] = lambda files: None,
 ) -> Path:
@@ -82,11 +91,11 @@ def main_file(
     """
     with refusing("The upload cannot be read", "If it is damaged, copy or export it again."):
         copies, ignored = Copies(upload), set(ignore)
-        files = _files_within_limit(upload, max_bytes)
+        files = _files_within_limits(upload)
         admit(files)
 
         def members(zipped: Path, copies: Copies) -> list[Path]:
-            found = _files_within_limit(archive.unzipped(zipped, copies), max_bytes)
+            found = _unzipped(zipped, copies)
             admit(found)
             return found
 
@@ -115,6 +124,9 @@ def require_format(path: Path) -> Format:
         return format
     if path.is_dir():
         raise InputError(f"{path.name} is a folder. Give one recording in it.")
+    suffix = path.suffix.lower()
+    if suffix in _AVERAGE_SUFFIXES or (suffix == ".mat" and fieldtrip.holds_average(path)):
+        raise averaged(path.name)
     if names := main_names(path):
         names = [name for name in names if path.with_name(name).exists()] or names
         raise InputError(
@@ -129,9 +141,11 @@ def _read_path(path: Path, options: Options, upload: Path | None) -> OpenedSourc
     copies = Copies(upload)
     if require_format(path) is archive.ZIP:
         copies = Copies(upload, path)
-        members = _files_within_limit(archive.unzipped(path, copies), math.inf)
-        path = _choose_in_zip(path, members, copies)
+        path = _choose_in_zip(path, _unzipped(path, copies), copies)
     format = require_format(path)
+    is_packed = path.is_file() and (format.name in _PACKED_FORMATS or fif.is_gzipped(path))
+    if is_packed and upload is None:  # an upload was measured when it came
+        limits.require_unpacked(_unpacked_sizes(path), path.stat().st_size)
     if format.needs and not find_spec(format.needs):
         raise InputError(
             f"{path.name} is in {format.label}'s format, whose reader is not installed where the "
@@ -173,29 +187,43 @@ def _stamped(raw: mne.io.BaseRaw) -> mne.io.BaseRaw:
     return raw
 
 
-def _files_within_limit(folder: Path, max_bytes: float) -> list[Path]:
+def _unzipped(path: Path, copies: Copies) -> list[Path]:
+    """A zip's members. The limits are checked before it is unpacked, and again on what it held."""
+    limits.require_unpacked(archive.member_sizes(path), path.stat().st_size)
+    return _files_within_limits(archive.unzipped(path, copies), path.stat().st_size)
+
+
+def _files_within_limits(folder: Path, zip_bytes: int | None = None) -> list[Path]:
+    """A folder's files, unless they unpack to too much, together or for their size."""
     files = sorted(path for path in folder.iterdir() if path.is_file())
-    total = 0
-    for path in files:
-        with reading(path):
-            for size in (
-                _unpacked_sizes(path) if max_bytes < float("inf") and path.stat().st_size else ()
-            ):
-                if (total := total + size) > max_bytes:
-                    raise TooLargeError(
-                        f"Once decompressed, {path.name} takes the upload past the limit of "
-                        f"{max_bytes:,.0f} bytes. Send a shorter recording, or raise the limit."
-                    )
+    masks = [path for path in files if path.suffix.lower() == ".npz"]
+    others = [path for path in files if path.suffix.lower() != ".npz"]
+    packed_bytes = zip_bytes or sum(path.stat().st_size for path in others)
+    sizes = [size for path in masks for size in _unpacked_sizes(path)]  # a mask rightly shrinks
+
+    def of_others() -> Iterator[int]:
+        for size in chain.from_iterable(map(_unpacked_sizes, others)):
+            sizes.append(size)
+            yield size
+
+    limits.require_unpacked(of_others(), packed_bytes)
+    limits.require_unpacked(sizes)
     return files
 
 
-def _unpacked_sizes(path: Path) -> Iterable[int]:
-    if fif.is_gzipped(path):
-        return fif.unpacked_sizes(path)
-    if path.suffix.lower() == ".npz":  # a mask
-        return archive.member_sizes(path)
-    format = format_of(path)
-    return format.unpacked_sizes(path) if format else [path.stat().st_size]
+def _unpacked_sizes(path: Path) -> Iterator[int]:
+    """The bytes that reading takes, a little at a time, so that a limit can stop it early."""
+    if not path.stat().st_size:
+        return
+    with reading(path):
+        if fif.is_gzipped(path):
+            sizes: Iterable[int] = fif.unpacked_sizes(path)
+        elif path.suffix.lower() == ".npz":
+            sizes = archive.member_sizes(path)
+        else:
+            format = format_of(path)
+            sizes = format.unpacked_sizes(path) if format else [path.stat().st_size]
+        yield from sizes
 
 
 def _choose_in_zip(path: Path, members: list[Path], copies: Copies) -> Path:

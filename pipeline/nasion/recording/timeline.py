@@ -131,6 +131,12 @@ class Timeline:
         return list(zip(starts.tolist(), stops.tolist(), notes.description.tolist(), strict=True))
 
 
+def mark_joins(raw: mne.io.BaseRaw, samples: np.ndarray) -> None:
+    """Put a boundary before each of these samples, where a file joins what was recorded apart."""
+    for description in BOUNDARY if len(samples) else ():
+        raw.annotations.append(raw.first_time + samples / raw.info["sfreq"], 0.0, description)
+
+
 def mark_gaps(raw: mne.io.BaseRaw, gaps: Sequence[tuple[float, float]]) -> list[str]:
     """Make a boundary of each gap, given by its place and its length in seconds. Returns a note."""
     if not gaps:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import get_args
 
-from nasion import limits
 from nasion.errors import InputError, suggest
 from nasion.jobs import Header, Request, Uploaded, Workspace, inspect
 from nasion.options import FILE_OPTIONS, OPTIONS, Kind, Options
@@ -33,12 +32,6 @@ def option_files(options: Options) -> tuple[str, ...]:
     return tuple(name for option in FILE_OPTIONS if (name := getattr(options, option, None)))
 
 
-def find_recording(upload: Path, options: Options, settings: Settings) -> Path:
-    return sandbox.find_recording(
-        upload, settings.max_upload_mb * limits.MEGABYTE, option_files(options)
-    )
-
-
 def inspect_upload(
     kind: Kind, upload: Stored, options: Options, settings: Settings
 ) -> tuple[str, Header]:
@@ -50,7 +43,7 @@ def inspect_upload(
 
 def request_for(kind: Kind, upload: Path, options: Options, settings: Settings) -> Request:
     """A request to look at an upload with. Nothing is stored for it."""
-    filename = find_recording(upload, options, settings).relative_to(upload).as_posix()
+    filename = sandbox.find_recording(upload, option_files(options)).relative_to(upload).as_posix()
     source = Uploaded(store := FolderStore(upload.parent), upload.name, filename)
     return Request(kind, source, options, Workspace(store), catalog=settings.catalog)
 

@@ -12,11 +12,11 @@ from nasion.errors import InputError
 from nasion.recording import format_of, main_file, outside, reading
 
 
-def find_recording(upload: Path, max_bytes: float, ignore: Iterable[str] = ()) -> Path:
+def find_recording(upload: Path, ignore: Iterable[str] = ()) -> Path:
     """Return the upload's main file, if none of its files, zipped or not, leads outside it."""
     for path in upload.iterdir():  # before their sizes are read
         _require_inside(path, upload)
-    return main_file(upload, max_bytes, ignore, lambda files: require_confined(files, upload))
+    return main_file(upload, ignore=ignore, admit=lambda files: require_confined(files, upload))
 
 
 def require_confined(files: Iterable[Path], root: Path) -> None:

@@ -1,24 +1,27 @@
 """The formats that are read and not written: by path, in a folder and as an upload."""
 
-import math
 import shutil
+import sys
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import mne
 import numpy as np
 import pytest
 import scipy.io
+from mne.io.constants import FIFF
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError
-from nasion.recording import INPUT_FORMATS, format_of, main_file, recording_files
+from nasion.recording import INPUT_FORMATS, format_of, recording_files
 from nasion.recording.formats import cnt, table
 from nasion.study.finding import find_repairs
 from nasion_service.cli import main
+from nasion_service.server.sandbox import find_recording
 from recording.read_only import writers
 from recording.read_only.writers import NAMES, microvolts
-from recording.recording_kit import annotations, changed, opened, repair
+from recording.recording_kit import annotations, changed, locations, opened, repair
 
 WRITERS = {
     "ant": writers.ant,
@@ -57,7 +60,7 @@ def study(tmp_path_factory):
 def uploaded(path, folder):
     for file in recording_files(path):
         shutil.copyfile(file, folder / file.name)
-    return main_file(folder, 10**7)
+    return find_recording(folder)
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -105,7 +108,7 @@ def test_a_damaged_header_is_refused(study, tmp_path, name):
     header = next((file for file in files if file.suffix in headers), files[0])
     header.write_bytes(np.random.default_rng(0).bytes(header.stat().st_size))
     with pytest.raises(InputError):
-        opened(main_file(tmp_path, math.inf), tmp_path)
+        opened(find_recording(tmp_path), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +128,7 @@ def test_a_missing_part_is_named(study, tmp_path, name, lost):
         shutil.copyfile(file, tmp_path / file.name)
     (tmp_path / lost).unlink()
     with pytest.raises(InputError, match=f"(?i){lost}"):
-        opened(main_file(tmp_path, math.inf), tmp_path)
+        opened(find_recording(tmp_path), tmp_path)
 
 
 def test_a_reader_that_is_not_installed_is_named_with_its_command(study, monkeypatch):
@@ -211,3 +214,96 @@ def test_damage_inside_ants_packed_samples_is_refused(shared, tmp_path):
 def test_an_ant_file_that_would_crash_its_reader_is_refused(tmp_path):
     with pytest.raises(InputError, match="lacks the recording information"):
         opened(writers.ant(microvolts(), tmp_path, info=b""))
+
+
+def fieldtrip_average(data, folder):
+    fields = {"avg": data, "time": np.arange(800) / 200, "label": np.array(NAMES, object)}
+    scipy.io.savemat(folder / "a.mat", {"erp": fields})
+    return folder / "a.mat"
+
+
+AVERAGES = {
+    "ctf": partial(writers.ctf, averaged=40),
+    "curry": partial(writers.curry, epochs=[("tone", 40, 1, 1)]),
+    "evoked": lambda data, _: mne.EvokedArray(data, mne.create_info(NAMES, 200, "eeg")),
+    "fieldtrip": fieldtrip_average,
+    "kit": partial(writers.kit, kind=2),
+    "mff": partial(writers.mff, averaged=True),
+    "neuroscan": lambda data, folder: writers.neuroscan(data, folder).rename(folder / "a.avg"),
+}
+
+
+@pytest.mark.parametrize("name", AVERAGES)
+def test_an_average_is_refused_as_one(tmp_path, name):
+    with pytest.raises(InputError, match=r"holds averaged responses\. Repair the continuous"):
+        opened(AVERAGES[name](microvolts(), tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("write", "edges"),
+    [
+        (partial(writers.ctf, before_trigger=20), [0, 200, 400, 600, 800]),
+        (partial(writers.curry, NumTrials=2, NumSamples=400), [0, 400, 800]),
+        (writers.mff, [0, 400, 800]),
+        (partial(writers.neuroscan, resumed_at=300), [0, 300, 800]),
+        (partial(writers.persyst, sample_times="0=50\n200=51.001\n500=62.5\n"), [0, 500, 800]),
+        (writers.ctf, [0, 800]),
+    ],
+)
+def test_what_was_recorded_apart_is_kept_apart(tmp_path, write, edges):
+    assert opened(write(microvolts(), tmp_path)).pieces == list(pairwise(edges))
+
+
+@pytest.mark.parametrize("write", [writers.ant, writers.curry])
+def test_a_unit_other_than_microvolts_counts(tmp_path, write):
+    recording = opened(write(microvolts(), tmp_path, unit="nV"))
+    assert_allclose(1e9 * recording.read(0, 800), microvolts(), atol=0.01)
+
+
+def test_bci2000s_states_that_change_are_channels(study):
+    raw = opened(study["bci2000"]).inst
+    assert raw.ch_names[len(NAMES) :] == ["STI 014", "TargetCode"]
+    assert_array_equal(raw.get_data("TargetCode")[0], 5 * (np.arange(800) >= 300))
+
+
+def test_nihon_kohdens_marker_word_is_named(study):
+    assert any("marker word" in note for note in opened(study["nihon kohden"]).notes)
+
+
+def test_currys_head_has_its_nose_in_front(study, tmp_path):
+    placed = opened(study["v-amp"]).positions
+    recording = opened(writers.curry(microvolts(), tmp_path, points=placed * [-1000, -1000, 1000]))
+
+    assert_allclose(recording.positions, placed, atol=1e-6)
+    assert locations(recording.inst)["Fp2"][:2].min() > 0 and not recording.warnings
+    digitised = recording.inst.get_montage().get_positions()
+    assert digitised["nasion"][1] > 0
+    points = [one["r"] for one in recording.inst.info["dig"] if one["kind"] == FIFF.FIFFV_POINT_EEG]
+    assert_allclose(points, placed, atol=1e-6)
+
+
+def test_currys_epochs_are_read_without_pandas(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    epochs = [("rare", 1, 7, 1), ("usual", 1, 8, 0), ("usual", 1, 8, 1), ("rare", 1, 7, 1)]
+    recording = opened(writers.curry(microvolts(), tmp_path, epochs=epochs, TriggerOffsetUsec=-1e5))
+
+    inst = recording.inst
+    assert (inst.tmin, inst.event_id) == (-0.1, {"rare": 7, "usual": 8})
+    assert inst.events[:, 2].tolist() == [7, 8, 8, 7]
+    assert_allclose(1e6 * recording.read(0, 800), microvolts())
+    assert "Curry rejected the epochs 1: they stay." in recording.notes
+
+
+def test_currys_compressed_file_is_refused_as_compressed(tmp_path):
+    path = writers.curry(microvolts(), tmp_path, DataGuid="{2912E8D8-F5C8-4E25-A8E7-A1385967DA09}")
+    path.write_bytes(path.read_bytes()[:9000])
+    with pytest.raises(InputError, match="compressed format"):
+        opened(path)
+
+
+def test_currys_events_in_windows_1252_are_kept(tmp_path):
+    text = "NUMBER_LIST START_LIST\n600 0 7 0 600 600 0 0 0 0 0\nNUMBER_LIST END_LIST\n"
+    text += "REMARK_LIST START_LIST\nyeux fermés\nREMARK_LIST END_LIST\n"
+    writers.saved(tmp_path / "a.cdt.cef", text.encode("cp1252"))
+    recording = opened(writers.curry(microvolts(), tmp_path))
+    assert annotations(recording.inst) == [(600, 600, "yeux fermés", ())]

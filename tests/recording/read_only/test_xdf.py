@@ -28,7 +28,7 @@ def test_markers_keep_their_samples_across_a_gap_and_another_clock(tmp_path):
     events = {text: start for start, _, text, _ in annotations(recording.inst)}
     assert events.items() >= {"one": 100, "in the pause": 800, "é": 1000, "16": 1599}.items()
     notes = " ".join(recording.notes)
-    assert all(words in notes for words in ("10 s at 4.000 s", "left out: 1", "Left out: gaze"))
+    assert all(words in notes for words in ("10 s at 4 s", "left out: 1", "Left out: gaze"))
 
 
 @given(
@@ -94,4 +94,4 @@ def test_labrecorders_file_is_repaired_with_its_markers(shared):
     assert changed(opened(path).inst, result.raw).keys() == {"Cz"}
     first = next(one for one in annotations(result.raw) if one[2] == "Trial Started")
     assert (first[0], len(result.raw.annotations)) == (2656, 581 + 71 + 1)
-    assert not said(result, "missing")
+    assert not said(result, "gap")

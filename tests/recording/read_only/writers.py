@@ -5,6 +5,7 @@ Each writer takes whole microvolts [channels, samples] and a folder, and returns
 
 import gzip
 import struct
+from datetime import UTC, datetime
 
 import numpy as np
 import scipy.io
@@ -28,7 +29,7 @@ def put(content, offset, layout, *values):
     struct.pack_into(layout, content, offset, *values)
 
 
-def neuroscan(data, folder, bits=32, counted=False):
+def neuroscan(data, folder, bits=32, counted=False, resumed_at=None):
     head = bytearray(900 + 75 * len(data))
     put(head, 0, "12s", b"Version 3.0")
     put(head, 370, "<H4xH", len(data), SFREQ)
@@ -36,17 +37,19 @@ def neuroscan(data, folder, bits=32, counted=False):
     put(head, 886, "<ifi", len(head) + data.size * bits // 8, 0, 1)
     for k, name in enumerate(NAMES):
         put(head, 900 + 75 * k, "<10s9xff32xf8xf", name.encode(), k % 4, k // 4, 204.8, 1 / 64)
-    events = struct.pack("<Bii", 1, 8, 0)
+    events = struct.pack("<Bii", 1, 16 if resumed_at else 8, 0)
     events += struct.pack("<HBBi", 7, 0, 0, len(head) + 101 * len(data) * bits // 8)
+    if resumed_at:
+        events += struct.pack("<HBBi", 0, 0, 0xE0, len(head) + resumed_at * len(data) * bits // 8)
     return saved(folder / "a.cnt", head + (64 * data.T).astype(f"<i{bits // 8}").tobytes() + events)
 
 
-def ant(data, folder, info=b"[StartDate]\n45000\n[StartFraction]\n0.00\n"):
+def ant(data, folder, info=b"[StartDate]\n45000\n[StartFraction]\n0.00\n", unit="uV"):
     from antio.libeep import pyeep
 
     channels = pyeep.create_channel_info()
     for name in NAMES:
-        pyeep.add_channel(channels, name, "ref", "uV")
+        pyeep.add_channel(channels, name, "ref", unit)
     file = pyeep.write_cnt(str(folder / "a.cnt"), SFREQ, channels, 0)
     pyeep.add_samples(file, data.T.ravel().tolist(), len(NAMES))
     pyeep.close(file)
@@ -79,7 +82,9 @@ def nihon_kohden(data, folder, blocks=2, note=b"yeux ferm\xe9s"):
     return saved(folder / "a.EEG", content)
 
 
-def curry(data, folder, version=8):
+def curry(data, folder, version=8, points=None, epochs=(), unit="uV", **others):
+    """`epochs` has each one's label, number of averages, type and acceptance."""
+
     def section(name, lines):
         return f"\n{name} START\n{name} END\n{name} START_LIST\n" + "".join(
             [*(f"{line}\n" for line in lines), f"{name} END_LIST\n"]
@@ -90,12 +95,17 @@ def curry(data, folder, version=8):
     fields |= {"DataByteOrder": "INTEL", "AmplifierInfo": "none", "DataSampOrder": "SAMP"}
     moments = ["Year", "Month", "Day", "Hour", "Min", "Sec", "Millisec"]
     fields |= {f"Start{moment}": 0 for moment in moments}
+    if epochs:
+        fields |= {"NumSamples": data.shape[1] // len(epochs), "NumTrials": len(epochs)}
+    fields |= others
     text = "".join(f"{key} = {value}\n" for key, value in fields.items())
-    text += f"DEVICE_PARAMETERS START\nDataUnit = uV\nNumChanThisGroup = {len(data)}\n"
+    text += f"DEVICE_PARAMETERS START\nDataUnit = {unit}\nNumChanThisGroup = {len(data)}\n"
     text += "DEVICE_PARAMETERS END\n" + section("IMPEDANCE_VALUES", [" 5" * len(data)])
-    text += section("EPOCH_INFORMATION", [])
-    points = np.random.default_rng(0).normal(size=(len(data), 3))
-    points *= 90 / np.linalg.norm(points, axis=1, keepdims=True)
+    text += section("EPOCH_LABELS", [label for label, *_ in epochs])
+    text += section("EPOCH_INFORMATION", [f"{n} {n} {x} {ok} 0 0 0" for _, n, x, ok in epochs])
+    if points is None:
+        points = np.random.default_rng(0).normal(size=(len(data), 3))
+        points *= 90 / np.linalg.norm(points, axis=1, keepdims=True)
     labels = section("LABELS", NAMES) + section("SENSORS", (f"{x} {y} {z}" for x, y, z in points))
     if version == 7:
         saved(folder / "a.dap", text)
@@ -110,12 +120,14 @@ def bci2000(data, folder):
         return f"Source list {name}= {len(values)} {' '.join(values)} % % % // of each channel\r\n"
 
     gains = ["0.25", "0.25muV", "0.00025mV"] * (len(data) // 3)
-    header = "[ State Vector Definition ] \r\nStimulusCode 8 0 0 0\r\n[ Parameter Definition ] \r\n"
+    header = "[ State Vector Definition ] \r\nStimulusCode 8 0 0 0\r\n"
+    header += "Running 1 0 1 0\r\nTargetCode 3 0 1 1\r\n[ Parameter Definition ] \r\n"
     header += f"Source int SamplingRate= {SFREQ}Hz\r\n" + listed("ChannelNames", NAMES)
     header += listed("SourceChOffset", ["100"] * len(data)) + listed("SourceChGain", gains)
     first = f"BCI2000V= 1.1 HeaderLen= {{:6}} SourceCh= {len(data)} StatevectorLen= 2\r\n"
     header = first.format(len(first.format(0) + header)) + header
-    frames = np.vstack([4 * data + 100, np.arange(data.shape[1]) == 100])
+    samples = np.arange(data.shape[1])
+    frames = np.vstack([4 * data + 100, (samples == 100) + 256 + 512 * 5 * (samples >= 300)])
     return saved(folder / "a.dat", header.encode() + frames.T.astype("<i2").tobytes())
 
 
@@ -150,12 +162,13 @@ def nicolet(data, folder):
     return saved(folder / "a.data", (2 * data.T).astype("<i2").tobytes())
 
 
-def persyst(data, folder):
+def persyst(data, folder, sample_times=""):
     saved(folder / "b.dat", (2 * data.T).astype("<i2").tobytes())
     text = f"[FileInfo]\nFile=D:\\EEG\\b.dat\nSamplingRate={SFREQ}\nCalibration=0.5\nDataType=0\n"
     text += f"WaveformCount={len(data)}\n[Patient]\nSex=f\nHand=r\nBirthDate=\n"
     text += "TestDate=01/02/2020\nTestTime=03:04:05\n[ChannelMap]\n"
     text += "".join(f"{name}-Ref={number}\n" for number, name in enumerate(NAMES, 1))
+    text += f"[SampleTimes]\n{sample_times}"
     return saved(folder / "a.lay", f"{text}[Comments]\n3.0,0,0,100,yeux fermés\n".encode("cp1252"))
 
 
@@ -181,9 +194,11 @@ def fieldtrip(data, folder, trials=1, **fields):
     return folder / "a.mat"
 
 
-def ctf(data, folder):
+def ctf(data, folder, averaged=0, before_trigger=0):
     head = bytearray(1846)
     put(head, 0, "8s", b"MEG41RS")
+    put(head, 776, ">h", averaged)
+    put(head, 1316, ">i", before_trigger)
     put(head, 1288, ">ih2xd8xh", SFREQ, len(data), SFREQ, data.shape[1] // SFREQ)
     head += b"".join(struct.pack("32s", name.encode()) for name in NAMES)
     head += struct.pack(">h6xdd1304x", 9, 1, 1e6) * len(data) + bytes(2)
@@ -192,7 +207,8 @@ def ctf(data, folder):
     return saved(folder / "a.ds/a.meg4", b"MEG41CP\0" + trials.astype(">i4").tobytes()).parent
 
 
-def kit(data, folder):
+def kit(data, folder, kind=1):
+    """Of the kinds, 1 is continuous, 2 an average and 3 epochs."""
     content = bytearray(4096)
     places = {0: 0, 1: 512, 4: 2048, 5: 3072, 7: 3900, 8: 4000, 9: 4096}
     for index, offset in places.items():
@@ -201,7 +217,7 @@ def kit(data, folder):
     put(content, 512 + 716, "<diii", 10, 0, 16, 14)
     for k, name in enumerate(NAMES):
         put(content, 2048 + 64 * k, "<ii4x8s6xd", -2, k, name.encode(), 1e-6)
-    put(content, 4000, "<id4xi", 1, SFREQ, data.shape[1])
+    put(content, 4000, "<id4xi", kind, SFREQ, data.shape[1])
     return saved(folder / "a.con", content + data.T.astype("<i2").tobytes())
 
 
@@ -234,7 +250,25 @@ def mef(data, folder):
     return folder / "a.mefd"
 
 
-def xdf_stream(number, values, stamps, *, name, kind, sfreq=0, offset=0.0, channels=""):
+def mff(data, folder, averaged=False):
+    """Two segments, of which the second follows at once."""
+    import mffpy
+
+    writer = mffpy.Writer(str(folder / "a.mff"))
+    writer.addxml("fileInfo", recordTime=datetime(2020, 1, 2, tzinfo=UTC))
+    writer.add_coordinates_and_sensor_layout("HydroCel GSN 32 1.0")
+    samples = mffpy.bin_writer.BinWriter(SFREQ)
+    for half in np.split(np.resize(data, (33, data.shape[1])).astype("f4"), 2, axis=1):
+        samples.add_block(half, offset_us=0)
+    writer.addbin(samples)
+    segment = {"status": "unedited", "beginTime": 0, "endTime": 1, "evtBegin": 0, "evtEnd": 0}
+    keys = {"keys": {"#seg": {"type": "long", "data": 40}}} if averaged else {}
+    writer.addxml("categories", categories={"tone": [segment | keys]})
+    writer.write()
+    return folder / "a.mff"
+
+
+def xdf_stream(number, values, stamps, *, name, kind, sfreq=0, offset=0.0, channels="", desc=""):
     """Its header, its samples and its clock's offset. `values` is [samples, channels]."""
 
     def chunk(tag, content):
@@ -243,13 +277,14 @@ def xdf_stream(number, values, stamps, *, name, kind, sfreq=0, offset=0.0, chann
     def packed(sample):
         if texts:
             return b"".join(b"\1%c%b" % (len(text.encode()), text.encode()) for text in sample)
-        return np.asarray(sample, "<f4").tobytes()
+        return np.asarray(sample, "<i2" if format == "int16" else "<f4").tobytes()
 
     texts = isinstance(values[0][0], str)
+    format = "string" if texts else "int16" if np.asarray(values).dtype == "i2" else "float32"
     header = (
         f"<info><name>{name}</name><type>{kind}</type><nominal_srate>{sfreq}</nominal_srate>"
         f"<channel_count>{len(values[0])}</channel_count><desc><channels>{channels}</channels>"
-        f"</desc><channel_format>{'string' if texts else 'float32'}</channel_format></info>"
+        f"{desc}</desc><channel_format>{format}</channel_format></info>"
     )
     samples = struct.pack("<BI", 4, len(values)) + b"".join(
         struct.pack("<Bd", 8, stamp - offset) + packed(sample)

@@ -1,4 +1,5 @@
-"""Formats whose reader in MNE needs little help: mostly a check that the file is whole."""
+"""Makers' own formats whose readers in MNE need a little help: Neuroelectrics, Nexstim, Nicolet,
+Persyst, the V-Amp, BCI2000 and Nihon Kohden."""
 
 import re
 from pathlib import Path, PureWindowsPath
@@ -13,7 +14,6 @@ from nasion.recording import mne_private
 from nasion.recording.formats.brainvision import BRAINVISION
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import (
-    as_text,
     beside,
     follow,
     opening_bytes,
@@ -21,10 +21,13 @@ from nasion.recording.formats.links import (
     truncated,
     with_companions,
 )
-from nasion.recording.names import site, standard_sites
-from nasion.recording.units import volts_in
+from nasion.recording.names import is_electrode
+from nasion.recording.text import decode, read_text
+from nasion.recording.timeline import mark_gaps
+from nasion.recording.units import MICROVOLT, volts_in
 
 _EXIMIA_FRAME = 128  # bytes: 64 channels of 16 bits
+_LEAST_PAUSE_SECONDS, _CLOCK_DRIFT = 0.05, 1e-4
 
 
 def read_neuroelectrics(source: SourceFile) -> mne.io.BaseRaw:
@@ -40,17 +43,18 @@ def read_nexstim(source: SourceFile) -> mne.io.BaseRaw:
         raise truncated(source.path)
     raw = mne.io.read_raw_eximia(source.path)
     # MNE's steps, 5 mV over 16 bits for EEG, are in microvolts, and it calls them volts.
-    mne_private.rescale(raw, mne.pick_types(raw.info, eeg=True, eog=True), 1e-6)
+    mne_private.rescale(raw, mne.pick_types(raw.info, eeg=True, eog=True), MICROVOLT)
     return raw
 
 
 def read_nicolet(source: SourceFile) -> mne.io.BaseRaw:
     source.format.files(source.path)
-    return mne.io.read_raw_nicolet(respelled(source, ".data", [".head"]), ch_type="eeg")
+    path = respelled(source, ".data", [".head"], as_utf8=True)
+    return mne.io.read_raw_nicolet(path, ch_type="eeg")
 
 
 def persyst_files(path: Path) -> list[Path]:
-    named = re.findall(r"(?im)^\s*file=(.*\S)", path.read_text("latin-1"))
+    named = re.findall(r"(?im)^\s*file=(.*\S)", read_text(path))
     if not named:
         raise InputError(f"{path.name} is not a recording: it names no file of samples.")
     # Persyst writes the folder of the machine that recorded.
@@ -59,19 +63,31 @@ def persyst_files(path: Path) -> list[Path]:
 
 def read_persyst(source: SourceFile) -> mne.io.BaseRaw:
     layout, data = persyst_files(source.path)
-    text = re.sub(r"(?im)^\s*file=.*", "File=samples.dat", as_text(layout.read_bytes()))
+    text = re.sub(r"(?im)^\s*file=.*", "File=samples.dat", read_text(layout))
     # MNE opens the samples by the name in the layout, and fails where a birthday is unreadable.
     text = re.sub(r"(?im)^\s*birthdate=.*", "BirthDate=1/1/00", text)
     scratch = TemporaryFolder()
     (scratch.path / "samples.dat").symlink_to(data.absolute())
-    (scratch.path / "layout.lay").write_text(text)
+    (scratch.path / "layout.lay").write_text(text, newline="")
     raw = mne.io.read_raw_persyst(scratch.path / "layout.lay")
     raw.filenames = [data]
     del raw.info["subject_info"]["birthday"]
     frame = mne_private.reader_state(raw)[0]["dtype"].itemsize * len(raw.ch_names)
     if data.stat().st_size % frame or not raw.n_times:
         raise truncated(data)
+    source.notes += mark_gaps(raw, _persyst_gaps(text, raw.info["sfreq"]))
     return raw
+
+
+def _persyst_gaps(layout: str, sfreq: float) -> list[tuple[float, float]]:
+    """Each pause's place and length in seconds, from the lines "sample=seconds" of SampleTimes."""
+    section = re.search(r"(?i)\[SampleTimes\]([^\[]*)", layout)
+    lines = re.findall(r"(\d+)\s*=\s*([\d.]+)", section[1] if section else "")
+    samples, seconds = np.array(lines, float).reshape(-1, 2).T
+    lost = np.diff(seconds - samples / sfreq)
+    # Less than this is the rounding of the times, or the drift between two clocks.
+    is_gap = np.abs(lost) > _LEAST_PAUSE_SECONDS + _CLOCK_DRIFT * np.diff(samples) / sfreq
+    return list(zip(samples[1:][is_gap] / sfreq, lost[is_gap], strict=True))
 
 
 def read_v_amp(source: SourceFile) -> mne.io.BaseRaw:
@@ -107,7 +123,7 @@ PERSYST = Format(
     companions=(".dat",),
     files=persyst_files,
     # MNE's and FieldTrip's sensor layouts end in .lay too.
-    holds_recording=lambda path: "[fileinfo]" in path.read_text("latin-1").lower(),
+    holds_recording=lambda path: "[fileinfo]" in read_text(path).lower(),
     read=read_persyst,
 )
 V_AMP = Format(
@@ -121,25 +137,46 @@ V_AMP = Format(
 )
 
 _SAMPLE_BYTES = {"int16": 2, "int32": 4, "float32": 4}
-_QUANTITY = re.compile(r"([-+.\d]+(?:[eE][-+]?\d+)?)(.*)")
+# A state's name, its bits, its first value, and the byte and the bit at which it starts.
+_STATE = re.compile(r"^(\w+) (\d+) \d+ (\d+) (\d+)\s*$", re.M)
 
 
 def read_bci2000(source: SourceFile) -> mne.io.BaseRaw:
+    """MNE gives the converter's counts under made-up names, and one of the states."""
     path = source.path
-    first_line = opening_bytes(path, 256).decode("latin-1").partition("\n")[0]
+    first_line = decode(opening_bytes(path, 256).partition(b"\n")[0])[0]
     layout = dict(re.findall(r"(\w+)=\s*(\S+)", first_line))
     channels, start = int(layout["SourceCh"]), int(layout["HeaderLen"])
     frame = channels * _SAMPLE_BYTES[layout.get("DataFormat", "int16")]
     frame += int(layout["StatevectorLen"])
     if (size := path.stat().st_size) <= start or (size - start) % frame:
         raise truncated(path)
-    header = opening_bytes(path, start).decode("latin-1")
+    header = decode(opening_bytes(path, start))[0]
     raw = mne.io.read_raw_bci2k(path, preload=True)
     counts = mne_private.loaded_samples(raw)[:channels]
     counts -= np.array(_listed(header, "SourceChOffset")[:channels], float)[:, None]
     counts *= np.array([*map(_volts, _listed(header, "SourceChGain")[:channels])])[:, None]
     names = [unquote(name) for name in _listed(header, "ChannelNames")]
-    return raw.rename_channels(dict(zip(raw.ch_names[:channels], names, strict=False)))
+    raw.rename_channels(dict(zip(raw.ch_names[:channels], names, strict=False)))
+    frames = np.fromfile(path, np.uint8, offset=start).reshape(-1, frame)
+    if states := _changing_states(header, frames[:, frame - int(layout["StatevectorLen"]) :]):
+        info = mne.create_info(list(states), raw.info["sfreq"], "misc")
+        raw.add_channels([mne.io.RawArray(np.array(list(states.values()), float), info)])
+    return raw
+
+
+def _changing_states(header: str, vectors: np.ndarray) -> dict[str, np.ndarray]:
+    """The experiment's variables, such as TargetCode, from [samples, bytes] of packed bits.
+
+    The clocks are left out, and StimulusCode, of which MNE makes the trigger channel.
+    """
+    bits, states = np.unpackbits(vectors, axis=1, bitorder="little"), {}
+    for name, width, byte, bit in _STATE.findall(header):
+        own = bits[:, 8 * int(byte) + int(bit) :][:, : int(width)]
+        values = own @ 2.0 ** np.arange(own.shape[1])
+        if np.ptp(values) and name not in ("SourceTime", "StimulusTime", "StimulusCode"):
+            states[name] = values
+    return states
 
 
 def _listed(header: str, parameter: str) -> list[str]:
@@ -153,10 +190,7 @@ def _listed(header: str, parameter: str) -> list[str]:
 
 def _volts(gain: str) -> float:
     """Of one count. A bare number is in microvolts."""
-    quantity = _QUANTITY.fullmatch(gain)
-    if not quantity or not (unit := volts_in(quantity[2] or "uV")):
-        raise ValueError(f"SourceChGain has {gain!r}")
-    return float(quantity[1]) * unit
+    return volts_in(gain) or float(gain) * MICROVOLT
 
 
 BCI2000 = Format(
@@ -178,14 +212,15 @@ def read_nihon_kohden(source: SourceFile) -> mne.io.BaseRaw:
         respelled(source, source.path.suffix, _COMPANIONS), encoding="latin-1"
     )
     texts = set(raw.annotations.description)
-    raw.annotations.rename({text: as_text(text.encode("latin-1")) for text in texts})
+    raw.annotations.rename({text: decode(text.encode("latin-1"))[0] for text in texts})
     if "EDGE boundary" in texts:
         try:
             raw.load_data()  # MNE misreads a stretch that crosses a pause
         except ValueError:
             raise truncated(source.path) from None
     # MNE takes any name with a capital Z for no EEG, and so FZ, CZ and PZ.
-    raw.set_channel_types({name: "eeg" for name in raw.ch_names if site(name) in standard_sites()})
+    raw.set_channel_types({name: "eeg" for name in raw.ch_names if is_electrode(name)})
+    source.notes.append("The marker word that the file stores beside each sample is not read.")
     for ending in sorted(_WITHOUT.keys() - beside(source.path, _WITHOUT).keys()):
         source.notes.append(f"{source.path.stem}{ending} is missing, so {_WITHOUT[ending]}.")
     return raw

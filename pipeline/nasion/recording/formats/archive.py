@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path, PureWindowsPath
 from typing import NoReturn
 
+from nasion import limits
 from nasion.errors import InputError
 from nasion.recording.formats.copies import Copies
 from nasion.recording.formats.format import Format, SourceFile
@@ -28,8 +29,9 @@ def unzipped(path: Path, copies: Copies) -> Path:
 
 
 def member_sizes(path: Path) -> list[int]:
-    """zipfile reads no more than a member declares."""
+    """The declared sizes, beyond which zipfile reads nothing. Too many members are refused."""
     with zipfile.ZipFile(path) as archive:
+        limits.require_zip_members(len(archive.infolist()))
         return [member.file_size for member in archive.infolist()]
 
 

@@ -14,8 +14,16 @@ import numpy as np
 from nasion.errors import InputError
 from nasion.recording import mne_private
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.links import opening_bytes, respelled, truncated, with_companions
-from nasion.recording.names import HEAD_RADIUS, site, standard_sites
+from nasion.recording.formats.links import (
+    beside,
+    opening_bytes,
+    respelled,
+    truncated,
+    with_companions,
+)
+from nasion.recording.names import HEAD_RADIUS, is_electrode
+from nasion.recording.timeline import mark_joins
+from nasion.recording.units import MICROVOLT, volts_in
 
 _RIFF_HEADERS = {b"RIFF": struct.Struct("<4xI"), b"RF64": struct.Struct("<4xQ")}  # bytes to come
 _ANT_EVENTS = (".evt", ".trg", ".seg")
@@ -30,6 +38,8 @@ cnt.get_patient_info(encoding="latin-1")
 _SETUP = struct.Struct("<370xH492xi18xi10x")  # Neuroscan's channels, samples and events' offset
 _ELECTRODE_BYTES = 75
 _EVENT_TABLE = struct.Struct("<Bi4x")  # kind of event, and bytes
+_EVENT_BYTES = {1: 8, 2: 19, 3: 19}  # by that kind
+_BREAK_CODES = (11, 14)  # a DC reset and a discontinuity, as EEGLAB's pop_loadcnt reads them
 _LONG_FILE = 2e9  # bytes; from here on the events' offset may have overflowed, and MNE ignores it
 _GLANCE = 2000  # samples
 
@@ -42,7 +52,13 @@ def read_ant(source: SourceFile) -> mne.io.BaseRaw:
     path = respelled(source, ".cnt", _ANT_EVENTS)
     if fault := _fault_of(path.absolute(), status.st_size, status.st_mtime_ns):
         raise InputError(f"{path.name} {fault}")
-    return mne.io.read_raw_ant(path)
+    raw = mne.io.read_raw_ant(path)
+    for channel, unit in enumerate(mne_private.reader_state(raw)[0]["orig_ch_units"]):
+        if (volts := volts_in(unit)) and volts != MICROVOLT:  # MNE scales no other voltage
+            mne_private.rescale(raw, np.array([channel]), volts)
+    if beside(source.path, [".seg"]):
+        source.notes.append("The .seg file is not read, so any pause that it lists is no boundary.")
+    return raw
 
 
 @lru_cache
@@ -58,19 +74,38 @@ def _fault_of(path: Path, size: int, changed: int) -> str | None:
 
 
 def read_neuroscan(source: SourceFile) -> mne.io.BaseRaw:
-    raw = mne.io.read_raw_cnt(source.path, data_format=_number_format(source.path))
+    number_format = _number_format(source.path)
+    raw = mne.io.read_raw_cnt(source.path, data_format=number_format)
+    breaks = _neuroscan_breaks(source.path, np.dtype(number_format).itemsize)
+    mark_joins(raw, breaks[(breaks > 0) & (breaks < raw.n_times)])
     if mne_private.reader_state(raw)[0]["channel_offset"] > 1:
         raw.load_data()  # stored in blocks, which MNE reads rightly only from their start
     # The file's positions are those of the traces on a screen, which MNE wraps round a sphere.
     drawn = {channel["ch_name"]: channel["loc"][:3] * HEAD_RADIUS for channel in raw.info["chs"]}
     raw.set_montage(None)
-    named = sum(site(name) in standard_sites() for name in drawn)
+    named = sum(map(is_electrode, drawn))
     if 2 * named < len(drawn) and not source.options.montage:
         raw.set_montage(mne.channels.make_dig_montage(drawn, coord_frame="head"))
         source.notes.append(
             "Positions are estimated from the file's screen layout. Set montage for true ones."
         )
     return raw
+
+
+def _neuroscan_breaks(path: Path, sample_bytes: int) -> np.ndarray:
+    """The samples at which the recording was resumed, or the amplifier's DC offset reset."""
+    if path.stat().st_size >= _LONG_FILE:
+        return np.zeros(0, int)
+    with path.open("rb") as file:
+        channels, _, end = _SETUP.unpack(file.read(_SETUP.size))
+        file.seek(end)
+        kind, size = _EVENT_TABLE.unpack(file.read(_EVENT_TABLE.size))
+        fields = {"names": ["flags", "offset"], "formats": ["u1", "<i4"], "offsets": [3, 4]}
+        events = np.frombuffer(file.read(size), fields | {"itemsize": _EVENT_BYTES[kind]})
+    offsets = events["offset"][np.isin(events["flags"] >> 4, _BREAK_CODES)]
+    if kind == 3:  # whose offsets count samples, and not bytes
+        return offsets
+    return (offsets - _SETUP.size - _ELECTRODE_BYTES * channels) // (channels * sample_bytes)
 
 
 def _number_format(path: Path) -> Literal["int16", "int32"]:
@@ -87,7 +122,8 @@ def _number_format(path: Path) -> Literal["int16", "int32"]:
             raise truncated(path)
         else:
             file.seek(end)
-            if end + _EVENT_TABLE.unpack(file.read(_EVENT_TABLE.size))[1] > size - 9:
+            _, event_bytes = _EVENT_TABLE.unpack(file.read(_EVENT_TABLE.size))
+            if file.tell() + event_bytes > size:
                 raise truncated(path)
         if end - start in (2 * channels * samples, 4 * channels * samples):
             return "int16" if end - start == 2 * channels * samples else "int32"

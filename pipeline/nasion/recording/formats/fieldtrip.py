@@ -15,22 +15,28 @@ import numpy as np
 from nasion.errors import InputError
 from nasion.recording.formats import eeglab
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.names import is_not_eeg, site, standard_sites
+from nasion.recording.names import channel_types, is_electrode, lost_types
 from nasion.recording.timeline import Inst
-from nasion.recording.units import VOLTAGES, scale_to_volts
+from nasion.recording.units import scale_loaded, volts_in
 
 _FIELDS = ("trial", "time", "label")
+_AVERAGE_FIELDS = ("avg", "time", "label")  # of ft_timelockanalysis
+_METRES = {"cm": 0.01, "mm": 0.001}
 _COMPRESSED = 15  # a MAT file's element type
 _FIELD_NAMES_END = 4096  # bytes into a variable
 _NOSE_FIRST = ("als", "ctf", "4d", "bti", "eeglab")  # frames with x to the nose and y to the left
 
 
-def holds_structure(path: Path) -> bool:
+def holds_average(path: Path) -> bool:
+    return holds_structure(path, _AVERAGE_FIELDS)
+
+
+def holds_structure(path: Path, fields: tuple[str, ...] = _FIELDS) -> bool:
     """By the names of the fields alone, since a study's folder has many other MATLAB files."""
     with path.open("rb") as file:
         header = file.read(128)
         if header.startswith(b"MATLAB 7.3"):
-            return _hdf5_holds_structure(path)
+            return _hdf5_holds_structure(path, fields)
         order = "<" if header.endswith(b"IM") else ">"
         while header.startswith(b"MATLAB") and len(tag := file.read(8)) == 8:
             kind, size = struct.unpack(f"{order}II", tag)
@@ -38,18 +44,18 @@ def holds_structure(path: Path) -> bool:
             file.seek(size - len(start), 1)
             if kind == _COMPRESSED:
                 start = zlib.decompressobj().decompress(start, _FIELD_NAMES_END)
-            if all(b"\0%b\0" % field.encode() in start for field in _FIELDS):
+            if all(b"\0%b\0" % field.encode() in start for field in fields):
                 return True
     return False
 
 
-def _hdf5_holds_structure(path: Path) -> bool:
+def _hdf5_holds_structure(path: Path, fields: tuple[str, ...]) -> bool:
     import h5py
 
     with h5py.File(path) as file:
         inside = (name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink))
         groups = (file[name] for name in inside if isinstance(file[name], h5py.Group))
-        return any(set(_FIELDS) <= set(group) for group in groups)
+        return any(set(fields) <= set(group) for group in groups)
 
 
 def read(source: SourceFile) -> Inst:
@@ -73,14 +79,22 @@ def read(source: SourceFile) -> Inst:
         )
     names = [str(name) for name in _listed(structure["label"])]
     data = np.array(trials, float).reshape(-1, len(names), len(times[0]))
-    kinds, units = _kinds_and_units(structure, names)
-    scale_to_volts(data, kinds, units, source)
+    stated, units = (_of_channels(structure, field, names) for field in ("chantype", "chanunit"))
+    sensors = _listed((structure.get("grad") or {}).get("label", []))
+    stated = ["meg" if name in sensors else kind for name, kind in zip(names, stated, strict=True)]
+    types = channel_types(names, stated)
+    source.notes += lost_types(names, types, stated)
     sfreq = structure.get("fsample") or round(1 / np.diff(times[0]).mean(), 6)
-    info = mne.create_info(names, float(sfreq), kinds)
+    info = mne.create_info(names, float(sfreq), types)
     info.set_montage(_montage(structure.get("elec"), names), on_missing="ignore")
     if len(data) == 1:
-        return mne.io.RawArray(data[0], info)
-    return mne.EpochsArray(data, info, _events(structure, data), float(times[0][0]), proj=False)
+        inst = mne.io.RawArray(data[0], info)
+    else:
+        events = _events(structure, data, source.notes)
+        inst = mne.EpochsArray(data, info, events, float(times[0][0]), proj=False)
+    volts = [volts_in(unit) for unit in units]
+    source.unstated_unit = scale_loaded(inst, volts, source.options.unit, path.name, source.notes)
+    return inst
 
 
 def _listed(cell: Any) -> list[Any]:
@@ -88,44 +102,34 @@ def _listed(cell: Any) -> list[Any]:
     return cell if isinstance(cell, list) else [cell]
 
 
-def _kinds_and_units(structure: dict[str, Any], names: list[str]) -> tuple[list[str], list[str]]:
+def _of_channels(structure: dict[str, Any], field: str, names: list[str]) -> list[str]:
+    """A field of the original file's header, which may list other channels than the structure."""
     header = structure.get("hdr") or {}
-    labels = _listed(header.get("label", []))
-    types, units = (
-        dict(zip(labels, _listed(header.get(field, [])), strict=False))
-        for field in ("chantype", "chanunit")
-    )
-    sensors = _listed((structure.get("grad") or {}).get("label", []))
-    kinds = []
-    for name in names:
-        kind = str(types.get(name, "unknown")).casefold()
-        if kind == "unknown" and name not in sensors:
-            by_name = (one for one in VOLTAGES[1:] if one in name.casefold())
-            kind = next(by_name, "misc") if is_not_eeg(name) else "eeg"
-        kinds.append(kind if kind in VOLTAGES else "stim" if kind == "trigger" else "misc")
-    return kinds, [str(units.get(name, "")) for name in names]
+    labels, values = (_listed(header.get(key, [])) for key in ("label", field))
+    by_name = dict(zip(labels, values, strict=False))
+    return [str(by_name.get(name, "")) for name in names]
 
 
 def _montage(elec: dict[str, Any] | None, names: list[str]) -> mne.channels.DigMontage | None:
     """Where the frame is not stated, the template is the safer guess for standard names."""
-    standard = 2 * sum(site(name) in standard_sites() for name in names) > len(names)
+    standard = 2 * sum(map(is_electrode, names)) > len(names)
     if not elec or "chanpos" not in elec or (standard and "coordsys" not in elec):
         return None
-    points = np.array(elec["chanpos"], float) * {"cm": 0.01, "mm": 0.001}.get(
-        str(elec.get("unit")), 1
-    )
+    points = np.array(elec["chanpos"], float) * _METRES.get(str(elec.get("unit")), 1)
     if str(elec.get("coordsys")).casefold() in _NOSE_FIRST:
         points = points[:, [1, 0, 2]] * [-1, 1, 1]
     placed = dict(zip(elec["label"], points, strict=True))
     return mne.channels.make_dig_montage(placed, coord_frame="head")
 
 
-def _events(structure: dict[str, Any], data: np.ndarray) -> np.ndarray:
+def _events(structure: dict[str, Any], data: np.ndarray, notes: list[str]) -> np.ndarray:
     """The trials end to end. The first column of `trialinfo` is their code, if it can be one."""
     count, _, length = data.shape
-    codes = np.reshape(structure.get("trialinfo", np.ones(count)), (count, -1))[:, 0]
-    if not (codes % 1 == 0).all():
-        codes = np.ones(count)
+    table = np.reshape(structure.get("trialinfo", np.ones(count)), (count, -1))
+    has_codes = (table[:, 0] % 1 == 0).all()
+    codes = table[:, 0] if has_codes else np.ones(count)
+    if table.shape[1] > 1 or not has_codes:
+        notes.append("Of trialinfo, only a first column of whole numbers is kept, as event codes.")
     return np.column_stack([np.arange(count) * length, np.zeros(count), codes]).astype(int)
 
 

@@ -8,6 +8,7 @@ from nasion.options import Options
 from nasion.recording.formats.copies import Copies
 from nasion.recording.formats.patching.patch import Original
 from nasion.recording.timeline import Inst
+from nasion.recording.units import UnstatedUnit
 
 
 @dataclass
@@ -20,6 +21,7 @@ class SourceFile:
     copies: Copies
     notes: list[str] = field(default_factory=list)  # the reader's, for the summary
     original: Original | None = None  # the reader's, if it can write the file back
+    unstated_unit: UnstatedUnit | None = None  # the reader's, if it could not bring all to volts
 
 
 @dataclass(frozen=True, kw_only=True)

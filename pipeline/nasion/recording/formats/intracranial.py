@@ -95,7 +95,7 @@ def read_mef(source: SourceFile) -> mne.io.BaseRaw:
     clock = Clock(np.append(firsts[begins], raw.n_times), starts[begins], periods)
     onsets = clock.in_samples(np.array(onsets)) / sfreq
     raw.set_annotations(mne.Annotations(onsets, durations, texts, ch_names=channels))
-    clock.mark_gaps(raw, source.notes)
+    source.notes += clock.mark_gaps(raw)
     return _with_scalp_eeg(raw, source)
 
 

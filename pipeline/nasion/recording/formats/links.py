@@ -1,10 +1,12 @@
-"""Follow a name inside one file to another file."""
+"""A recording's several files, and the refusals that all readers share."""
 
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
+from nasion.atomic import link_or_copy
 from nasion.errors import InputError
 from nasion.recording.formats.format import SourceFile
+from nasion.recording.text import read_text
 
 
 def outside(header: Path) -> InputError:
@@ -35,6 +37,13 @@ def truncated(path: Path) -> InputError:
     )
 
 
+def averaged(name: str) -> InputError:
+    return InputError(
+        f"{name} holds averaged responses. Repair the continuous recording or the epochs, "
+        "and average afterwards."
+    )
+
+
 def beside(main: Path, endings: Iterable[str]) -> dict[str, Path]:
     """For each ending that is there in either case, the main file's namesake with it."""
     found = {}
@@ -52,23 +61,30 @@ def with_companions(
     return [main, *found, *beside(main, optional).values()]
 
 
-def respelled(source: SourceFile, suffix: str, endings: Iterable[str]) -> Path:
-    """The main file, among names in the one case that MNE looks for."""
-    stem = source.path.stem
-    files = {stem + ending: path for ending, path in beside(source.path, endings).items()}
-    files[stem + suffix] = source.path
-    if all(name == path.name for name, path in files.items()):
+def respelled(
+    source: SourceFile, suffix: str, endings: Iterable[str], *, as_utf8: bool = False
+) -> Path:
+    """The main file, among companions whose endings have the one case that MNE looks for.
+
+    `as_utf8` is for companions of text, which MNE would decode as the locale's.
+    """
+    main = source.path.stem + suffix
+    found = {source.path.stem + end: path for end, path in beside(source.path, endings).items()}
+    texts = {name for name, path in found.items() if as_utf8 and not path.read_bytes().isascii()}
+    found[main] = source.path
+    if not texts and all(name == path.name for name, path in found.items()):
         return source.path
-    return source.copies.gathered(f"respelled-{stem}"[:100], files) / (stem + suffix)
+
+    def copy(folder: Path) -> None:
+        for name, path in found.items():
+            if name in texts:
+                (folder / name).write_text(read_text(path), "utf-8", newline="")
+            else:
+                link_or_copy(path, folder / name)
+
+    return source.copies.folder(f"respelled-{source.path.stem}"[:100], copy) / main
 
 
 def opening_bytes(path: Path, count: int) -> bytes:
     with path.open("rb") as file:
         return file.read(count)
-
-
-def as_text(content: bytes) -> str:
-    """UTF-8, or what a Windows program wrote in its place."""
-    import ftfy  # slow to import
-
-    return ftfy.guess_bytes(content)[0]

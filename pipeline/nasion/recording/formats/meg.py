@@ -3,13 +3,16 @@
 from pathlib import Path
 
 import mne
+import numpy as np
 from mne.io.kit.constants import KIT as KIT_CONSTANTS
+from mne.io.kit.kit import get_kit_info
 
 from nasion.errors import InputError
 from nasion.recording import mne_private
 from nasion.recording.formats.copies import Copies
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.links import truncated
+from nasion.recording.formats.links import averaged, truncated
+from nasion.recording.timeline import mark_joins
 
 
 def ctf_files(folder: Path) -> list[Path]:
@@ -36,15 +39,29 @@ def read_ctf(source: SourceFile) -> mne.io.BaseRaw:
     folder, members = source.path, ctf_files(source.path)
     if folder.suffix != ".ds" or folder / f"{folder.stem}.res4" not in members:
         folder = gather_ctf(members, source.copies) or folder
+    header = mne_private.ctf_header(folder)
+    if header["nave"] > 1:
+        raise averaged(source.path.name)
     raw = mne.io.read_raw_ctf(folder)
     stored = sum(part["n_samp_tot"] for part in mne_private.reader_state(raw))
-    trials, length = mne_private.ctf_trials(folder)
-    if stored < trials * length:
+    n_trials, length = int(header["no_trials"]), int(header["nsamp"])
+    if stored < n_trials * length:
         raise truncated(source.path)
+    # A continuous recording is stored as trials too, but those start at no trigger.
+    if header["pre_trig_pts"]:
+        mark_joins(raw, np.arange(length, raw.n_times, length))
     return raw
 
 
 def read_kit(source: SourceFile) -> mne.io.BaseRaw:
+    kind = get_kit_info(source.path, allow_unknown_format=False)[1]["acq_type"]
+    if kind == KIT_CONSTANTS.EVOKED:
+        raise averaged(source.path.name)
+    if kind == KIT_CONSTANTS.EPOCHS:
+        raise InputError(
+            f"{source.path.name} holds epochs without their events. Read it with "
+            "mne.read_epochs_kit, and give the Epochs or a FIF."
+        )
     # No made-up trigger channel: the channels that it would be made from pass through.
     raw = mne.io.read_raw_kit(source.path, stim=None)
     layout = mne_private.reader_state(raw)[0]

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import mne
 import numpy as np
@@ -14,40 +14,64 @@ from nasion.recording.formats import fif
 from nasion.recording.formats.clock import Clock
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import truncated
-from nasion.recording.names import is_not_eeg, listing
-from nasion.recording.units import VOLTAGES, scale_to_volts
+from nasion.recording.names import is_electrode, listing, lost_types
+from nasion.recording.streams import StreamDescription, describe_stream
+from nasion.recording.text import decode
+from nasion.recording.units import VOLTAGE_TYPES, scale_loaded
 
-Stream = dict[str, Any]  # as pyxdf gives it: each XML element is a list of dicts or texts
-_KINDS = {kind: kind for kind in VOLTAGES} | {"": "eeg", "exg": "eeg", "ref": "eeg"}
-_KINDS |= dict.fromkeys(("stim", "trigger", "trg", "marker", "markers"), "stim")
-_RATE_TOLERANCE = 0.01  # between two crystals it is 0.0001
+#: A rate that the time stamps miss by more than this share is wrong. Two crystals differ by 0.0001.
+RATE_TOLERANCE = 0.01
+#: Markers that come at least this fast, in Hz, are a trigger line's samples and not single events.
+SAMPLED_MARKERS_HZ = 50
+
+_STREAM_HEADER = 2  # a chunk's tag
 _LOADING = threading.Lock()  # pyxdf reads through a global buffer
 
 
+class RecordedStream(NamedTuple):
+    description: StreamDescription
+    values: Any  # [samples, channels]: an array of numbers, or lists of texts
+    stamps: np.ndarray  # seconds, on the recording computer's clock
+
+    @property
+    def name(self) -> str:
+        return self.description.name
+
+    @property
+    def holds_markers(self) -> bool:
+        described = self.description
+        irregular = len(described.channels) == 1 and not described.sfreq
+        return described.format == "string" or "marker" in described.type or irregular
+
+
 def read(source: SourceFile) -> mne.io.BaseRaw:
-    streams = [stream for stream in _load(source.path) if len(stream["time_stamps"])]
+    recorded = _load(source.path)
+    streams = _without_nasions(recorded)
     eeg = _choose_eeg(streams, source.path)
-    sfreq = _rate(eeg)
-    clock = Clock.from_stamps(eeg["time_stamps"], sfreq)
-    if abs(clock.sfreq / sfreq - 1) > _RATE_TOLERANCE:
+    sfreq = eeg.description.sfreq
+    clock = Clock.from_stamps(eeg.stamps, sfreq)
+    if abs(clock.sfreq / sfreq - 1) > RATE_TOLERANCE:
         source.notes.append(
             f"The stream claims {sfreq:g} Hz, but its time stamps give {clock.sfreq:.2f} Hz, "
             "which was used."
         )
         sfreq = round(clock.sfreq, 2)
-    raw = _samples(eeg, sfreq, source)
-    markers = [stream for stream in streams if _holds_markers(stream)]
+    raw = _as_raw(eeg, sfreq, source)
+    markers = [stream for stream in streams if stream.holds_markers]
     raw.set_annotations(_annotations(markers, clock, sfreq, source.notes))
-    clock.mark_gaps(raw, source.notes)
-    if others := [_name(one) for one in streams if one is not eeg and not _holds_markers(one)]:
-        source.notes.append(f"The stream {_name(eeg)} was read. Left out: {listing(others)}.")
+    source.notes += clock.mark_gaps(raw)
+    if others := [one.name for one in recorded if all(one is not x for x in (eeg, *markers))]:
+        source.notes.append(f"The stream {eeg.name} was read. Left out: {listing(others)}.")
+    if eeg.description.is_nasions:
+        source.notes.append(f"{eeg.name} is the output of nasion live, so it holds repairs.")
     return raw
 
 
-def _load(path: Path) -> list[Stream]:
+def _load(path: Path) -> list[RecordedStream]:
+    """The streams that have any samples."""
     import pyxdf
 
-    _require_whole(path)
+    descriptions = _descriptions(path)
     # pyxdf logs a damaged chunk and goes on without it.
     logged: list[logging.LogRecord] = []
     log = logging.getLogger(pyxdf.load_xdf.__module__)
@@ -60,11 +84,19 @@ def _load(path: Path) -> list[Stream]:
             log.removeFilter(keep)
     if any(record.levelno >= logging.ERROR for record in logged):
         raise InputError(f"{path.name} is damaged: a chunk of it makes no sense. Copy it again.")
-    return streams
+    return [
+        RecordedStream(descriptions[one["info"]["stream_id"]], one["time_series"], stamps)
+        for one in streams
+        if len(stamps := one["time_stamps"])
+    ]
 
 
-def _require_whole(path: Path) -> None:
-    """Each chunk starts with its length. pyxdf would repeat the last sample of a cut one."""
+def _descriptions(path: Path) -> dict[int, StreamDescription]:
+    """By the streams' numbers. It refuses a cut file, whose last sample pyxdf would repeat.
+
+    A chunk is the width of its length, that length, a tag of 2 bytes, and its content.
+    """
+    found = {}
     with fif.open_plain(path) as file:
         if file.read(4) != b"XDF:":
             raise InputError(f"{path.name} is not a recording: it does not start as an XDF does.")
@@ -72,44 +104,63 @@ def _require_whole(path: Path) -> None:
             length = int.from_bytes(file.read(width[0]), "little")
             if width[0] not in (1, 4, 8) or not 2 <= length < 2**40:
                 raise truncated(path)
-            file.seek(length - 1, os.SEEK_CUR)
+            start, tag = file.tell(), int.from_bytes(file.read(2), "little")
+            file.seek(length - 3, os.SEEK_CUR)
             if not file.read(1):
                 raise truncated(path)
+            if tag == _STREAM_HEADER:
+                file.seek(start + 2)
+                number = int.from_bytes(file.read(4), "little")
+                found[number] = describe_stream(decode(file.read(length - 6))[0])
+    return found
 
 
-def _choose_eeg(streams: list[Stream], path: Path) -> Stream:
-    """Of several, the one with the most channels."""
-    sampled = [stream for stream in streams if _rate(stream) and not _holds_markers(stream)]
-    typed = [one for one in sampled if _text(one["info"], "type").casefold() in ("eeg", "exg")]
+def _without_nasions(streams: list[RecordedStream]) -> list[RecordedStream]:
+    """Leave out what `nasion live` published, if the EEG that it repaired is there too."""
+    by_name = {f"{one.name}-repaired{ending}" for one in streams for ending in ("", "-markers")}
+    others = [one for one in streams if not one.description.is_nasions and one.name not in by_name]
+    types = {one.description.type for one in others if not one.holds_markers}
+    repaired = {one.description.type for one in streams if not one.holds_markers}
+    return others if types == repaired else streams
+
+
+def _choose_eeg(streams: list[RecordedStream], path: Path) -> RecordedStream:
+    """The widest stream of type EEG. Without any, the one that names the most electrodes."""
+    sampled = [one for one in streams if one.description.sfreq and not one.holds_markers]
+    typed = [one for one in sampled if one.description.type in ("eeg", "exg")]
     if not (candidates := typed or sampled):
-        has = f", only {listing(map(_name, streams))}" if streams else ""
+        has = f", only {listing(one.name for one in streams)}" if streams else ""
         raise InputError(f"{path.name} holds no stream of EEG with a sampling rate{has}.")
-    most = max(stream["time_series"].shape[1] for stream in candidates)
-    widest = [stream for stream in candidates if stream["time_series"].shape[1] == most]
+
+    def width(stream: RecordedStream) -> tuple[int, int]:
+        channels = stream.description.channels
+        return 0 if typed else sum(is_electrode(one.label) for one in channels), len(channels)
+
+    most = max(map(width, candidates))
+    widest = [stream for stream in candidates if width(stream) == most]
     if len(widest) > 1:
         raise InputError(
-            f"{path.name} holds several recordings: {listing(map(_name, widest))}. Load one with "
-            "pyxdf, and give it as a Raw or a FIF."
+            f"{path.name} holds several recordings: {listing(one.name for one in widest)}. Load "
+            "one with pyxdf, and give it as a Raw or a FIF."
         )
     return widest[0]
 
 
-def _samples(stream: Stream, sfreq: float, source: SourceFile) -> mne.io.BaseRaw:
-    data = np.array(stream["time_series"].T, float, order="C")
-    listed = _child(_child(stream["info"], "desc"), "channels").get("channel", [])
-    channels = [channel or {} for channel in [*listed, *[None] * len(data)][: len(data)]]
-    names = [_text(one, "label") or f"Ch{number}" for number, one in enumerate(channels, 1)]
-    kinds = [_KINDS.get(_text(channel, "type").casefold(), "misc") for channel in channels]
-    for k, name in enumerate(names):
-        if kinds[k] == "eeg" and is_not_eeg(name):  # many programs type every channel as EEG
-            kinds[k] = next((kind for kind in VOLTAGES[1:] if kind in name.casefold()), "misc")
-    scale_to_volts(data, kinds, [_text(channel, "unit") for channel in channels], source)
-    raw = mne.io.RawArray(data, mne.create_info(names, sfreq, kinds))
-    # XDF's locations are in millimetres, and its axes are those of MNE's head frame.
+def _as_raw(stream: RecordedStream, sfreq: float, source: SourceFile) -> mne.io.BaseRaw:
+    channels = stream.description.channels
+    data = np.array(stream.values.T, float, order="C")
+    data *= np.array([one.scale if one.type in VOLTAGE_TYPES else 1 for one in channels])[:, None]
+    names = [one.label or f"Ch{number}" for number, one in enumerate(channels, 1)]
+    types = [one.type for one in channels]
+    raw = mne.io.RawArray(data, mne.create_info(names, sfreq, types))
+    source.unstated_unit = scale_loaded(
+        raw, [one.volts for one in channels], source.options.unit, source.path.name, source.notes
+    )
+    source.notes += lost_types(names, types, (one.stated_type for one in channels))
     placed = {
-        name: np.array([_text(location, axis) or "nan" for axis in "XYZ"], float) / 1000
-        for name, kind, channel in zip(raw.ch_names, kinds, channels, strict=True)
-        if kind == "eeg" and (location := _child(channel, "location"))
+        name: np.array(channel.position)
+        for name, channel in zip(raw.ch_names, channels, strict=True)
+        if channel.type == "eeg" and channel.position
     }
     if placed:
         montage = mne.channels.make_dig_montage(placed, coord_frame="head")
@@ -118,42 +169,35 @@ def _samples(stream: Stream, sfreq: float, source: SourceFile) -> mne.io.BaseRaw
 
 
 def _annotations(
-    markers: list[Stream], clock: Clock, sfreq: float, notes: list[str]
+    markers: list[RecordedStream], clock: Clock, sfreq: float, notes: list[str]
 ) -> mne.Annotations:
-    texts = [
-        ",".join(value if isinstance(value, str) else f"{value:.15g}" for value in sample)
-        for stream in markers
-        for sample in stream["time_series"]
-    ]
-    samples = clock.in_samples(np.concatenate([[], *(one["time_stamps"] for one in markers)]))
+    events = [event for stream in markers for event in _events(stream)]
+    samples = clock.in_samples(np.array([stamp for stamp, _ in events]))
     inside = (samples > -0.5) & (samples < clock.edges[-1])
     if not inside.all():
         notes.append(f"Markers from before or after the EEG were left out: {(~inside).sum()}.")
-    kept = [text for text, keep in zip(texts, inside, strict=True) if keep]
-    return mne.Annotations(samples[inside].clip(0) / sfreq, 0, kept)
+    texts = [text for (_, text), keep in zip(events, inside, strict=True) if keep]
+    return mne.Annotations(samples[inside].clip(0) / sfreq, 0, texts)
 
 
-def _holds_markers(stream: Stream) -> bool:
-    info = stream["info"]
-    single = _text(info, "channel_count") == "1" or "marker" in _text(info, "type").casefold()
-    return _text(info, "channel_format") == "string" or (single and not _rate(stream))
+def _events(stream: RecordedStream) -> list[tuple[float, str]]:
+    """Each marker's time stamp and text.
 
-
-def _rate(stream: Stream) -> float:
-    return float(_text(stream["info"], "nominal_srate"))
-
-
-def _name(stream: Stream) -> str:
-    return _text(stream["info"], "name")
-
-
-def _child(element: dict[str, Any], tag: str) -> dict[str, Any]:
-    child = element.get(tag, [None])[0]
-    return child if isinstance(child, dict) else {}
-
-
-def _text(element: dict[str, Any], tag: str) -> str:
-    return (element.get(tag, [None])[0] or "").strip()
+    A sampled trigger line has a value for every sample of the EEG, most of them empty, 0 or -1.
+    Its events are the samples at which it changes to anything else.
+    """
+    values, stamps = stream.values, stream.stamps
+    is_sampled = stream.description.sfreq >= SAMPLED_MARKERS_HZ and len(stamps) > max(
+        1, np.ptp(stamps) * stream.description.sfreq / 2
+    )
+    at_rest = {"", "0", "-1"} if is_sampled else {""}
+    events, before = [], None
+    for stamp, sample in zip(stamps, values, strict=True):
+        texts = [value if isinstance(value, str) else f"{value:.15g}" for value in sample]
+        if not at_rest.issuperset(texts) and not (is_sampled and texts == before):
+            events.append((stamp, ",".join(texts)))
+        before = texts
+    return events
 
 
 XDF = Format(

@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_limits
 
 from nasion.api import Calibration, as_calibration, calibrate
 from nasion.errors import InputError
-from nasion.live import Layout, Live, Relay, lsl, require_live_model
+from nasion.live import Live, lsl, require_live_model
+from nasion.live.lsl import Relay, StreamLayout
 from nasion.options import Options
 from nasion.recording import Index
 from nasion_service.cli.live.status import Status
@@ -38,7 +39,7 @@ class Stream:
             raise InputError("--name must differ from --source, so that readers can choose.")
         learnt = self.calibration and as_calibration(self.calibration, self.options)
         names = [name.strip() for name in self.ch_names.split(",") if name.strip()]
-        source = lsl.Source(self.source, self.wait, names, self.options.unit)
+        source = lsl.Inlet(self.source, self.wait, names, self.options.unit)
         with Status() as status, threadpool_limits(1, "blas"):
             relay = self._relay(source.layout, learnt or None, status)
             outlets = lsl.Outlets(
@@ -54,7 +55,7 @@ class Stream:
                     status.sent(time.perf_counter() - arrived, [change for _, change in changes])
                 status.show(relay, source.silence)
 
-    def _relay(self, layout: Layout, learnt: Calibration | None, status: Status) -> Relay:
+    def _relay(self, layout: StreamLayout, learnt: Calibration | None, status: Status) -> Relay:
         def start(calibration: Calibration) -> Live:
             status.say(*(f"Warning: {warning}" for warning in calibration.warnings))
             marked = self.options.bad_channels or None

@@ -63,7 +63,7 @@ def _through(stream: Stream, volts: np.ndarray, names: list[str], sfreq: float) 
     with ThreadPoolExecutor(1) as aside:
         running = aside.submit(stream.run, ended.is_set)
         try:
-            reader = lsl.Source(f"{stream.source}-repaired", stream.wait)
+            reader = lsl.Inlet(f"{stream.source}-repaired", stream.wait)
             step, began = max(1, round(CHUNK * sfreq)), time.monotonic()
             for start in range(0, volts.shape[1], step):
                 time.sleep(max(0, began + start / sfreq - time.monotonic()))

@@ -6,7 +6,8 @@ from typing import Self
 
 from tqdm import tqdm
 
-from nasion.live import Change, Relay
+from nasion.live import Change
+from nasion.live.lsl import Relay
 from nasion.wording import printable
 
 REDRAWN, LOGGED = 0.5, 10.0  # seconds between two states, on a terminal and in a log

@@ -1,5 +1,6 @@
 """Patch samples that are stored as text, one line for each, and keep every other character."""
 
+import codecs
 import math
 import re
 from bisect import bisect_right
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from nasion.recording.formats.patching.patch import Patch
+from nasion.recording.tables import split_row
 
 _FINEST = 1e-10  # volts that the last decimal stands for, far below any amplifier's noise
 _LINES = 2**14  # whose cells are looked up at a time
@@ -23,7 +25,8 @@ class Layout:
     delimiter: str | None  # or else any white space
     decimal_mark: str
     columns: Sequence[int]  # of each channel
-    steps: Sequence[float]  # the volts of a 1 in each channel
+    steps: Sequence[float] | np.ndarray  # the volts of a 1 in each channel
+    encoding: str = "latin-1"  # which gives every byte back
 
     def line_of(self, sample: int) -> int:
         first, line = self.lines[bisect_right(self.lines, (sample, math.inf)) - 1]
@@ -34,17 +37,21 @@ def copy_lines(source: Path, target: Path, patch: Patch, layout: Layout) -> None
     steps, mark = layout.steps, layout.delimiter
     decimals = [max(1, math.ceil(math.log10(abs(step) / _FINEST) - 1e-6)) for step in steps]
     cell = rf'(?:^|(?<={mark}))(?: *"(?:[^"]|"")*" *|[^{mark}\r\n]*)' if mark else r"\S+"
-    cell_pattern = re.compile(cell, re.ASCII)
-    # Latin-1 gives every byte back, and the characters that matter are ASCII.
+    cell_pattern = re.compile(cell)
+    encoding = layout.encoding
+    if encoding == "utf-16":  # Python would write it in this machine's byte order
+        with source.open("rb") as file:
+            encoding += "-be" if file.read(2) == codecs.BOM_UTF16_BE else "-le"
     with (
-        source.open(encoding="latin-1", newline="") as reading,
-        target.open("w", encoding="latin-1", newline="") as writing,
+        source.open(encoding=encoding, newline="") as reading,
+        target.open("w", encoding=encoding, newline="") as writing,
     ):
         done = 0
         for sample, changed in _changed_samples(patch):
             number = layout.line_of(sample)
             writing.writelines(islice(reading, number - done - 1))
-            line, done = next(reading), number
+            own_lines, _ = split_row(next(reading), reading, mark)
+            line, done = "".join(own_lines), number + len(own_lines) - 1
             cells = list(cell_pattern.finditer(line))
             for channel, volts in reversed(changed):
                 own = cells[layout.columns[channel]]

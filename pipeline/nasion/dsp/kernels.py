@@ -23,6 +23,8 @@ MUSCLE_FALL_M, MUSCLE_HEIGHTS_M = 0.05, (-0.1, 0.2)
 MIN_EYE_DISTANCE_M = 0.02
 #: Each electrode's own noise in `generic_covariance`, as a share of the field's variance.
 GENERIC_NOISE_SHARE = 0.01
+#: The length scale and the noise's share in `generic_step_covariance`.
+STEP_SCALE_M, STEP_NOISE_SHARE = 0.15, 0.02
 #: The spherical spline's order m, its number of terms and its ridge, as in MNE.
 SPLINE_STIFFNESS, SPLINE_TERMS, SPLINE_RIDGE = 4, 50, 1e-5
 #: An electrode this near to the centre of the head has no direction.
@@ -69,6 +71,12 @@ def generic_covariance(positions: np.ndarray) -> np.ndarray:
     """Return a covariance that roughly suits any head, for use before anything is fitted."""
     noise = GENERIC_NOISE_SHARE * np.eye(len(positions))
     return matern(cdist(positions, positions), WIDE_M) + noise
+
+
+def generic_step_covariance(positions: np.ndarray) -> np.ndarray:
+    """The same for the steps between samples, whose field is rougher: exp(-distance / scale)."""
+    noise = STEP_NOISE_SHARE * np.eye(len(positions))
+    return np.exp(-cdist(positions, positions) / STEP_SCALE_M) + noise
 
 
 def spline_kernel(positions: np.ndarray, origin: np.ndarray) -> np.ndarray:

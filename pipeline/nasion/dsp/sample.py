@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from nasion import spans
 from nasion.dsp import stft
 from nasion.dsp.gaps import CROWDED_GAP_SECONDS, fill_brief, rough_fill
 from nasion.dsp.gaussian import invert
+from nasion.dsp.kernels import generic_step_covariance
 from nasion.dsp.signal import Piece, Sensors, Signal
 from nasion.dsp.stft import LEVEL, Bands
 
@@ -27,7 +27,6 @@ _STANDSTILL_SAMPLES = 16  # more than an amplifier repeats a lost sample
 _MIN_HOPS = 3  # in a typical block; the change of level needs two frames
 _MAX_BINS = 12  # of a band; more add time and no knowledge
 _MAX_MISSING_SHARE = 0.1  # of a channel in a frame, beyond which the frame is left out
-_GENERIC_SCALE_M, _GENERIC_NOISE = 0.15, 0.02  # a covariance of exp(-distance / scale), plus noise
 
 
 class Block(NamedTuple):
@@ -160,7 +159,8 @@ def block_spectra(
         block = np.where(gaps, 0, block) if gaps.any() else block
         hidden, missing = stft.hide(gaps, frame)
         if missing.any():  # too many channels have gaps for frames to do without them
-            gaps = fill_brief(block, gaps, _generic_precision(sensors), sfreq, CROWDED_GAP_SECONDS)
+            precision = invert(generic_step_covariance(sensors.positions))
+            gaps = fill_brief(block, gaps, precision, sfreq, CROWDED_GAP_SECONDS)
             hidden, missing = stft.hide(gaps, frame)
         hidden[:, missing > _MAX_MISSING_SHARE] = True
         if missing.any():
@@ -168,9 +168,3 @@ def block_spectra(
         spectra += [stft.analyse(block, frame, tuple(bins)), spectra[0]]
         masks += [hidden, masks[0]]
     return Spectra(bands, columns, np.hstack(spectra), np.hstack(masks))
-
-
-def _generic_precision(sensors: Sensors) -> np.ndarray:
-    """Return an inverse covariance for any head, since nothing has been fitted to this one yet."""
-    distance = cdist(sensors.positions, sensors.positions)
-    return invert(np.exp(-distance / _GENERIC_SCALE_M) + _GENERIC_NOISE * np.eye(len(distance)))

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from nasion.engine.infer import infer
 from nasion.errors import ModelError
+from nasion.executors import Canceled
 from nasion.jobs import Prepared, Work, Workspace
 from nasion.models import Model
 
@@ -19,14 +20,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 RunnerKey = tuple[str | None, str]  # the weights' digest, and the precision
-
-
-class Canceled(Exception):
-    """The job was told to stop."""
-
-
-class WorkerLost(Exception):
-    """An actor, its node or its result went away. The call may be made again."""
 
 
 class Task(NamedTuple):

@@ -14,8 +14,9 @@ import pyarrow as pa
 from nasion.atomic import staging
 from nasion.datasets import zuna_rs
 from nasion.engine import Canceled, run
-from nasion.engine.cluster import ClusterWorkers, Fleet
+from nasion.engine.on_ray import ClusterWorkers
 from nasion.errors import InputError, StoreError
+from nasion.executors.ray import Cluster, RayExecutor
 from nasion.jobs import Outcome, Request, Uploaded, reopen_repair
 from nasion.options import OPTIONS, Kind
 from nasion.recording import CHANNELS, FORMATS, REPAIRS, Writable, channels_table
@@ -48,10 +49,11 @@ def request_of(job: Job, folder: DataFolder, settings: Settings) -> Request:
 
 
 class ClusterExecution:
-    def __init__(self, job: Job, folder: DataFolder, fleet: Fleet, settings: Settings) -> None:
+    def __init__(self, job: Job, folder: DataFolder, cluster: Cluster, settings: Settings) -> None:
         self._job, self._folder, self._settings = job, folder, settings
         copied = job.upload if folder.store.is_remote else None
-        self._new_workers = partial(ClusterWorkers, fleet, job.id, job.options["model"], copied)
+        executor = partial(RayExecutor, cluster, job.id, job.options["model"], copied)
+        self._new_workers = lambda: ClusterWorkers(executor())
         self._workers = self._new_workers()
         self._canceled = threading.Event()
         self.progress = Progress()

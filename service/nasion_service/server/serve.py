@@ -9,8 +9,8 @@ from types import FrameType
 
 import uvicorn
 
-from nasion.engine.cluster import connect
 from nasion.errors import InputError
+from nasion.executors.ray import connect
 from nasion.limits import set_limits
 from nasion.models import BEST, BUILT_IN
 from nasion.options import RepairOptions
@@ -41,10 +41,10 @@ def serve(settings: Settings) -> None:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         _check_models(settings)
         print("Joining Ray…" if settings.ray_address else "Starting Ray…", flush=True)
-        cluster = stack.enter_context(
+        dashboard = stack.enter_context(
             connect(settings.ray_address, folder.ray_token, settings.dashboard)
         )
-        service = stack.enter_context(Service(settings, folder, table, cluster))
+        service = stack.enter_context(Service(settings, folder, table, dashboard))
         # No access log: a query can hold channel names.
         config = uvicorn.Config(
             create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=3

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Annotated, Self
 
 from fastapi import Depends, HTTPException, Request
-from prometheus_client import CollectorRegistry
 
-from nasion.engine import Canceled, WorkerLost
-from nasion.engine.cluster import Cluster, ClusterWorkers, Fleet
 from nasion.errors import InputError
+from nasion.executors import Canceled, WorkerLost
+from nasion.executors.ray import Cluster, RayExecutor
 from nasion.store import FolderStore, Stored
+from nasion.zuna.checkpoint import locate
+from nasion.zuna.inference import Network
 from nasion_service.server import admission
 from nasion_service.server.folder import ID, DataFolder, new_id
 from nasion_service.server.forms import Form
@@ -39,34 +40,35 @@ NO_SUCH_JOB = "There is no such job: it may have been deleted, or have expired."
 
 class Service:
     def __init__(
-        self, settings: Settings, folder: DataFolder, table: JobTable, cluster: Cluster
+        self, settings: Settings, folder: DataFolder, table: JobTable, dashboard: str | None
     ) -> None:
         self.settings, self.folder, self.table = settings, folder, table
-        self.dashboard = settings.dashboard_url or cluster.dashboard
+        self.dashboard = settings.dashboard_url or dashboard
         self.catalog = settings.catalog
-        self.registry = CollectorRegistry()
-        self.fleet = Fleet(
-            cluster,
-            self.registry,
+        self.cluster = Cluster(
             settings.cpu_actors,
-            cpu_models=not settings.wait_for_gpu,
-            remote_store=folder.store.is_remote,
+            every_node=folder.store.is_remote,
             require_data=folder.require_access,
+            wait_for_gpu=settings.wait_for_gpu,
+            peeks=True,
         )
-        execution_of = partial(ClusterExecution, folder=folder, fleet=self.fleet, settings=settings)
+        self.registry = self.cluster.registry
+        execution_of = partial(
+            ClusterExecution, folder=folder, cluster=self.cluster, settings=settings
+        )
         self.scheduler = Scheduler(
             table, folder, execution_of, settings.running_jobs, self.registry
         )
         self.default_model_fault: str | None = None
         self.stopping = False
-        self._warmer = self.workers("default")
+        self._warmer = self.executor("default")
         self._references = threading.RLock()  # an upload must not go while a job is added to it
         self._closing = threading.Event()
         self._deleting: set[str] = set()
 
     def __enter__(self) -> Self:
         self.folder.uploads.delete_unfinished()
-        self.fleet.__enter__()
+        self.cluster.__enter__()
         if self.settings.default_model in self.catalog.sources:
             self.default_model_fault = f"{self.settings.default_model} is not loaded yet."
             threading.Thread(target=self._warm, daemon=True).start()
@@ -79,10 +81,10 @@ class Service:
         self._warmer.cancel()
         self.scheduler.close()
         self._tidier.join(5)
-        self.fleet.__exit__()
+        self.cluster.__exit__()
 
-    def workers(self, id: str) -> ClusterWorkers:
-        return ClusterWorkers(self.fleet, id)
+    def executor(self, id: str) -> RayExecutor:
+        return RayExecutor(self.cluster, id)
 
     def job(self, id: str) -> Job:
         if job := self.table.get(id):
@@ -97,7 +99,7 @@ class Service:
     def add_to(self, id: str, stage: str, function: Callable[..., object], *args: object) -> None:
         """Have an actor write a further file of an ended job, which may be deleted meanwhile."""
         try:
-            self.workers(id).call(stage, function, *args, long=stage == "export")
+            self.executor(id).call(stage, function, *args, long=stage == "export")
         finally:
             if self._is_gone(id):
                 (self.folder.jobs / id).delete()
@@ -146,7 +148,7 @@ class Service:
         id = new_id()
         try:
             with self.reading(stored) if stored else nullcontext(sent) as upload:
-                filename, header = self.workers(id).peek(
+                filename, header = self.executor(id).peek(
                     "header", admission.inspect_upload, kind, upload, options, self.settings
                 )
         except WorkerLost:  # a 503 would have clients send it again
@@ -215,15 +217,15 @@ class Service:
 
     def _drop_copies(self, deleted: Stored) -> None:
         if deleted.store.is_remote:
-            drop = deleted.store.drop_copies
-            self.fleet.tell_nodes("forget", drop, deleted.key, seconds=FORGET_SECONDS)
+            drop = partial(deleted.store.drop_copies, deleted.key)
+            self.cluster.tell_nodes("forget", drop, seconds=FORGET_SECONDS)
 
     def _sweep_bucket(self) -> None:
         """A node that was cut off may have gone on writing for a job that was then deleted."""
         for id in self.folder.jobs.list(unfinished=True):
             if ID.fullmatch(id) and not self.table.status(id):
                 (self.folder.jobs / id).delete()
-        self.fleet.tell_nodes("forget", self.folder.store.drop_copies, seconds=0)
+        self.cluster.tell_nodes("forget", self.folder.store.drop_copies, seconds=0)
 
     def _replayed(self, key: str | None, fingerprint: str) -> Job | None:
         if not key or not (earlier := self.table.by_key(key)):
@@ -235,8 +237,9 @@ class Service:
     def _warm(self) -> None:
         while self.default_model_fault and not self._closing.is_set():
             try:
-                model = self.catalog.find(self.settings.default_model)
-                self._warmer.load(model, self.settings.precision)
+                name = self.settings.default_model
+                checkpoint = locate(self.catalog.sources[name])
+                self._warmer.load(Network(name, checkpoint, self.settings.precision))
                 self.default_model_fault = None
             except Canceled:
                 return

@@ -74,24 +74,24 @@ def form() -> dict[str, Any]:
 
 @router.get("/ui/uploads/{id}")
 def outline(id: str, request: Request, service: TheService) -> JSONResponse:
-    peek = service.workers(id).peek
+    peek = service.executor(id).peek
     return JSONResponse(_look(peek, views.outline, id, request, service))
 
 
 @router.get("/ui/uploads/{id}/suspects")
 def suspects(id: str, request: Request, service: TheService) -> list[Suspect]:
-    return _look(service.workers(id).call, views.suspects, id, request, service)
+    return _look(service.executor(id).call, views.suspects, id, request, service)
 
 
 @router.post("/ui/uploads/{id}/rows")
 def rows(id: str, names: list[str], request: Request, service: TheService) -> list[int | str]:
-    return _look(service.workers(id).peek, views.rows, id, request, service, names)
+    return _look(service.executor(id).peek, views.rows, id, request, service, names)
 
 
 @router.get("/ui/uploads/{id}/recordings")
 def recordings(id: str, service: TheService) -> list[list[str]]:
     with service.reading(id) as upload:
-        return service.workers(id).peek("recordings", views.recordings, upload)
+        return service.executor(id).peek("recordings", views.recordings, upload)
 
 
 @router.get("/ui/uploads/{id}/tile")
@@ -107,7 +107,7 @@ def tile(
 ) -> Response:
     workspace = service.folder.workspace(job) if job else None
     arguments = workspace, start, stop, step, filter
-    content = _look(service.workers(id).peek, views.tile, id, request, service, *arguments)
+    content = _look(service.executor(id).peek, views.tile, id, request, service, *arguments)
     return Response(content, media_type="application/octet-stream")
 
 

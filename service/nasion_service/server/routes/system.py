@@ -1,11 +1,11 @@
 """What can run here, whether the server and its nodes are well, and its metrics."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Annotated, Any, get_args
+from functools import partial
+from typing import Annotated, get_args
 
-import numpy as np
 from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import PlainTextResponse
 from prometheus_client import Metric, generate_latest
@@ -14,11 +14,12 @@ from prometheus_client.registry import Collector
 from pydantic import BaseModel, Field
 
 from nasion import METHOD_VERSION, __version__
-from nasion.engine.cluster import CpuCall, Fleet, Node
 from nasion.errors import ModelError
-from nasion.models import BEST, BUILT_IN, Catalog
-from nasion.zuna.checkpoint import Checkpoint
-from nasion_service.server.folder import DataFolder, describe_bucket
+from nasion.executors.ray import Cluster, Node, Shared
+from nasion.models import BEST, BUILT_IN
+from nasion.store import BucketStore
+from nasion.zuna.checkpoint import Checkpoint, locate
+from nasion_service.server.folder import describe_bucket
 from nasion_service.server.problems import documented
 from nasion_service.server.service import Service, TheService
 from nasion_service.server.table import JobTable, Status
@@ -71,17 +72,17 @@ async def health() -> Health:
 async def ready(service: TheService) -> Health:
     """Whether the CPU actors are up and the default model is loaded."""
     needs_network = service.settings.default_model in service.catalog.sources
-    if needs_network and (fault := _no_gpu_works(service.fleet)):
+    if needs_network and (fault := _no_gpu_works(service.cluster)):
         raise HTTPException(503, fault)
-    if not service.fleet.ready and any(slot.fault for slot in service.fleet.cpu_slots.values()):
+    if not service.cluster.is_ready and any(actor.fault for actor in service.cluster.cpu_actors):
         raise HTTPException(503, "No CPU actor can reach the store: see the server's log.")
-    if not service.fleet.ready:
+    if not service.cluster.is_ready:
         raise HTTPException(503, "The CPU actors are not up yet.")
     if service.default_model_fault:
         raise HTTPException(503, "The default model is not loaded: see /models.")
-    if needs_network and not service.fleet.models_up:
+    if needs_network and not service.cluster.models_up:
         raise HTTPException(503, "No model actor is up: is a GPU node missing?")
-    return Health(gpu_faults=service.fleet.gpu_faults)
+    return Health(gpu_faults=service.cluster.gpu_faults)
 
 
 @router.get("/models")
@@ -93,7 +94,7 @@ def models(service: TheService) -> Models:
             fault = service.default_model_fault if name == service.settings.default_model else None
         except ModelError:
             said = fault = "Its weights are not on this server. The first job tries a download."
-        fault = _no_gpu_works(service.fleet) or fault
+        fault = _no_gpu_works(service.cluster) or fault
         offer = ModelOffer(name=name, available=not fault, description=fault or said)
         offer.weights_sha256 = service.catalog.weights_at_hand(name).get(name)
         offers.append(offer)
@@ -101,14 +102,14 @@ def models(service: TheService) -> Models:
         default=service.settings.default_model,
         models=offers,
         method=str(METHOD_VERSION),
-        gpus=service.fleet.gpus,
-        gpu_faults=service.fleet.gpu_faults,
+        gpus=service.cluster.gpus,
+        gpu_faults=service.cluster.gpu_faults,
         dashboard=service.dashboard,
     )
 
 
-def _no_gpu_works(fleet: Fleet) -> str | None:
-    return None if fleet.gpus else next(iter(fleet.gpu_faults), None)
+def _no_gpu_works(cluster: Cluster) -> str | None:
+    return None if cluster.gpus else next(iter(cluster.gpu_faults), None)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
@@ -154,67 +155,59 @@ def list_nodes(
     ] = False,
 ) -> list[NodeState]:
     """The nodes that are alive, the server's first."""
-    fleet, found = service.fleet, dict[Node, Any]()
+    cluster, found = service.cluster, {}
     if examine:
         with _one_at_a_time:
-            found = fleet.ask_nodes(lambda node: _examination(service, node), EXAMINE_SECONDS)
-    nodes = sorted(fleet.cluster.nodes(), key=lambda x: (x.id != fleet.cluster.here, x.host, x.id))
-    return [_state(fleet, node, found.get(node, [])) for node in nodes]
+            answers = cluster.ask_nodes("examine", partial(_examination, service), EXAMINE_SECONDS)
+        found = {node.id: answer for node, answer in answers.items()}
+    nodes = sorted(cluster.nodes(), key=lambda x: (x.id != cluster.here, x.host, x.id))
+    return [_state(cluster, node, found.get(node.id, [])) for node in nodes]
 
 
-def _state(fleet: Fleet, node: Node, found: list[Line] | Exception) -> NodeState:
-    if isinstance(found, Exception):
+def _state(cluster: Cluster, node: Node, found: list[Line] | BaseException) -> NodeState:
+    if isinstance(found, BaseException):
         found = [("doctor", str(found) or "Its process died: see Ray's logs on that node.", False)]
-    cpu_slots = [slot for slot in fleet.cpu_slots.values() if slot.node == node.id]
-    lines = [*found, *(("cpu actors", x, False) for x in {s.fault for s in cpu_slots} if x)]
-    lines += [
-        (f"gpu {index}", slot.fault, False)
-        for (id, index), slot in fleet.model_slots.items()
-        if id == node.id and slot.fault
-    ]
+    cpus = [actor for actor in cluster.cpu_actors if actor.node.id == node.id]
+    gpus = [actor for actor in cluster.model_actors if actor.node.id == node.id]
+    lines = [*found, *(("cpu actors", fault, False) for fault in {x.fault for x in cpus} if fault)]
+    lines += [(f"gpu {index}", x.fault, False) for index, x in enumerate(gpus) if x.fault]
     return NodeState(
         id=node.id,
         host=node.host,
-        is_server=node.id == fleet.cluster.here,
+        is_server=node.id == cluster.here,
         cpus=node.cpus,
-        gpus=0 if node.id in fleet.without_cuda else node.gpus,
-        cpu_actors=sum(slot.up.is_set() for slot in cpu_slots),
+        gpus=node.gpus,
+        cpu_actors=sum(actor.is_up for actor in cpus),
         findings=[NodeFinding(subject=subject, said=said, ok=ok) for subject, said, ok in lines],
     )
 
 
-def _examination(service: Service, node: Node) -> CpuCall:
+def _examination(service: Service, node: Node) -> Callable[[], list[Line]]:
     """Another node has no weights of its own: with a GPU, it is sent those that jobs would send."""
-    fleet = service.fleet
-    is_server = node.id == fleet.cluster.here
-    sent = dict(_checkpoints(service.catalog)) if node.gpus and not is_server else {}
-    uses_store = is_server or any(id == node.id for id, _ in fleet.cpu_slots)
-    folder = service.folder if uses_store else None
-    arguments = node, service.catalog if is_server else None, service.settings.precision, folder
-    return CpuCall(_examine, (*arguments, sent, *map(fleet.weights, sent.values())))
-
-
-def _checkpoints(catalog: Catalog) -> Iterator[tuple[str, Checkpoint]]:
-    for name in catalog.sources:
+    cluster, sources = service.cluster, service.catalog.sources
+    is_server, sent = node.id == cluster.here, {}
+    for name, source in sources.items() if node.gpus and not is_server else ():
         with suppress(ModelError):  # the server's own lines say why
-            if checkpoint := catalog.find(name, download=False).checkpoint:
-                yield name, checkpoint
+            checkpoint = locate(source, download=False)
+            sent[name] = checkpoint, cluster.weights(checkpoint)
+    uses_store = is_server or any(actor.node.id == node.id for actor in cluster.cpu_actors)
+    bucket = service.folder.bucket if uses_store else None
+    precision = service.settings.precision
+    return partial(_examine, sources if is_server else {}, precision, node.gpus > 0, sent, bucket)
 
 
 def _examine(
-    node: Node,
-    catalog: Catalog | None,
+    sources: dict[str, str],
     precision: str,
-    folder: DataFolder | None,
-    checkpoints: dict[str, Checkpoint],
-    *weights: np.ndarray,
+    gpu_declared: bool,
+    sent: dict[str, tuple[Checkpoint, Shared]],
+    bucket: BucketStore | None,
 ) -> list[Line]:
     """Runs on the node. It returns plain tuples, so that the server need not load torch."""
     from nasion.doctor import examine
 
-    sent = dict(zip(checkpoints, zip(checkpoints.values(), weights, strict=True), strict=True))
-    found = examine(catalog.sources if catalog else {}, precision, node.gpus > 0, sent)
-    lines = [(x.subject, x.said, x.ok) for x in found]
-    if folder and folder.bucket:
-        lines.append(("store", *describe_bucket(folder.bucket)))
+    fetched = {name: (checkpoint, file.fetch()) for name, (checkpoint, file) in sent.items()}
+    lines = [(x.subject, x.said, x.ok) for x in examine(sources, precision, gpu_declared, fetched)]
+    if bucket:
+        lines.append(("store", *describe_bucket(bucket)))
     return lines

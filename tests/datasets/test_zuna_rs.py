@@ -98,7 +98,7 @@ def test_what_the_layout_cannot_hold_is_refused_and_nothing_lost(
     latents = nasion.embed(simulate(7, 256, 4), model=checkpoints["zuna1.1"], **options)
 
     with pytest.raises(nasion.InputError, match=message):
-        nasion.write_windows(latents, path)
+        nasion.write_windows(latents, path, overwrite=True)
 
     assert [file.read_text() for file in path.parent.iterdir()] == ["earlier"]
 
@@ -171,6 +171,6 @@ def test_the_wrong_recipe_is_never_silent(checkpoints, path):
     metadata = nasion.embed(path, model=checkpoints["zuna1.1"]).schema.metadata
     assert "Use model=zuna1" in json.loads(metadata[b"summary"])["warnings"][0]
 
-    nasion.write_windows(nasion.preprocess(simulate(5, 256, 4)), path)
+    nasion.write_windows(nasion.preprocess(simulate(5, 256, 4)), path, overwrite=True)
     with pytest.raises(nasion.ModelError, match=r"normalised for 'zuna1\.1'"):
         nasion.embed(path, model=checkpoints["zuna1"])

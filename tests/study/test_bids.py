@@ -217,3 +217,39 @@ def test_a_real_dataset_gives_its_bads_and_positions(shared, tmp_path):
     for output in (root, shutil.copytree(root, tmp_path / "other")):
         with pytest.raises(InputError, match="derivatives/nasion"):
             find_repairs([root], output, None)
+
+
+def test_a_run_keeps_its_own_format_and_is_as_private_as_it_was(tmp_path):
+    dataset(tmp_path, "EDF")
+    (tmp_path / f"{RUN}_eeg.edf").chmod(0o600)
+
+    out = derive(tmp_path, "--no-check")
+
+    assert (out / f"{RUN}_desc-nasion_eeg.edf").exists() and not list(out.rglob("*.vhdr"))
+    assert {path.stat().st_mode & 0o077 for path in contents(out)} == {0}
+
+
+def test_an_edited_description_is_kept_and_an_unedited_table_follows_its_source(tmp_path, capsys):
+    dataset(tmp_path)
+    described = derive(tmp_path, "--no-check") / "dataset_description.json"
+    described.write_text(edited := json.dumps(json.loads(described.read_text()) | {"Authors": []}))
+    (tmp_path / "participants.tsv").write_text(table := "participant_id\tage\nsub-01\t30\n")
+
+    out = derive(tmp_path, "--no-check", "--seed=1")
+
+    assert (described.read_text(), (out / "participants.tsv").read_text()) == (edited, table)
+    assert "Kept dataset_description.json" in capsys.readouterr().out
+
+
+def test_someone_elses_sidecar_in_a_derivative_is_spared(tmp_path, capsys):
+    dataset(tmp_path)
+    (theirs := tmp_path / f"derivatives/nasion/{RUN}_desc-nasion_events.tsv").parent.mkdir(
+        parents=True
+    )
+    theirs.write_text("mine")
+
+    code = main(
+        ["reconstruct", str(tmp_path), "-o", str(tmp_path / "derivatives/nasion"), "--no-check"]
+    )
+
+    assert (code, contents(tmp_path / "derivatives")) == (1, {theirs: b"mine"})

@@ -18,7 +18,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_validator
 from xxhash import xxh3_128
 
 from nasion.atomic import Guard, Inputs
@@ -108,10 +108,16 @@ class Entry(BaseModel):
 
     format: Literal[2] = 2
     recipe: Recipe
-    files: Stamps = {}  # by their paths from the output's folder, the main one first
+    files: Stamps = {}  # by their names, the main one first
     replacing: Stamps = {}  # the earlier files, which a killed run may leave in place
     report: str | None = None  # the key of the recipe that the report beside it shows
     summary: dict[str, Any] | None = None  # none until all is in place
+
+    @field_validator("files")
+    @classmethod
+    def _by_name(cls, files: Stamps) -> Stamps:
+        """Given a relative path as `-o`, 0.2.0 recorded each file's path, and no digest."""
+        return {Path(path).name: one for path, one in files.items()}
 
     def is_from(self, recipe: Recipe) -> bool:
         ours, theirs = (list(_contents(x.recording).values()) for x in (self.recipe, recipe))
@@ -123,6 +129,10 @@ class Entry(BaseModel):
             stamps[file.name] for stamps in (self.files, self.replacing) if file.name in stamps
         )
         return any(stamp(file, one).content == one.content for one in known)
+
+    def lacks_digest_of(self, name: str) -> bool:
+        """Whether this is one of its files, and `holds` has nothing to know it by."""
+        return name in self.files and self.files[name].content is None
 
     def why_again(self, target: Path, recipe: Recipe, report: Path | None) -> str | None:
         """Why the output must be made again, or None if it is up to date."""
@@ -148,7 +158,10 @@ class FirstEntry(BaseModel):
         return self.origin == recipe.origin
 
     def holds(self, file: Path) -> bool:
-        return self.stamp == _stat(file)[:2]
+        return file.exists() and self.stamp == _stat(file)[:2]
+
+    def lacks_digest_of(self, name: str) -> bool:
+        return name.endswith((".eeg", ".vmrk", "_channels.tsv", "_events.tsv", ".json"))
 
     def why_again(self, target: Path, recipe: Recipe, report: Path | None) -> str:
         return "nasion's method changed"
@@ -197,13 +210,9 @@ class Ledger:
 
     def made(self, file: Path, outputs: Mapping[Path, Entry | FirstEntry]) -> bool:
         """Whether a file is an unedited part of one of `outputs`. Two formats share a sidecar."""
-        if any(entry.holds(file) for entry in outputs.values()):
-            return True
-        # Format 1 did not list an output's other files, so their times must tell.
         return any(
-            isinstance(entry, FirstEntry)
-            and file.name.endswith((".eeg", ".vmrk", "_channels.tsv", "_events.tsv", ".json"))
-            and _stat(file)[1] <= self.finished_by_release(target)
+            entry.holds(file)
+            or (entry.lacks_digest_of(file.name) and self._unedited_since_release(file, target))
             for target, entry in outputs.items()
         )
 
@@ -230,7 +239,7 @@ class Ledger:
         """When an earlier release had written all that goes with an output, in ns, or else 0.
 
         A file whose time is no later has not been edited since. A copy that has not kept the
-        files' times gives 0.
+        files' times gives 0, where the entry holds a time to tell that by.
         """
         entry = self.recall(target)
         if isinstance(entry, FirstEntry):
@@ -239,19 +248,24 @@ class Ledger:
             recorded = entry.files[target.name].stat[:2]
         else:
             return 0
-        kept_times = target.exists() and recorded == _stat(target)[:2]
+        kept_times = target.exists() and recorded in ((), _stat(target)[:2])
         return _stat(self._place(target))[1] if kept_times else 0
+
+    def _unedited_since_release(self, file: Path, target: Path) -> bool:
+        return _stat(file)[1] <= self.finished_by_release(target)
 
     def release_made_report(self, target: Path, report: Path) -> bool:
         if isinstance(own := self.recall(report), FirstEntry):
             return own.holds(report)
-        unedited = _stat(report)[1] <= self.finished_by_release(target)
-        return unedited and self.has_report(target, report)
+        return self.has_report(target, report) and self._unedited_since_release(report, target)
 
-    def release_made_table(self, path: Path) -> bool:
+    def adopt_released_table(self, path: Path, inputs: Inputs) -> None:
+        """Record a study's table as ours, before the summaries that prove it are replaced."""
+        if path.is_file() and not self._read(self._place(path)) and self._agrees_with(path):
+            self.record(path, SharedEntry(contents=[stamp(path).content]), inputs)
+
+    def _agrees_with(self, path: Path) -> bool:
         """Whether each row of a study's table says what a summary in this ledger does."""
-        if self._read(self._place(path)):
-            return False
         lines = []
         for entry in map(self._read, self.folder.glob(f"{FOLDER}/*.json")):
             with suppress(ValidationError):

@@ -131,12 +131,14 @@ def run_study(
         if kind == "reconstruct" and "model" not in options:
             study.options["model"] = default
     _clear_up(study, items)
+    if has_table := kind == "reconstruct" and len(items) > 1:
+        Ledger(output).adopt_released_table(output / table.FILE_NAME, study.inputs)
 
     rows = _on_server(study, items) if server else (process(study, item) for item in items)
     bar = tqdm(rows, total=len(items), unit="file", disable=len(items) < 2 or None, leave=False)
     by_target = {row.target: row for row in bar}
     result.rows = [by_target[item.target] for item in items]
-    if kind == "reconstruct" and len(items) > 1:
+    if has_table:
         _write_table(study, result)
     return result
 
@@ -199,7 +201,9 @@ class _Output:
     def _is_earlier_report(self, file: Path) -> bool:
         if is_sealed(file):
             return True
-        return file == self.own_report and self.ledger.release_made_report(self.target, file)
+        return file == self.own_report and (
+            self._is_earlier_output(file) or self.ledger.release_made_report(self.target, file)
+        )
 
     def _choose_report(self) -> Path | None:
         if isinstance(self.study.report, Path):
@@ -212,9 +216,10 @@ class _Output:
         assert self.earlier
         return Row(self.item.name, self.target, "skipped", self.earlier.summary)
 
-    def check(self) -> None:
-        """Refuse, before the work, what is known to be in the way. `write` checks every file."""
-        self.guard.check(self.target, *(self.target.parent / x for x in self._earlier_files()))
+    def check(self, *files: Path) -> None:
+        """Refuse what is in the way. Only after the job are all of an output's `files` known."""
+        earlier = (self.target.parent / name for name in self._earlier_files())
+        self.guard.check(self.target, *files, *earlier)
         if self.study.kind == "reconstruct":
             check_target(self.target, self.guard)
         if self.report:
@@ -232,17 +237,12 @@ class _Output:
         self.recipe.method = work.method_of(str(self.options["model"]), self.study.server)
         with staging(folder) as own, staging(folder) as shared:
             drafts, summary = finished.write(work.Drafts(own, shared, self.study.output))
-            self.guard.check(*(folder / draft.name for draft in drafts))
+            self.check(*(folder / draft.name for draft in drafts))
             remarks += self._publish_shared(shared)
             # Recorded first, so that the files are known as ours wherever this run is killed.
-            earlier = {
-                name: ledger.stamp(folder / name, x) for name, x in self._earlier_files().items()
-            }
-            entry = Entry(
-                recipe=self.recipe, files=ledger.stamp_all(own, drafts, {}), replacing=earlier
-            )
-            entry.report = "" if self.report == self.own_report else None
+            entry = self._unfinished_entry(drafts)
             self._record(entry)
+            self.in_any_format[self.target] = entry
             self.guard.publish(drafts, folder)
         entry.files = ledger.after_moving(entry.files, folder)
         remarks += self._clear_earlier(entry)
@@ -254,9 +254,23 @@ class _Output:
         self._record(entry)
         return Row(self.item.name, self.target, "done", summary, "", self.report, remarks)
 
+    def _unfinished_entry(self, drafts: list[Path]) -> Entry:
+        """An entry that knows both the new files and those which they are about to replace."""
+        with_report, earlier = self.report == self.own_report, self._earlier_files()
+        replaced = [self.target.with_name(draft.name) for draft in drafts]
+        replaced += [self.own_report] if with_report else []
+        return Entry(
+            recipe=self.recipe,
+            files=ledger.stamp_all(drafts[0].parent, drafts, {}),
+            replacing=earlier | ledger.stamp_all(self.target.parent, replaced, earlier),
+            report="" if with_report else None,
+        )
+
     def _earlier_files(self) -> ledger.Stamps:
+        """The last run's files, without its report."""
         entry = self.earlier
-        return entry.replacing | entry.files if isinstance(entry, Entry) else {}
+        stamps = entry.replacing | entry.files if isinstance(entry, Entry) else {}
+        return {name: stamp for name, stamp in stamps.items() if name != self.own_report.name}
 
     def _record(self, entry: Entry) -> None:
         # In a folder that all may write to, such as /tmp, the ledger may be another user's.
@@ -364,11 +378,7 @@ def _clear_up(study: Study, items: list[Item]) -> None:
 def _write_table(study: Study, result: StudyResult) -> None:
     """People take notes in the table. Such a one is kept, and the new one gets a number."""
     book, usual = Ledger(study.output), study.output / table.FILE_NAME
-    guard = Guard(
-        study.inputs,
-        study.overwrite,
-        lambda file: book.made_shared(file) or book.release_made_table(file),
-    )
+    guard = Guard(study.inputs, study.overwrite, book.made_shared)
     numbered = (usual.with_stem(f"{usual.stem}-{number}") for number in count(2))
     result.table_file = path = next(filter(guard.allows, chain([usual], numbered)))
     with staging(study.output) as folder:

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nasion
+from nasion import limits
 from nasion.recording.simulation import simulate
 from nasion_service.cli import main
 
@@ -177,3 +178,17 @@ def test_help_and_import_load_neither_torch_nor_ray():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == 2 * [
         "set()"
     ]
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [("reconstruct", "a.fif"), ("preprocess", "a.arrow"), ("detect", "a.tsv"), ("calibrate", "a")],
+)
+def test_a_flag_raises_the_limit_that_a_refusal_names(run, fif, monkeypatch, command, output):
+    for variable, value in limits.as_variables(limits.Limits(max_channels=4)).items():
+        monkeypatch.setenv(variable, value)  # which also puts each back afterwards
+    arguments = command, fif, "-o", fif.with_name(output)
+
+    refused, raised = run(*arguments), run(*arguments, "--max-channels=64")
+
+    assert (refused[0], "--max-channels" in refused[2], raised[0]) == (1, True, 0)

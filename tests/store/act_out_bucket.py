@@ -189,9 +189,11 @@ def test_keys_that_may_only_read_are_refused_for_good(store, monkeypatch):
     assert as_another_node_reads(store, "uploads/a") == {"patient.edf": b"1"}
 
 
-def test_a_full_quota_is_refused_for_good(s3):
+def test_a_full_quota_is_refused_for_good(s3, monkeypatch):
     eventually(lambda: is_made("small"))
     put(store := BucketStore("s3://small/data"), "first", os.urandom(3_000_000))
+
+    monkeypatch.setattr(bucket, "FAILING_SECONDS", 1)
 
     def refusal():
         quota = "s3.bucket.quota -name small -op set -sizeMB 1"
@@ -212,7 +214,6 @@ def test_a_full_quota_is_refused_for_good(s3):
         ((400, "XMinioAdminBucketQuotaExceeded"), StoreRefusedError),
         ((507, "XMinioStorageFull"), StoreRefusedError),
         ((405, "MethodNotAllowed"), StoreRefusedError),
-        ((500, "InternalError"), StoreError),
         ((503, "SlowDown"), StoreError),
         ((400, "RequestTimeout"), StoreError),
         ((400, "IncompleteBody"), StoreError),
@@ -224,6 +225,18 @@ def test_other_servers_answers_are_told_apart(s3, store, answer, error):
 
     with pytest.raises(error):
         put(store, "a", b"1")
+
+
+def test_status_500_is_an_outage_if_it_passes_or_if_reads_fail_too(s3, store, monkeypatch):
+    faults = [(500, "InternalError")] * (bucket.RETRIES + 1)
+    s3.fault = lambda method, path: faults.pop() if faults and method == "PUT" else None
+    put(store, "uploads/a", {"a.edf": b"123"})
+    assert as_another_node_reads(store, "uploads/a") == {"a.edf": b"123"}
+
+    monkeypatch.setattr(bucket, "FAILING_SECONDS", 0)
+    s3.fault = lambda method, path: (500, "InternalError")
+    with pytest.raises(StoreError):
+        put(store, "b", b"1")
 
 
 def test_copies_are_evicted_oldest_first_but_never_while_held(store, monkeypatch):

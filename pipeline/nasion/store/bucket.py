@@ -40,9 +40,11 @@ _URL = re.compile(r"s3://[\w.-]+(/[\w.=+-]+)*/?", re.ASCII)
 # Of each request. The default strategy draws its retries from a quota that Arrow never refills,
 # so after one outage it would retry nothing.
 RETRIES = 3
+FAILING_SECONDS = 60  # for which writes alone may fail before that counts as a refusal
 # S3's answers, as Arrow words them. A request that broke off on its way gets a status 400 too.
 _WRONG_KEYS = re.compile(r"(?i)INVALID_?ACCESS_?KEY|SIGNATURE|TOKEN|SKEWED|status 401")
 _FORBIDDEN = re.compile(r"(?i)ACCESS.?DENIED|status 403")
+_INTERNAL_ERROR = re.compile(r"INTERNAL_FAILURE|status 500")
 _NOT_WRITABLE = re.compile(
     r"(?i)QUOTA|READ.?ONLY|status (405|413|501|507)|status 400(?!.*(Incomplete|Digest|Timeout))"
 )
@@ -223,11 +225,32 @@ class BucketStore:
             return cast(BinaryIO, _Reader(self, _s3().open_input_file(path)))
 
     def _write(self, key: str, source: BinaryIO) -> None:
-        with (
-            self._reaching(writes=True),
-            _s3().open_output_stream(self._path(key), compression=None) as file,
-        ):
-            shutil.copyfileobj(source, file, CHUNK)
+        """SeaweedFS answers a full quota or disk with status 500, as it does a passing fault.
+
+        So a store that goes on doing so, while it answers listings, is taken to refuse for good.
+        """
+        deadline = time.monotonic() + FAILING_SECONDS
+        while True:
+            try:
+                with (
+                    self._reaching(writes=True),
+                    _s3().open_output_stream(self._path(key), compression=None) as file,
+                ):
+                    return shutil.copyfileobj(source, file, CHUNK)
+            except StoreError as error:
+                if not _INTERNAL_ERROR.search(str(error)):
+                    raise
+            self._files(key)  # in an outage this fails too
+            if time.monotonic() > deadline:
+                raise self._refusal(f"status 500 for {FAILING_SECONDS} s, though it can be read")
+            time.sleep(1)
+            source.seek(0)
+
+    def _refusal(self, cause: str) -> StoreRefusedError:
+        return StoreRefusedError(
+            f"The store {self.url}{_at_endpoint()} refuses to be written to ({cause}). Check that "
+            "the keys may write and delete there, and that its quota and its disk are not full."
+        )
 
     @contextmanager
     def _reaching(self, writes: bool = False) -> Iterator[None]:
@@ -252,10 +275,7 @@ class BucketStore:
                     "AWS_SECRET_ACCESS_KEY, and that they may list, read, write and delete there."
                 ) from None
             if writes and (_FORBIDDEN.search(cause) or _NOT_WRITABLE.search(cause)):
-                raise StoreRefusedError(
-                    f"{store} refuses to be written to ({cause}). Check that the keys may write "
-                    "and delete there, and that its quota is not full."
-                ) from None
+                raise self._refusal(cause) from None
             raise StoreError(
                 f"{store} cannot be used ({cause}). Check that it is up, AWS_ENDPOINT_URL and "
                 "AWS_REGION."

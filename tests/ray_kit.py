@@ -11,7 +11,7 @@ from nasion.errors import InputError, StoreError
 from nasion.executors import Pending
 
 
-def refuse():
+def refuse(*_):
     raise InputError("no")
 
 

@@ -1,5 +1,6 @@
 """The executor on real Ray, with no server. Further nodes are further raylets on this machine."""
 
+import gc
 import os
 import secrets
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ from waiting import eventually
 pytestmark = pytest.mark.slow
 
 TESTS = Path(ray_kit.__file__).parent
+CALLS = "nasion_stage_seconds_count"
 # Ray otherwise takes 16 s to notice that a node is dead.
 HEALTH_CHECKS = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
 
@@ -121,6 +123,31 @@ def test_an_error_of_a_call_reaches_its_caller_and_spares_the_actor(start):
     assert executor.call("plan", os.getpid) == process != os.getpid()
 
 
+def test_a_failed_segment_stops_its_job_and_its_words_stay_out_of_the_log(start, workspace):
+    executor = RayExecutor(cluster := start(), "a")
+
+    with patch("ray._private.worker._unhandled_error_handler") as log:
+        with pytest.raises(InputError):
+            executor.map(workspace, Work(RESULT, ray_kit.refuse, range(50)))
+        calls = cluster.registry.get_sample_value(CALLS, {"stage": "prepare"})
+        gc.collect()  # Ray logs an error when its last reference goes
+        assert RayExecutor(cluster, "b").call("plan", abs, -1) == 1
+
+    assert calls < 10 and not log.called
+
+
+def test_a_short_job_does_not_wait_behind_a_long_one(start, workspace):
+    cluster = start()
+    long = RayExecutor(cluster, "long")
+    waiting = [long.submit("plan", ray_kit.slow_segment, number) for number in range(200)]
+
+    RayExecutor(cluster, "short").map(workspace, Work(RESULT, ray_kit.slow_segment, range(2)))
+
+    assert sum(call.done() for call in waiting) < 100
+    long.cancel()
+    assert isinstance(waiting[-1].exception(10), Canceled)
+
+
 def test_a_call_that_kills_its_actor_is_tried_five_times_and_fails_alone(start, tmp_path):
     executor = RayExecutor(start(), "a study")
 
@@ -188,16 +215,20 @@ def test_calls_wait_for_a_store_that_is_down_but_a_peek_does_not(start, tmp_path
 
 def test_a_node_may_join_and_die_in_mid_job(machines, start, workspace):
     cluster = start(cpu_actors=None, every_node=True)
-    work = Work(RESULT, ray_kit.slow_segment, range(40))
+    work = Work(RESULT, ray_kit.slow_segment, range(80))
 
     with node(machines, num_cpus=1) as joined:
         eventually(lambda: sum(actor.is_up for actor in cluster.cpu_actors) == 3)
         answers = cluster.ask_nodes("examine", lambda _: ray_kit.node_id, 120)
-        job = background(RayExecutor(cluster, "a").map, workspace, work)
-        eventually(lambda: len(workspace.stored(RESULT)) >= 6)
+        reader = RayExecutor(cluster, "b", recording="sub-01")
+        assert len({reader.call("plan", ray_kit.node_id) for _ in range(20)}) == 1
+        job = background(RayExecutor(cluster, "a", recording="sub-02").map, workspace, work)
+        eventually(lambda: len(set(cluster.copies.get("sub-02", ()))) == 2)  # its node stayed busy
+        before = len(workspace.stored(RESULT))
+        eventually(lambda: len(workspace.stored(RESULT)) >= before + 9)
 
     [stored] = job.result(120)
-    assert [batch["number"][0].as_py() for batch in stored] == list(range(40))
+    assert [batch["number"][0].as_py() for batch in stored] == list(range(80))
     assert {batch["node"][0].as_py() for batch in stored} == {cluster.here, joined}
     assert {node.id: id for node, id in answers.items()} == {x: x for x in (cluster.here, joined)}
     eventually(lambda: [actor.node.id for actor in cluster.cpu_actors] == [cluster.here] * 2)

@@ -1,6 +1,7 @@
 """The driver's side of the actors: which call goes next, to which actor, and with which others.
 
-Ray starts, restarts and cancels actors' work, and moves their data. What it lacks is here:
+Ray starts and restarts the actors, hands out GPUs, cancels calls and moves their data.
+What it lacks is here:
 
 - Turns. Ray serves an actor's calls in the order sent, so a short job would wait behind all that a
   long one has queued. Calls therefore wait here, and an actor is sent one at a time.
@@ -360,10 +361,11 @@ class CpuActor(FunctionActor):
             return self.can_serve(call) and not rivals(call)
 
         def is_spare(call: CpuCall) -> bool:
+            first_fetched = min(copies.get(call.recording, {}).values(), default=0)
             return (
                 self.can_serve(call)
                 and all(rival.is_busy for rival in rivals(call))
-                and time.monotonic() - min(copies[call.recording].values()) >= SPREAD_SECONDS
+                and time.monotonic() - first_fetched >= SPREAD_SECONDS
             )
 
         call = await self.queue.take(is_own, is_spare)

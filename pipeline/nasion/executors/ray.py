@@ -18,7 +18,7 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -67,6 +67,8 @@ RECORDINGS_KEPT = 4096
 SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    # Or Ray logs each error that nobody fetched, whose text may name a subject or a channel.
+    "RAY_IGNORE_UNHANDLED_ERRORS": "1",
     # Or a thread that calls Ray during shutdown would start a new one, with Ray's defaults.
     "RAY_ENABLE_AUTO_CONNECT": "0",
     # A connection that a node dropped while it was cut off shows only at the next ping. Ray waits
@@ -557,7 +559,8 @@ class RayExecutor(Executor):
             except StoreError:
                 if not wait_for_store:
                     raise
-                await asyncio.sleep(STORE_PAUSE_SECONDS)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._canceled.wait(), STORE_PAUSE_SECONDS)
                 if self._canceled.is_set():
                     raise Canceled from None
             is_repeat = True

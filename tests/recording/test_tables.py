@@ -97,6 +97,7 @@ def test_what_could_be_misread_is_refused_with_its_cause(tmp_path, table, spoil,
     [
         (SAMPLES[1:], "no row of channel names"),
         (SAMPLES[:1], "no rows of numbers"),
+        (edited(SAMPLES, 1, 0, "about 0"), "Line 2 .* 'about 0'"),
         (edited(SAMPLES, 1, 2, "12.Jan"), "Line 2 .* '12.Jan'"),
         ([row[1:] for row in SAMPLES], "Set sfreq"),
         ([SAMPLES[0], *([k, *row[1:]] for k, row in enumerate(SAMPLES[1:]))], "Set sfreq"),
@@ -225,3 +226,31 @@ def test_an_amplifiers_numbered_inputs_are_no_cap(tmp_path, montage):
     rows = [["time", *(f"EEG {number}" for number in range(1, 9))], *SAMPLES[1:]]
     with pytest.raises(InputError, match="Set montage to a positions file"):
         opened(write(tmp_path / "a.csv", rows), montage=montage)
+
+
+@pytest.mark.parametrize(
+    "retype",
+    [
+        lambda text: text.replace("-", "−"),
+        lambda text: text.replace(",0.0", ",\uff10\uff0e\uff10"),  # full-width characters
+        lambda text: f"```csv\n{text}\n```\n",
+        lambda text: text.replace("\n", "\n-,-,-,-\n", 1),
+        lambda text: text.replace("Fp1", "Fp1\0\0"),
+    ],
+)
+def test_a_table_that_was_retyped_or_pasted_gives_the_clean_ones_values(tmp_path, retype):
+    samples, cap = write(tmp_path / "a.csv", SAMPLES), write(tmp_path / "cap.csv", POSITIONS)
+    for path in (samples, cap):
+        path.write_text(retype(path.read_text()), "utf-8")
+    recording = opened(samples, montage=cap)
+    assert_array_equal(recording.read(0, 768), MICROVOLTS * 1e-6)
+    assert_array_equal(recording.positions, opened(RAW).positions)
+
+
+def test_a_row_of_units_is_no_data_and_counts(tmp_path):
+    nanovolts = ([row[0], *np.multiply(row[1:], 1000)] for row in SAMPLES[1:])
+    samples = write(tmp_path / "a.csv", [SAMPLES[0], ["s", *["[nV]"] * 8], *nanovolts])
+    cap = write(tmp_path / "cap.csv", [POSITIONS[0], ["", "m", "m", "m"], *POSITIONS[1:]])
+    recording = opened(samples, montage=cap)
+    assert_allclose(recording.read(0, 768), MICROVOLTS * 1e-6)
+    assert_array_equal(recording.positions, opened(RAW).positions)

@@ -200,6 +200,8 @@ def _read_table(path: Path) -> dict[str, np.ndarray]:
         headings = [re.split(r"[(\[_]", fold(cell))[0] for cell in cells]  # without a unit
         if len(set("xyz") & set(headings)) >= 2:
             rows, width = rows[at + 1 :], len(headings)
+            if rows and sum(cell.strip("()[]") in ("m", "cm", "mm") for cell in rows[0][1]) == 3:
+                del rows[0]  # a row of units, which the size of the head tells too
             columns = _columns(headings, [cells for _, cells in rows], path.name)
             break
     points: dict[str, np.ndarray] = {}

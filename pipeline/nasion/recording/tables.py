@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -17,7 +18,8 @@ OPENING_LINES = 100
 _ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 _MISSING = ("", "n/a", "na", *_ERRORS)
 # Such a value starts no comment. Nor does a "#" alone, which heads a column of numbers.
-_COMMENT = re.compile(rf"%|(?!{'|'.join(map(re.escape, _ERRORS))}|#+[,;\t])#", re.I)
+# A code fence comes with a table that was copied from a README.
+_COMMENT = re.compile(rf"%|```|(?!{'|'.join(map(re.escape, _ERRORS))}|#+[,;\t])#", re.I)
 _QUOTED = re.compile(r'"[^"]*"')
 
 Rows = Iterator[tuple[int, list[str]]]
@@ -48,6 +50,8 @@ class TextTable:
                     f"Line {number} of {self.path.name} opens a quotation mark that is not closed "
                     "at the end of a cell. Close it, or remove it."
                 ) from None
+            if "\0" in line:  # the padding of a fixed-width export
+                cells = [cell.replace("\0", "") for cell in cells]
             yield number, [cell.strip() for cell in cells]
             number += len(own_lines) - 1
 
@@ -93,7 +97,7 @@ def split_row(
 
 def is_number(cell: str) -> bool:
     try:
-        float(cell.replace(",", "."))
+        _number(cell)
     except ValueError:
         return False
     return True
@@ -130,7 +134,7 @@ class Numbers:
 
     def _parse_cell(self, line: int, cell: str) -> float:
         if is_number(cell):
-            return float(cell.replace(",", "."))
+            return _number(cell)
         if is_missing(cell):
             return math.nan
         raise InputError(
@@ -139,5 +143,10 @@ class Numbers:
         )
 
 
+def _number(cell: str) -> float:
+    """Also with a decimal comma, a typographic minus sign or full-width characters."""
+    return float(unicodedata.normalize("NFKC", cell).replace("−", "-").replace(",", "."))
+
+
 def _holds_cells(line: str) -> bool:
-    return bool(line.strip(' \t\n,;"')) and not _COMMENT.match(line)
+    return bool(line.strip(' \t\n,;"-')) and not _COMMENT.match(line)

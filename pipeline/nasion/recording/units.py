@@ -61,12 +61,12 @@ class UnstatedUnit:
         stated = Counter(filter(None, self.volts))
         if stated and not np.isfinite(swings).any():
             self.scale(unstated, stated.most_common(1)[0][0])
-            return f"Channels of {self.file_name} that state no unit were given the others' unit."
+            return "Channels that state no unit were given the others' unit."
         unit = self._unit_by_size(swings)
         self.scale(unstated, _GUESSES[unit])
         return (
-            f"{self.file_name} states no unit of voltage. By their size, the samples were taken "
-            f"as {unit}; set unit if they are not."
+            f"The file states no unit of voltage. By their size, the samples were taken as {unit}; "
+            "set unit if they are not."
         )
 
     def _unit_by_size(self, swings: np.ndarray) -> str:

@@ -222,7 +222,7 @@ def read_nihon_kohden(source: SourceFile) -> mne.io.BaseRaw:
     raw.set_channel_types({name: "eeg" for name in raw.ch_names if is_electrode(name)})
     source.notes.append("The marker word that the file stores beside each sample is not read.")
     for ending in sorted(_WITHOUT.keys() - beside(source.path, _WITHOUT).keys()):
-        source.notes.append(f"{source.path.stem}{ending} is missing, so {_WITHOUT[ending]}.")
+        source.notes.append(f"The {ending} file is missing, so {_WITHOUT[ending]}.")
     return raw
 
 

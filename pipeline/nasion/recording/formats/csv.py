@@ -9,7 +9,7 @@ import re
 from array import array
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -184,7 +184,8 @@ class SampleTable:
         ]
         self.clock = next((k for k, one in enumerate(self.headings) if _names_time(one)), None)
         self.clock_is_text = self.clock in self.text and _seconds(first[self.clock]) is not None
-        if self.clock_is_text:
+        # Where only the first time is spoilt, reading it will name that line.
+        if self.clock_is_text or (self.clock in self.text and is_number(opening[-1][self.clock])):
             self.text = [k for k in self.text if k != self.clock]
         elif self.clock in self.text:
             self.clock = None
@@ -247,7 +248,10 @@ class SampleTable:
 
 
 def _split_header(file: TextTable) -> tuple[list[str], tables.Rows]:
-    """The headings, which are the fullest row above the numbers, and the rows from there on."""
+    """The headings, and the rows from the first numbers on.
+
+    The headings are the fullest row above the numbers. A row of units below them joins them.
+    """
     rows, name = file.rows(), file.path.name
     headings: list[str] = []
     for line, cells in rows:
@@ -257,7 +261,11 @@ def _split_header(file: TextTable) -> tuple[list[str], tables.Rows]:
             while not headings[-1]:
                 headings.pop()
             return headings, chain([(line, cells)], rows)
-        if sum(map(bool, cells)) > sum(map(bool, headings)):
+        units = [cell.strip("()[]") for cell in cells]
+        if headings and 2 * sum(bool(volts_in(unit)) for unit in units) >= len(headings):
+            pairs = zip(headings, chain(units, repeat("")), strict=False)
+            headings = [f"{one} ({unit})" if one and volts_in(unit) else one for one, unit in pairs]
+        elif sum(map(bool, cells)) > sum(map(bool, headings)):
             headings = cells
     raise InputError(f"{name} is not a recording: it has no rows of numbers under its names.")
 

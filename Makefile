@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo serve test test-quick check check-js bench image-test
 
 demo: .venv/installed  ## Repair a recording through the service: FILE=…, or a simulated one.
-	$(BIN)/python -m nasion_service.cli.demo $(if $(FILE),"$$FILE")
+	$(BIN)/python -m nasion_service.demo $(if $(FILE),"$$FILE")
 
 serve: .venv/installed
 	$(BIN)/nasion serve

@@ -24,7 +24,7 @@ from benchmarks import hosts
 from benchmarks.random_weights import write_checkpoint
 from benchmarks.recordings import write_recording
 from nasion.recording.simulation import simulate
-from nasion_service.cli.launch import ServerProcess
+from nasion_service.launch import ServerProcess
 
 CLIENTS = 20
 KILL_EVERY = 10  # seconds, on average

@@ -17,7 +17,7 @@ from nasion.engine.workers import LocalWorkers
 from nasion.recording.simulation import simulate
 from nasion.zuna.inference import matrices
 from nasion_service import Client
-from nasion_service.cli.launch import ServerProcess
+from nasion_service.launch import ServerProcess
 
 
 def seconds(action: Callable[[], object]) -> float:

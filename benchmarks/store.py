@@ -17,7 +17,7 @@ from benchmarks.recordings import BAD, write_recording
 from nasion.errors import StoreError
 from nasion.store import BucketStore
 from nasion_service import Client
-from nasion_service.cli.launch import ServerProcess
+from nasion_service.launch import ServerProcess
 
 STORE, AT_ONCE = "s3://nasion/data", 4
 

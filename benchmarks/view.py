@@ -12,7 +12,7 @@ import numpy as np
 
 from nasion.recording.simulation import simulate
 from nasion_service import Client
-from nasion_service.cli.launch import ServerProcess
+from nasion_service.launch import ServerProcess
 
 SFREQ, CHANNELS, MINUTES = 256, 64, 60
 PIXELS, COLUMNS = 1024, 512  # of the traces on a laptop, and of one of the page's tiles

@@ -62,7 +62,7 @@ def checkpoints(tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory, checkpoints):
     """One real server on embedded Ray, with no token. It offers the tiny random checkpoints."""
-    from nasion_service.cli.launch import ServerProcess
+    from nasion_service.launch import ServerProcess
 
     folder = tmp_path_factory.mktemp("server")
     # It starts on a data folder of the first format, which test_jobs.py reads.

@@ -12,7 +12,7 @@ import nasion
 from nasion.models import BUILT_IN, Model
 from nasion.repair import INTERPOLATORS
 from nasion_service import Client
-from nasion_service.cli.launch import ServerProcess
+from nasion_service.launch import ServerProcess
 from repair.nearest import Nearest
 
 TABLE = "INTERPOLATORS: dict[str, type[Interpolator]] = {"

@@ -19,7 +19,7 @@ from nasion.errors import InputError, StoreError, StoreRefusedError
 from nasion.recording.simulation import simulate
 from nasion.store import BucketStore, bucket, holding_copies
 from nasion_service import Client, JobFailedError
-from nasion_service.cli.launch import ServerProcess
+from nasion_service.launch import ServerProcess
 from nasion_service.server.folder import open_store
 from waiting import eventually
 

@@ -12,7 +12,7 @@ from selenium.webdriver.support.expected_conditions import element_to_be_clickab
 from selenium.webdriver.support.wait import WebDriverWait
 
 from nasion.recording import simulate
-from nasion_service.cli.launch import ServerProcess
+from nasion_service.launch import ServerProcess
 from waiting import eventually
 
 scratch = Path(sys.argv[1])

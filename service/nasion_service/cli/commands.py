@@ -304,15 +304,16 @@ def _calibrate(given: dict[str, Any]) -> int:
 def _live(given: dict[str, Any]) -> int:
     options = Options.parse(_take_options(Options, given))
     from nasion.live import lsl
-    from nasion_service.cli.live import Stream, demo
+    from nasion_service.cli.status import Status
+    from nasion_service.live import Stream, demo
 
     if given.pop("local", False):
         lsl.keep_to_this_machine()
-    with _unwinding_when_stopped():
+    with _unwinding_when_stopped(), Status() as status:
         if played := given.pop("demo"):
-            demo(None if played is True else played, options)
+            demo(None if played is True else played, options, status)
         else:
-            Stream(options=options, **given).run()
+            Stream(options=options, **given).run(status)
     return 0
 
 

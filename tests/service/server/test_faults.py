@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import nasion
 from nasion.recording.simulation import simulate
 from nasion_service import Client, JobFailedError
-from nasion_service.cli.launch import ServerProcess
+from nasion_service.launch import ServerProcess
 from processes import alive, family, kill, titled
 from waiting import eventually
 

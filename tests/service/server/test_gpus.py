@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import nasion
 from nasion.zuna.devices import has_cuda_card
 from nasion_service import Client
-from nasion_service.cli.launch import ServerProcess
+from nasion_service.launch import ServerProcess
 
 OPTIONS = {"bad_spans": "1-2:Fz", "steps": 2, "check": False}
 

@@ -11,7 +11,7 @@ import pytest
 
 from nasion.recording.simulation import simulate
 from nasion_service import Client, JobFailedError, ServiceError
-from nasion_service.cli.launch import ServerProcess
+from nasion_service.launch import ServerProcess
 from waiting import eventually
 
 TOKEN = "a-token-for-tests"

@@ -11,8 +11,8 @@ from nasion.errors import InputError
 from nasion.options import RepairOptions
 from nasion.recording import open_recording, simulate
 from nasion_service.cli.console import describe
-from nasion_service.cli.launch import ServerProcess
 from nasion_service.client.client import Client
+from nasion_service.launch import ServerProcess
 
 OUTPUT = Path("demo-output")
 COMPARED_SECONDS = 120

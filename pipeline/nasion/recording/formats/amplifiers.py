@@ -26,8 +26,18 @@ from nasion.recording.text import decode, read_text
 from nasion.recording.timeline import mark_gaps
 from nasion.recording.units import MICROVOLT, volts_in
 
-_EXIMIA_FRAME = 128  # bytes: 64 channels of 16 bits
-_LEAST_PAUSE_SECONDS, _CLOCK_DRIFT = 0.05, 1e-4
+#: In Persyst's times, a jump of less than this many seconds is rounding, and no pause.
+LEAST_PAUSE_SECONDS = 0.05
+#: Nor is one of less than this share of the time since the last, which is a clock's drift.
+CLOCK_DRIFT = 1e-4
+
+_EXIMIA_FRAME_BYTES = 128  # 64 channels of 16 bits
+_BCI2000_SAMPLE_BYTES = {"int16": 2, "int32": 4, "float32": 4}
+# A state's name, its bits, its first value, and the byte and the bit at which it starts.
+_BCI2000_STATE = re.compile(r"^(\w+) (\d+) \d+ (\d+) (\d+)\s*$", re.M)
+_NIHON_DEVICES = (b"EEG-", b"QI-4", b"DAE-")
+_NIHON_WITHOUT = {".21E": "channels have their factory names", ".LOG": "there are no events"}
+_NIHON_COMPANIONS = (*_NIHON_WITHOUT, ".PNT")
 
 
 def read_neuroelectrics(source: SourceFile) -> mne.io.BaseRaw:
@@ -39,7 +49,7 @@ def read_neuroelectrics(source: SourceFile) -> mne.io.BaseRaw:
 
 
 def read_nexstim(source: SourceFile) -> mne.io.BaseRaw:
-    if source.path.stat().st_size % _EXIMIA_FRAME:
+    if source.path.stat().st_size % _EXIMIA_FRAME_BYTES:
         raise truncated(source.path)
     raw = mne.io.read_raw_eximia(source.path)
     # MNE's steps, 5 mV over 16 bits for EEG, are in microvolts, and it calls them volts.
@@ -48,7 +58,7 @@ def read_nexstim(source: SourceFile) -> mne.io.BaseRaw:
 
 
 def read_nicolet(source: SourceFile) -> mne.io.BaseRaw:
-    source.format.files(source.path)
+    source.format.files(source.path)  # names a missing header
     path = respelled(source, ".data", [".head"], as_utf8=True)
     return mne.io.read_raw_nicolet(path, ch_type="eeg")
 
@@ -85,8 +95,7 @@ def _persyst_gaps(layout: str, sfreq: float) -> list[tuple[float, float]]:
     lines = re.findall(r"(\d+)\s*=\s*([\d.]+)", section[1] if section else "")
     samples, seconds = np.array(lines, float).reshape(-1, 2).T
     lost = np.diff(seconds - samples / sfreq)
-    # Less than this is the rounding of the times, or the drift between two clocks.
-    is_gap = np.abs(lost) > _LEAST_PAUSE_SECONDS + _CLOCK_DRIFT * np.diff(samples) / sfreq
+    is_gap = np.abs(lost) > LEAST_PAUSE_SECONDS + CLOCK_DRIFT * np.diff(samples) / sfreq
     return list(zip(samples[1:][is_gap] / sfreq, lost[is_gap], strict=True))
 
 
@@ -136,10 +145,6 @@ V_AMP = Format(
     read=read_v_amp,
 )
 
-_SAMPLE_BYTES = {"int16": 2, "int32": 4, "float32": 4}
-# A state's name, its bits, its first value, and the byte and the bit at which it starts.
-_STATE = re.compile(r"^(\w+) (\d+) \d+ (\d+) (\d+)\s*$", re.M)
-
 
 def read_bci2000(source: SourceFile) -> mne.io.BaseRaw:
     """MNE gives the converter's counts under made-up names, and one of the states."""
@@ -147,7 +152,7 @@ def read_bci2000(source: SourceFile) -> mne.io.BaseRaw:
     first_line = decode(opening_bytes(path, 256).partition(b"\n")[0])[0]
     layout = dict(re.findall(r"(\w+)=\s*(\S+)", first_line))
     channels, start = int(layout["SourceCh"]), int(layout["HeaderLen"])
-    frame = channels * _SAMPLE_BYTES[layout.get("DataFormat", "int16")]
+    frame = channels * _BCI2000_SAMPLE_BYTES[layout.get("DataFormat", "int16")]
     frame += int(layout["StatevectorLen"])
     if (size := path.stat().st_size) <= start or (size - start) % frame:
         raise truncated(path)
@@ -171,7 +176,7 @@ def _changing_states(header: str, vectors: np.ndarray) -> dict[str, np.ndarray]:
     The clocks are left out, and StimulusCode, of which MNE makes the trigger channel.
     """
     bits, states = np.unpackbits(vectors, axis=1, bitorder="little"), {}
-    for name, width, byte, bit in _STATE.findall(header):
+    for name, width, byte, bit in _BCI2000_STATE.findall(header):
         own = bits[:, 8 * int(byte) + int(bit) :][:, : int(width)]
         values = own @ 2.0 ** np.arange(own.shape[1])
         if np.ptp(values) and name not in ("SourceTime", "StimulusTime", "StimulusCode"):
@@ -201,15 +206,11 @@ BCI2000 = Format(
     read=read_bci2000,
 )
 
-_DEVICES = (b"EEG-", b"QI-4", b"DAE-")
-_WITHOUT = {".21E": "channels have their factory names", ".LOG": "there are no events"}
-_COMPANIONS = (*_WITHOUT, ".PNT")
-
 
 def read_nihon_kohden(source: SourceFile) -> mne.io.BaseRaw:
     # Latin-1 keeps every byte. Under any other encoding MNE drops the events that do not fit.
     raw = mne.io.read_raw_nihon(
-        respelled(source, source.path.suffix, _COMPANIONS), encoding="latin-1"
+        respelled(source, source.path.suffix, _NIHON_COMPANIONS), encoding="latin-1"
     )
     texts = set(raw.annotations.description)
     raw.annotations.rename({text: decode(text.encode("latin-1"))[0] for text in texts})
@@ -221,8 +222,8 @@ def read_nihon_kohden(source: SourceFile) -> mne.io.BaseRaw:
     # MNE takes any name with a capital Z for no EEG, and so FZ, CZ and PZ.
     raw.set_channel_types({name: "eeg" for name in raw.ch_names if is_electrode(name)})
     source.notes.append("The marker word that the file stores beside each sample is not read.")
-    for ending in sorted(_WITHOUT.keys() - beside(source.path, _WITHOUT).keys()):
-        source.notes.append(f"The {ending} file is missing, so {_WITHOUT[ending]}.")
+    for ending in sorted(_NIHON_WITHOUT.keys() - beside(source.path, _NIHON_WITHOUT).keys()):
+        source.notes.append(f"The {ending} file is missing, so {_NIHON_WITHOUT[ending]}.")
     return raw
 
 
@@ -230,8 +231,8 @@ NIHON_KOHDEN = Format(
     name="nihon_kohden",
     label="Nihon Kohden",
     suffixes=(".eeg",),
-    companions=tuple(ending.lower() for ending in _COMPANIONS),
-    recognises=lambda path: opening_bytes(path, 4) in _DEVICES,
-    files=lambda path: with_companions(path, optional=_COMPANIONS),
+    companions=tuple(ending.lower() for ending in _NIHON_COMPANIONS),
+    recognises=lambda path: opening_bytes(path, 4) in _NIHON_DEVICES,
+    files=lambda path: with_companions(path, optional=_NIHON_COMPANIONS),
     read=read_nihon_kohden,
 )

@@ -41,7 +41,7 @@ _EVENT_TABLE = struct.Struct("<Bi4x")  # kind of event, and bytes
 _EVENT_BYTES = {1: 8, 2: 19, 3: 19}  # by that kind
 _BREAK_CODES = (11, 14)  # a DC reset and a discontinuity, as EEGLAB's pop_loadcnt reads them
 _LONG_FILE = 2e9  # bytes; from here on the events' offset may have overflowed, and MNE ignores it
-_GLANCE = 2000  # samples
+_COMPARED_SAMPLES = 2000  # from the middle of a file, to tell 16 bits from 32
 
 
 def read_ant(source: SourceFile) -> mne.io.BaseRaw:
@@ -128,7 +128,7 @@ def _number_format(path: Path) -> Literal["int16", "int32"]:
         if end - start in (2 * channels * samples, 4 * channels * samples):
             return "int16" if end - start == 2 * channels * samples else "int32"
         count = (end - start) // (4 * channels)
-        glance = min(count, _GLANCE)
+        glance = min(count, _COMPARED_SAMPLES)
         file.seek(start + (count - glance) // 2 * 4 * channels)
         wide = np.fromfile(file, "<i4", glance * channels).reshape(glance, channels)
     # Read as one number, a pair of 16-bit samples jumps by 65,536 whenever the second moves.

@@ -5,15 +5,16 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import nasion
 from benchmarks.random_weights import write_checkpoint
 from benchmarks.recordings import BAD, write_recording
-from nasion.api import make_request
-from nasion.engine.order import plan_only
-from nasion.engine.workers import LocalWorkers
+from nasion.executors import Canceled, ThreadExecutor
+from nasion.jobs import make_request, reconstruct
 from nasion.recording.simulation import simulate
 from nasion.zuna.inference import matrices
 from nasion_service import Client
@@ -96,10 +97,12 @@ def stage_costs(folder: Path, repeats: int) -> None:
     job = make_request(
         "reconstruct", write_recording(folder / "stages_raw.fif", 1), "float32", options
     )
-    work = plan_only(job, LocalWorkers()).work
-    prepared = work.prepare(number := len(work.segments) // 2)
-    tokens = matrices(epochs := prepared.windows, "eeg_tokens")
-    stages = partial(work.prepare, number), partial(work.finish, number, prepared, tokens)
+    with mock.patch.object(ThreadExecutor, "map", side_effect=Canceled) as map_, suppress(Canceled):
+        reconstruct(job, ThreadExecutor())  # as far as its segments
+    _, work = map_.call_args.args
+    prepare = partial(work.function, work.segments[len(work.segments) // 2])
+    epochs, finish = prepare()
+    stages = prepare, partial(finish, matrices(epochs, "eeg_tokens"))
     preparing, finishing = (1000 * s / len(epochs) for s in medians(5 * repeats, *stages))
     print("For each 5 s window of a ZUNA repair, 64 channels at 1000 Hz")
     print(f"  prepare {preparing:.0f} ms, finish {finishing:.0f} ms, ", end="")

@@ -3,44 +3,32 @@
 import html
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import wraps
 from inspect import signature
 from itertools import compress
 from pathlib import Path
-from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, cast, get_args
+from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 
 import mne
 import pyarrow as pa
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
+from nasion import jobs
 from nasion.atomic import Guard, Inputs, is_sealed
 from nasion.datasets import made_from
-from nasion.engine import LocalWorkers, Progress, plan_only, run
-from nasion.errors import InputError, suggest
-from nasion.jobs import (
-    RESULT,
-    Given,
-    Product,
-    Repair,
-    Request,
-    WindowsPlan,
-    calibrate_recording,
-    inspect,
-    learn_from,
-    open_calibration,
-)
+from nasion.errors import InputError
+from nasion.executors import OnDemandExecutor
+from nasion.jobs import calibrate_recording, load_calibration, make_request, run_here
 from nasion.live import Live, require_live_model
 from nasion.options import (
     DEFAULT_DETECT_KINDS,
-    OPTIONS,
     CalibrateOptions,
     DetectKind,
-    Kind,
+    GivenCalibration,
     Options,
     Precision,
     require_known,
@@ -280,8 +268,7 @@ def as_calibration(given: Source | Calibration, options: Options) -> Calibration
     """Read or learn the `calibration` of a job with `options`."""
     if isinstance(given, Calibration):
         return given
-    found = open_calibration(given, options)
-    return Calibration(learn_from(found, options))
+    return Calibration(load_calibration(given, options))
 
 
 @_explaining_unknown_options
@@ -385,7 +372,9 @@ def reconstruct(
         If the recording or an option is refused.
     """
     options = _options_among(locals())
-    repair = cast(Repair, run_here(make_request("reconstruct", recording, precision, options)))
+    if isinstance(calibration, Calibration):
+        options["calibration"] = GivenCalibration(calibration._fit, "Calibration")
+    repair = run_here(jobs.reconstruct, make_request("reconstruct", recording, precision, options))
     evidence = gather(repair.request, repair.summary)
     summary = repair.summary.model_dump(mode="json")
     return Result(
@@ -440,8 +429,10 @@ def preprocess(
         Batches are computed as they are read, so leave the recording alone until then.
     """
     options = _options_among(locals())
-    windows = _windows(make_request("preprocess", recording, "auto", options))
-    return made_from(windows, inputs_of(recording, options))
+    windows = jobs.preprocess(
+        make_request("preprocess", recording, "auto", options), OnDemandExecutor()
+    )
+    return made_from(windows.read(), inputs_of(recording, options))
 
 
 @_explaining_unknown_options
@@ -494,48 +485,5 @@ def embed(
         Batches are computed as they are read, so leave the recording alone until then.
     """
     options = _options_among(locals())
-    windows = _windows(make_request("embed", recording, precision, options))
-    return made_from(windows, inputs_of(recording, options))
-
-
-def make_request(
-    kind: Kind, source: Source, precision: Precision, options: dict[str, Any]
-) -> Request:
-    if precision not in (known := get_args(Precision)):
-        hint = suggest(str(precision), known)
-        raise InputError(f"Unknown precision {precision!r}.{hint} Choose from {', '.join(known)}.")
-    if isinstance(held := options.get("calibration"), Calibration | Inst):
-        options = options | {"calibration": f"<{type(held).__name__}>"}
-    request = Request(kind, Given(source), OPTIONS[kind].parse(options), precision=precision)
-    if isinstance(held, Calibration | Inst):
-        request.calibration = held._fit if isinstance(held, Calibration) else held
-    inspect(request)  # a bad recording is refused before any weights are fetched
-    return request
-
-
-def run_here(request: Request) -> Product:
-    # Segments already run side by side, and BLAS's own threads would only fight them.
-    with threadpool_limits(1, "blas"), _progress_bar() as progress:
-        outcome = run(request, LocalWorkers(), progress)
-    request.workspace.keep_only(RESULT)
-    return outcome.write(request)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Progress]:
-    """Shown on a terminal only."""
-    with tqdm(unit="segment", disable=None, leave=False, delay=0.5, miniters=0) as bar:
-
-        def show(stage: str, done: int, total: int) -> None:
-            bar.total = total or None
-            bar.set_description(stage, refresh=False)
-            bar.update(done - bar.n)
-
-        yield show
-
-
-def _windows(request: Request) -> pa.RecordBatchReader:
-    workers = LocalWorkers()
-    plan = cast(WindowsPlan, plan_only(request, workers))
-    numbers = range(len(plan.work.segments))
-    return plan.assemble(workers.compute(plan.work, number) for number in numbers).reader
+    windows = jobs.embed(make_request("embed", recording, precision, options), OnDemandExecutor())
+    return made_from(windows.read(), inputs_of(recording, options))

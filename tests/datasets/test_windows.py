@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
-from nasion.api import make_request, run_here
 from nasion.datasets.latents import as_floats, quantise
+from nasion.jobs import embed, make_request, run_here
 from nasion.recording.simulation import simulate
 from nasion.zuna.inference import matrices
 
@@ -28,8 +28,8 @@ def test_latents_are_the_encoders_whatever_shared_their_batch(checkpoints, versi
     inputs = zip(rows(epochs, "eeg_tokens"), rows(epochs, "tok_idx"), strict=True)
     alone = [network.encode(x.copy(), at.copy(), [len(x)]).numpy() for x, at in inputs]
 
-    windows = run_here(make_request("embed", raw, "float32", options))
-    stored, summary = windows.reader, windows.summary
+    windows = run_here(embed, make_request("embed", raw, "float32", options))
+    stored, summary = windows.read(), windows.summary
 
     assert len(alone) == summary.windows == 4
     for reader in (stored, nasion.embed(raw, precision="float32", **options)):

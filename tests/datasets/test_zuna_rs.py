@@ -8,9 +8,8 @@ from safetensors.numpy import load_file
 from safetensors.torch import save_file
 
 import nasion
-from nasion.engine.order import run
-from nasion.engine.workers import LocalWorkers
-from nasion.jobs import RESULT, Request, Uploaded, inspect
+from nasion.executors import RESULT, ThreadExecutor
+from nasion.jobs import Request, Uploaded, inspect, run
 from nasion.options import EmbedOptions
 from nasion.recording.simulation import simulate
 from nasion.store import FolderStore
@@ -45,9 +44,9 @@ def test_a_batch_of_mixed_montages_runs_through_the_stages(checkpoints, path, dt
     job = Request("embed", source, options, precision="float32")
 
     header = inspect(job)
-    run(job, LocalWorkers(), resumable=True)
-    windows = run(job, LocalWorkers(), resumable=True).write(job)
-    last, summary = windows.reader.read_all().to_pylist()[-1], windows.summary
+    run(job, ThreadExecutor())
+    windows = run(job, ThreadExecutor())
+    last, summary = windows.read().read_all().to_pylist()[-1], windows.summary
 
     tok_idx = RECIPES["zuna1"].tok_idx(tensors["chan_pos_13"].float().numpy(), 40)
     tokens = tensors["eeg_13"].float().reshape(-1, 32)

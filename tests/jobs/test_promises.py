@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
-from nasion.engine.workers import LocalWorkers
+from nasion.executors import ThreadExecutor
 from nasion.recording.simulation import simulate
 
 SECONDS, CHANNELS = 23, 8
@@ -70,7 +70,7 @@ def test_segment_size_and_worker_count_do_not_matter(checkpoints, model, case):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("nasion.dsp.signal.MAX_SEGMENT_SECONDS", 5)
-        patch.setattr(LocalWorkers, "depth", 1)
+        patch.setattr(ThreadExecutor, "threads", 1)
         piecemeal = repair(raw, model, checkpoints, **options)
 
     assert_allclose(piecemeal, usual, atol=1e-8 if "zuna" in model else 1e-12, rtol=0)

@@ -13,9 +13,8 @@ from numpy.testing import assert_array_equal
 
 import nasion
 from benchmarks.random_weights import write_checkpoint
-from nasion.api import make_request
-from nasion.engine.order import run
-from nasion.engine.workers import LocalWorkers
+from nasion.executors import ThreadExecutor
+from nasion.jobs import make_request, run
 from nasion.options import RepairOptions, as_text
 from nasion.recording.simulation import simulate
 from nasion.summary import Score
@@ -124,11 +123,11 @@ def test_a_lazy_result_outlives_its_job_through_copies_and_pickles(raw, tmp_path
 def test_a_job_whose_weights_were_swapped_does_not_resume(tmp_path):
     options = {"model": write_checkpoint(tmp_path / "model"), "bad_channels": "Fz", "steps": 1}
     job = make_request("reconstruct", simulate(5, n_channels=6), "float32", options)
-    run(job, LocalWorkers())
+    run(job, ThreadExecutor())
     write_checkpoint(tmp_path / "model", seed=1)
 
     with pytest.raises(nasion.ModelError, match="changed while the job ran"):
-        run(job, LocalWorkers())
+        run(job, ThreadExecutor())
 
 
 names = st.text("ABCz123 -.:", min_size=1).map(str.strip).filter(bool)

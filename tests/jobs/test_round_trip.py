@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nasion
-from nasion.engine.workers import LocalWorkers
+from nasion.executors import ThreadExecutor
 from nasion.recording.simulation import simulate
 from nasion.zuna.inference import matrices
 
@@ -24,7 +24,7 @@ def network(monkeypatch):
             seen.append(epochs)
             return function(epochs)
 
-        monkeypatch.setattr(LocalWorkers, "infer", infer)
+        monkeypatch.setattr(ThreadExecutor, "infer", infer)
         return seen
 
     return stand_in

@@ -5,7 +5,7 @@ import numpy as np
 import nasion
 from benchmarks.random_weights import write_checkpoint
 from benchmarks.recordings import repair_cost, write_recording
-from nasion.engine.workers import LocalWorkers
+from nasion.executors import ThreadExecutor
 from nasion.recording.simulation import simulate
 
 
@@ -30,7 +30,7 @@ def test_a_short_job_runs_with_full_size_random_weights(tmp_path):
 
     result = nasion.reconstruct(raw, model=folder, bad_spans="1-1.5:Fp1", steps=2, check=False)
 
-    LocalWorkers._runners.clear()
+    ThreadExecutor._runners.clear()
     next(folder.glob("*.safetensors")).unlink()
     changed = result.raw.get_data() != raw.get_data()
     assert np.isfinite(result.raw.get_data()).all()

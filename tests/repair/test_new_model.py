@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nasion
-from nasion.models import BUILT_IN, Model
 from nasion.repair import INTERPOLATORS
 from nasion_service import Client
 from nasion_service.launch import ServerProcess
@@ -30,7 +29,6 @@ def assert_ran_and_was_checked(repaired, summary, raw):
 
 @pytest.fixture
 def registered(monkeypatch):
-    monkeypatch.setitem(BUILT_IN, "nearest", Model("nearest"))
     monkeypatch.setitem(INTERPOLATORS, "nearest", Nearest)
 
 

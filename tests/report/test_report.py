@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nasion
-from nasion.api import make_request, run_here
+from nasion.jobs import make_request, reconstruct, run_here
 from nasion.recording import Recording
 from nasion.recording.simulation import simulate
 from nasion.report.evidence import gather
@@ -144,7 +144,7 @@ def test_a_longer_recording_costs_the_report_no_more_reading(monkeypatch):
     def samples_read(seconds):
         options = {"bad_channels": "Fz", "model": "spline", "check": False}
         job = make_request("reconstruct", simulate(seconds, 32, 6), "auto", options)
-        summary, lengths, read = run_here(job).summary, [], Recording.read
+        summary, lengths, read = run_here(reconstruct, job).summary, [], Recording.read
         with monkeypatch.context() as patch:
             patch.setattr(Recording, "read", lambda r, a, b: lengths.append(b - a) or read(r, a, b))
             gather(job, summary)

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from nasion import spans
-from nasion.datasets.windows import FORMAT, to_column
+from nasion.datasets.windows import FORMAT
 from nasion.detection import Bursts, join_bursts
+from nasion.zuna.inference import to_column
 
 CELLS = pa.schema(
     [

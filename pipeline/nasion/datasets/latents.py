@@ -6,9 +6,9 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from nasion.datasets.windows import FORMAT, to_column
+from nasion.datasets.windows import FORMAT
 from nasion.options import EmbedOptions
-from nasion.zuna.inference import matrices
+from nasion.zuna.inference import matrices, to_column
 
 LATENTS_FORMAT = b"latents/1"
 INPUT_ONLY = ["eeg_tokens", "tok_idx", "mean", "scale"]

@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from nasion.zuna.filters import SFREQ
+from nasion.zuna.inference import TOK_IDX_TYPE, TOKENS_TYPE, to_column
 from nasion.zuna.recipes import TOKEN, WINDOW_SECONDS
 
 if TYPE_CHECKING:  # reading a file needs neither, nor the MNE that they load
     from nasion.dsp import Sensors
-    from nasion.models import Tokenised
+    from nasion.zuna.windows import Tokenised
 
 FORMAT = b"nasion.format"
 WINDOWS_FORMAT = b"epochs/1"
@@ -22,8 +23,8 @@ _ANNOTATION = pa.struct(
 )
 WINDOWS = pa.schema(
     [
-        ("eeg_tokens", pa.list_(pa.list_(pa.float32(), TOKEN))),
-        ("tok_idx", pa.list_(pa.list_(pa.int32(), 4))),
+        ("eeg_tokens", TOKENS_TYPE),
+        ("tok_idx", TOK_IDX_TYPE),
         ("chan_pos", pa.list_(pa.list_(pa.float32(), 3))),
         ("s", pa.int32()),
         ("tf", pa.int32()),
@@ -96,13 +97,3 @@ def to_batch(rows: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.RecordB
     """Build a batch from rows whose lists may be NumPy arrays."""
     columns = [to_column([row[field.name] for row in rows], field.type) for field in schema]
     return pa.record_batch(columns, schema=schema)
-
-
-def to_column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    if not values or not isinstance(values[0], np.ndarray):
-        return pa.array(values, kind)
-    joined = np.concatenate(values)
-    flat = pa.array(joined.ravel())
-    items = pa.FixedSizeListArray.from_arrays(flat, joined.shape[1]) if joined.ndim == 2 else flat
-    offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
-    return pa.ListArray.from_arrays(offsets, items).cast(kind)

@@ -2,7 +2,7 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -75,8 +75,8 @@ class Executor(ABC):
     def call(self, stage: str, function: Callable[..., T], *args: Any) -> T:
         """Return `function(*args)`, run where the recording can be read. `stage` labels it."""
 
-    def map(self, workspace: Workspace, *works: Work) -> list[StoredSegments]:
-        """Run and store every segment of each work, side by side.
+    def map(self, workspace: Workspace, *works: Work) -> list[Iterable[pa.RecordBatch]]:
+        """Run and store every segment of each work, side by side, and return each work's batches.
 
         Segments that are already in the workspace are not run again. That is how a job resumes:
         it is simply run a second time, from the top.

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from nasion.executors.base import Canceled, Executor, Pending, Progress, Task, Work
+from nasion.executors.workspace import RESULT, Workspace
 from nasion.zuna.inference import Inference, Network, infer
 
 if TYPE_CHECKING:
@@ -81,3 +82,13 @@ class ThreadExecutor(Executor):
                     del self._runners[unused]
                 self._runners[network.key] = network.load()
             return self._runners[network.key]
+
+
+class OnDemandExecutor(ThreadExecutor):
+    """Computes each segment of a job's result only when it is read, and stores none of them."""
+
+    def map(self, workspace: Workspace, *works: Work) -> list[Iterable[pa.RecordBatch]]:
+        if [work.series for work in works] != [RESULT]:
+            return super().map(workspace, *works)
+        [work] = works
+        return [(self.compute(work, segment) for segment in work.segments)]

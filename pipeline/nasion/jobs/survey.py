@@ -1,172 +1,211 @@
-"""What every job on a recording works out once, whatever its model: marks, suspects, kriging."""
+"""What every job works out once about a recording, whatever its model: marks, suspects, the fit."""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from nasion import detection, spans
-from nasion.datasets import fif_info
-from nasion.dsp import Block, Piece, Reader, Sensors, Signal, choose_blocks, read_blocks
+from nasion.dsp import (
+    Block,
+    Piece,
+    Reader,
+    Segment,
+    Sensors,
+    Signal,
+    choose_blocks,
+    cut_segments,
+    read_blocks,
+    segment_seconds,
+)
 from nasion.errors import InputError
-from nasion.jobs.kind import Crew, Header, Request
-from nasion.jobs.limits import FEWEST_GOOD, Marks
-from nasion.jobs.search import run_search
-from nasion.models import Scalp, length_at_256
+from nasion.executors import Executor, Work
+from nasion.jobs.detect import describe_spans, detect, marked_signal
+from nasion.jobs.request import Request
 from nasion.options import Options
-from nasion.recording import Recording
-from nasion.repair import SpatialFit
-from nasion.zuna.recipes import WINDOW
+from nasion.recording import Recording, listing
+from nasion.repair import Repairer, SpatialFit
+from nasion.summary import Cells
+from nasion.zuna.refiner import Refiner
 
-LONGEST_DELAY = 10  # seconds
+#: A repair needs this many channels with good samples.
+MIN_GOOD_CHANNELS = 3
+#: An epoch is left as recorded if a larger share of its good channels' samples is marked.
+MAX_MARKED_SHARE_OF_EPOCH = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    signal: Signal
-    scalp: Scalp
+    """All that a job needs to know of a recording. It holds no samples, and can be sent."""
+
+    signal: Signal  # with all marks, those of `detect` too
+    spatial: SpatialFit
+    n_recorded: int  # the rows from here on are added electrodes
     pieces: list[Piece]
     epoch_length: int | None
-    rejected: np.ndarray  # [n, 2], times that no fit may learn from
-    unfilled: np.ndarray  # [n, 2], the epochs with too little left
+    rejected: np.ndarray  # (n, 2), the times that no fit may learn from
+    unfilled: np.ndarray  # (n, 2), the times of the epochs that have too little left
     blocks: list[Block]  # the sample that was fitted to
-    suspects: list[detection.SuspectChannel]  # among the channels that are not marked
-    searched: detection.Findings | None  # with `detect`, before any of it was marked
+    findings: detection.Findings | None  # what `detect` found, if it ran
     passed: dict[str, str]
     warnings: list[str]
     notes: list[str]
 
     @property
     def sensors(self) -> Sensors:
-        return self.scalp.spatial.sensors
+        return self.spatial.sensors
 
     @property
     def digest(self) -> str:
-        """On another processor, rounding could tip a borderline channel the other way."""
-        decided = self.signal.bad_rows, self.signal.spans, self.scalp.spatial.trusted_
+        """Of its decisions. On another processor, rounding could tip a borderline channel."""
+        decided = self.signal.bad_rows, self.signal.spans, self.spatial.trusted_
         parts = (np.asarray(part, np.int64).tobytes() for part in decided)
         return hashlib.sha256(b"|".join(parts)).hexdigest()[:16]
 
+    def read_sample(self) -> list[np.ndarray]:
+        return read_blocks(self.signal, self.blocks, self.rejected)
 
-def header_of(recording: Recording, options: Options) -> Header:
-    read_delays(recording, options)
-    recording.require_few_spans()
-    marks = Marks(recording, tuple(recording.bad_rows), recording.spans)
-    marks.require_at_most(options.max_rebuilt)
-    n_channels, n_spans = len(recording.names), len(recording.spans)
-    return Header(describe(recording), list(recording.warnings), n_channels, n_spans)
+    def describe_spans(self, found: np.ndarray) -> dict[int, Cells]:
+        return describe_spans(self.sensors.names, self.sensors.sfreq, self.epoch_length, found)
 
-
-def describe(recording: Recording) -> dict[str, Any]:
-    """Return zuna-rs's FifInfo."""
-    sfreq = recording.sfreq
-    whole_windows = sum(length_at_256(piece, sfreq) // WINDOW for piece in recording.pieces)
-    return fif_info(recording.names, recording.positions, sfreq, recording.n_times, whole_windows)
-
-
-def read_delays(recording: Recording, options: Options) -> np.ndarray:
-    delays: dict[int, int] = {}
-    for name, given in options.channel_delays.items():
-        delay = round(given * recording.sfreq / recording.inst.info["sfreq"])
-        if abs(delay) > LONGEST_DELAY * recording.sfreq:
-            raise InputError(
-                f"channel_delays: {given} samples for {name!r} is past the limit of "
-                f"{LONGEST_DELAY} s. Align the channels before the job."
-            )
-        if delays.setdefault(recording.row(name, "channel_delays"), delay) != delay:
-            raise InputError(f"channel_delays: {name!r} has two delays. Give it one.")
-    return np.array([delays.get(row, 0) for row in range(len(recording.names))], np.int64)
+    def repairer(self, interpolator: str, fill: str = "mean", seed: int = 0) -> Repairer:
+        """Fit an interpolator. It lists the bursts that it meets, unless `detect` has done so."""
+        return Repairer.fit(
+            self.signal,
+            self.spatial,
+            interpolator,
+            fill=fill,
+            seed=seed,
+            n_pieces=len(self.pieces),
+            list_bursts=self.findings is None,
+        )
 
 
-def survey_job(request: Request, crew: Crew) -> Survey:
-    """With `detect`, the whole recording is searched first, its segments side by side."""
-    searched = None
-    if request.options.detect:
-        searched = run_search(crew.call("plan", _begin_search, request), crew)
-    return crew.call("plan", survey_request, request, searched)
+def take_survey(request: Request, executor: Executor) -> Survey:
+    """Search the whole recording if `detect` is set, then merge the marks and fit to a sample."""
+    findings = detect(request, executor) if request.options.detect else None
+    return executor.call("plan", _survey_request, request, findings)
 
 
-def _begin_search(request: Request) -> detection.Search:
-    return begin_search(request.recording, _reader(request), request.options)
-
-
-def survey_request(request: Request, searched: detection.Findings | None = None) -> Survey:
-    return survey_recording(request.recording, _reader(request), request.options, searched)
-
-
-def _reader(request: Request) -> Reader:
-    return request.source.reader(request.recording, request.options, request.workspace)
-
-
-def begin_search(recording: Recording, reader: Reader, options: Options) -> detection.Search:
-    signal, sensors = _as_marked(recording, reader, options)
-    return detection.plan_search(signal, sensors, recording.pieces, recording.rejected)
-
-
-def _as_marked(recording: Recording, reader: Reader, options: Options) -> tuple[Signal, Sensors]:
-    delays = read_delays(recording, options)
-    return (
-        Signal(
-            reader, tuple(recording.bad_rows), recording.spans, delays, recording.rebuilt_before
-        ),
-        Sensors(recording.names, recording.positions, recording.origin, recording.sfreq),
-    )
+def _survey_request(request: Request, findings: detection.Findings | None) -> Survey:
+    return survey_recording(request.recording, request.reader(), request.options, findings)
 
 
 def survey_recording(
-    recording: Recording,
-    reader: Reader,
-    options: Options,
-    searched: detection.Findings | None = None,
+    recording: Recording, reader: Reader, options: Options, findings: detection.Findings | None
 ) -> Survey:
-    """Merge the marks, look for suspects and fit kriging.
+    """Merge the marks, look for suspects in a sample, and fit the spatial covariances to it.
 
-    What `detect` finds becomes marks like any other, so a table of them gives the same repair.
+    Findings become marks like any other, so a table of them gives the same repair as `detect`.
     """
-    names, sfreq = recording.names, recording.sfreq
-    signal, sensors = _as_marked(recording, reader, options)
-    if options.detect:
-        searched = searched or begin_search(recording, reader, options).run()
-        rows, more = searched.marks(options.detect_kinds)
-        signal = signal.marking(rows, spans.shift(more, -signal.delays))
-    marks = Marks(recording, signal.bad_rows, signal.spans)
-    marks.require_at_most(options.max_rebuilt)
-    left_epochs, length = marks.left_epochs(), recording.epoch_length or 0
-    unfilled = length * (np.array(left_epochs, np.int64)[:, None] + [0, 1])
+    signal, sensors = marked_signal(recording, reader, options)
+    if findings is not None:
+        rows, bursts = findings.marks(options.detect_kinds)
+        signal = signal.marking(rows, spans.shift(bursts, -signal.delays))
+    require_few_marks(recording, signal, options.max_rebuilt)
+
+    unfilled = _epochs_with_too_little(recording, signal)
     rejected = spans.merge(spans.on_rows([0], np.r_[recording.rejected, unfilled]))[:, 1:]
-    blocks = choose_blocks(recording.pieces, rejected, sfreq, len(names))
-    sample = read_blocks(signal, blocks, rejected)
-    spatial = SpatialFit(detection.screen(sample, sensors))
-    _require_good_channels(signal, blocks, names)
+    blocks = choose_blocks(recording.pieces, rejected, sensors.sfreq, len(sensors.names))
+    spatial = SpatialFit(detection.screen(read_blocks(signal, blocks, rejected), sensors))
+    _require_good_channels(signal, blocks, len(sensors.names))
     return Survey(
         signal=signal,
-        scalp=Scalp(
-            spatial,
-            len(names) - recording.n_added,
-            n_pieces=len(recording.pieces),
-        ),
+        spatial=spatial,
+        n_recorded=len(sensors.names) - recording.n_added,
         pieces=recording.pieces,
         epoch_length=recording.epoch_length,
         rejected=rejected,
         unfilled=unfilled,
         blocks=blocks,
-        suspects=spatial.suspects,
-        searched=searched,
+        findings=findings,
         passed=recording.passed,
         warnings=recording.warnings,
         notes=recording.notes,
     )
 
 
-def _require_good_channels(signal: Signal, blocks: list[Block], names: list[str]) -> None:
+def fit_refiner(refiner: Refiner, survey: Survey, request: Request, executor: Executor) -> Refiner:
+    """Tell a refiner about the recording. One that is scaled by all of it costs one more pass."""
+    refiner = replace(refiner, n_recorded=survey.n_recorded)
+    if not refiner.needs_deviation:
+        return refiner
+    sfreq = survey.sensors.sfreq
+    seconds = segment_seconds(len(survey.sensors.names), sfreq)
+    function = partial(_sum_of_squares, survey.repairer("kriging"), refiner, survey.rejected)
+    work = Work("deviation", function, cut_segments(survey.signal, survey.pieces, sfreq, seconds))
+    [stored] = executor.map(request.workspace, work)
+    return replace(refiner, deviation=executor.call("measure", _deviation, stored))
+
+
+def _sum_of_squares(
+    repairer: Repairer, refiner: Refiner, rejected: np.ndarray, segment: Segment
+) -> pa.RecordBatch:
+    margins = refiner.margins(segment, repairer.spatial.sensors.sfreq)
+    filled = repairer.interpolate(segment, *margins)
+    own = spans.on_rows([0], [(segment.start, segment.stop)])
+    kept = spans.subtract(own, spans.on_rows([0], rejected))
+    sums = refiner.sum_of_squares(filled, repairer.spatial, kept)
+    return pa.record_batch({"sums": np.array(sums, float)})
+
+
+def _deviation(stored: Iterable[pa.RecordBatch]) -> float:
+    squares, count = np.sum(sorted(batch["sums"].to_pylist() for batch in stored), axis=0)
+    return float(np.sqrt(squares / max(count, 1)))
+
+
+def require_few_marks(recording: Recording, signal: Signal, max_rebuilt: float | None) -> None:
+    """Refuse marks on more than a share of the channels. Spans count by their length."""
+    if max_rebuilt is None:
+        return
+    names, pieces = recording.names, recording.pieces
+    size = len(names) - recording.n_added
+    whole = [row for row in signal.bad_rows if row < size]
+    marked = spans.merge(spans.on_rows(whole, pieces), signal.spans[signal.spans[:, 0] < size])
+    sound = spans.merge(spans.subtract(spans.on_rows(range(size), pieces), marked) * [0, 1, 1])
+    # Nothing is rebuilt where every channel is marked.
+    blackouts = spans.subtract(spans.on_rows([0], pieces), sound)[:, 1:]
+    worth = channels_worth(spans.subtract(marked, spans.on_rows(range(size), blackouts)), pieces)
+    if (rebuilt := max(worth, len(whole))) > max_rebuilt * size + 1e-9:
+        which = f": {listing(names[row] for row in whole)}" if whole else ""
+        counting = ", counting spans by their length" if rebuilt > len(whole) else ""
+        raise InputError(
+            f"{rebuilt} of {size} channels ({rebuilt / size:.0%}) would be rebuilt{counting}"
+            f"{which}. That is past max_rebuilt={max_rebuilt:g}: mark fewer, or raise it."
+        )
+
+
+def channels_worth(marked: np.ndarray, pieces: list[Piece]) -> int:
+    """Return how many whole channels some spans add up to."""
+    return int(np.diff(marked[:, 1:]).sum() // np.diff(pieces).sum())
+
+
+def _epochs_with_too_little(recording: Recording, signal: Signal) -> np.ndarray:
+    """Return the first and last sample of each epoch with too little left to rebuild it from."""
+    length = recording.epoch_length
+    if length is None:
+        return np.empty((0, 2), np.int64)
+    n_epochs, n_good = recording.n_times // length, len(recording.names) - len(signal.bad_rows)
+    on_good_rows = signal.spans[~np.isin(signal.spans[:, 0], signal.bad_rows)]
+    _, start, stop = spans.split(on_good_rows, length).T
+    marked = np.bincount(start // length, stop - start, n_epochs) / length
+    lost = np.bincount(start // length, stop - start == length, n_epochs)
+    too_few = (n_good - lost < MIN_GOOD_CHANNELS) & (lost > 0)
+    epochs = np.flatnonzero((marked > MAX_MARKED_SHARE_OF_EPOCH * n_good) | too_few)
+    return length * (epochs[:, None] + [0, 1])
+
+
+def _require_good_channels(signal: Signal, blocks: list[Block], n_channels: int) -> None:
     """The header cannot show channels that hold only NaN, nor those that detection marks."""
-    good = np.zeros(len(names), bool)
+    good = np.zeros(n_channels, bool)
     for block in blocks:
         good |= np.isfinite(signal.read(*block)).any(axis=1)
-        if good.sum() >= FEWEST_GOOD:
+        if good.sum() >= MIN_GOOD_CHANNELS:
             return
     raise InputError(
-        f"Only {good.sum()} of {len(names)} channels hold good samples, and a repair needs "
-        f"{FEWEST_GOOD}: the others are marked, broken or not finite. Mark fewer."
+        f"Only {good.sum()} of {n_channels} channels hold good samples, and a repair needs "
+        f"{MIN_GOOD_CHANNELS}: the others are marked, broken or not finite. Mark fewer."
     )

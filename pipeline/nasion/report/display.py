@@ -8,7 +8,8 @@ import numpy as np
 import scipy
 
 from nasion.datasets import found_in
-from nasion.jobs import RESULT, StoredCells, Workspace
+from nasion.executors import RESULT, Workspace
+from nasion.jobs import StoredCells
 from nasion.recording import Cells, Recording
 
 Filter = Literal["none", "drift", "band"]

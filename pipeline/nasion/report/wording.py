@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from nasion.detection import CRITERIA
-from nasion.models import BUILT_IN
 from nasion.options import RepairOptions, as_text
-from nasion.repair import CHECK_BAND_HZ
+from nasion.repair import CHECK_BAND_HZ, INTERPOLATORS
 from nasion.report.evidence import Evidence
 from nasion.summary import Summary
 from nasion.wording import count
@@ -25,7 +24,7 @@ SOURCES = {
     "Warner et al., 2026b": "Warner C, Mago J, Huml JR, Millidge B (2026b). ZUNA1.1: A More "
     "Flexible EEG Foundation Model for Denoising and Super-Resolution. arXiv:2607.27308.",
 }
-METHODS = {name: model.method for name, model in BUILT_IN.items()} | {
+METHODS = {name: model.method for name, model in INTERPOLATORS.items()} | {
     "zuna1": "the ZUNA diffusion autoencoder (Warner et al., 2026a)",
     "zuna1.1": "the ZUNA1.1 diffusion autoencoder (Warner et al., 2026b)",
 }

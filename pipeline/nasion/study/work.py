@@ -8,11 +8,9 @@ from typing import Any, NamedTuple, Protocol
 from tqdm import tqdm
 
 from nasion import METHOD_VERSION
-from nasion.api import make_request, run_here
 from nasion.atomic import staging
 from nasion.datasets import zuna_rs
-from nasion.jobs import Repair
-from nasion.models import BEST, Catalog
+from nasion.jobs import BEST, Catalog, Repair, make_request, run, run_here
 from nasion.options import Kind, Options
 from nasion.recording import (
     Downloaded,
@@ -84,7 +82,7 @@ class LocalJob:
         request = make_request(kind, item.open(), options.pop("precision"), options)
         if kind == "reconstruct":
             check_output(request.recording, item.target)
-        self.item, self.result = item, run_here(request)
+        self.item, self.result = item, run_here(run, request)
 
     def write(self, drafts: Drafts) -> Written:
         summary = self.result.summary.model_dump(mode="json")

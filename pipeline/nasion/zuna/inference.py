@@ -6,7 +6,7 @@ This is all that an executor needs of ZUNA. Importing it does not import torch.
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,14 @@ import pyarrow as pa
 from nasion.errors import ModelError
 from nasion.zuna.checkpoint import Checkpoint
 from nasion.zuna.filters import SFREQ
+from nasion.zuna.recipes import TOKEN
 
 if TYPE_CHECKING:
     from nasion.zuna.runner import Runner
+
+# A batch has one row for each window. Its columns are named as in a table of windows.
+TOKENS_TYPE = pa.list_(pa.list_(pa.float32(), TOKEN))
+TOK_IDX_TYPE = pa.list_(pa.list_(pa.int32(), 4))
 
 
 @dataclass(frozen=True)
@@ -28,9 +33,13 @@ class Network:
     precision: str = "auto"
 
     @property
+    def sha256(self) -> str:
+        return self.checkpoint.sha256
+
+    @property
     def key(self) -> tuple[str, str]:
         """Networks with equal keys compute the same, so a process loads only one of them."""
-        return self.checkpoint.sha256, self.precision
+        return self.sha256, self.precision
 
     def resolved(self) -> Self:
         """Replace the precision "auto" with what it means on this machine."""
@@ -107,6 +116,17 @@ def draw_noise(seed: int, onset: float, shape: tuple[int, ...]) -> np.ndarray:
     """A window's noise depends on the seed and its onset alone, whatever device runs it."""
     sample = round(onset * SFREQ) % 2**64  # a delayed channel's first window starts before 0
     return np.random.default_rng([seed, sample]).standard_normal(shape, np.float32)
+
+
+def to_column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """Build a column from rows that may be NumPy arrays, of one dimension or two."""
+    if not values or not isinstance(values[0], np.ndarray):
+        return pa.array(values, kind)
+    joined = np.concatenate(values)
+    flat = pa.array(joined.ravel())
+    items = pa.FixedSizeListArray.from_arrays(flat, joined.shape[1]) if joined.ndim == 2 else flat
+    offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
+    return pa.ListArray.from_arrays(offsets, items).cast(kind)
 
 
 def matrices(batch: pa.RecordBatch, column: str) -> list[np.ndarray]:

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import get_args
 
 from nasion.errors import InputError, suggest
-from nasion.jobs import Header, Request, Uploaded, Workspace, inspect
+from nasion.executors import Workspace
+from nasion.jobs import Header, Request, Uploaded, inspect
 from nasion.options import FILE_OPTIONS, OPTIONS, Kind, Options
 from nasion.store import FolderStore, Stored
 from nasion_service.server import sandbox

@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from nasion.atomic import remove, replacing
 from nasion.errors import InputError, StoreError, StoreRefusedError
-from nasion.jobs import RESULT, Workspace
+from nasion.executors import RESULT, Workspace
 from nasion.store import BucketStore, FolderStore, Store, Stored
 
 ID = re.compile("[0-9a-f]{32}")

@@ -14,8 +14,8 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from nasion.engine import Canceled, WorkerLost
 from nasion.errors import InputError, StoreError, StoreRefusedError, TooLargeError
+from nasion.executors import Canceled, WorkerLost
 
 logger = logging.getLogger(__name__)
 

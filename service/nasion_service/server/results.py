@@ -13,11 +13,10 @@ import pyarrow as pa
 
 from nasion.atomic import staging
 from nasion.datasets import zuna_rs
-from nasion.engine import Canceled, run
-from nasion.engine.on_ray import ClusterWorkers
 from nasion.errors import InputError, StoreError
+from nasion.executors import Canceled
 from nasion.executors.ray import Cluster, RayExecutor
-from nasion.jobs import Outcome, Request, Uploaded, reopen_repair
+from nasion.jobs import Repair, Request, Uploaded, Windows, reopen_repair, run
 from nasion.options import OPTIONS, Kind
 from nasion.recording import CHANNELS, FORMATS, REPAIRS, Writable, channels_table
 from nasion.store import Stored
@@ -52,9 +51,9 @@ class ClusterExecution:
     def __init__(self, job: Job, folder: DataFolder, cluster: Cluster, settings: Settings) -> None:
         self._job, self._folder, self._settings = job, folder, settings
         copied = job.upload if folder.store.is_remote else None
-        executor = partial(RayExecutor, cluster, job.id, job.options["model"], copied)
-        self._new_workers = lambda: ClusterWorkers(executor())
-        self._workers = self._new_workers()
+        model = job.options["model"]
+        self._new_executor = partial(RayExecutor, cluster, job.id, model, copied, self._show)
+        self._executor = self._new_executor()
         self._canceled = threading.Event()
         self.progress = Progress()
 
@@ -65,23 +64,23 @@ class ClusterExecution:
                 return self._resume()
             except StoreError as error:
                 logger.warning("Job %s waits. %s", self._job.id, error)
-                self._workers.cancel()
+                self._executor.cancel()
                 self._canceled.wait(RETRY_SECONDS)
-                self._workers = self._new_workers()
+                self._executor = self._new_executor()
         raise Canceled
 
     def _resume(self) -> Summary:
         job = self._job
         (self._folder.jobs / job.id).delete_unfinished()
         request = request_of(job, self._folder, self._settings)
-        outcome = run(request, self._workers, self._show, resumable=True)
+        product = run(request, self._executor)
         long = len(job.info["ch_names"]) * job.info["n_times_raw"] > LONG_WRITE
         files = self._folder.jobs / job.id
-        return self._workers.call("write", write_result, outcome, request, files, long=long)
+        return self._executor.call("write", write_result, product, request, files, long=long)
 
     def cancel(self) -> None:
         self._canceled.set()
-        self._workers.cancel()
+        self._executor.cancel()
 
     def _show(self, stage: str, done: int, total: int) -> None:
         self.progress = Progress(done=done, total=total, stage=stage)
@@ -118,10 +117,9 @@ def stem_of(name: str) -> str:
     return Path(name).stem.removesuffix("_raw")
 
 
-def write_result(outcome: Outcome, request: Request, job_files: Stored) -> Summary:
+def write_result(product: Repair | Windows, request: Request, job_files: Stored) -> Summary:
     """Store the result in its default format, and return the completed summary."""
     stem = re.sub(r"(?i)([-_](raw|epo))?(\.[a-z]+)?(\.gz)?$", "", request.source.name, count=1)
-    product = outcome.write(request)
     name, format = product.file_name(stem), default_format(request.kind, product.summary)
     for written_before in {format, "fif"}:  # by a run that was cut off
         result_folder(job_files, written_before).delete()

@@ -12,7 +12,8 @@ from typing import Any, Protocol
 from prometheus_client import CollectorRegistry
 from prometheus_client import Counter as Meter
 
-from nasion.jobs import CHANGES, RESULT
+from nasion.executors import RESULT
+from nasion.jobs import CHANGES
 from nasion.summary import Summary
 from nasion_service.server.folder import DataFolder
 from nasion_service.server.problems import explain

@@ -11,9 +11,10 @@ import uvicorn
 
 from nasion.errors import InputError
 from nasion.executors.ray import connect
+from nasion.jobs import BEST
 from nasion.limits import set_limits
-from nasion.models import BEST, BUILT_IN
 from nasion.options import RepairOptions
+from nasion.repair import INTERPOLATORS
 from nasion_service.server.folder import DataFolder, open_store
 from nasion_service.server.routes import create_app
 from nasion_service.server.service import Service
@@ -86,7 +87,7 @@ def _listen(host: str, port: int) -> socket.socket:
 def _check_models(settings: Settings) -> None:
     """A model that cannot be had stops the server now, not its first job."""
     catalog = settings.catalog
-    if reserved := {*BUILT_IN, BEST} & set(settings.model):
+    if reserved := {*INTERPOLATORS, BEST} & set(settings.model):
         raise InputError(f"--model: the name {reserved.pop()} is taken. Choose another.")
     catalog.check("reconstruct", RepairOptions(model=settings.default_model))
     for name in {*settings.model, settings.default_model} & set(catalog.sources):

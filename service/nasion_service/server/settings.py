@@ -11,7 +11,7 @@ from nasion.limits import Limits
 from nasion.options import Precision
 
 if TYPE_CHECKING:
-    from nasion.models import Catalog
+    from nasion.jobs import Catalog
 
 
 def _named_folders(value: Any) -> Any:
@@ -63,7 +63,7 @@ class Settings(BaseSettings, Limits):
 
     @property
     def catalog(self) -> "Catalog":
-        from nasion.models import (
+        from nasion.jobs import (
             Catalog,  # loads SciPy, which `nasion --help` does not need
         )
 

@@ -14,7 +14,8 @@ import mne
 import numpy as np
 
 from nasion.errors import InputError
-from nasion.jobs import Request, Workspace, find_suspects
+from nasion.executors import Workspace
+from nasion.jobs import Request, find_suspects
 from nasion.options import Options
 from nasion.recording import recording_files
 from nasion.report import display, gather, write_report

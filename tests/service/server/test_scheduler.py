@@ -8,9 +8,8 @@ from datetime import UTC, datetime
 import pytest
 from prometheus_client import CollectorRegistry
 
-from nasion.engine import Canceled
 from nasion.errors import InputError
-from nasion.jobs import Workspace
+from nasion.executors import Canceled, Workspace
 from nasion.summary import Summary
 from nasion_service.server.folder import DataFolder, new_id
 from nasion_service.server.scheduler import Scheduler

@@ -20,7 +20,7 @@ from werkzeug.datastructures import Range
 from werkzeug.http import http_date, parse_range_header
 
 from nasion.errors import InputError
-from nasion.jobs import RESULT
+from nasion.executors import RESULT
 from nasion.options import RepairOptions
 from nasion.recording import FORMATS, SAME
 from nasion.store import Stored

@@ -16,7 +16,8 @@ from pydantic import BaseModel, Field
 from nasion import METHOD_VERSION, __version__
 from nasion.errors import ModelError
 from nasion.executors.ray import Cluster, Node, Shared
-from nasion.models import BEST, BUILT_IN
+from nasion.jobs import BEST
+from nasion.repair import INTERPOLATORS
 from nasion.store import BucketStore
 from nasion.zuna.checkpoint import Checkpoint, locate
 from nasion_service.server.folder import describe_bucket
@@ -26,7 +27,7 @@ from nasion_service.server.table import JobTable, Status
 
 router = APIRouter(tags=["Server"])
 
-WITHOUT_WEIGHTS = {name: model.description for name, model in BUILT_IN.items()} | {
+WITHOUT_WEIGHTS = {name: model.description for name, model in INTERPOLATORS.items()} | {
     BEST: "Tries each available model on the recording, and uses the winner.",
 }
 

@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import nasion
-from nasion.engine import LocalWorkers, resume, run
-from nasion.jobs import RESULT, Request, Uploaded, Workspace
+from nasion.executors import RESULT, ThreadExecutor, Workspace
+from nasion.jobs import Request, Uploaded, resume, run
 from nasion.options import RepairOptions
 from nasion.recording import simulate
 from nasion.store import FolderStore
@@ -32,7 +32,7 @@ def root(tmp_path):
     """A store with a job of two segments, the second of which is still to do."""
     (tmp_path / "data/upload").mkdir(parents=True)
     simulate(70, 50, 6).save(tmp_path / "data/upload/a_raw.fif")
-    run(request_in(tmp_path / "data"), LocalWorkers(), resumable=True)
+    run(request_in(tmp_path / "data"), ThreadExecutor())
     (tmp_path / "data/work" / RESULT / "0000001.arrow").unlink()
     return tmp_path / "data"
 
@@ -40,17 +40,18 @@ def root(tmp_path):
 def test_a_job_resumes_in_a_store_that_was_moved(root):
     finished, moved = stamps(root), shutil.move(root, root.with_name("elsewhere"))
 
-    repair = run(request := request_in(moved), LocalWorkers(), resumable=True).write(request)
+    repair = run(request_in(moved), ThreadExecutor())
 
     assert finished.items() < stamps(moved).items()
     whole = nasion.reconstruct(moved / "upload/a_raw.fif", bad_channels="Fz", check=False)
-    assert_array_equal(repair.inst.get_data(), whole.raw.get_data())
+    assert_array_equal(repair.writable.inst.get_data(), whole.raw.get_data())
 
 
 def test_what_is_stored_is_versioned_and_names_the_recording_by_key(root):
     stored = {file.name: file.read_text() for file in (root / "work").iterdir() if file.is_file()}
 
     assert {name: json.loads(text)["format"] for name, text in stored.items()} == {
+        "changes.json": 1,
         "models.json": 1,
         "plan.json": 1,
     }
@@ -68,7 +69,7 @@ def test_other_codes_segments_are_thrown_away(root, monkeypatch, cause):
     else:
         record.rename(record.with_name("plan-0123-4567.pickle"))
 
-    run(request_in(root), LocalWorkers(), resumable=True)
+    run(request_in(root), ThreadExecutor())
 
     assert len(stamps(root)) == 2 and finished.items().isdisjoint(stamps(root).items())
     assert not list(root.rglob("*.pickle"))
@@ -85,9 +86,7 @@ def test_a_reader_for_actors_is_small_and_reads_the_same(raw, tmp_path, name):
     request = request_in(tmp_path, name, add_channels="Oz", exclude="F3")
     expected = request.recording.read(100, 5000)
 
-    sent = pickle.dumps(
-        request.source.reader(request.recording, request.options, request.workspace)
-    )
+    sent = pickle.dumps(request.reader())
     del request
 
     assert len(sent) < 2000
@@ -98,12 +97,12 @@ def test_a_reader_for_actors_is_small_and_reads_the_same(raw, tmp_path, name):
 def test_best_loads_each_models_weights_once(checkpoints, monkeypatch):
     loaded, real = [], runner.Runner
     monkeypatch.setattr(runner, "Runner", lambda *args: loaded.append(args) or real(*args))
-    monkeypatch.setattr(LocalWorkers, "_runners", {})
-    catalog = nasion.models.Catalog({f"{k}-tiny": str(v) for k, v in checkpoints.items()})
+    monkeypatch.setattr(ThreadExecutor, "_runners", {})
+    catalog = nasion.jobs.Catalog({f"{k}-tiny": str(v) for k, v in checkpoints.items()})
     options = RepairOptions(model="best", bad_channels=["Fz"], steps=1)
     source = nasion.jobs.Given(simulate(15, 64, 6))
 
-    outcome = run(Request("reconstruct", source, options, catalog=catalog), LocalWorkers())
+    repair = run(Request("reconstruct", source, options, catalog=catalog), ThreadExecutor())
 
-    assert len(outcome.summary.check.scores) == 4
+    assert len(repair.summary.check.scores) == 4
     assert len(loaded) == 2

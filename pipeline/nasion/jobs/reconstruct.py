@@ -1,0 +1,273 @@
+"""The job `reconstruct`: rebuild the marked samples, and measure how far to trust them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from nasion import spans
+from nasion.datasets import Found, cell_batch, cells_in, figures_in, found_in
+from nasion.dsp import SEGMENT_STEP_SECONDS, Segment, cut_segments, segment_seconds, stack_short
+from nasion.errors import ModelError
+from nasion.executors import RESULT, Executor, Pending, Work
+from nasion.jobs import resume
+from nasion.jobs.calibration import apply_calibration
+from nasion.jobs.models import Model
+from nasion.jobs.repaired import Repair, store_changes
+from nasion.jobs.request import Request
+from nasion.jobs.summarise import summarise_repair
+from nasion.jobs.survey import Survey, fit_refiner, take_survey
+from nasion.options import RepairOptions
+from nasion.repair import (
+    CHECK_WINDOWS,
+    N_SUMS,
+    RepairedSegment,
+    Repairer,
+    Trial,
+    plan_trials,
+    score_trials,
+)
+from nasion.summary import Check
+from nasion.zuna.refiner import Correction, Refiner
+
+#: Every self-check scores these too, to compare the job's own model with.
+BASELINES = (Model("kriging"), Model("spline"))
+
+
+def reconstruct(request: Request, executor: Executor) -> Repair:
+    """Run a repair, or resume one. What it rebuilt is then in the request's workspace."""
+    options = RepairOptions.model_validate(request.options)
+    models, skipped = resume.begin(request, executor)
+
+    survey = take_survey(request, executor)
+    if options.calibration:
+        survey = executor.call("plan", apply_calibration, survey, request)
+    model, check = _choose_model(models, skipped, survey, request, executor)
+    resume.record_decisions(request.workspace, f"{model.name} {survey.digest}")
+
+    segments = _cut(survey, model, options)
+    repair_segment = SegmentRepair(
+        repairer=survey.repairer(model.interpolator, options.fill, options.seed),
+        refiner=model.refiner,
+        n_recorded=survey.n_recorded,
+        denoise=options.mode == "denoise",
+        unfilled=spans.on_rows([0], survey.unfilled),
+        estimate_errors=options.check and survey.spatial.has_signal_,
+    )
+    [stored] = executor.map(request.workspace, repair_segment.work(RESULT, segments, options))
+    found, error_sums = executor.call("tally", _add_up, stored)
+
+    if options.check and check is None and len(found.rebuilt):
+        check = _self_check([model], found.marked, found.rebuilt, survey, request, executor)
+    summary = executor.call(
+        "summarise", summarise_repair, survey, options, model, found, error_sums, check
+    )
+    executor.announce("write")
+    executor.call("summarise", store_changes, request, survey, segments, found, summary)
+    return Repair(request, summary)
+
+
+def _choose_model(
+    candidates: list[Model],
+    skipped: dict[str, str],
+    survey: Survey,
+    request: Request,
+    executor: Executor,
+) -> tuple[Model, Check | None]:
+    """Return the one candidate or, for `best`, the winner of a self-check with that check."""
+    models, skipped = [], dict(skipped)
+    for model in candidates:
+        if refiner := model.refiner:
+            try:
+                refiner.require_fit(len(survey.sensors.names), survey.pieces, survey.sensors.sfreq)
+            except ModelError as error:
+                if len(candidates) == 1:
+                    raise
+                skipped[model.name] = str(error)
+                continue
+            model = replace(model, refiner=fit_refiner(refiner, survey, request, executor))
+        models.append(model)
+    if len(candidates) == 1:
+        return models[0], None
+
+    check = _self_check(models, survey.signal.spans, None, survey, request, executor)
+    if check is None:
+        raise ModelError("No good samples are left to compare the models on: name a model.")
+    check.skipped = skipped
+    return models[np.argmin([check.scores[model.name].nmse for model in models])], check
+
+
+def _cut(survey: Survey, model: Model, options: RepairOptions) -> list[Segment]:
+    signal, sfreq = survey.signal, survey.sensors.sfreq
+    seconds = segment_seconds(len(survey.sensors.names), sfreq)
+    if model.refiner:
+        seconds = min(seconds, model.refiner.max_segment_seconds)
+    segments = cut_segments(signal, survey.pieces, sfreq, seconds)
+    if model.refiner or options.fill == "draw":  # these two work piece by piece
+        return segments
+    return stack_short(segments, signal, seconds * sfreq)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SegmentRepair:
+    """The function that repairs one segment, with all that it needs. It goes to every worker."""
+
+    repairer: Repairer
+    refiner: Refiner | None
+    n_recorded: int
+    denoise: bool  # replace all samples, and not only the marked ones
+    unfilled: np.ndarray  # spans of row 0: the times at which marked samples stay as recorded
+    estimate_errors: bool
+
+    def work(self, series: str, segments: list[Segment], options: RepairOptions) -> Work:
+        inference = self.refiner.inference(options) if self.refiner else None
+        return Work(series, self, segments, inference)
+
+    def __call__(self, segment: Segment) -> pa.RecordBatch | Pending:
+        repairer, refiner = self.repairer, self.refiner
+        signal, sensors = repairer.signal, repairer.spatial.sensors
+        margins = refiner.margins(segment, sensors.sfreq) if refiner else (0, 0)
+        filled = repairer.interpolate(segment, *margins)
+
+        left = self._left_as_recorded(filled)
+        marked = wanted = spans.subtract(filled.marked, left)
+        if self.denoise:
+            everything = [(filled.first, filled.first + filled.data.shape[1])]
+            wanted = spans.subtract(spans.on_rows(range(len(filled.data)), everything), left)
+        # The margins belong to other segments.
+        found = Found(rebuilt=wanted, marked=marked, left=left, bursts=filled.bursts).map(
+            lambda x: signal.recorded(segment.piece, spans.clip(x, segment.start, segment.stop))
+        )
+        rows = np.unique(found.rebuilt[:, 0])
+
+        error_sums = np.empty((len(found.rebuilt), 0))
+        if len(rows):
+            if self.estimate_errors:
+                error_sums = repairer.expected_errors(filled, found.rebuilt)
+            repairer.add_draw(filled)
+        data = filled.data[rows, segment.start - filled.first : segment.stop - filled.first]
+        draft = _Draft(sensors.names, signal.delays, segment.start, rows, data, found, error_sums)
+        if refiner is None or not len(rows):
+            return draft.as_batch()
+        batch, correction = refiner.prepare(filled, repairer.spatial, wanted, found.rebuilt)
+        return Pending(batch, partial(draft.corrected, correction))
+
+    def _left_as_recorded(self, filled: RepairedSegment) -> np.ndarray:
+        """Return the marked spans that cannot be rebuilt.
+
+        Where every channel is marked, only a short gap can be filled, and only by a refiner. Nor
+        is an epoch filled of which too little is left.
+        """
+        seconds = self.refiner.max_blackout_seconds if self.refiner else 0
+        longest = round(seconds * self.repairer.spatial.sensors.sfreq)
+        row, start, stop = filled.blackout.T
+        # An added electrode has no recorded samples to fall back on.
+        left = filled.blackout[(stop - start > longest) & (row < self.n_recorded)]
+        if not len(epochs := spans.clip(self.unfilled, *filled.segment.piece)):
+            return left
+        own = spans.on_rows(range(self.n_recorded), epochs[:, 1:])
+        elsewhere = spans.subtract(filled.marked, spans.shift(own, -self.repairer.signal.delays))
+        return spans.merge(left, spans.subtract(filled.marked, elsewhere))
+
+
+@dataclass(frozen=True, eq=False)
+class _Draft:
+    """A segment's rebuilt rows, before they are stored. Its spans count aligned samples."""
+
+    names: Sequence[str]
+    delays: np.ndarray
+    start: int
+    rows: np.ndarray
+    data: np.ndarray  # (n_rows, n_times), in volts
+    found: Found
+    error_sums: np.ndarray  # (n_rebuilt_spans, N_SUMS), or no columns
+
+    def corrected(self, correction: Correction, outputs: list[np.ndarray]) -> pa.RecordBatch:
+        return replace(self, data=self.data + correction.change(outputs)).as_batch()
+
+    def as_batch(self) -> pa.RecordBatch:
+        within = spans.shift(self.found.rebuilt, -self.start)
+        within[:, 0] = self.rows.searchsorted(within[:, 0])
+        samples = [self.data[row, start:stop] for row, start, stop in within.tolist()]
+        on_own_clocks = self.found.map(lambda x: spans.shift(x, self.delays))
+        return cell_batch(self.names, samples, self.error_sums, on_own_clocks)
+
+
+def _add_up(stored: Iterable[pa.RecordBatch]) -> tuple[Found, np.ndarray]:
+    """Join the segments' spans, and add up the sums behind each rebuilt span's expected error."""
+    each, parts = [], []
+    for batch in stored:
+        each.append(found_in(batch))
+        starts, sums = figures_in(batch)
+        parts.append((starts, sums.copy()))  # a view would keep the segment's samples in memory
+    found = Found.join(each)
+    totals = np.zeros((len(found.rebuilt), N_SUMS))
+    for starts, sums in parts:
+        if sums.size:
+            np.add.at(totals, spans.holding(found.rebuilt, *starts.T), sums)
+    return found, totals
+
+
+def _self_check(
+    models: list[Model],
+    marks: np.ndarray,
+    rebuilt: np.ndarray | None,
+    survey: Survey,
+    request: Request,
+    executor: Executor,
+) -> Check | None:
+    """Hide good samples that are like `marks`, repair them with each model, and score the repairs.
+
+    A refiner is slow, so its check is short, and no longer than what it has `rebuilt`.
+    """
+    if not survey.spatial.has_signal_:
+        return None
+    executor.announce("check")
+    options, seconds = RepairOptions.model_validate(request.options), math.inf
+    if refiners := [model.refiner for model in models if model.refiner]:
+        seconds = min(refiner.max_check_seconds for refiner in refiners)
+        if rebuilt is not None:
+            samples = np.diff(spans.merge(rebuilt * [0, 1, 1])[:, 1:]).sum()
+            seconds = min(seconds, samples / survey.sensors.sfreq)
+    n_segments = math.ceil(min(CHECK_WINDOWS, seconds / SEGMENT_STEP_SECONDS))
+    recording = survey.signal, survey.spatial, survey.blocks, survey.rejected, survey.pieces
+    trials = executor.call("check", plan_trials, *recording, marks, n_segments)
+
+    models = list({model.name: model for model in [*BASELINES, *models]}.values())
+    works = [
+        SegmentRepair(
+            repairer=Repairer.for_trial(
+                trial, model.interpolator, options.fill, len(survey.pieces)
+            ),
+            refiner=model.refiner,
+            n_recorded=survey.n_recorded,
+            denoise=options.mode == "denoise",
+            unfilled=spans.as_spans(),
+            estimate_errors=False,
+        ).work(f"check-{trial_number}-{model_number}", trial.segments, options)
+        for trial_number, trial in enumerate(trials)
+        for model_number, model in enumerate(models)
+    ]
+    stored = executor.map(request.workspace, *works)
+    return executor.call("check", _score, survey, trials, [x.name for x in models], stored)
+
+
+def _score(
+    survey: Survey, trials: list[Trial], names: list[str], stored: list[Iterable[pa.RecordBatch]]
+) -> Check | None:
+    """`stored` holds a series for each model of the first trial, then of the second, and so on."""
+    series = iter(stored)
+    repaired = [
+        [
+            [
+                cells_in(batch, *segment.piece)
+                for batch, segment in zip(next(series), trial.segments, strict=True)
+            ]
+            for _ in names
+        ]
+        for trial in trials
+    ]
+    return score_trials(survey.signal, survey.spatial, trials, names, repaired)

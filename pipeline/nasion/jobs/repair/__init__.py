@@ -1,1 +1,0 @@
-"""`reconstruct`: rebuild the marked cells, and say how far to trust them."""

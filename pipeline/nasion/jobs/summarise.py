@@ -1,0 +1,221 @@
+"""A job's summary: what it did, and the warnings and notes that go with that, in plain words."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from nasion import __version__, detection, spans
+from nasion.datasets import Found
+from nasion.jobs.models import Model
+from nasion.jobs.survey import Survey, channels_worth
+from nasion.options import Options, RepairOptions
+from nasion.recording import listing
+from nasion.repair import add_expected_errors, describe_calibration
+from nasion.summary import Check, Left, Rebuilt, Summary, Suspect
+from nasion.wording import count
+
+#: Above this expected NMSE, a repair is called little better than a guess.
+POOR_NMSE = 0.8
+#: A model did worse than the spline above this ratio of their errors. Less is the check's noise.
+WORSE_THAN_SPLINE_RATIO = 1.05
+#: Below this share of a band's true power, a note says that the repair is too weak for spectra.
+LOW_POWER_SHARE = 0.5
+#: Rebuilding more than this share of the cap gets a warning.
+MANY_REBUILT_SHARE = 0.25
+#: A bad electrode is cut off if more than `MAX_BAD_NEIGHBOURS` of its nearest `N_NEIGHBOURS` are
+#: bad too, or the nearer half of them all are.
+N_NEIGHBOURS = 6
+MAX_BAD_NEIGHBOURS = 3
+
+NO_NEIGHBOURS = "Every channel is marked there, so there are no neighbours to repair from."
+TOO_LITTLE = "Too little of the epoch is left to repair from."
+_listed = partial(listing, most=8)
+
+
+def new_summary(model: Model, message: str, **fields: Any) -> Summary:
+    ran = {"model": model.name, "precision": model.precision, "weights_sha256": model.sha256}
+    return Summary.model_validate({"message": message, "version": __version__} | ran | fields)
+
+
+def summarise_survey(
+    survey: Survey, model: Model, message: str, unmeasured_rows: list[int], **fields: Any
+) -> Summary:
+    """Return what every job on a recording says. What an earlier repair made is not measured."""
+    unmeasured = {*unmeasured_rows, *spans.throughout(survey.signal.unmeasured, survey.pieces)}
+    return new_summary(
+        model,
+        message,
+        passed=survey.passed,
+        measured_channels=survey.n_recorded - sum(row < survey.n_recorded for row in unmeasured),
+        warnings=list(survey.warnings),
+        notes=list(survey.notes),
+        **fields,
+    )
+
+
+def list_suspects(survey: Survey, met: detection.Bursts, options: Options) -> list[Suspect]:
+    """`met` are the bursts that the segments came across, where `detect` did not search first."""
+    findings = survey.findings or detection.Findings(survey.spatial.suspects, met)
+    return detection.list_suspects(
+        survey.describe_spans,
+        survey.pieces,
+        findings.distinct(options.detect_kinds),
+        options.detect_kinds if options.detect else [],
+        spans.on_rows(range(len(survey.sensors.names)), survey.unfilled),
+    )
+
+
+def summarise_repair(
+    survey: Survey,
+    options: RepairOptions,
+    model: Model,
+    found: Found,
+    error_sums: np.ndarray,
+    check: Check | None,
+) -> Summary:
+    whole = spans.throughout(spans.merge(found.rebuilt, found.left), survey.pieces)
+    bad = spans.throughout(spans.merge(found.marked, found.left), survey.pieces)
+    rebuilt = {
+        row: Rebuilt(**dict(described), whole=row in whole, added=row >= survey.n_recorded)
+        for row, described in survey.describe_spans(found.rebuilt).items()
+    }
+    add_expected_errors(rebuilt, found.rebuilt, bad, error_sums, options, model.name, check)
+    summary = summarise_survey(
+        survey,
+        model,
+        _message(survey, options, model, list(rebuilt.values())),
+        unmeasured_rows=whole,
+        rebuilt=list(rebuilt.values()),
+        left=_list_left(survey, found.left),
+        left_epochs=(survey.unfilled[:, 0] // (survey.epoch_length or 1)).tolist(),
+        suspects=list_suspects(survey, found.bursts, options),
+        check=check,
+    )
+    summary.warnings += _warnings_on_extent(survey, summary, found.marked, bad)
+    summary.warnings += _warnings_on_quality(survey, summary, found)
+    summary.warnings += detection.suspect_warnings(summary.suspects, options)
+    summary.notes += _notes(survey, options, summary)
+    describe_calibration(summary, survey.spatial)
+    return summary
+
+
+def _message(survey: Survey, options: RepairOptions, model: Model, rebuilt: list[Rebuilt]) -> str:
+    if options.mode == "denoise":
+        return f"Replaced {len(rebuilt)} channels with the reconstruction of {model.name}."
+    if not rebuilt:
+        nothing = "rebuilt" if len(survey.signal.spans) else "marked"
+        return f"Nothing was {nothing}, so the recording is unchanged."
+    whole = [channel.channel for channel in rebuilt if channel.whole]
+    partly = [channel for channel in rebuilt if not channel.whole]
+    parts = [_listed(whole)] if whole else []
+    if partly:
+        how_many = count(sum(channel.n_spans for channel in partly), "span")
+        parts.append(f"{how_many} of {_listed(channel.channel for channel in partly)}")
+    return f"Rebuilt {' and '.join(parts)} with {model.name}."
+
+
+def _notes(survey: Survey, options: RepairOptions, summary: Summary) -> list[str]:
+    notes, earlier = [], sorted(set(survey.signal.unmeasured[:, 0].tolist()))
+    if earlier:
+        channels = _listed(survey.sensors.names[row] for row in earlier)
+        notes.append(f"{channels}: what an earlier repair made was not taken as measured.")
+    if summary.rebuilt and options.fill == "draw":
+        notes.append(
+            "A draw has the right power, and two to three times the mean's error in its waveform. "
+            "The expected errors are the mean's. Repeat with other seeds to see what a result "
+            "owes to it."
+        )
+    quiet = {
+        one.channel: weakest
+        for one in summary.rebuilt
+        for weakest in [min((band.expected_power for band in one.bands.values()), default=1)]
+        if weakest < LOW_POWER_SHARE
+    }
+    if quiet and options.fill != "draw":
+        notes.append(
+            f"{_listed(quiet)}: expect as little as {min(quiet.values()):.0%} of the true power in "
+            "some bands. For spectra or connectivity use kriging with fill=draw: see docs/fill.md."
+        )
+    return notes
+
+
+def _warnings_on_quality(survey: Survey, summary: Summary, found: Found) -> list[str]:
+    names, warnings = survey.sensors.names, []
+    unasked = spans.subtract(found.marked, survey.signal.spans)
+    if rows := sorted(set(unasked[:, 0].tolist()) - set(survey.signal.bad_rows)):
+        channels = _listed(names[row] for row in rows)
+        warnings.append(f"{channels}: samples that were not finite were rebuilt too.")
+    if summary.rebuilt and not survey.spatial.has_signal_:
+        warnings.append(
+            "There is no signal to learn from: all is flat, rejected or rebuilt before. So the "
+            "repair rests on positions alone, and its error is not known."
+        )
+    if still_bad := [channel.channel for channel in summary.rebuilt if channel.still_bad]:
+        warnings.append(
+            f"{_listed(still_bad)}: filled but still marked bad, since the expected error is "
+            "above max_error."
+        )
+    if poor := [
+        channel.channel for channel in summary.rebuilt if (channel.expected_nmse or 0) > POOR_NMSE
+    ]:
+        warnings.append(f"{_listed(poor)}: expect the repair to be little better than a guess.")
+    if summary.check:
+        ours, spline = (summary.check.scores[name].nmse for name in (summary.model, "spline"))
+        if ours > WORSE_THAN_SPLINE_RATIO * spline:
+            warnings.append(
+                f"On this recording {summary.model} did worse than the spline (NMSE {ours:.2g} "
+                f"against {spline:.2g}). Try model=best."
+            )
+    return warnings
+
+
+def _list_left(survey: Survey, left: np.ndarray) -> list[Left]:
+    blackouts = spans.subtract(left, spans.on_rows(np.unique(left[:, 0]), survey.unfilled))
+    by_reason = {NO_NEIGHBOURS: blackouts, TOO_LITTLE: spans.subtract(left, blackouts)}
+    return [
+        Left(**dict(one), reason=reason)
+        for reason, part in by_reason.items()
+        for one in survey.describe_spans(part).values()
+    ]
+
+
+def _warnings_on_extent(
+    survey: Survey, summary: Summary, marked: np.ndarray, bad: list[int]
+) -> list[str]:
+    """`marked` are the marked spans that were rebuilt, and `bad` the rows marked throughout."""
+    warnings, size = [], survey.n_recorded
+    worth = channels_worth(marked[marked[:, 0] < size], survey.pieces)
+    if (rebuilt := max(worth, sum(row < size for row in bad))) > MANY_REBUILT_SHARE * size:
+        warnings.append(
+            f"{rebuilt} of {size} channels were rebuilt, over a quarter of the cap: they add no "
+            "information of their own. Check the marks, or set max_rebuilt to refuse such a job."
+        )
+    if clustered := _clustered(survey.sensors.positions[:size], [x for x in bad if x < size]):
+        warnings.append(
+            f"{listing((survey.sensors.names[row] for row in clustered), most=8)} lie side by "
+            "side, and have no good electrode nearby: their repair holds little of what lies "
+            "beneath."
+        )
+    if blackouts := [one.seconds for one in summary.left if one.reason == NO_NEIGHBOURS]:
+        warnings.append(
+            f"{max(blackouts):.3g} s in which every channel is marked came back as recorded: "
+            "there were no neighbours to repair from."
+        )
+    if epochs := summary.left_epochs:
+        warnings.append(
+            f"{count(len(epochs), 'epoch')} had too little left to repair from, and came back as "
+            f"recorded: {listing(map(str, epochs), most=8)}. Drop those in left_epochs."
+        )
+    return warnings
+
+
+def _clustered(positions: np.ndarray, bad: list[int]) -> list[int]:
+    """Return the bad rows that are cut off from good ones, with their bad neighbours."""
+    rings = cdist(positions[bad], positions).argsort(axis=1)[:, : 1 + N_NEIGHBOURS]  # itself first
+    is_bad = np.isin(rings, bad)
+    cut_off = (is_bad.sum(axis=1) > 1 + MAX_BAD_NEIGHBOURS) | is_bad[
+        :, : 1 + N_NEIGHBOURS // 2
+    ].all(axis=1)
+    return np.unique(rings[cut_off][is_bad[cut_off]]).tolist()

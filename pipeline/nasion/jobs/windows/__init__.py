@@ -1,1 +1,0 @@
-"""`preprocess` and `embed`: ZUNA's windows, or its latents, as a table."""

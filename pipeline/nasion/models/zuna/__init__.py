@@ -1,1 +1,0 @@
-"""ZUNA as a model: kriging fills, and the network corrects the fill window by window."""

@@ -234,6 +234,13 @@ def test_a_symbolic_link_does_not_lead_out_of_an_upload(raw, upload):
     assert "outside the upload" in refusal(upload)
 
 
+def test_a_companion_that_no_header_names_is_confined_too(raw, upload):
+    header = write(raw, upload / "a.vhdr").rename(upload / "b.vhdr")
+    (upload / "b.eeg").symlink_to((upload / "a.eeg").rename(upload.parent / "a.eeg"))
+    with pytest.raises(InputError, match=r"b\.eeg lies outside the upload"):
+        sandbox.confined_files(header, upload)
+
+
 def test_a_zipped_calibration_is_not_taken_for_the_zipped_recording(upload):
     for name, seconds in [("a", 3), ("b", 5)]:
         with zipfile.ZipFile(upload / f"{name}.zip", "w") as archive:

@@ -241,7 +241,7 @@ def _choose_among(files: list[Path], copies: Copies) -> Path:
         if folder := format.gather(files, copies):
             format.files(folder)
             return folder
-    formats = {path: format for path in files if (format := format_of(path))}
+    formats = {path: own for path in files if (own := format_of(path))}
     # Beside another recording, a table is a sidecar.
     mains = [path for path, format in formats.items() if format is not csv.CSV] or list(formats)
     if not mains:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
 from nasion.errors import InputError
-from nasion.recording import format_of, main_file, outside, reading
+from nasion.recording import format_of, main_file, outside, reading, recording_files
 
 
 def find_recording(upload: Path, ignore: Iterable[str] = ()) -> Path:
@@ -17,6 +17,19 @@ def find_recording(upload: Path, ignore: Iterable[str] = ()) -> Path:
     for path in upload.iterdir():  # before their sizes are read
         _require_inside(path, upload)
     return main_file(upload, ignore=ignore, admit=lambda files: require_confined(files, upload))
+
+
+def confined_files(path: Path, root: Path) -> list[Path]:
+    """Return all files of the recording at `path`, if none of them leads out of `root`.
+
+    It needs no look at the rest of `root`. It unpacks nothing, so it does not vouch for a zip's
+    members.
+    """
+    require_confined([path], root)
+    files = recording_files(path)
+    for file in files:  # companions are also found by their endings, with no header naming them
+        _require_inside(file, root)
+    return files
 
 
 def require_confined(files: Iterable[Path], root: Path) -> None:
@@ -35,7 +48,8 @@ def require_confined(files: Iterable[Path], root: Path) -> None:
             waiting += path.iterdir()
         elif path.is_file() and path.stat().st_size:
             with reading(path):
-                links = format.links(path) if (format := format_of(path)) else []
+                format = format_of(path)
+                links = format.links(path) if format else []
             if not all(map(_is_bare_name, links)):
                 raise outside(path)
             waiting += [path.parent / link for link in links]

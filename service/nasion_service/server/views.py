@@ -17,7 +17,6 @@ from nasion.errors import InputError
 from nasion.executors import Workspace
 from nasion.jobs import Request, find_suspects
 from nasion.options import Options
-from nasion.recording import recording_files
 from nasion.report import display, gather, write_report
 from nasion.store import Stored
 from nasion.summary import Summary, Suspect
@@ -128,8 +127,7 @@ def recordings(stored: Stored) -> list[list[str]]:
     upload, found = stored.local(), []
     for path in sorted(upload.iterdir()):
         with suppress(InputError):  # opening it will say what is wrong
-            sandbox.require_confined([path], upload)
-            found.append([file.name for file in recording_files(path)])
+            found.append([file.name for file in sandbox.confined_files(path, upload)])
     parts = {name for files in found for name in files[1:]}
     return [files for files in found if files[0] not in parts]
 

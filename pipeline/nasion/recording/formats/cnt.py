@@ -100,9 +100,10 @@ def _neuroscan_breaks(path: Path, sample_bytes: int) -> np.ndarray:
         channels, _, end = _SETUP.unpack(file.read(_SETUP.size))
         file.seek(end)
         kind, size = _EVENT_TABLE.unpack(file.read(_EVENT_TABLE.size))
-        fields = {"names": ["flags", "offset"], "formats": ["u1", "<i4"], "offsets": [3, 4]}
-        events = np.frombuffer(file.read(size), fields | {"itemsize": _EVENT_BYTES[kind]})
-    offsets = events["offset"][np.isin(events["flags"] >> 4, _BREAK_CODES)]
+        content = np.frombuffer(file.read(size - size % _EVENT_BYTES[kind]), np.uint8)
+    # An event's fourth byte holds its code in the upper half, and the next four its offset.
+    events = content.reshape(-1, _EVENT_BYTES[kind])
+    offsets = events[np.isin(events[:, 3] >> 4, _BREAK_CODES), 4:8].ravel().view("<i4")
     if kind == 3:  # whose offsets count samples, and not bytes
         return offsets
     return (offsets - _SETUP.size - _ELECTRODE_BYTES * channels) // (channels * sample_bytes)

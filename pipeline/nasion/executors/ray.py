@@ -270,8 +270,8 @@ class Cluster:
     @property
     def is_ready(self) -> bool:
         """Whether work on recordings can start at once."""
-        pools = [self.cpu_actors, *([self.peek_actors] if self._peeks else [])]
-        return all(any(actor.is_up for actor in pool) for pool in pools)
+        can_peek = not self._peeks or any(actor.is_up for actor in self.peek_actors)
+        return can_peek and any(actor.is_up for actor in self.cpu_actors)
 
     @property
     def gpus(self) -> int:

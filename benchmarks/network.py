@@ -24,7 +24,7 @@ from nasion import zuna
 from nasion.zuna.checkpoint import Config
 from nasion.zuna.kernels import has_bfloat16
 from nasion.zuna.model import Zuna
-from nasion.zuna.network import Layout
+from nasion.zuna.network import TokenLayout
 from nasion.zuna.runner import SLOTS, Window, random_window
 from nasion.zuna.selftest import distance
 
@@ -50,7 +50,7 @@ def our_stages(model: Zuna, window: Window, steps: int) -> upstream.Stages:
     start = now()
     with torch.no_grad():
         context = decoder.context(model.encode(window.tokens, window.tok_idx, lengths))
-    layout = Layout.of(torch.from_numpy(window.tok_idx), lengths, model.config)
+    layout = TokenLayout.of(torch.from_numpy(window.tok_idx), lengths, model.config)
     z = model.config.stft_global_sigma * torch.from_numpy(window.noise)
     yield now() - start
     for step in range(steps, 0, -1):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from nasion.zuna import filters
+from nasion.zuna import recipes
 
 RATES = [128, 160, 250, 300.307, 500, 1000, 2048]
 
@@ -17,8 +17,8 @@ def test_resampler_keeps_time_and_size_in_both_directions(sfreq):
     top = 0.42 * min(sfreq, 256)
     own, at_256 = np.arange(round(6 * sfreq)) / sfreq, np.arange(6 * 256) / 256
 
-    there = filters.resample(tones(own, top), 0, sfreq / 256, len(at_256))
-    back = filters.resample(there, 0, 256 / sfreq, len(own))
+    there = recipes.resample(tones(own, top), 0, sfreq / 256, len(at_256))
+    back = recipes.resample(there, 0, 256 / sfreq, len(own))
 
     assert_allclose(there[:, 256:-256], tones(at_256, top)[:, 256:-256], atol=1e-3)
     inner = (own > 1) & (own < 5)
@@ -28,10 +28,10 @@ def test_resampler_keeps_time_and_size_in_both_directions(sfreq):
 def test_resampler_removes_what_would_alias():
     tone = np.sin(2 * np.pi * 150 * np.arange(6000) / 1000)[None]
 
-    assert abs(filters.resample(tone, 0, 1000 / 256, 1536)[:, 256:-256]).max() < 1e-3
+    assert abs(recipes.resample(tone, 0, 1000 / 256, 1536)[:, 256:-256]).max() < 1e-3
 
 
 def test_highpass_is_mnes():
     data = np.random.default_rng(0).normal(size=(2, 3000)).cumsum(axis=1)
 
-    assert_allclose(filters.highpass(data), mne.filter.filter_data(data, 256, 0.5, None), atol=1e-9)
+    assert_allclose(recipes.highpass(data), mne.filter.filter_data(data, 256, 0.5, None), atol=1e-9)

@@ -17,7 +17,7 @@ from nasion import InputError, ModelError, zuna
 from nasion.zuna import kernels, model
 from nasion.zuna.checkpoint import locate
 from nasion.zuna.kernels import Kernels, choose_kernels, settle_precision
-from nasion.zuna.network import EncoderDecoder, Layout
+from nasion.zuna.network import EncoderDecoder, TokenLayout
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 FLOAT32, BFLOAT16 = torch.float32, torch.bfloat16
@@ -218,7 +218,7 @@ def test_no_tensor_is_left_behind_on_the_cpu(tiny, linear):
     network.pack(Kernels(linear, kernels.attend_flash, BFLOAT16))
 
     context = network.decoder.context(network.encoder(tokens, tok_idx, [4, 5]))
-    layout = Layout.of(tok_idx, [4, 5], config)
+    layout = TokenLayout.of(tok_idx, [4, 5], config)
     velocity = network.decoder(tokens, 0.5, context, layout)
 
     assert velocity.is_meta and layout.bounds.is_meta

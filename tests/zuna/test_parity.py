@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from nasion import ModelError, zuna
 from nasion.zuna.checkpoint import Config, locate
-from nasion.zuna.network import EncoderDecoder, Layout
+from nasion.zuna.network import EncoderDecoder, TokenLayout
 
 CASES = ["single", "packed", "dropped", "guided", "long", "one_step"]
 VERSIONS = ["zuna1", "zuna1.1"]
@@ -34,7 +34,7 @@ def test_float32_matches_upstream(shared, version, name, device):
     case, inputs, options = read_case(folder, name)
     model = zuna.load(folder, device)
     decoder = model._network.decoder
-    layout = Layout.of(case["tok_idx"].to(device), case["seq_lens"].tolist(), model.config)
+    layout = TokenLayout.of(case["tok_idx"].to(device), case["seq_lens"].tolist(), model.config)
     context = decoder.context(case["latent"].to(device))
 
     velocity = decoder(case["noise"].to(device), case["t"].item(), context, layout)

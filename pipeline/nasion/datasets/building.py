@@ -19,8 +19,7 @@ from nasion.errors import InputError, ModelError
 from nasion.options import Options, WindowOptions
 from nasion.recording import Recording, reading
 from nasion.repair import Repairer
-from nasion.zuna.filters import SFREQ
-from nasion.zuna.recipes import TOKEN, WINDOW, WINDOW_SECONDS
+from nasion.zuna.recipes import SFREQ, TOKEN, WINDOW, WINDOW_SECONDS
 from nasion.zuna.refiner import Refiner
 from nasion.zuna.windows import Placement, length_at_256, place_windows
 

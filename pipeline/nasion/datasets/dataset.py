@@ -24,8 +24,8 @@ from nasion.datasets.latents import decoded
 from nasion.datasets.storage import open_arrow, refusing_damage
 from nasion.datasets.windows import FORMAT
 from nasion.errors import InputError, suggest
-from nasion.zuna.filters import SFREQ
 from nasion.zuna.inference import matrices
+from nasion.zuna.recipes import SFREQ
 
 NO_LABEL = -100  # what torch's losses ignore
 _MATRICES = ("eeg_tokens", "latent", "tok_idx", "chan_pos")

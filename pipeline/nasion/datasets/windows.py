@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from nasion.zuna.filters import SFREQ
 from nasion.zuna.inference import TOK_IDX_TYPE, TOKENS_TYPE, to_column
-from nasion.zuna.recipes import TOKEN, WINDOW_SECONDS
+from nasion.zuna.recipes import SFREQ, TOKEN, WINDOW_SECONDS
 
 if TYPE_CHECKING:  # reading a file needs neither, nor the MNE that they load
     from nasion.dsp import Sensors

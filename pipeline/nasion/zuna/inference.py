@@ -13,8 +13,7 @@ import pyarrow as pa
 
 from nasion.errors import ModelError
 from nasion.zuna.checkpoint import Checkpoint
-from nasion.zuna.filters import SFREQ
-from nasion.zuna.recipes import TOKEN
+from nasion.zuna.recipes import SFREQ, TOKEN
 
 if TYPE_CHECKING:
     from nasion.zuna.runner import Runner

@@ -13,7 +13,7 @@ from nasion.errors import InputError, ModelError
 from nasion.zuna.checkpoint import CONFIG, WAY_OUT, Checkpoint
 from nasion.zuna.devices import explaining, usable_device
 from nasion.zuna.kernels import Compiler, choose_kernels, settle_precision
-from nasion.zuna.network import EncoderDecoder, Layout
+from nasion.zuna.network import EncoderDecoder, TokenLayout
 
 Array = Tensor | np.ndarray
 Lengths = Sequence[int] | Array
@@ -134,7 +134,7 @@ class Zuna:
         self._decoder_compiler.expect(steps * sum(map(self.config.decoder_flops, lengths)))
         latent = self._encode(tokens, tok_idx, lengths)
         context, blank = decoder.context(latent), decoder.context(torch.zeros_like(latent[:1]))
-        layout = Layout.of(tok_idx, lengths, self.config)
+        layout = TokenLayout.of(tok_idx, lengths, self.config)
 
         def velocity(z: Tensor, t: float) -> Tensor:
             if interrupt:

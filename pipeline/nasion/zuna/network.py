@@ -20,7 +20,7 @@ from nasion.zuna.kernels import Kernels
 HEAD_EPS = 1e-5  # the norms of queries and keys ignore the checkpoint's norm_eps
 
 
-class Layout(NamedTuple):
+class TokenLayout(NamedTuple):
     """Where each row is: on the scalp, in time, and in which window."""
 
     cos: Tensor  # [S, 1, d/2]
@@ -52,7 +52,7 @@ def unit(x: Tensor, eps: float) -> Tensor:
     return x * torch.rsqrt(length.square() / x.shape[-1] + eps)
 
 
-def rotate(x: Tensor, layout: Layout) -> Tensor:
+def rotate(x: Tensor, layout: TokenLayout) -> Tensor:
     """Turn x [S, H, d] by its rows' angles. A pair has one number in each half of a head."""
     a, b = x.chunk(2, -1)
     cos, sin = layout.cos, layout.sin
@@ -114,7 +114,7 @@ class Attention(nn.Module):
         self.q_norm = added_norm(config.head_dim, HEAD_EPS, version)
         self.k_norm = added_norm(config.head_dim, HEAD_EPS, version)
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, layout: TokenLayout) -> Tensor:
         q, k, v = (x.unflatten(-1, self.heads) for x in (q, k, v))
         q, k = rotate(self.q_norm(q), layout), rotate(self.k_norm(k), layout)
         q, k, v = (x.to(self.kernels.attention_dtype) for x in (q, k, v))
@@ -137,7 +137,7 @@ class SelfAttention(Attention):
     def pack_inputs(self, wq: Tensor, wk: Tensor, wv: Tensor) -> None:
         self.qkv = self.kernels.linear(torch.cat([wq, wk, wv]))
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+    def forward(self, x: Tensor, layout: TokenLayout) -> Tensor:
         q, k, v = self.qkv(x).chunk(3, -1)
         return self.attend(q, k, v, layout)
 
@@ -147,7 +147,7 @@ class CrossAttention(Attention):
         self.q = self.kernels.linear(wq)
         self.kv = torch.cat([wk, wv]).to(self.kernels.attention_dtype)
 
-    def forward(self, x: Tensor, context: Context, gain: Tensor, layout: Layout) -> Tensor:
+    def forward(self, x: Tensor, context: Context, gain: Tensor, layout: TokenLayout) -> Tensor:
         rows, basis = (x.to(self.kv.dtype) for x in (context.rows, gain[:, None] * context.basis))
         k, v = F.linear(rows, self.kv @ basis).chunk(2, -1)
         if v.shape[0] == 1:  # any weighted mean of equal values is that value
@@ -182,7 +182,7 @@ class EncoderLayer(nn.Module):
         self.feed_forward = FeedForward(config)
         self.ffn_norm_post = added_norm(config.dim, config.norm_eps, version)
 
-    def forward(self, h: Tensor, layout: Layout) -> Tensor:
+    def forward(self, h: Tensor, layout: TokenLayout) -> Tensor:
         h = h + self.attention_norm_post(self.attention(self.attention_norm(h), layout))
         return h + self.ffn_norm_post(self.feed_forward(self.ffn_norm(h)))
 
@@ -201,7 +201,7 @@ class DecoderLayer(nn.Module):
         self.feed_forward = FeedForward(config)
         self.ffn_norm_post = added_norm(config.dim, config.norm_eps, version)
 
-    def forward(self, h: Tensor, context: Context, time: Tensor, layout: Layout) -> Tensor:
+    def forward(self, h: Tensor, context: Context, time: Tensor, layout: TokenLayout) -> Tensor:
         x, gain = self.cross_attention_x_norm(h, time), self.cross_attention_y_norm.weight(time)
         h = h + self.cross_attention_norm_post(self.cross_attention(x, context, gain, layout))
         h = h + self.attention_norm_post(self.attention(self.attention_norm(h, time), layout))
@@ -232,7 +232,9 @@ class Encoder(nn.Module):
     def forward(self, tokens: Tensor, tok_idx: Tensor, lengths: list[int]) -> Tensor:
         # A register goes before each token, in the same place, and becomes its latent.
         rows = torch.stack([self.registers.expand_as(tokens), tokens], 1).flatten(0, 1)
-        layout = Layout.of(tok_idx.repeat_interleave(2, 0), [2 * n for n in lengths], self.config)
+        layout = TokenLayout.of(
+            tok_idx.repeat_interleave(2, 0), [2 * n for n in lengths], self.config
+        )
         h = self.tok_embeddings(rows)
         for layer in self.layers:
             h = layer(h, layout)
@@ -258,7 +260,7 @@ class Decoder(nn.Module):
         # Matrix units work on 16 columns at a time.
         return Context(*(F.pad(x, (0, -x.shape[1] % 16)) for x in (rows, basis)))
 
-    def forward(self, z: Tensor, t: float, context: Context, layout: Layout) -> Tensor:
+    def forward(self, z: Tensor, t: float, context: Context, layout: TokenLayout) -> Tensor:
         time = self.t_embedder(t)
         h = self.tok_embeddings(z)
         for layer in self.layers:

@@ -17,9 +17,8 @@ from nasion import spans
 from nasion.dsp import Piece, Segment
 from nasion.errors import ModelError
 from nasion.options import RepairOptions
-from nasion.zuna import filters, recipes
+from nasion.zuna import recipes
 from nasion.zuna.checkpoint import locate
-from nasion.zuna.filters import SFREQ
 from nasion.zuna.inference import (
     TOK_IDX_TYPE,
     TOKENS_TYPE,
@@ -29,7 +28,7 @@ from nasion.zuna.inference import (
     require_finite,
     to_column,
 )
-from nasion.zuna.recipes import RECIPES, TOKEN, WINDOW, WINDOW_SECONDS, Recipe
+from nasion.zuna.recipes import RECIPES, SFREQ, TOKEN, WINDOW, WINDOW_SECONDS, TrainingRecipe
 from nasion.zuna.windows import CONTEXT_SECONDS, Placement, Tokeniser, length_at_256, repair_windows
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ class Refiner:
         return cls(name, checkpoint.version, Network(name, checkpoint) if weights else None)
 
     @property
-    def recipe(self) -> Recipe:
+    def recipe(self) -> TrainingRecipe:
         return RECIPES[self.version]
 
     @property
@@ -114,7 +113,7 @@ class Refiner:
         # The last window of a piece ends at its last sample, so it can start a window earlier.
         ends_piece = segment.extent[1] - segment.stop < CONTEXT_SECONDS * sfreq
         back = WINDOW_SECONDS if ends_piece else CONTEXT_SECONDS
-        before, after = (filters.reach(sfreq) + seconds + 1 for seconds in (back, CONTEXT_SECONDS))
+        before, after = (recipes.reach(sfreq) + seconds + 1 for seconds in (back, CONTEXT_SECONDS))
         return math.ceil(before * sfreq), math.ceil(after * sfreq)
 
     def tokeniser(self, filled: "RepairedSegment", spatial: "SpatialFit") -> Tokeniser:
@@ -198,5 +197,5 @@ class Correction:
             difference = recipes.volts(rows, part.scale) - part.centred
             first = (part.start - segment.extent[0]) * step - part.window.onset
             columns = slice(part.start - segment.start, part.stop - segment.start)
-            change[:, columns] = filters.resample(difference, first, step, part.stop - part.start)
+            change[:, columns] = recipes.resample(difference, first, step, part.stop - part.start)
         return change * self.weight

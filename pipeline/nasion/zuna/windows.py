@@ -12,9 +12,8 @@ import numpy as np
 from nasion import spans
 from nasion.dsp import Piece, Segment, sample_at
 from nasion.options import WindowOptions
-from nasion.zuna import filters
-from nasion.zuna.filters import SFREQ
-from nasion.zuna.recipes import TOKEN, WINDOW, WINDOW_SECONDS, Recipe
+from nasion.zuna import recipes
+from nasion.zuna.recipes import SFREQ, TOKEN, WINDOW, WINDOW_SECONDS, TrainingRecipe
 
 if TYPE_CHECKING:
     from nasion.repair import RepairedSegment, SpatialFit
@@ -56,7 +55,9 @@ def spans_at_256(marked: np.ndarray, origin: int, sfreq: float) -> np.ndarray:
     return np.column_stack([marked[:, 0], np.floor(start), np.ceil(stop)]).astype(np.int64)
 
 
-def place_windows(total: int, recipe: Recipe, options: WindowOptions) -> list[tuple[int, int]]:
+def place_windows(
+    total: int, recipe: TrainingRecipe, options: WindowOptions
+) -> list[tuple[int, int]]:
     """Return the onset and the length of each window of a dataset, in `total` samples."""
     windows: list[tuple[int, int]] = []
     while (onset := round(len(windows) * options.stride * SFREQ)) + WINDOW <= total:
@@ -71,7 +72,7 @@ def place_windows(total: int, recipe: Recipe, options: WindowOptions) -> list[tu
 
 
 def repair_windows(
-    recipe: Recipe, segment: Segment, sfreq: float, rebuilt: np.ndarray
+    recipe: TrainingRecipe, segment: Segment, sfreq: float, rebuilt: np.ndarray
 ) -> Iterator[tuple[int, int, Placement]]:
     """For each 5 s of a segment with samples to rebuild, yield their bounds and a window over them.
 
@@ -118,7 +119,7 @@ class Tokeniser:
 
     def __init__(
         self,
-        recipe: Recipe,
+        recipe: TrainingRecipe,
         filled: "RepairedSegment",
         spatial: "SpatialFit",
         n_recorded: int,
@@ -130,8 +131,8 @@ class Tokeniser:
         step, offset = sfreq / SFREQ, filled.first - self.origin
         self.first = math.ceil(offset / step)
         stop = length_at_256((self.origin, filled.first + data.shape[1]), sfreq)
-        resampled = filters.resample(data, self.first * step - offset, step, stop - self.first)
-        self.volts = filters.highpass(resampled)
+        resampled = recipes.resample(data, self.first * step - offset, step, stop - self.first)
+        self.volts = recipes.highpass(resampled)
         self.volts -= self.volts[:n_recorded].mean(axis=0)
         touched = spans.shift(spans_at_256(filled.marked, self.origin, sfreq), -self.first)
         self.marked = spans.to_mask(touched, self.volts.shape)

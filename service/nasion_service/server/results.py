@@ -6,7 +6,6 @@ import threading
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -52,8 +51,7 @@ class ClusterExecution:
         self._job, self._folder, self._settings = job, folder, settings
         copied = job.upload if folder.store.is_remote else None
         model = job.options["model"]
-        self._new_executor = partial(RayExecutor, cluster, job.id, model, copied, self._show)
-        self._executor = self._new_executor()
+        self._executor = RayExecutor(cluster, job.id, model, copied, self._show)
         self._canceled = threading.Event()
         self.progress = Progress()
 
@@ -64,9 +62,7 @@ class ClusterExecution:
                 return self._resume()
             except StoreError as error:
                 logger.warning("Job %s waits. %s", self._job.id, error)
-                self._executor.cancel()
                 self._canceled.wait(RETRY_SECONDS)
-                self._executor = self._new_executor()
         raise Canceled
 
     def _resume(self) -> Summary:

@@ -1,4 +1,8 @@
-"""Start queued jobs, see each through to its end, and stop them on request."""
+"""Start queued jobs, see each through to its end, and stop them on request.
+
+This decides only which jobs run. Where their calls run, and what follows a worker's death, is the
+executor's business. A job is a function that blocks, so each running one has a thread.
+"""
 
 import logging
 import threading
@@ -49,6 +53,8 @@ class Running:
 
 
 class Scheduler:
+    """Runs up to `per_class` jobs of each size, so that no short one queues behind long ones."""
+
     def __init__(
         self,
         table: JobTable,

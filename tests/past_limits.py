@@ -78,6 +78,14 @@ def swelling(folder):
     return path
 
 
+def promising_too_much(folder):
+    """A zip whose directory says that its one small member takes 50,001 MB."""
+    with zipfile.ZipFile(path := folder / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(edf(folder, 1, 256, 5), "a.edf")
+        archive.getinfo("a.edf").file_size = 50_001_000_000
+    return path
+
+
 #: By name: the flag that the refusal must name, and what makes the file and the job's options.
 PAST_LIMITS = {
     "100001 Hz": ("--max-sfreq", lambda folder: (edf(folder, 1, 100_001, 1), {})),
@@ -90,5 +98,6 @@ PAST_LIMITS = {
     "NaN spans": ("--max-spans", lambda folder: (fif(folder, nan_runs(100_001)), {})),
     "4001 members": ("--max-zip-members", lambda folder: (many_members(folder), {})),
     "swelling zip": ("--max-compression", lambda folder: (swelling(folder), {})),
+    "50001 MB": ("--max-unpacked-mb", lambda folder: (promising_too_much(folder), {})),
     "1001 steps": ("--max-steps", lambda folder: (edf(folder, 1, 256, 5), {"steps": 1001})),
 }

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from pyarrow.fs import FileInfo, S3FileSystem
 
 MARKER = ".whole"
-CHUNK = 16 << 20  # bytes in one ranged read or one write
+CHUNK_BYTES = 16 << 20  # in one ranged read or one write
 CONNECT_SECONDS, STALL_SECONDS = 5, 30
 # A reader asks for the same key many times a second, and each look at its marker is two requests.
 MARKER_SECONDS = 1
@@ -50,7 +50,9 @@ _NOT_WRITABLE = re.compile(
 )
 
 
-class Marker(BaseModel):
+class PutMarker(BaseModel):
+    """What `KEY/.whole` holds: the version that counts, and its files."""
+
     format: Literal[1] = 1
     version: str = Field(pattern="^[0-9a-f]{32}$")
     is_folder: bool
@@ -58,13 +60,15 @@ class Marker(BaseModel):
     stored_at: float
 
 
-class Found(NamedTuple):
+class FoundKey(NamedTuple):
+    """The put that a key belongs to. The key is the put's own, or that of a file in its folder."""
+
     key: str  # that was put
-    marker: Marker
+    marker: PutMarker
     name: str  # of the file that was asked for, or empty for a whole folder
 
 
-_markers: TTLCache[tuple[str, str], Marker] = TTLCache(1024, MARKER_SECONDS)
+_markers: TTLCache[tuple[str, str], PutMarker] = TTLCache(1024, MARKER_SECONDS)
 _markers_lock = threading.Lock()
 
 
@@ -98,7 +102,7 @@ class BucketStore:
             for name in sizes:
                 with (root / name).open("rb") as file:
                     self._write(f"{key}/{version}/{name}", file)
-            marker = Marker(
+            marker = PutMarker(
                 version=version, is_folder=is_folder, sizes=sizes, stored_at=time.time()
             )
             self._write(f"{key}/{MARKER}", io.BytesIO(marker.model_dump_json().encode()))
@@ -127,7 +131,7 @@ class BucketStore:
                     raise InputError(f"The marker of {found.key} in {self.url} is damaged.")
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with self._stream(found._replace(name=name)) as source, path.open("wb") as file:
-                    shutil.copyfileobj(source, file, CHUNK)
+                    shutil.copyfileobj(source, file, CHUNK_BYTES)
 
         size = sum(found.marker.sizes.values())
         return self._copies.copy(found.key, found.marker.version, size, fetch) / found.name
@@ -192,21 +196,21 @@ class BucketStore:
             found = _s3().get_file_info(FileSelector(self._path(key), True, recursive=True))
         return tuple(info for info in found if info.is_file)
 
-    def _find(self, key: str) -> Found:
+    def _find(self, key: str) -> FoundKey:
         parent, _, name = key.rpartition("/")
         if marker := self._marker(key):
-            return Found(key, marker, "" if marker.is_folder else name)
+            return FoundKey(key, marker, "" if marker.is_folder else name)
         if parent and (marker := self._marker(parent)) and name in marker.sizes:
-            return Found(parent, marker, name)
+            return FoundKey(parent, marker, name)
         raise FileNotFoundError(key)
 
-    def _marker(self, key: str) -> Marker | None:
+    def _marker(self, key: str) -> PutMarker | None:
         with _markers_lock:
             if marker := _markers.get((self.url, key)):
                 return marker
         try:
             with self._reaching(), _s3().open_input_file(self._path(f"{key}/{MARKER}")) as file:
-                marker = Marker.model_validate_json(file.read())
+                marker = PutMarker.model_validate_json(file.read())
         except (FileNotFoundError, ValidationError):
             return None
         with _markers_lock:
@@ -219,7 +223,7 @@ class BucketStore:
             for known in [known for known in _markers if f"{known[1]}/".startswith(below)]:
                 _markers.pop(known, None)
 
-    def _stream(self, found: Found) -> BinaryIO:
+    def _stream(self, found: FoundKey) -> BinaryIO:
         path = self._path(f"{found.key}/{found.marker.version}/{found.name}")
         with self._reaching():
             return cast(BinaryIO, _Reader(self, _s3().open_input_file(path)))
@@ -236,7 +240,7 @@ class BucketStore:
                     self._reaching(writes=True),
                     _s3().open_output_stream(self._path(key), compression=None) as file,
                 ):
-                    return shutil.copyfileobj(source, file, CHUNK)
+                    return shutil.copyfileobj(source, file, CHUNK_BYTES)
             except StoreError as error:
                 if not _INTERNAL_ERROR.search(str(error)):
                     raise

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import mne
+import numpy as np
 import pytest
 
 import nasion
@@ -82,6 +83,15 @@ def test_nan_runs_count_with_the_marked_spans_but_not_inside_them():
     with pytest.raises(nasion.InputError, match="At least 58 spans"):
         nasion.reconstruct(raw, bad_spans="5-6:Cz")
     assert nasion.reconstruct(raw, bad_spans="0-1:Cz,5-6:Cz", check=False).summary["rebuilt"]
+
+
+def test_nan_runs_that_no_probe_meets_still_count():
+    raw = simulate(60)
+    raw[0, 1000:1022:2] = np.nan
+    nasion.set_limits(max_spans=10)
+
+    with pytest.raises(nasion.InputError, match="At least 11 spans"):
+        nasion.reconstruct(raw, check=False)
 
 
 def test_unpacked_sizes_are_added_up_only_until_they_are_too_many():

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from nasion import limits
 from nasion.datasets.building import BatchWindows, describe_recording, require_windows
 from nasion.errors import InputError, suggest
 from nasion.executors import RESULT, Executor, ThreadExecutor
@@ -45,19 +46,22 @@ class Header(NamedTuple):
     info: dict[str, Any]  # zuna-rs's FifInfo
     warnings: list[str]
     n_channels: int  # of the recording, or of its calibration's recording if that has more
-    n_spans: int
 
 
 def inspect(request: Request) -> Header:
     """Open the request's source, and refuse all that its header can show. Fetches no weights."""
     options = request.options
     request.catalog.check(request.kind, options)
+    limits.require_steps(options.model_dump(exclude_unset=True).get("steps", 0))
     refiner = request.catalog.refiner_at_hand(options.model)
     if request.kind == "embed" and request.is_batch:
         batch = BatchWindows(request.source.path, refiner, options)
-        return Header(batch.info, batch.warnings, batch.n_channels, 0)
+        limits.require_channels(batch.n_channels)
+        limits.require_duration(batch.info["duration_s"])
+        return Header(batch.info, batch.warnings, batch.n_channels)
 
     recording = request.recording
+    recording.require_few_spans()
     signal, _ = marked_signal(recording, recording, options)
     require_few_marks(recording, signal, options.max_rebuilt)
     n_channels = len(recording.names)
@@ -68,7 +72,7 @@ def inspect(request: Request) -> Header:
     if getattr(options, "calibration", None):
         n_channels = max(n_channels, inspect_calibration(request))
     info = describe_recording(recording)
-    return Header(info, list(recording.warnings), n_channels, len(recording.spans))
+    return Header(info, list(recording.warnings), n_channels)
 
 
 def make_request(

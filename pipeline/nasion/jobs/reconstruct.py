@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from nasion import spans
+from nasion import limits, spans
 from nasion.datasets import Found, cell_batch, cells_in, figures_in, found_in
 from nasion.dsp import SEGMENT_STEP_SECONDS, Segment, cut_segments, segment_seconds, stack_short
 from nasion.errors import ModelError
@@ -59,6 +59,8 @@ def reconstruct(request: Request, executor: Executor) -> Repair:
     )
     [stored] = executor.map(request.workspace, repair_segment.work(RESULT, segments, options))
     found, error_sums = executor.call("tally", _add_up, stored)
+    if len(found.marked) > limits.current().max_spans:
+        executor.call("tally", _count_every_span, request)
 
     if options.check and check is None and len(found.rebuilt):
         check = _self_check([model], found.marked, found.rebuilt, survey, request, executor)
@@ -209,6 +211,11 @@ def _add_up(stored: Iterable[pa.RecordBatch]) -> tuple[Found, np.ndarray]:
         if sums.size:
             np.add.at(totals, spans.holding(found.rebuilt, *starts.T), sums)
     return found, totals
+
+
+def _count_every_span(request: Request) -> None:
+    """`inspect` only probes for runs of NaN. What detection marks does not count."""
+    request.recording.require_few_spans(thorough=True)
 
 
 def _self_check(

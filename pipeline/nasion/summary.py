@@ -71,6 +71,9 @@ class Suspect(Cells):
     repaired: bool
     # Summaries of 0.1.0 lack it, and had spans of one kind only.
     whole: bool = Field(default_factory=lambda given: given.get("kind") != "bursts")
+    hertz: tuple[float, float] | None = Field(
+        None, description="The lowest and highest frequency that is spoiled, or null for all."
+    )
 
 
 class BandScore(NamedTuple):

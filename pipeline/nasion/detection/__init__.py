@@ -16,13 +16,16 @@ that its neighbours do not predict. What is in doubt is listed and left as it is
 from nasion.detection.bursts import BurstDetector
 from nasion.detection.config import DetectionConfig
 from nasion.detection.findings import (
-    BURSTS,
     CRITERIA,
     Bursts,
+    Finding,
     Findings,
+    Hertz,
+    Stretch,
     SuspectChannel,
     join_bursts,
     list_suspects,
+    on_channels,
     suspect_warnings,
 )
 from nasion.detection.search import Screening, Search, plan_search, screen

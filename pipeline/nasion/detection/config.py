@@ -22,6 +22,9 @@ class DetectionConfig:
     #: A channel that works for less of the time is bad throughout. Its lasting power is read at
     #: this quantile over time. Higher: intermittent faults cost a whole channel sooner.
     min_working_share: float = 0.25
+    #: A shorter recording is still searched, but a fault can hide in it, so it is never called
+    #: good (`findings.Findings.unjudged`). Higher: more short recordings are said to need a look.
+    min_judged_s: float = 8
     #: The nearest channels, which predict a channel and are tested for an event's field.
     #: Higher: more is explained as brain, so less is found.
     n_near_neighbours: int = 8

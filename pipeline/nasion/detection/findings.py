@@ -9,17 +9,21 @@ import numpy as np
 
 from nasion import spans
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
-from nasion.dsp import Piece
+from nasion.dsp import Piece, Sensors
 from nasion.options import Options
 from nasion.recording import listing
 from nasion.summary import Cells, Suspect
 
+#: The lowest and highest frequency that a fault spoils, or None for all of them.
+Hertz = tuple[float, float] | None
+
 
 class Cause(NamedTuple):
-    """How users know one cause of bursts."""
+    """How users know one cause of bursts or stretches."""
 
-    kind: str  # what they name in `detect_kinds`
+    kind: str  # what they name in `detect_kinds`, or `lost` or `loud`
     reason: str  # what they read
+    hertz: Hertz = None
 
 
 #: Each cause of a burst. A sample goes to the first that claims it.
@@ -39,7 +43,21 @@ BURSTS = {
     ),
 }
 
-Bursts = dict[str, np.ndarray]  # the spans of each cause that was found, in the order of BURSTS
+#: Each cause of a stretch, which concerns the whole cap. A moment goes to the first that claims it.
+STRETCHES = {
+    "no_head": Cause(
+        "lost",
+        "Fewer than three channels look like EEG: the rest are flat, or hold noise that no other "
+        "channel shares. Check the cap, the file's unit and the positions.",
+    ),
+    "blackout": Cause("lost", "Nearly every channel stands still."),
+    "failing": Cause("lost", "Too many electrodes fail at once to be repaired from the rest."),
+    "loud": Cause("loud", "Far louder than usual across the cap: movement, or a seizure."),
+}
+
+#: The spans of each cause that was found, in the order of BURSTS and then of STRETCHES. Those of a
+#: stretch are all on row 0, so use `on_channels` for the samples that are spoiled.
+Bursts = dict[str, np.ndarray]
 
 _listed = partial(listing, most=8)
 
@@ -50,40 +68,112 @@ def join_bursts(each: Iterable[Bursts]) -> Bursts:
     for found in each:
         for cause, part in found.items():
             groups[cause] += [part] if len(part) else []
-    return {cause: spans.merge(*groups[cause]) for cause in BURSTS if groups[cause]}
+    return {cause: spans.merge(*groups[cause]) for cause in BURSTS | STRETCHES if groups[cause]}
+
+
+def on_channels(bursts: Bursts) -> np.ndarray:
+    """Return the spans in which single channels are spoiled, whatever the cause."""
+    return spans.merge(*(found for cause, found in bursts.items() if cause in BURSTS))
 
 
 class SuspectChannel(NamedTuple):
     """A channel that looks broken throughout, and why."""
 
     row: int
-    kind: str  # flat, saturated, noisy, bridged, unrelated, hum or doubtful
+    kind: str  # flat, saturated, noisy, bridged, unrelated, drift, hum or doubtful
     reason: str
     useless: bool = False  # nothing of the scalp is left in it, so it must not feed a repair
+    hertz: Hertz = None
+
+
+class Finding(NamedTuple):
+    """One fault of one channel. The kind `doubtful` is never repaired."""
+
+    row: int
+    kind: str
+    reason: str
+    whole: bool  # it lasts throughout, and its spans are the recording's pieces
+    spans: np.ndarray  # [n, 3]: row, start and stop, in the channel's own samples
+    hertz: Hertz
+
+
+class Stretch(NamedTuple):
+    """A time in which many channels are wrong at once. It can run across epochs."""
+
+    start: int  # samples
+    stop: int
+    kind: str  # lost or loud
+    reason: str
 
 
 class Findings(NamedTuple):
-    """All that looks broken in a recording."""
+    """All that looks broken in a recording. Read it with `listed`, `stretches` and `unjudged`."""
 
     channels: list[SuspectChannel]
     bursts: Bursts  # in the channels' own samples
+    sensors: Sensors
+    pieces: list[Piece]
 
-    def distinct(self, kinds: Container[str]) -> "Findings":
-        """Tell each fault once, given the kinds that are repaired.
+    def listed(self, kinds: Container[str]) -> list[Finding]:
+        """Tell each fault once, whole channels first, given the kinds that are repaired.
 
-        A channel that is rebuilt whole has no bursts, and a burst's edge is no finding of its own.
+        A channel that is rebuilt whole has no bursts, nor has a lost stretch. A burst's edge is no
+        finding of its own.
         """
-        whole = [one.row for one in self.channels if one.kind in kinds]
-        kept = {cause: found[~np.isin(found[:, 0], whole)] for cause, found in self.bursts.items()}
-        return Findings(self.channels, _without_edges(kept))
+        found = [
+            Finding(row, kind, reason, True, spans.on_rows([row], self.pieces), hertz)
+            for row, kind, reason, _, hertz in self.channels
+        ]
+        rebuilt = [one.spans for one in found if one.kind in kinds and one.hertz is None]
+        lost = [one[:2] for one in self.stretches if one.kind == "lost"]
+        told = spans.merge(*rebuilt, spans.on_rows(range(len(self.sensors.names)), lost))
+        rest = {x: spans.subtract(self.bursts[x], told) for x in BURSTS if x in self.bursts}
+        for cause, each in _without_edges(rest).items():
+            kind, reason, hertz = BURSTS[cause]
+            rows, firsts = np.unique(each[:, 0], return_index=True)
+            for row, own in zip(rows.tolist(), np.split(each, firsts)[1:], strict=True):
+                found.append(Finding(row, kind, reason, False, own, hertz))
+        return found
+
+    def to_repair(self, kinds: Container[str]) -> list[Finding]:
+        """Return the findings of these kinds, or none if there is nothing sound to repair from."""
+        if "no_head" in self.bursts:
+            return []
+        return [one for one in self.listed(kinds) if one.kind in kinds]
 
     def marks(self, kinds: Container[str]) -> tuple[list[int], np.ndarray]:
-        """Return the whole rows and the spans that are of these kinds."""
-        bursts = self.distinct(kinds).bursts.items()
+        """Return the whole rows and the spans of `to_repair`, whatever their frequencies."""
+        found = self.to_repair(kinds)
         return (
-            [one.row for one in self.channels if one.kind in kinds],
-            spans.merge(*(found for cause, found in bursts if BURSTS[cause].kind in kinds)),
+            [one.row for one in found if one.whole],
+            spans.merge(*(one.spans for one in found if not one.whole)),
         )
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        """What is lost or loud, in the order of time. No two overlap."""
+        found, taken = [], spans.as_spans()
+        for cause, (kind, reason, _) in STRETCHES.items():
+            fresh = spans.subtract(self.bursts.get(cause, spans.as_spans()), taken)
+            found += [Stretch(start, stop, kind, reason) for _, start, stop in fresh.tolist()]
+            taken = np.r_[taken, fresh]
+        return sorted(found)
+
+    @property
+    def unjudged(self) -> str | None:
+        """Why a fault could have gone unseen, if the recording is too short or too small."""
+        config, seconds = DEFAULT_CONFIG, np.diff(self.pieces).sum() / self.sensors.sfreq
+        if seconds < config.min_judged_s:
+            return (
+                f"{seconds:.3g} s are too short to judge: a fault may have gone unseen. That "
+                f"takes {config.min_judged_s:g} s."
+            )
+        if len(self.sensors.names) < config.burst_min_channels:
+            return (
+                f"{len(self.sensors.names)} channels are too few to judge against each other: a "
+                f"fault may have gone unseen. That takes {config.burst_min_channels}."
+            )
+        return None
 
 
 def _without_edges(bursts: Bursts) -> Bursts:
@@ -105,35 +195,24 @@ def _without_edges(bursts: Bursts) -> Bursts:
 
 def list_suspects(
     locate: Callable[[np.ndarray], dict[int, Cells]],
-    pieces: list[Piece],
     findings: Findings,
-    repaired_kinds: Sequence[str],
+    kinds: Sequence[str],
+    repairing: bool,
     unfilled: np.ndarray,
 ) -> list[Suspect]:
-    """Return the summary's `suspects`.
+    """Return the summary's `suspects`. Those of `kinds` are repaired, if `repairing`.
 
     `locate` describes spans row by row, with the channel's name, the seconds and the epochs.
-    What lies in the spans `unfilled` is listed as not repaired, whatever its kind.
+    A burst in the spans `unfilled` is listed as not repaired, whatever its kind.
     """
-    throughout = locate(spans.on_rows([one.row for one in findings.channels], pieces))
-    listed = [
-        Suspect(
-            **dict(throughout[one.row]),
-            kind=one.kind,
-            reason=one.reason,
-            whole=True,
-            repaired=one.kind in repaired_kinds,
-        )
-        for one in findings.channels
-    ]
-    for cause, found in findings.bursts.items():
-        kind, reason = BURSTS[cause]
-        filled = spans.subtract(found, unfilled) if kind in repaired_kinds else spans.as_spans()
-        listed += [
-            Suspect(**dict(where), kind=kind, reason=reason, whole=False, repaired=repaired)
-            for repaired, part in ((True, filled), (False, spans.subtract(found, filled)))
-            for where in locate(part).values()
-        ]
+    listed, repairing = [], repairing and "no_head" not in findings.bursts
+    for row, kind, reason, whole, found, hertz in findings.listed(kinds):
+        filled = found if repairing and kind in kinds else spans.as_spans()
+        filled = filled if whole else spans.subtract(filled, unfilled)
+        for repaired, part in ((True, filled), (False, spans.subtract(found, filled))):
+            if len(part):
+                said = dict(locate(part)[row], kind=kind, reason=reason, hertz=hertz)
+                listed.append(Suspect(**said, whole=whole, repaired=repaired))
     return listed
 
 
@@ -169,6 +248,8 @@ def _criteria(config: DetectionConfig) -> dict[str, str]:
         "power than usual at their distance",
         "unrelated": "channels of ordinary size that their neighbours could not predict in "
         f"{bands}",
+        "drift": "swings below 1 Hz on one electrode alone, of which only the lowest frequencies "
+        "were rebuilt",
         "bursts": "pops, broadband noise and dropouts that showed on one electrode alone",
         "hum": f"channels with over {config.hum_power_ratio} times their neighbours' power at the "
         "mains frequency",

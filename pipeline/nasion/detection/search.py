@@ -12,7 +12,7 @@ from nasion.detection.bursts import BurstDetector
 from nasion.detection.channels import judge_channels, useless_mask
 from nasion.detection.coarse import learn_baseline
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
-from nasion.detection.findings import Bursts, Findings, SuspectChannel, join_bursts
+from nasion.detection.findings import Bursts, Findings, SuspectChannel, join_bursts, on_channels
 from nasion.dsp import Piece, Segment, Sensors, Signal, Spectra
 
 
@@ -30,7 +30,7 @@ class Screening:
     @cached_property
     def spectra(self) -> Spectra:
         """The sample's STFT, without its marks and bursts."""
-        excluded = [spans.merge(*found.values()) for found in self.bursts]
+        excluded = [on_channels(found) for found in self.bursts]
         return dsp.block_spectra(self.blocks, self.sensors, excluded)
 
     @cached_property
@@ -77,6 +77,7 @@ class Search:
     """A search for bursts, in batches that may run in any order and in any process."""
 
     signal: Signal
+    pieces: list[Piece]
     channels: list[SuspectChannel]
     detector: BurstDetector
     batches: list[list[Segment]]
@@ -87,7 +88,7 @@ class Search:
 
     def findings(self, results: Iterable[Bursts]) -> Findings:
         """Join what `bursts_in` gave for each batch."""
-        return Findings(self.channels, join_bursts(results))
+        return Findings(self.channels, join_bursts(results), self.detector.sensors, self.pieces)
 
     def bursts_in(self, batch: list[Segment]) -> Bursts:
         """Return the bursts of a batch, as spans in the channels' own samples."""
@@ -125,4 +126,6 @@ def plan_search(
     segments = dsp.cut_segments(signal, pieces, sfreq, seconds)
     # Short pieces, such as epochs, share a batch.
     batches = groupby(segments, lambda segment: segment.start // (seconds * sfreq))
-    return Search(signal, screening.suspects, screening.detector, [list(x) for _, x in batches])
+    return Search(
+        signal, pieces, screening.suspects, screening.detector, [list(x) for _, x in batches]
+    )

@@ -34,10 +34,8 @@ def find_faults(recording: Recording, options: Options) -> detection.Findings:
 def find_suspects(recording: Recording, options: Options) -> list[Suspect]:
     """List what `find_faults` finds. `repaired` tells what `detect=true` would repair."""
     describe = partial(describe_spans, recording.names, recording.sfreq, recording.epoch_length)
-    findings = find_faults(recording, options).distinct(options.detect_kinds)
-    return detection.list_suspects(
-        describe, recording.pieces, findings, options.detect_kinds, spans.as_spans()
-    )
+    findings = find_faults(recording, options)
+    return detection.list_suspects(describe, findings, options.detect_kinds, True, spans.as_spans())
 
 
 def marked_signal(recording: Recording, reader: Reader, options: Options) -> tuple[Signal, Sensors]:

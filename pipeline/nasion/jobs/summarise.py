@@ -57,12 +57,14 @@ def summarise_survey(
 
 def list_suspects(survey: Survey, met: detection.Bursts, options: Options) -> list[Suspect]:
     """`met` are the bursts that the segments came across, where `detect` did not search first."""
-    findings = survey.findings or detection.Findings(survey.spatial.suspects, met)
+    findings = survey.findings or detection.Findings(
+        survey.spatial.suspects, met, survey.sensors, survey.pieces
+    )
     return detection.list_suspects(
         survey.describe_spans,
-        survey.pieces,
-        findings.distinct(options.detect_kinds),
-        options.detect_kinds if options.detect else [],
+        findings,
+        options.detect_kinds,
+        options.detect,
         spans.on_rows(range(len(survey.sensors.names)), survey.unfilled),
     )
 

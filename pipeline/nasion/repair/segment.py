@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nasion import spans
-from nasion.detection import Bursts, join_bursts
+from nasion.detection import Bursts, join_bursts, on_channels
 from nasion.dsp import Segment, Signal, levels_in
 from nasion.repair.base import Interpolator, LinearInterpolator
 from nasion.repair.expected_error import expected_errors
@@ -115,7 +115,7 @@ class Repairer:
         return expected_errors(
             self.spatial,
             repaired.data,
-            repaired.mask(repaired.marked, *repaired.bursts.values()),
+            repaired.mask(repaired.marked, on_channels(repaired.bursts)),
             first - origin,
             spans.shift(self.signal.recorded(segment.piece, repaired.marked), -first),
             spans.shift(rebuilt, -first),
@@ -169,7 +169,7 @@ def interpolate(
             for own, piece in zip(each, pieces, strict=True)
         )
     if bursts and avoids_bursts:
-        unusable = marked | spans.to_mask(spans.merge(*bursts.values()), data.shape)
+        unusable = marked | spans.to_mask(on_channels(bursts), data.shape)
 
     done = interpolator.transform_stack(data, unusable, pieces) if cuts else set()
     if wanted and not cuts:

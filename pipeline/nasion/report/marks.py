@@ -6,7 +6,7 @@ import math
 from collections.abc import Container, Iterable, Iterator
 
 from nasion import spans
-from nasion.detection import BURSTS, Findings
+from nasion.detection import Finding, Findings
 from nasion.recording import MARK_COLUMNS, Recording
 from nasion.report.table import Line, as_text_cell
 
@@ -15,9 +15,9 @@ def mark_lines(
     name: str, recording: Recording, findings: Findings, kinds: Container[str]
 ) -> list[Line]:
     """Whole channels first, then spans in the order of time. `kinds` are to be repaired."""
-    findings = findings.distinct(kinds)
-    whole = [{"row": one.row, "kind": one.kind, "reason": one.reason} for one in findings.channels]
-    brief = sorted(_span_lines(recording, findings), key=lambda x: (x.pop("first"), x["row"]))
+    found = findings.listed(kinds)
+    whole = [{"row": one.row, "kind": one.kind, "reason": one.reason} for one in found if one.whole]
+    brief = sorted(_span_lines(recording, found), key=lambda x: (x.pop("first"), x["row"]))
     return [
         {
             "recording": name,
@@ -29,11 +29,10 @@ def mark_lines(
     ]
 
 
-def _span_lines(recording: Recording, findings: Findings) -> Iterator[Line]:
+def _span_lines(recording: Recording, found: list[Finding]) -> Iterator[Line]:
     length, sfreq = recording.epoch_length, recording.sfreq
     digits = max(1, math.ceil(math.log10(sfreq)) + 1)  # enough to name a sample
-    for cause, cells in findings.bursts.items():
-        kind, reason = BURSTS[cause]
+    for _, kind, reason, _, cells, _ in (one for one in found if not one.whole):
         for row, start, stop in (spans.split(cells, length) if length else cells).tolist():
             line = {"row": row, "first": start, "kind": kind, "reason": reason}
             if length:

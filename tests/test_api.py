@@ -3,12 +3,14 @@
 import html
 import inspect
 import re
+import shutil
 from typing import Literal, get_origin
 
 import pytest
 
 import nasion
 from nasion.options import OPTIONS, CalibrateOptions
+from nasion.recording import simulate
 
 MODELS = {getattr(nasion, kind): model for kind, model in OPTIONS.items()}
 MODELS[nasion.calibrate] = CalibrateOptions
@@ -59,3 +61,18 @@ def test_a_result_shows_itself_in_a_line_and_in_a_notebook(raw, tmp_path):
     assert html.unescape(framed).count("<svg") == result.report(
         tmp_path / "a.html"
     ).read_text().count("<svg")
+
+
+def test_no_output_holds_the_path_of_a_checkpoint(checkpoints, tmp_path):
+    model = shutil.copytree(checkpoints["zuna1.1"], tmp_path / "Jane Dö" / "small")
+    raw = simulate(6, 128, 6)
+    (out := tmp_path / "out").mkdir()
+
+    result = nasion.reconstruct(raw, model=model, bad_channels="Fz", steps=1)
+    result.report(out / "a.html")
+    result.save(out / "a_raw.fif")
+    nasion.write_windows(nasion.embed(raw, model=model), out / "a.arrow")
+
+    assert result.summary["model"] == str(model)
+    assert not [path.name for path in out.iterdir() if b"Jane" in path.read_bytes()]
+    assert "Rebuilt Fz with small." in (out / "a.html").read_text()

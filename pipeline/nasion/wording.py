@@ -1,6 +1,9 @@
 """Small turns of phrase that messages share."""
 
+import json
 from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
 
 FEW = 3
 
@@ -24,3 +27,13 @@ def times(
 def printable(text: str) -> str:
     """A name from a file must not steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def without_model_path(described: dict[str, Any]) -> dict[str, Any]:
+    """Prepare a summary or some options for a file that may be shared.
+
+    A checkpoint's path can hold a person's name, so only its last part is kept.
+    """
+    path = described["model"]
+    old, new = (json.dumps(name)[1:-1] for name in (path, PurePath(path).name or path))
+    return json.loads(json.dumps(described).replace(old, new))

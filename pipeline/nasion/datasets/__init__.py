@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 from nasion.datasets import zuna_rs
-from nasion.datasets.cells import Found, cell_batch, cells_in, figures_in, found_in
+from nasion.datasets.cells import RepairSpans, cell_batch, cells_in, figures_in, found_in
 from nasion.datasets.latents import latent_batch
 from nasion.datasets.storage import made_from, read_windows, write_arrow, write_windows
 from nasion.datasets.windows import (

@@ -24,7 +24,7 @@ CELLS = pa.schema(
 )
 
 
-class Found(NamedTuple):
+class RepairSpans(NamedTuple):
     """What a repair met in a segment, or in all of them, as spans."""
 
     rebuilt: np.ndarray
@@ -32,19 +32,19 @@ class Found(NamedTuple):
     left: np.ndarray  # marked, but given back as recorded
     bursts: Bursts
 
-    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Found":
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "RepairSpans":
         changed = {cause: change(cells) for cause, cells in self.bursts.items()}
-        return Found(change(self.rebuilt), change(self.marked), change(self.left), changed)
+        return RepairSpans(change(self.rebuilt), change(self.marked), change(self.left), changed)
 
     @staticmethod
-    def join(each: Sequence["Found"]) -> "Found":
+    def join(each: Sequence["RepairSpans"]) -> "RepairSpans":
         *cells, met = zip(*each, strict=True)
         rebuilt, marked, left = (spans.merge(*groups) for groups in cells)
-        return Found(rebuilt, marked, left, join_bursts(met))
+        return RepairSpans(rebuilt, marked, left, join_bursts(met))
 
 
 def cell_batch(
-    names: Sequence[str], samples: Sequence[np.ndarray], figures: np.ndarray, found: Found
+    names: Sequence[str], samples: Sequence[np.ndarray], figures: np.ndarray, found: RepairSpans
 ) -> pa.RecordBatch:
     """Store the `samples` and `figures` of each rebuilt span, with all of `found` as metadata."""
     by_time = found.rebuilt[:, 1].argsort(kind="stable")
@@ -62,13 +62,17 @@ def cell_batch(
     return pa.record_batch(columns, schema=CELLS.with_metadata(CELLS.metadata | {b"found": listed}))
 
 
-def found_in(batch: pa.RecordBatch) -> Found:
+def found_in(batch: pa.RecordBatch) -> RepairSpans:
     listed = json.loads(batch.schema.metadata[b"found"])
-    rebuilt, marked, left = (spans.as_spans(listed.get(name, ())) for name in Found._fields[:3])
+    rebuilt, marked, left = (
+        spans.as_spans(listed.get(name, ())) for name in RepairSpans._fields[:3]
+    )
     met = listed.get("bursts") or {}
     if isinstance(met, list):  # 0.1.0 gave them no cause
         met = {"lone": met}
-    return Found(rebuilt, marked, left, {cause: spans.as_spans(x) for cause, x in met.items()})
+    return RepairSpans(
+        rebuilt, marked, left, {cause: spans.as_spans(x) for cause, x in met.items()}
+    )
 
 
 def figures_in(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:

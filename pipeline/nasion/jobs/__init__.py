@@ -40,7 +40,7 @@ def run(request: Request, executor: Executor) -> Repair | Windows:
     return JOBS[request.kind](request, executor)
 
 
-class Header(NamedTuple):
+class Inspection(NamedTuple):
     """What is known of a request's recording before any sample is read."""
 
     info: dict[str, Any]  # zuna-rs's FifInfo
@@ -48,7 +48,7 @@ class Header(NamedTuple):
     n_channels: int  # of the recording, or of its calibration's recording if that has more
 
 
-def inspect(request: Request) -> Header:
+def inspect(request: Request) -> Inspection:
     """Open the request's source, and refuse all that its header can show. Fetches no weights."""
     options = request.options
     request.catalog.check(request.kind, options)
@@ -58,7 +58,7 @@ def inspect(request: Request) -> Header:
         batch = BatchWindows(request.source.path, refiner, options)
         limits.require_channels(batch.n_channels)
         limits.require_duration(batch.info["duration_s"])
-        return Header(batch.info, batch.warnings, batch.n_channels)
+        return Inspection(batch.info, batch.warnings, batch.n_channels)
 
     recording = request.recording
     recording.require_few_spans()
@@ -72,7 +72,7 @@ def inspect(request: Request) -> Header:
     if getattr(options, "calibration", None):
         n_channels = max(n_channels, inspect_calibration(request))
     info = describe_recording(recording)
-    return Header(info, list(recording.warnings), n_channels)
+    return Inspection(info, list(recording.warnings), n_channels)
 
 
 def make_request(

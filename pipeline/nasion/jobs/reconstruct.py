@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from nasion import limits, spans
-from nasion.datasets import Found, cell_batch, cells_in, figures_in, found_in
+from nasion.datasets import RepairSpans, cell_batch, cells_in, figures_in, found_in
 from nasion.dsp import SEGMENT_STEP_SECONDS, Segment, cut_segments, segment_seconds, stack_short
 from nasion.errors import ModelError
 from nasion.executors import RESULT, Executor, Pending, Work
@@ -140,7 +140,7 @@ class SegmentRepair:
             everything = [(filled.first, filled.first + filled.data.shape[1])]
             wanted = spans.subtract(spans.on_rows(range(len(filled.data)), everything), left)
         # The margins belong to other segments.
-        found = Found(rebuilt=wanted, marked=marked, left=left, bursts=filled.bursts).map(
+        found = RepairSpans(rebuilt=wanted, marked=marked, left=left, bursts=filled.bursts).map(
             lambda x: signal.recorded(segment.piece, spans.clip(x, segment.start, segment.stop))
         )
         rows = np.unique(found.rebuilt[:, 0])
@@ -151,7 +151,9 @@ class SegmentRepair:
                 error_sums = repairer.expected_errors(filled, found.rebuilt)
             repairer.add_draw(filled)
         data = filled.data[rows, segment.start - filled.first : segment.stop - filled.first]
-        draft = _Draft(sensors.names, signal.delays, segment.start, rows, data, found, error_sums)
+        draft = _RebuiltRows(
+            sensors.names, signal.delays, segment.start, rows, data, found, error_sums
+        )
         if refiner is None or not len(rows):
             return draft.as_batch()
         batch, correction = refiner.prepare(filled, repairer.spatial, wanted, found.rebuilt)
@@ -176,7 +178,7 @@ class SegmentRepair:
 
 
 @dataclass(frozen=True, eq=False)
-class _Draft:
+class _RebuiltRows:
     """A segment's rebuilt rows, before they are stored. Its spans count aligned samples."""
 
     names: Sequence[str]
@@ -184,7 +186,7 @@ class _Draft:
     start: int
     rows: np.ndarray
     data: np.ndarray  # (n_rows, n_times), in volts
-    found: Found
+    found: RepairSpans
     error_sums: np.ndarray  # (n_rebuilt_spans, N_SUMS), or no columns
 
     def corrected(self, correction: Correction, outputs: list[np.ndarray]) -> pa.RecordBatch:
@@ -198,14 +200,14 @@ class _Draft:
         return cell_batch(self.names, samples, self.error_sums, on_own_clocks)
 
 
-def _add_up(stored: Iterable[pa.RecordBatch]) -> tuple[Found, np.ndarray]:
+def _add_up(stored: Iterable[pa.RecordBatch]) -> tuple[RepairSpans, np.ndarray]:
     """Join the segments' spans, and add up the sums behind each rebuilt span's expected error."""
     each, parts = [], []
     for batch in stored:
         each.append(found_in(batch))
         starts, sums = figures_in(batch)
         parts.append((starts, sums.copy()))  # a view would keep the segment's samples in memory
-    found = Found.join(each)
+    found = RepairSpans.join(each)
     totals = np.zeros((len(found.rebuilt), N_SUMS))
     for starts, sums in parts:
         if sums.size:

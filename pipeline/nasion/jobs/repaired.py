@@ -10,7 +10,7 @@ import mne
 import numpy as np
 
 from nasion import spans
-from nasion.datasets import Found, cells_in
+from nasion.datasets import RepairSpans, cells_in
 from nasion.dsp import Segment
 from nasion.executors import RESULT, Workspace
 from nasion.jobs.request import Request
@@ -19,6 +19,7 @@ from nasion.options import RepairOptions
 from nasion.recording import Changes, Writable, apply_changes, provenance
 from nasion.store import Stored
 from nasion.summary import Summary
+from nasion.wording import without_model_path
 
 #: A file in the workspace. With the segments, it holds all that a repair did.
 CHANGES = "changes.json"
@@ -89,7 +90,7 @@ class StoredCells:
 
 
 def store_changes(
-    request: Request, survey: Survey, segments: list[Segment], found: Found, summary: Summary
+    request: Request, survey: Survey, segments: list[Segment], found: RepairSpans, summary: Summary
 ) -> None:
     names = list(survey.sensors.names)
     changes = {
@@ -104,7 +105,7 @@ def store_changes(
         draft.write_text(json.dumps(changes))
 
 
-def _provenance(request: Request, survey: Survey, found: Found, summary: Summary) -> str:
+def _provenance(request: Request, survey: Survey, found: RepairSpans, summary: Summary) -> str:
     """Return the note in the output that says how it was made."""
     names, sfreq = list(survey.sensors.names), survey.sensors.sfreq
     marked = spans.merge(survey.signal.spans).tolist()
@@ -118,7 +119,7 @@ def _provenance(request: Request, survey: Survey, found: Found, summary: Summary
     facts["rebuilt"] = provenance.describe_rebuilt(
         names, whole, found.rebuilt, sfreq, request.recording.n_times
     )
-    return provenance.note(facts)
+    return provenance.note(without_model_path(facts))
 
 
 def _read_changes(request: Request) -> Changes:

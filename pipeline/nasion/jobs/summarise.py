@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from nasion import __version__, detection, spans
-from nasion.datasets import Found
+from nasion.datasets import RepairSpans
 from nasion.jobs.models import Model
 from nasion.jobs.survey import Survey, channels_worth
 from nasion.options import Options, RepairOptions
@@ -73,7 +73,7 @@ def summarise_repair(
     survey: Survey,
     options: RepairOptions,
     model: Model,
-    found: Found,
+    found: RepairSpans,
     error_sums: np.ndarray,
     check: Check | None,
 ) -> Summary:
@@ -143,7 +143,7 @@ def _notes(survey: Survey, options: RepairOptions, summary: Summary) -> list[str
     return notes
 
 
-def _warnings_on_quality(survey: Survey, summary: Summary, found: Found) -> list[str]:
+def _warnings_on_quality(survey: Survey, summary: Summary, found: RepairSpans) -> list[str]:
     names, warnings = survey.sensors.names, []
     unasked = spans.subtract(found.marked, survey.signal.spans)
     if rows := sorted(set(unasked[:, 0].tolist()) - set(survey.signal.bad_rows)):

@@ -21,7 +21,7 @@ from nasion.jobs.summarise import list_suspects, new_summary, summarise_survey
 from nasion.jobs.survey import Survey, fit_refiner, take_survey
 from nasion.options import EmbedOptions, WindowOptions
 from nasion.summary import Summary
-from nasion.wording import count
+from nasion.wording import count, without_model_path
 from nasion.zuna.inference import Inference, require_finite
 from nasion.zuna.refiner import Refiner
 
@@ -43,8 +43,8 @@ class Windows:
         batches, listed = iter(self.batches), len(self.descriptions) <= MAX_DESCRIPTIONS
         first = next(batches)
         facts = {
-            b"summary": self.summary.model_dump_json(),
-            b"options": json.dumps(self.options),
+            b"summary": json.dumps(without_model_path(self.summary.model_dump(mode="json"))),
+            b"options": json.dumps(without_model_path(self.options)),
             b"descriptions": json.dumps(self.descriptions if listed else None),
         }
         schema = first.schema.with_metadata(first.schema.metadata | facts)

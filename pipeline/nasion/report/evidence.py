@@ -12,6 +12,7 @@ from nasion.recording import Recording
 from nasion.report import display
 from nasion.report.display import Filter, cells_so_far, from_above, longest_read
 from nasion.summary import Rebuilt, Summary
+from nasion.wording import without_model_path
 
 MOST_CASES = 8
 NEIGHBOURS = 3
@@ -72,8 +73,8 @@ def gather(request: Request, summary: Summary) -> Evidence:
 
     return Evidence(
         name=request.source.name,
-        summary=summary,
-        options=recording.describe_options(options),
+        summary=Summary.model_validate(without_model_path(summary.model_dump())),
+        options=without_model_path(recording.describe_options(options)),
         channels=recording.names,
         n_added=recording.n_added,
         places=from_above(recording),

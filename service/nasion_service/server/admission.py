@@ -5,7 +5,7 @@ from typing import get_args
 
 from nasion.errors import InputError, suggest
 from nasion.executors import Workspace
-from nasion.jobs import Header, Request, Uploaded, inspect
+from nasion.jobs import Inspection, Request, Uploaded, inspect
 from nasion.options import FILE_OPTIONS, OPTIONS, Kind, Options
 from nasion.store import FolderStore, Stored
 from nasion_service.server import sandbox
@@ -35,7 +35,7 @@ def option_files(options: Options) -> tuple[str, ...]:
 
 def inspect_upload(
     kind: Kind, upload: Stored, options: Options, settings: Settings
-) -> tuple[str, Header]:
+) -> tuple[str, Inspection]:
     """Return the recording's name within the upload, and its header. This runs in an actor."""
     request = request_for(kind, upload.local(), options, settings)
     header = inspect(request)
@@ -49,7 +49,7 @@ def request_for(kind: Kind, upload: Path, options: Options, settings: Settings) 
     return Request(kind, source, options, Workspace(store), catalog=settings.catalog)
 
 
-def size_class(needs_network: bool, header: Header) -> int:
+def size_class(needs_network: bool, header: Inspection) -> int:
     """Jobs a power of ten apart wait in separate lines, so a short one never waits for a long."""
     digits = len(str(header.n_channels * header.info["n_times_raw"]))
     # Nor does one that needs no network wait behind those that wait for a GPU.

@@ -14,12 +14,15 @@ from nasion.recording import simulate
 
 MODELS = {getattr(nasion, kind): model for kind, model in OPTIONS.items()}
 MODELS[nasion.calibrate] = CalibrateOptions
+MODELS[nasion.reconstruct_study] = OPTIONS["reconstruct"]
+OF_A_STUDY = ("inputs", "output", "format", "overwrite", "report", "marks", "server")
 each_function = pytest.mark.parametrize("function", MODELS, ids=lambda function: function.__name__)
 
 
 def options_of(function):
     parameters = inspect.signature(function).parameters
-    return {name: x for name, x in parameters.items() if name not in ("recording", "precision")}
+    others = ("recording", "precision", *OF_A_STUDY)
+    return {name: x for name, x in parameters.items() if name not in others}
 
 
 @each_function

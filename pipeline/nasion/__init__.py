@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         preprocess,
         read_calibration,
         reconstruct,
+        reconstruct_study,
     )
     from nasion.datasets import EpochDataset, read_windows, write_windows
     from nasion.limits import set_limits
@@ -36,6 +37,7 @@ __all__ = [
     "read_calibration",
     "read_windows",
     "reconstruct",
+    "reconstruct_study",
     "set_limits",
     "write_windows",
     "zuna",
@@ -53,6 +55,7 @@ __getattr__, _, _ = lazy_loader.attach(
             "preprocess",
             "read_calibration",
             "reconstruct",
+            "reconstruct_study",
         ],
         "datasets": ["EpochDataset", "read_windows", "write_windows"],
         "limits": ["set_limits"],

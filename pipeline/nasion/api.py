@@ -3,7 +3,7 @@
 import html
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import wraps
@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from nasion import jobs
-from nasion.atomic import Guard, Inputs, is_sealed
+from nasion.atomic import Guard, Inputs, is_sealed, staging
 from nasion.datasets import made_from
 from nasion.errors import InputError
 from nasion.executors import OnDemandExecutor
@@ -31,11 +31,13 @@ from nasion.options import (
     GivenCalibration,
     Options,
     Precision,
+    RepairOptions,
     require_known,
 )
 from nasion.recording import Inst, Writable, inputs_of, open_recording, output_for, with_remarks
 from nasion.repair import CalibrationFit, calibration_file
 from nasion.report import Evidence, gather, render_report, write_report
+from nasion.study import Server, run_study
 from nasion.wording import count
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -384,6 +386,106 @@ def reconstruct(
         repair.writable,
         inputs_of(recording, options),
     )
+
+
+@_explaining_unknown_options
+def reconstruct_study(
+    inputs: PathLike | Iterable[PathLike],
+    output: PathLike,
+    *,
+    format: Literal["same", "fif", "edf", "bdf", "brainvision", "eeglab"] | None = None,
+    overwrite: bool = False,
+    report: bool | PathLike = False,
+    marks: PathLike | None = None,
+    server: Server | None = None,
+    model: PathLike = "kriging",
+    bad_channels: ChannelNames = (),
+    bad_spans: str | Sequence[str | Sequence[float | str]] = (),
+    exclude: ChannelNames = (),
+    add_channels: ChannelNames = (),
+    montage: PathLike | mne.channels.DigMontage | None = None,
+    mask: PathLike | ArrayLike | None = None,
+    sfreq: float | None = None,
+    unit: Literal["V", "mV", "uV"] | None = None,
+    channel_delays: str | Mapping[str, int] | None = None,
+    detect: bool = False,
+    detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
+    max_rebuilt: float | None = None,
+    mode: Literal["repair", "denoise"] = "repair",
+    fill: Literal["mean", "draw", "matrix"] = "mean",
+    calibration: Calibration | Source | None = None,
+    check: bool = True,
+    max_error: float = 0.8,
+    annotate: bool = True,
+    steps: int = 50,
+    sampler: Literal["euler", "adams"] = "euler",
+    seed: int = 0,
+    precision: Precision = "auto",
+) -> pa.Table:
+    """Repair many recordings into a folder, as ``nasion reconstruct`` does.
+
+    An output that is up to date is skipped. A recording that fails gets a row and a warning, and
+    the others go on.
+
+    Parameters
+    ----------
+    inputs : path, or list of path
+        Recordings, folders of them, or the root of a BIDS dataset.
+    output : path
+        A folder or, for one recording, a file.
+    format : {"same", "fif", "edf", "bdf", "brainvision", "eeglab"}
+        Of the files in the folder. Default: ``"same"`` wherever a recording's file can be patched,
+        and else ``"fif"``.
+    overwrite : bool
+        Make every output again, and replace files that were edited or are not nasion's. An input
+        is never replaced.
+    report : bool or path
+        Write an HTML report beside each output or, for one recording, to this file.
+    marks : path
+        A table from ``nasion detect``, as a person has edited it.
+    server : nasion_service.Client
+        Send the work to its server.
+    bad_channels, bad_spans, mask, detect, detect_kinds, max_rebuilt
+        Mark samples in every recording, as in `reconstruct`.
+    exclude, add_channels, montage, sfreq, unit, channel_delays
+        Say how to read every recording, as in `reconstruct`.
+    model, mode, fill, calibration, check, max_error, annotate, steps, sampler, seed, precision
+        Say how to repair, as in `reconstruct`.
+
+    Returns
+    -------
+    table : pyarrow.Table
+        One row for each recording, those worth a second look first. It has the columns of the
+        folder's ``nasion-summary.csv``. ``status`` is ``done``, ``skipped`` or ``failed``.
+
+    Raises
+    ------
+    InputError
+        If an option, the inputs as a whole, or the output is refused.
+    """
+    given = _options_among(locals())
+    options = {name: given[name] for name in RepairOptions.model_fields if given[name] is not None}
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    with staging() as folder:
+        if isinstance(calibration, Calibration):  # a ledger and a server both know it by its file
+            options["calibration"] = calibration.save(folder / "given.calibration")
+        result = run_study(
+            "reconstruct",
+            [Path(path).expanduser() for path in paths],
+            Path(output).expanduser(),
+            options,
+            format=format,
+            overwrite=overwrite,
+            report=report if isinstance(report, bool) else Path(report).expanduser(),
+            marks=Path(marks).expanduser() if marks else None,
+            precision=precision,
+            server=server,
+        )
+    failures = [f"{row.name} failed: {row.error}" for row in result.rows if row.status == "failed"]
+    left_out = [f"Left out: {path} {reason}." for path, reason in result.left_out]
+    for warning in [*failures, *left_out, *result.warnings]:
+        warnings.warn(warning, RuntimeWarning, stacklevel=3)
+    return result.as_table()
 
 
 @_explaining_unknown_options

@@ -183,3 +183,9 @@ def test_an_entry_of_format_2_still_opens(tmp_path):
     assert entry.recipe.options["bad_channels"] == "Fz"
     assert list(entry.files) == list(entry.recipe.recording) == ["a_raw.fif"]
     assert entry.summary["rebuilt"][0]["channel"] == "Fz"
+
+
+def test_an_entry_of_a_shared_file_still_opens():
+    folder = RELEASED.with_name("ledger-shared-1")
+
+    assert Ledger(folder).made_shared(folder / "nasion-summary.csv")

@@ -67,6 +67,8 @@ def find_repairs(
     """
     if format not in (None, *(known := [*FORMATS, SAME])):
         raise InputError(f"There is no format {format!r}. Choose from {', '.join(known)}.")
+    if not inputs:
+        raise InputError("There is no input. Give a recording, a folder or a BIDS dataset.")
     if missing := [path for path in inputs if not path.exists()]:
         raise InputError(f"There is no file or folder {missing[0]}. Check the name.")
     if not output.is_dir() and (extension(output) or output.suffix.lower() == ".gdf"):

@@ -243,7 +243,7 @@ class Ledger:
         """
         entry = self.recall(target)
         if isinstance(entry, FirstEntry):
-            recorded = entry.stamp
+            recorded: tuple[int, ...] = entry.stamp
         elif entry and target.name in entry.files and "replacing" not in entry.model_fields_set:
             recorded = entry.files[target.name].stat[:2]
         else:

@@ -5,7 +5,6 @@ its arguments and its row can be pickled, and it takes its own lock, so it may r
 that sees the same files.
 """
 
-import filecmp
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
@@ -282,9 +281,12 @@ class _Output:
         guard = replace(self.guard, is_ours=self._is_earlier_shared)
         for draft in sorted(filter(Path.is_file, drafts.rglob("*"))):
             path = self.study.output / draft.relative_to(drafts)
+            same = ledger.stamp(path).content == ledger.stamp(draft).content
+            if same and self.ledger.made_shared(path):
+                continue
             if guard.allows(path):
                 self.ledger.publish_shared(draft, path, guard)
-            elif not (path.is_file() and filecmp.cmp(draft, path, shallow=False)):
+            elif not same:
                 yield f"Kept {path.name}, which is not as nasion left it. --overwrite replaces it."
 
     def _is_earlier_shared(self, file: Path) -> bool:

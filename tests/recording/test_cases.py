@@ -152,7 +152,7 @@ def test_a_headband_with_one_bad_channel_gets_an_honest_expected_error(shared):
 
     result = reconstruct(path, bad_channels="AF7")
 
-    filled = result.raw.pick(["AF7"]).filter(1, 40).get_data()
+    filled = result.raw.pick(["AF7"]).load_data().filter(1, 40).get_data()
     assert 0.5 < rebuilt(result)["AF7"]["expected_uv"] * 1e-6 / np.std(filled - true) < 2
     with pytest.raises(InputError, match="at least 3 good"):
         reconstruct(path, bad_channels="AF7,AF8")

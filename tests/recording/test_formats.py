@@ -112,7 +112,9 @@ def test_names_that_tell_no_position_ask_for_a_montage_that_then_works(formats, 
 
     before = opened(formats / name, montage=montage).inst
     assert list(changed(before, read(save(result.raw, tmp_path / "out.fif")[0]))) == [channel]
-    assert warned(result, "not in volts") == name.endswith(".gdf")
+    assert not warned(result, "not in volts")
+    if name.endswith(".gdf"):  # its unit is "µV", which MNE takes for volts
+        assert_allclose(before.get_data(), read(formats / name).get_data() * 1e-6)
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -35,7 +35,8 @@ def test_no_other_module_uses_a_private_name():
     private = re.compile(r"(?<!self)(?<=[\w)\]])\._[a-z]|from mne\S* import .*\b_[a-z]")
     for module in Path(nasion.recording.__file__).parent.rglob("*.py"):
         if module.name != "mne_private.py":
-            assert not private.search(module.read_text()), module.name
+            code = re.sub(r"(?m)^from nasion\S*", "", module.read_text())  # our own private modules
+            assert not private.search(code), module.name
 
 
 def test_loaded_samples_are_no_copy(raw):
@@ -104,15 +105,6 @@ def test_a_derived_raw_can_be_cropped_picked_and_projected(lazy):
     assert_allclose(derived.get_data(), 2 * lazy.get_data())
 
 
-def test_the_writer_asks_a_buffer_source_for_its_buffers(lazy, tmp_path):
-    class Negated(Doubled, mne_private.BufferSource):
-        def next_buffer(self, start, stop, picks):
-            return -self.read_buffer(np.empty((len(picks), stop - start)), picks, start, stop)
-
-    Negated(lazy, lazy.info.copy(), gain=2).save(tmp_path / "b_raw.fif")
-    assert_allclose(mne.io.read_raw_fif(tmp_path / "b_raw.fif").get_data(), -2 * lazy.get_data())
-
-
 def test_a_fifs_outline_names_its_next_part(tmp_path):
     first, second, *_ = simulate(60, 1000).save(tmp_path / "a_raw.fif", split_size="3MB")
     with first.open("rb") as file:
@@ -120,12 +112,8 @@ def test_a_fifs_outline_names_its_next_part(tmp_path):
     assert outline == ({FIFF.FIFFB_RAW_DATA}, second)
 
 
-def test_headers_are_read_without_their_samples(raw, tmp_path):
-    for name in ("a.vhdr", "a.set"):
-        raw.export(tmp_path / name)
-    (tmp_path / "a.eeg").unlink()
-    header, common = mne_private.brainvision_header(tmp_path / "a.vhdr")
-    assert header[common]["DataFile"] == "a.eeg"
+def test_an_eeglab_datasets_fields_are_read(raw, tmp_path):
+    raw.export(tmp_path / "a.set")
     eeg = mne_private.eeglab_fields(tmp_path / "a.set")
     assert (eeg.nbchan, eeg.pnts, eeg.trials, eeg.data.shape) == (6, 512, 1, (6, 512))
 
@@ -148,9 +136,9 @@ def test_a_quick_copy_shares_no_annotation_with_its_source(raw, is_sorted_anew):
 
 def test_an_edfs_header_is_read_without_its_samples(raw, tmp_path):
     raw.export(tmp_path / "a.edf")
-    info, layout, units = mne_private.edf_header(tmp_path / "a.edf")
-    assert (info.ch_names, layout["n_records"], set(units.values())) == (raw.ch_names, 4, {"uV"})
-    assert {"cal", "offsets", "units", "stim_channel_idxs", "data_offset"} <= set(layout)
+    info, layout = mne_private.edf_header(tmp_path / "a.edf")
+    assert (info.ch_names, layout["n_records"]) == (raw.ch_names, 4)
+    assert {"cal", "offsets", "stim_channel_idxs", "record_length"} <= set(layout)
 
 
 def test_units_are_put_and_stated_and_follow_another_view(raw, lazy):

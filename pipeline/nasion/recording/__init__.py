@@ -5,7 +5,7 @@ from nasion.recording.formats.fif import with_true_names, write_to_send
 from nasion.recording.formats.format import Format
 from nasion.recording.formats.links import outside
 from nasion.recording.formats.table import INPUT_FORMATS, format_of
-from nasion.recording.lazy import Cells
+from nasion.recording.marks import MARK_COLUMNS, Mark, read_marks
 from nasion.recording.names import Index, listing
 from nasion.recording.opening import Recording, open_recording
 from nasion.recording.output.changes import Changes, Repaired, apply_changes
@@ -28,7 +28,7 @@ from nasion.recording.output.writing import (
     option_files,
     save,
 )
-from nasion.recording.samples import Samples
+from nasion.recording.samples import Cells, Samples
 from nasion.recording.simulation import simulate
 from nasion.recording.sources import (
     is_cheap_to_reread,
@@ -38,6 +38,5 @@ from nasion.recording.sources import (
     recording_files,
 )
 from nasion.recording.streams import describe_stream
-from nasion.recording.study.marks import MARK_COLUMNS, Mark, place_marks, read_marks
 from nasion.recording.timeline import Inst
 from nasion.recording.units import MICROVOLT, volts_in

@@ -5,7 +5,6 @@ tests/recording/test_mne_private.py fails when MNE changes one, and pyproject.to
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from configparser import ConfigParser
 from contextlib import AbstractContextManager
 from copy import copy, deepcopy
 from itertools import pairwise
@@ -136,9 +135,7 @@ class DerivedRaw(mne.io.BaseRaw):
 
     def __init__(self, source: mne.io.BaseRaw, info: mne.Info, **state: Any) -> None:
         annotations, source = source.annotations, copy(source)
-        source._annotations = mne.Annotations(
-            [], [], []
-        )  # or every copy of this Raw would copy them twice
+        source._annotations = mne.Annotations([], [], [])  # or each copy would copy them twice
         super().__init__(
             info,
             first_samps=[source.first_samp],
@@ -229,25 +226,12 @@ def rescale(raw: mne.io.BaseRaw, picks: np.ndarray, factor: float) -> None:
         raw.info["chs"][pick]["cal"] *= factor
 
 
-def edf_header(path: Path) -> tuple[mne.Info, dict[str, Any], dict[str, str]]:
-    """An EDF's or BDF's info, layout and units. The public reader loads all annotation signals."""
+def edf_header(path: Path) -> tuple[mne.Info, dict[str, Any]]:
+    """An EDF's or BDF's info and layout. The public reader loads all annotation signals."""
     from mne.io.edf.edf import FileType, _get_info
 
     kind = FileType.BDF if path.suffix.lower() == ".bdf" else FileType.EDF
-    return _get_info(path, "auto", None, None, (), False, kind)
-
-
-class BufferSource(mne.io.BaseRaw):
-    """A Raw that hands `save` its buffers itself, so that it can read ahead of the writer."""
-
-    @abstractmethod
-    def next_buffer(self, start: int, stop: int, picks: np.ndarray) -> np.ndarray: ...
-
-    def read_buffer(self, out: np.ndarray, picks: np.ndarray, start: int, stop: int) -> np.ndarray:
-        return super()._read_segment(start, stop, picks, data_buffer=out)
-
-    def _read_segment(self, start: int, stop: int, sel: np.ndarray) -> np.ndarray:
-        return self.next_buffer(start, stop, sel)
+    return _get_info(path, "auto", None, None, (), False, kind)[:2]
 
 
 def fif_outline(file: IO[bytes], path: Path, blocks: Iterable[int]) -> tuple[set[int], Path | None]:
@@ -255,14 +239,6 @@ def fif_outline(file: IO[bytes], path: Path, blocks: Iterable[int]) -> tuple[set
     _, tree, _ = fiff_open(file)
     held = {block for block in blocks if dir_tree_find(tree, block)}
     return held, _get_next_fname(file, path, tree)
-
-
-def brainvision_header(path: Path) -> tuple[ConfigParser, str]:
-    """A .vhdr's fields, and the name of its common section, without opening the files it names."""
-    from mne.io.brainvision.brainvision import _aux_hdr_info
-
-    _, header, section, _, _ = _aux_hdr_info(path)
-    return header, section
 
 
 def eeglab_fields(path: Path) -> Any:

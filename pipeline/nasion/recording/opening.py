@@ -10,14 +10,13 @@ import numpy as np
 
 from nasion import limits, spans
 from nasion.errors import InputError
-from nasion.options import FILE_OPTIONS, GivenMask, Options
-from nasion.recording import provenance
+from nasion.options import FILE_OPTIONS, GivenMask, Options, Span
+from nasion.recording import marks, provenance
 from nasion.recording.formats import fif
 from nasion.recording.formats.format import SourceFile
+from nasion.recording.formats.patching import FilePatcher
 from nasion.recording.formats.table import format_of
 from nasion.recording.glance import sample_warnings
-from nasion.recording.marks import gathering
-from nasion.recording.marks.masks import read_mask
 from nasion.recording.names import Index, listing
 from nasion.recording.positions import MIN_GOOD, add_electrodes, find_layout
 from nasion.recording.quiet import refusing
@@ -31,7 +30,11 @@ SCAN_SAMPLES = 2_000_000  # of all channels together, read at once while they ar
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """A row is one working channel: scalp EEG with a position, then the added electrodes."""
+    """An opened recording, whose samples are read when they are asked for.
+
+    A row is one working channel: first the scalp EEG that has positions, then the added electrodes.
+    Times count samples from the first, with epochs laid end to end.
+    """
 
     inst: Inst  # as read
     file: SourceFile | None  # what it was read from, if nasion read it
@@ -43,18 +46,26 @@ class Recording:
     n_times: int
     epoch_length: int | None  # samples, if it is in epochs, which are laid end to end
     n_added: int
-    pieces: list[tuple[int, int]]
-    bad_rows: list[int]
+    pieces: list[tuple[int, int]]  # the start and stop of each stretch between two boundaries
+    bad_rows: list[int]  # marked throughout, as all added rows are
     spans: np.ndarray  # [n, 3]: the marked ones
     rejected: np.ndarray  # [n, 2]: start and stop of BAD annotations that name no channel
     rebuilt_before: np.ndarray  # [n, 3]: the spans that an earlier repair made
-    annotations: list[tuple[float, float, str]]
+    annotations: list[tuple[float, float, str]]  # start and stop in seconds, and the text
     passed: dict[str, str]  # a reason reads on from the name: "X1" "has no position"
     warnings: list[str]
     notes: list[str]
     samples: Samples
-    _rows: gathering.Rows
+    _rows: marks.ChannelRows
     _upload: Path | None
+
+    @property
+    def patcher(self) -> FilePatcher | None:
+        return self.file.patcher if self.file else None
+
+    def place_marks(self, table: list[marks.Mark]) -> tuple[list[str], list[Span]]:
+        """Check this recording's rows of a table of marks. Returns `bad_channels`, `bad_spans`."""
+        return marks.place_marks(table, self._rows, Timeline(self.samples.inst))
 
     def row(self, name: str, option: str = "Channel") -> int:
         return self._rows.find(name, option)
@@ -116,8 +127,8 @@ def open_recording(
         if require_good:
             _require_good_channels(recording)
         if file and file.unstated_unit:
-            marks = recording.bad_rows, recording.spans
-            recording.notes.append(file.unstated_unit.settle(recording.samples, *marks))
+            note = file.unstated_unit.settle(recording.samples, recording.bad_rows, recording.spans)
+            recording.notes.append(note)
         marked = {recording.names[row] for row in {*recording.bad_rows, *recording.spans[:, 0]}}
         stored, pieces = recording.samples.inst, recording.pieces
         recording.warnings.extend(sample_warnings(stored, pieces, recording.names, marked))
@@ -144,14 +155,14 @@ def _describe(
     passed = {name: reasons[name] for name in inst.ch_names if name in reasons}
     names = [name for name in layout.placed if name not in passed]
     limits.require_channels(len(names))
-    rows = gathering.Rows({name: row for row, name in enumerate(names)}, passed, index)
+    rows = marks.ChannelRows({name: row for row, name in enumerate(names)}, passed, index)
 
     column = {name: k for k, name in enumerate(inst.ch_names)}
     picks = np.array([column[name] for name in names if name in column], int)
-    original = file.original if file else None
-    stored = original.at_rate_of(inst, picks) if original else inst
-    timeline, as_read = Timeline(stored), Timeline(inst)
-    sfreq, n_times, warnings = timeline.sfreq, timeline.n_times, layout.warnings
+    patcher = file.patcher if file else None
+    stored = patcher.at_rate_of(inst, picks) if patcher else inst
+    timeline = Timeline(stored)
+    sfreq, n_times = timeline.sfreq, timeline.n_times
     limits.require_rate(sfreq)  # the EEG may be slower than the file's fastest signal
     annotated = list(
         timeline.annotated(lambda x: is_mark(x) or x.endswith(provenance.RECONSTRUCTED))
@@ -159,42 +170,21 @@ def _describe(
     pieces = timeline.pieces(annotated)
     if not pieces:
         raise InputError("The recording holds no samples. Export it again.")
-    bad_rows = {rows.number[name] for name in [*inst.info["bads"], *added] if name in rows.number}
-    bad_rows |= {rows.find(name, "bad_channels") for name in options.bad_channels}
-    marked_spans = [
-        gathering.from_annotations(annotated, rows),
-        gathering.from_spans(options.bad_spans, rows, sfreq, n_times, warnings.append),
-    ]
-    if options.mask:
-        given = options.mask
-        mask = given.flags if isinstance(given, GivenMask) else _option_file(given, upload)
-        if mask is None:
-            raise InputError(f"mask: there is no file {options.mask!r:.200} with the recording.")
-        masked = read_mask(mask, rows, as_read, warnings.append)
-        masked = spans.rescale(masked, as_read.n_times, n_times)
-        throughout = masked[:, 2] - masked[:, 1] == n_times
-        bad_rows |= set(masked[throughout, 0].tolist())
-        marked_spans.append(masked[~throughout])
-    marked = np.concatenate(marked_spans)
-    skips = spans.subtract(spans.as_spans([(0, 0, n_times)]), spans.on_rows([0], pieces))[:, 1:]
 
-    warnings += rows.cannot_rebuild(inst.info["bads"], "the file's bads")
-    by_annotation = [name for one in annotated if one.is_bad for name in one.channels]
-    warnings += rows.cannot_rebuild(by_annotation, "an annotation")
-    if not fif.holds_date(inst.info):
-        warnings.append(
-            "FIF cannot hold this measurement date (it takes 1902 to 2037), so the output has "
-            "none. Its description keeps the date."
-        )
-    if renamed := fif.ascii_names(inst.ch_names):
-        changes = listing(f"{old} as {new}" for old, new in renamed.items())
-        warnings.append(f"FIF takes ASCII channel names only, so a FIF output has {changes}.")
-    marked = spans.subtract(marked, spans.on_rows(np.unique(marked[:, 0]), skips))
+    found = marks.gather_marks(
+        timeline, Timeline(inst), annotated, rows, options, _mask(options, upload)
+    )
+    skips = spans.subtract(spans.as_spans([(0, 0, n_times)]), spans.on_rows([0], pieces))[:, 1:]
+    marked = spans.subtract(found.spans, spans.on_rows(np.unique(found.spans[:, 0]), skips))
     limits.require_spans(len(marked))
-    if original:
+    if patcher:
         recorded = marked[marked[:, 0] < len(picks)]
-        stored = original.without(stored, np.column_stack([picks[recorded[:, 0]], recorded[:, 1:]]))
-    noted = f"{inst.info['description'] or ''}\n{original.provenance if original else ''}"
+        stored = patcher.without(stored, np.column_stack([picks[recorded[:, 0]], recorded[:, 1:]]))
+
+    noted = [inst.info["description"] or "", patcher.provenance if patcher else ""]
+    if file and patcher and not patcher.holds_note:
+        noted.append(provenance.note_of_table(file.path, n_times / sfreq))
+    before = provenance.rebuilt_before("\n".join(noted), annotated, rows.number, sfreq, n_times)
     return Recording(
         inst=inst,
         file=file,
@@ -207,18 +197,27 @@ def _describe(
         epoch_length=timeline.epoch_length,
         n_added=len(added),
         pieces=pieces,
-        bad_rows=sorted(bad_rows),
+        bad_rows=sorted({*found.bad_rows, *(rows.number[name] for name in added)}),
         spans=marked,
-        rebuilt_before=provenance.rebuilt_before(noted, annotated, rows.number, sfreq, n_times),
-        rejected=gathering.rejected(annotated),
+        rebuilt_before=before,
+        rejected=found.rejected,
         annotations=timeline.events(),
         passed=passed,
-        warnings=warnings,
+        warnings=layout.warnings + found.warnings + fif.header_warnings(inst.info),
         notes=(file.notes if file else []) + layout.notes,
+        samples=Samples(stored, picks, len(added), n_times),
         _rows=rows,
         _upload=upload,
-        samples=Samples(stored, picks, len(added), n_times),
     )
+
+
+def _mask(options: Options, upload: Path | None) -> Path | np.ndarray | None:
+    if isinstance(options.mask, GivenMask):
+        return options.mask.flags
+    path = _option_file(options.mask, upload)
+    if options.mask and path is None:
+        raise InputError(f"mask: there is no file {options.mask!r:.200} with the recording.")
+    return path
 
 
 def _option_file(value: object, upload: Path | None, *, or_folder: bool = False) -> Path | None:

@@ -1,7 +1,12 @@
-"""The note that a repair leaves in its output, and what a later repair reads from it."""
+"""What a repair says of itself in its output, and what a later repair reads from that.
+
+It says so in a note, which is a line of JSON, and in annotations. Beside a file that has room for
+neither lies a table of repairs. Samples that were rebuilt before never count as measured.
+"""
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -11,9 +16,12 @@ from typing import Any
 import numpy as np
 
 from nasion import spans
-from nasion.recording.timeline import Annotated
+from nasion.recording import tables
+from nasion.recording.timeline import SampleAnnotation
 
 RECONSTRUCTED = "~reconstructed"
+REPAIRS_TABLE = "_repairs.tsv"  # follows the name of the file that it describes
+REPAIRS_COLUMNS = ("channel", "epoch", "start", "stop", "status")
 _NOTE = re.compile(r"nasion: (\{.*\})")
 
 
@@ -40,10 +48,10 @@ def digest(files: Iterable[Path]) -> str:
 
 
 def describe_rebuilt(
-    names: list[str], whole: list[int], cells: np.ndarray, sfreq: float, n_times: int
+    names: list[str], whole: list[int], rebuilt: np.ndarray, sfreq: float, n_times: int
 ) -> dict[str, Any]:
-    """For a note's "rebuilt". `whole` and the spans of `cells` count the rows of `names`."""
-    partly = cells[~np.isin(cells[:, 0], whole)].tolist()
+    """For a note's "rebuilt". `whole` and the spans `rebuilt` count the rows of `names`."""
+    partly = rebuilt[~np.isin(rebuilt[:, 0], whole)].tolist()
     return {
         "channels": [names[row] for row in whole],
         "spans": [[start / sfreq, stop / sfreq, names[row]] for row, start, stop in partly],
@@ -51,8 +59,33 @@ def describe_rebuilt(
     }
 
 
+def with_repairs_table(path: Path) -> list[Path]:
+    """A recording's file, and its table of repairs if it has one."""
+    table = path.with_name(path.stem + REPAIRS_TABLE)
+    return [path, table] if os.path.isfile(table) else [path]  # noqa: PTH113 (too long a name)
+
+
+def note_of_table(path: Path, seconds: float) -> str:
+    """What the table of repairs beside a recording of this length says, as a note."""
+    rebuilt = []
+    for table in with_repairs_table(path)[1:]:
+        rows = (cells for _, cells in tables.rows(table))
+        heads = next(rows, [])
+        for row in (dict(zip(heads, cells, strict=False)) for cells in rows):
+            # A table of another kind, or a row that was spoilt, tells nothing.
+            with suppress(KeyError, ValueError):
+                start, stop = (float(row[edge].replace(",", ".")) for edge in ("start", "stop"))
+                if row["status"] != "left":
+                    rebuilt.append([start, stop, row["channel"].removeprefix("'")])
+    return note({"rebuilt": {"channels": [], "spans": rebuilt, "seconds": seconds}})
+
+
 def rebuilt_before(
-    text: str, annotated: list[Annotated], rows: Mapping[str, int], sfreq: float, n_times: int
+    text: str,
+    annotated: Iterable[SampleAnnotation],
+    rows: Mapping[str, int],
+    sfreq: float,
+    n_times: int,
 ) -> np.ndarray:
     """The spans that the notes in `text` and our annotations call rebuilt."""
     found: list[tuple[str, int, int]] = [

@@ -1,8 +1,9 @@
-"""Read stretches of the working channels, in this process or in another."""
+"""Read stretches of a recording, as it was recorded or with its rebuilt samples put in."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import mne
 import numpy as np
@@ -14,6 +15,9 @@ from nasion.recording.timeline import Inst
 
 BLOCK_CELLS = 500_000  # 4 MB of float64, and no power of two: such strides thrash the cache
 STAMPS = "nasion_stamps"  # a key in a lazy Raw's reader state
+
+# Given a start and a stop, yields what was rebuilt in that stretch: a row, a first sample, volts.
+Cells = Callable[[int, int], Iterable[tuple[int, int, np.ndarray]]]
 
 
 class Stamps:
@@ -65,6 +69,8 @@ def read_into(out: np.ndarray, inst: Inst, picks: np.ndarray, start: int, stop: 
 
 @dataclass(frozen=True)
 class Samples:
+    """The channels `picks` of a recording, and after them a row for each added electrode."""
+
     inst: Inst
     picks: np.ndarray
     n_added: int
@@ -72,14 +78,57 @@ class Samples:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """Volts, as a new float64 [rows, stop - start] array whose added rows are NaN."""
-        out = _empty(len(self.picks), self.n_added, start, stop, self.n_times)
+        if not 0 <= start <= stop <= self.n_times:
+            raise IndexError(
+                f"Samples {start} to {stop} lie outside a recording of {self.n_times}."
+            )
+        out = np.empty((len(self.picks) + self.n_added, stop - start))
+        out[len(self.picks) :] = np.nan
         read_into(out[: len(self.picks)], self.inst, self.picks, start, stop)
         return out
 
 
-def _empty(rows: int, n_added: int, start: int, stop: int, n_times: int) -> np.ndarray:
-    if not 0 <= start <= stop <= n_times:
-        raise IndexError(f"Samples {start} to {stop} lie outside a recording of {n_times}.")
-    out = np.empty((rows + n_added, stop - start))
-    out[rows:] = np.nan
-    return out
+class RawRepaired(mne_private.DerivedRaw):
+    """A lazy Raw that reads from another, and puts the rebuilt samples in as it goes.
+
+    `info` may list channels after the source's. `columns` gives each row's channel.
+    """
+
+    def __init__(
+        self,
+        source: mne.io.BaseRaw,
+        info: mne.Info,
+        rebuilt: Cells | None = None,
+        columns: Iterable[int] = (),
+    ) -> None:
+        super().__init__(source, info, rebuilt=rebuilt, columns=list(columns))
+
+    @property
+    def source(self) -> mne.io.BaseRaw:
+        return mne_private.reader_state(self)[0]["source"]
+
+    @property
+    def has_shape_of_source(self) -> bool:
+        """Whether no channel was added or dropped, and nothing was cropped."""
+        return (self.ch_names, self.n_times) == (self.source.ch_names, self.source.n_times)
+
+    def rebuilt(self, start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:
+        """What was rebuilt in a stretch, by the index of its channel."""
+        state = mne_private.reader_state(self)[0]["state"]
+        for row, first, samples in state["rebuilt"](start, stop) if state["rebuilt"] else ():
+            yield state["columns"][row], first, samples
+
+    @staticmethod
+    def fill(
+        out: np.ndarray, source: Any, picks: np.ndarray, start: int, stop: int, state: Any
+    ) -> None:
+        recorded = picks < len(source.ch_names)
+        if recorded.all():
+            read_into(out, source, picks, start, stop)
+        else:
+            part = np.empty((recorded.sum(), stop - start))
+            read_into(part, source, picks[recorded], start, stop)
+            out[recorded], out[~recorded] = part, 0
+        for row, first, samples in state["rebuilt"](start, stop) if state["rebuilt"] else ():
+            wanted = np.flatnonzero(picks == state["columns"][row])
+            out[wanted, first - start : first - start + len(samples)] = samples

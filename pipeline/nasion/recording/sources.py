@@ -162,10 +162,10 @@ def _read_path(path: Path, options: Options, upload: Path | None) -> OpenedSourc
             part.setdefault(COPIES, copies)  # so they last as long as any copy of the Raw
     if upload is None:  # an upload never changes, though its store may fetch it anew
         inst = inst if inst.preload else _stamped(inst)
-        if file.original:
-            file.original.stamps = Stamps(format.files(path))
-    if file.original:
-        file.original.copies = copies
+        if file.patcher:
+            file.patcher.stamps = Stamps(format.files(path))
+    if file.patcher:
+        file.patcher.copies = copies
     if any(getattr(options, name) for name in {"sfreq", "unit"} - set(file.format.takes)):
         file.notes.append("sfreq and unit are for CSV files: this file's own were used.")
     return OpenedSource(inst, file)

@@ -15,6 +15,7 @@ Inst: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 _SKIP = "bad_acq_skip"
 # MNE's joins, EEGLAB's cuts and BrainVision's pauses.
 _JOINS = ("edge", "bad boundary", "bad_boundary", "new segment")
+_ROUND_HALF_UP = 0.501  # EEGLAB puts a cut halfway between two samples
 BOUNDARY = ("BAD boundary", "EDGE boundary")  # as MNE marks a join
 
 
@@ -28,24 +29,27 @@ def _is_join(description: str) -> bool:
 
 
 def _kind(description: str) -> str:
+    """Without the type that an annotation gains by way of a BrainVision file."""
     return description.casefold().removeprefix("comment/")
 
 
-class Annotated(NamedTuple):
-    """Where an annotation lies in the samples. In overlapping epochs it does so more than once."""
+class SampleAnnotation(NamedTuple):
+    """An annotation in samples. One that lies in several epochs gives one of these for each."""
 
-    number: int
     start: int
     stop: int
     description: str
     channels: tuple[str, ...]
+    number: int = -1  # its index in the recording's annotations, if it is one of them
 
     @property
     def is_bad(self) -> bool:
-        return self.description.casefold().startswith("bad")
+        return _kind(self.description).startswith("bad")
 
 
 class Timeline:
+    """A recording's samples as one row of `n_times`. A Raw counts as a single epoch."""
+
     def __init__(self, inst: Inst) -> None:
         self.inst = inst
         self.sfreq = float(inst.info["sfreq"])
@@ -58,7 +62,9 @@ class Timeline:
         self.n_times = len(self._zeros) * self._length
         self.epoch_length = self._length if isinstance(inst, mne.BaseEpochs) else None
 
-    def annotated(self, wanted: Callable[[str], bool] = lambda text: True) -> Iterator[Annotated]:
+    def annotated(
+        self, wanted: Callable[[str], bool] = lambda text: True
+    ) -> Iterator[SampleAnnotation]:
         """Those annotations whose description is `wanted`."""
         notes = self.inst.annotations
         if notes is None:
@@ -68,22 +74,22 @@ class Timeline:
         numbers = np.flatnonzero([text in kinds for text in texts])
         begins = notes.onset[numbers]
         ends = begins + np.nan_to_num(notes.duration[numbers])
-        # Each with the epochs that begin near enough.
+        # Pair each annotation (`which`) with every epoch that begins near enough to it.
         order, step = self._zeros.argsort(kind="stable"), 1 / self.sfreq
         lows = self._zeros[order].searchsorted(begins - (self._length + 1) * step)
         counts = (self._zeros[order].searchsorted(ends + step, "right") - lows).clip(0)
         which = np.arange(len(numbers)).repeat(counts)
         epochs = order[np.arange(len(which)) + (lows + counts - counts.cumsum())[which]]
-        # Halves go up: EEGLAB puts a cut halfway between two samples.
-        edges = np.floor(
-            (np.c_[begins, ends][which] - self._zeros[epochs, None]) * self.sfreq + 0.501
-        )
+        seconds = np.c_[begins, ends][which] - self._zeros[epochs, None]
+        edges = np.floor(seconds * self.sfreq + _ROUND_HALF_UP)
         inside = (edges[:, 0] < self._length) & ((edges[:, 1] > 0) | (edges[:, 0] >= 0))
         edges = (edges.clip(0, self._length) + self._length * epochs[:, None])[inside].astype(int)
         for number, (start, stop) in zip(
             numbers[which[inside]].tolist(), edges.tolist(), strict=True
         ):
-            yield Annotated(number, start, stop, texts[number], tuple(notes.ch_names[number]))
+            yield SampleAnnotation(
+                start, stop, texts[number], tuple(notes.ch_names[number]), number
+            )
 
     def in_seconds(self, start: int, stop: int) -> Iterator[tuple[float, float]]:
         """The onset and duration of an annotation over these samples: one for each epoch."""
@@ -103,11 +109,11 @@ class Timeline:
         """Whether two epochs share a sample of the recording that they were cut from."""
         return bool((np.diff(np.sort(self._zeros)) * self.sfreq < self._length - 0.5).any())
 
-    def pieces(self, annotated: list[Annotated]) -> list[tuple[int, int]]:
+    def pieces(self, annotated: list[SampleAnnotation]) -> list[tuple[int, int]]:
         """The stretches that were recorded without a break."""
         cuts = set(range(0, self.n_times + 1, self._length))
         skips = []
-        for _, start, stop, description, _ in annotated:
+        for start, stop, description, *_ in annotated:
             if _kind(description).startswith(_SKIP):
                 skips.append((0, start, stop))
                 cuts |= {start, stop}
@@ -135,6 +141,12 @@ def mark_joins(raw: mne.io.BaseRaw, samples: np.ndarray) -> None:
     """Put a boundary before each of these samples, where a file joins what was recorded apart."""
     for description in BOUNDARY if len(samples) else ():
         raw.annotations.append(raw.first_time + samples / raw.info["sfreq"], 0.0, description)
+
+
+def mark_joins_at(raw: mne.io.BaseRaw, descriptions: Sequence[str]) -> None:
+    """Put a boundary at each annotation that means one in the recording's own format."""
+    onsets = raw.annotations.onset[[text in descriptions for text in raw.annotations.description]]
+    mark_joins(raw, (onsets - raw.first_time) * raw.info["sfreq"])
 
 
 def mark_gaps(raw: mne.io.BaseRaw, gaps: Sequence[tuple[float, float]]) -> list[str]:

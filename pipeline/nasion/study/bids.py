@@ -28,7 +28,7 @@ from nasion.errors import InputError
 from nasion.options import Options
 from nasion.recording import caps, files_of, provenance
 from nasion.recording.formats.format import SourceFile
-from nasion.recording.formats.patching.patch import Mark, Patch
+from nasion.recording.formats.patching import Patch
 from nasion.recording.output import exporting, sidecars
 from nasion.recording.output.repaired import output_for
 from nasion.recording.quiet import refusing
@@ -172,7 +172,7 @@ class Run:
         with reading(self.path):
             types, bads = self._channels(raw)
             eeg = [row for row, name in enumerate(raw.ch_names) if types[name] == "eeg"]
-            raw = file.original.at_rate_of(raw, np.array(eeg, int)) if file.original else raw
+            raw = file.patcher.at_rate_of(raw, np.array(eeg, int)) if file.patcher else raw
             raw.set_channel_types(types, on_unit_change="ignore")
             raw.info["bads"] = bads
             raw.info["subject_info"] = {"his_id": f"sub-{self.entities['sub']}"}
@@ -408,10 +408,10 @@ def _write_samples(
     """Patch the run's own file where it can be, and return whether it was."""
     raw, file = run.read()
     summary["notes"] += file.notes
-    original, same_channels = file.original, len(raw.ch_names) == len(repaired.ch_names)
-    if not (original and path.suffix in original.endings and same_channels):
+    patcher, same_channels = file.patcher, len(raw.ch_names) == len(repaired.ch_names)
+    if not (patcher and path.suffix in patcher.endings and same_channels):
         exporting.check(repaired, path.suffix)
-        exporting.export(repaired, path, original.units if original else None, _note_of(repaired))
+        exporting.export(repaired, path, patcher.units if patcher else None, _note_of(repaired))
         return False
 
     def cells(start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -426,16 +426,16 @@ def _write_samples(
     patch = Patch(
         names=raw.ch_names,
         n_times=int(raw.n_times),
-        cells=cells,
+        rebuilt=cells,
         whole=whole,
         in_part=set(rebuilt[:, 0].tolist()) - whole,
         measured=sorted(set(mne.pick_types(raw.info, eeg=True, exclude=())) - whole),
-        added=[Mark(*one[1:]) for one in ours],
+        added=ours,
         note=_note_of(repaired) if len(rebuilt) else "",
     )
-    original.write(patch, path)
+    patcher.write(patch, path)
     output = output_for(summary, path)  # which speaks of a conversion
-    for key, said in zip(("warnings", "notes"), original.remarks(patch), strict=True):
+    for key, said in zip(("warnings", "notes"), patcher.remarks(patch), strict=True):
         summary[key] = [line for line in summary[key] if line not in output.get(key, ())] + said
         output |= {key: said, "patched": True}
     return True

@@ -13,7 +13,7 @@ from nasion.atomic import Guard, Inputs
 from nasion.errors import InputError
 from nasion.jobs import find_faults
 from nasion.options import Options
-from nasion.recording import Mark, listing, open_recording, option_files, place_marks, read_marks
+from nasion.recording import Mark, listing, open_recording, option_files, read_marks
 from nasion.report import as_tsv, mark_lines
 from nasion.report.table import Line, as_text_cell
 from nasion.study.finding import Item, LeftOut, find_recordings
@@ -88,7 +88,7 @@ def _as_options(item: Item, marks: list[Mark], options: Options) -> dict[str, An
         recording = open_recording(item.open(), options)
     except (InputError, OSError):
         return {}  # it fails alone, when its turn comes
-    channels, stretches = place_marks(marks, recording)
+    channels, stretches = recording.place_marks(marks)
     return {
         "bad_channels": [*options.bad_channels, *channels],
         "bad_spans": [*options.bad_spans, *stretches],

@@ -1,6 +1,8 @@
 """Files made and taken apart without nasion, so that its patches can be held against them."""
 
+import h5py
 import numpy as np
+import scipy.io
 
 from nasion.recording.simulation import simulate
 
@@ -8,6 +10,7 @@ _FIELDS = {
     **{"label": 16, "transducer": 80, "unit": 8, "physical_min": 8, "physical_max": 8},
     **{"digital_min": 8, "digital_max": 8, "filter": 80, "samples": 8, "reserved": 32},
 }
+NUMBERS = {"INT_16": "<i2", "INT_32": "<i4", "IEEE_FLOAT_32": "<f4"}
 RANGE = ("physical_min", "physical_max", "digital_min", "digital_max")
 
 
@@ -111,3 +114,56 @@ def edf_differences(before, after):
 def within(extent, start, stop):
     """A rebuilt sample may happen to be stored as the old one was."""
     return start <= extent[0] < extent[1] <= stop and extent[1] - extent[0] > (stop - start) / 2
+
+
+def write_brainvision(path, names, stored, sfreq, number, order, resolution):
+    channels = [f"Ch{k}={name},,{resolution},µV" for k, name in enumerate(names, 1)]
+    header = [
+        *("Brain Vision Data Exchange Header File Version 1.0", "[Common Infos]", "Codepage=UTF-8"),
+        *(f"DataFile={path.stem}.eeg", f"MarkerFile={path.stem}.vmrk", "DataFormat=BINARY"),
+        *(f"DataOrientation={order}", f"NumberOfChannels={len(names)}"),
+        *(f"DataPoints={stored.shape[1]}", f"SamplingInterval={1e6 / sfreq}"),
+        *("[Binary Infos]", f"BinaryFormat={number}", "[Channel Infos]", *channels, ""),
+    ]
+    markers = ["Brain Vision Data Exchange Marker File, Version 1.0", "[Common Infos]"]
+    markers += [f"DataFile={path.stem}.eeg", "[Marker Infos]", "Mk1=Stimulus,S  7,11,1,0", ""]
+    path.parent.mkdir()
+    path.write_text("\r\n".join(header), "utf-8")
+    path.with_suffix(".vmrk").write_text("\r\n".join(markers))
+    (stored.T if order == "MULTIPLEXED" else stored).astype(NUMBERS[number]).tofile(
+        path.with_suffix(".eeg")
+    )
+    return path
+
+
+def fields_of(path):
+    read = scipy.io.loadmat(path, simplify_cells=True)
+    return {key: value for key, value in read.get("EEG", read).items() if key[:2] != "__"}
+
+
+def write_set(path, names, microvolts, sfreq, hdf5):
+    numbers = {"nbchan": len(names), "pnts": microvolts.shape[1], "trials": 1, "srate": sfreq}
+    numbers = {key: float(value) for key, value in (numbers | {"xmin": 0, "own": 42}).items()}
+    path.parent.mkdir()
+    if not hdf5:
+        places = np.array([(name,) for name in names], [("labels", object)])
+        scipy.io.savemat(path, numbers | {"data": microvolts, "chanlocs": places, "event": []})
+        return path
+    with h5py.File(path, "w", userblock_size=512) as file:
+
+        def put(key, value, kind):
+            file.create_dataset(key, data=value).attrs["MATLAB_class"] = np.bytes_(kind)
+            return file[key].ref
+
+        for key, value in numbers.items():
+            put(key, [[value]], "double")
+        put("data", microvolts.T, "single")
+        letters = {name: np.frombuffer(name.encode("utf-16-le"), "<u2")[:, None] for name in names}
+        labels = [[put(f"#refs#/{name}", letters[name], "char")] for name in names]
+        file.create_dataset("chanlocs/labels", data=labels, dtype=h5py.ref_dtype)
+        file["chanlocs"].attrs["MATLAB_class"] = np.bytes_("struct")
+        file["event"] = np.zeros(2, np.uint64)
+        file["event"].attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_empty=np.uint8(1))
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+    return path

@@ -24,7 +24,7 @@ from recording.patching.patch_kit import (
     within,
     write_edf,
 )
-from recording.recording_kit import annotations, opened, repair, said, warned
+from recording.recording_kit import annotations, opened, repair, said
 
 # Each with a channel to rebuild whole, and one to rebuild from 0.25 to 0.75 s.
 REAL = {
@@ -63,7 +63,6 @@ def by_label(path, label):
     return next(one for one in read_edf(path)[1] if one["label"].decode().strip() == label)
 
 
-@pytest.mark.filterwarnings("ignore:.*clipped")
 @pytest.mark.parametrize("name", REAL)
 def test_a_real_file_differs_only_where_it_may(shared, tmp_path, name):
     source, (whole, part, options) = shared / "recordings" / name, REAL[name]
@@ -170,22 +169,22 @@ def test_a_slower_eeg_channel_is_masked_before_it_is_resampled(tmp_path):
     assert repaired(0) == repaired(3000)
 
 
-def test_a_span_is_clipped_with_a_warning_and_a_whole_channel_gets_a_new_range(tmp_path):
+def test_a_channel_whose_range_would_clip_its_repair_gets_a_new_one(tmp_path):
     names, values = eeg(6, 128)
     rows = zip(names, values.reshape(8, 6, -1), strict=True)
     signals = [signal(name, row, 2 if name in ("Fz", "F3") else 800) for name, row in rows]
     source = write_edf(tmp_path / "a.edf", signals, 1)
     result = repair(source, bad_channels="Fz", bad_spans="1-2:F3")
 
-    with pytest.warns(RuntimeWarning, match="F3: .* clipped"):
-        out = result.save(tmp_path / "out.edf")
+    out = result.save(tmp_path / "out.edf")
 
-    assert warned(result, "clipped") and said(result, "Fz: given a new range")
-    wanted = result.raw.get_data(["Fz", "F3"]) * 1e6
-    assert_allclose(physical(by_label(out, "Fz"))[0], wanted[0], atol=0.01)
-    assert_allclose(physical(by_label(out, "F3"))[0], wanted[1].clip(-2, 2), atol=0.01)
+    assert said(result, "F3, Fz: given a new range")
+    for name in ("Fz", "F3"):
+        assert_allclose(
+            physical(by_label(out, name))[0], result.raw.get_data(name)[0] * 1e6, atol=0.01
+        )
     result.save(tmp_path / "out.fif")
-    assert not warned(result, "clipped")
+    assert not said(result, "new range")
 
 
 def test_without_annotate_the_events_stay_and_epochs_can_be_cut(shared, tmp_path):

@@ -8,17 +8,15 @@ import h5py
 import mne
 import numpy as np
 import pytest
-import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import nasion
-from recording.patching.patch_kit import eeg
+from recording.patching.patch_kit import NUMBERS, eeg, fields_of, write_brainvision, write_set
 from recording.recording_kit import repair, said, warned
 
 SPAN, WHOLE = (1, 2, "F3"), "Fz"
-NUMBERS = {"INT_16": "<i2", "INT_32": "<i4", "IEEE_FLOAT_32": "<f4"}
 
 
 def marked_cells(names, sfreq, n_times):
@@ -36,26 +34,6 @@ def repaired_copy(source, target):
 def changed_lines(before, after):
     lines = (path.read_bytes().decode("latin-1").splitlines() for path in (before, after))
     return [line for line in difflib.ndiff(*lines) if line[0] in "+-"]
-
-
-def write_brainvision(path, names, stored, sfreq, number, order, resolution):
-    channels = [f"Ch{k}={name},,{resolution},µV" for k, name in enumerate(names, 1)]
-    header = [
-        *("Brain Vision Data Exchange Header File Version 1.0", "[Common Infos]", "Codepage=UTF-8"),
-        *(f"DataFile={path.stem}.eeg", f"MarkerFile={path.stem}.vmrk", "DataFormat=BINARY"),
-        *(f"DataOrientation={order}", f"NumberOfChannels={len(names)}"),
-        *(f"DataPoints={stored.shape[1]}", f"SamplingInterval={1e6 / sfreq}"),
-        *("[Binary Infos]", f"BinaryFormat={number}", "[Channel Infos]", *channels, ""),
-    ]
-    markers = ["Brain Vision Data Exchange Marker File, Version 1.0", "[Common Infos]"]
-    markers += [f"DataFile={path.stem}.eeg", "[Marker Infos]", "Mk1=Stimulus,S  7,11,1,0", ""]
-    path.parent.mkdir()
-    path.write_text("\r\n".join(header), "utf-8")
-    path.with_suffix(".vmrk").write_text("\r\n".join(markers))
-    (stored.T if order == "MULTIPLEXED" else stored).astype(NUMBERS[number]).tofile(
-        path.with_suffix(".eeg")
-    )
-    return path
 
 
 @given(
@@ -111,11 +89,6 @@ def test_brainvision_whose_markers_lie_past_its_end_is_refused_as_cut(shared, tm
         repair(tmp_path / "test.vhdr", bad_channels=["Cz"])
 
 
-def fields_of(path):
-    read = scipy.io.loadmat(path, simplify_cells=True)
-    return {key: value for key, value in read.get("EEG", read).items() if key[:2] != "__"}
-
-
 def samples_of(path):
     fields = fields_of(path)
     if isinstance(fields["data"], str):
@@ -139,41 +112,14 @@ def test_a_real_eeglab_dataset_keeps_every_field(shared, tmp_path, name):
     old, new = fields_of(source), fields_of(target)
     for key in old.keys() - {"data", "datfile", "event", "history"}:
         assert pickle.dumps(new[key]) == pickle.dumps(old[key]), key
-    assert_equal(list(new["event"][: len(old["event"])]), list(old["event"]))
+    own = [event for event in new["event"] if event["type"] != "~reconstructed"]
+    assert_equal(own, list(old["event"]))
     assert "nasion: " in new["history"]
     before, after = samples_of(source), samples_of(target)
     marked = marked_cells(result.raw.ch_names, round(old["srate"]), before.shape[1])
     assert_array_equal(after[~marked], before[~marked])
     assert_allclose(after[marked], result.raw.get_data()[marked] * 1e6, rtol=1e-6)
     assert warned(result, "ICA in the .set predates") == (np.size(old.get("icaweights", [])) > 0)
-
-
-def write_set(path, names, microvolts, sfreq, hdf5):
-    numbers = {"nbchan": len(names), "pnts": microvolts.shape[1], "trials": 1, "srate": sfreq}
-    numbers = {key: float(value) for key, value in (numbers | {"xmin": 0, "own": 42}).items()}
-    path.parent.mkdir()
-    if not hdf5:
-        places = np.array([(name,) for name in names], [("labels", object)])
-        scipy.io.savemat(path, numbers | {"data": microvolts, "chanlocs": places, "event": []})
-        return path
-    with h5py.File(path, "w", userblock_size=512) as file:
-
-        def put(key, value, kind):
-            file.create_dataset(key, data=value).attrs["MATLAB_class"] = np.bytes_(kind)
-            return file[key].ref
-
-        for key, value in numbers.items():
-            put(key, [[value]], "double")
-        put("data", microvolts.T, "single")
-        letters = {name: np.frombuffer(name.encode("utf-16-le"), "<u2")[:, None] for name in names}
-        labels = [[put(f"#refs#/{name}", letters[name], "char")] for name in names]
-        file.create_dataset("chanlocs/labels", data=labels, dtype=h5py.ref_dtype)
-        file["chanlocs"].attrs["MATLAB_class"] = np.bytes_("struct")
-        file["event"] = np.zeros(2, np.uint64)
-        file["event"].attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_empty=np.uint8(1))
-    with path.open("r+b") as file:
-        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
-    return path
 
 
 @pytest.mark.parametrize("hdf5", [False, True])

@@ -17,11 +17,11 @@ import mne
 import numpy as np
 
 from nasion.errors import InputError
-from nasion.recording import mne_private, tables
+from nasion.recording import mne_private, provenance, tables
 from nasion.recording.formats.copies import COPIES, Copies
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.patching.patch import Original, Patch
-from nasion.recording.formats.patching.text import Layout, copy_lines
+from nasion.recording.formats.patching import FilePatcher, Patch
+from nasion.recording.formats.text_patching import Layout, copy_lines
 from nasion.recording.names import is_electrode, listing
 from nasion.recording.samples import BLOCK_CELLS
 from nasion.recording.tables import TextTable, is_missing, is_number
@@ -57,7 +57,7 @@ _DAY_SECONDS = 86_400
 
 
 @dataclass(eq=False, kw_only=True)
-class OriginalTable(Original):
+class TablePatcher(FilePatcher):
     """It has no room for a note: any further line or column would break its readers."""
 
     path: Path
@@ -113,10 +113,9 @@ def read(source: SourceFile) -> RawTable:
     if gaps:
         notes += mark_gaps(raw, list(zip((gaps.after + 1) / sfreq, gaps.lost / sfreq, strict=True)))
     held = {"the column of times": times is not None, "the columns of text": left_out}
-    source.original = OriginalTable(
+    source.patcher = TablePatcher(
         endings=sorted(_SUFFIXES, key=lambda suffix: suffix != path.suffix.lower()),
         particulars=[what for what, there in held.items() if there],
-        loaded_if_small=True,
         path=path.absolute(),
         layout=Layout(
             lines=table.lines,
@@ -368,6 +367,7 @@ CSV = Format(
     name="csv",
     label="CSV",
     suffixes=_SUFFIXES,
+    files=provenance.with_repairs_table,
     is_patched=True,
     read=read,
     holds_recording=looks_like_samples,

@@ -13,7 +13,7 @@ import mne
 import numpy as np
 
 from nasion.errors import InputError
-from nasion.recording.formats import eeglab
+from nasion.recording.formats import matlab
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.names import channel_types, is_electrode, lost_types
 from nasion.recording.timeline import Inst
@@ -62,7 +62,7 @@ def read(source: SourceFile) -> Inst:
     from pymatreader import read_mat
 
     path = source.path
-    eeglab.require_loadable(path)
+    matlab.require_loadable(path)
     found = {
         name: value
         for name, value in read_mat(path, ignore_fields=["previous"]).items()
@@ -139,6 +139,6 @@ FIELDTRIP = Format(
     suffixes=(".mat",),
     recognises=holds_structure,
     read=read,
-    unpacked_sizes=eeglab.EEGLAB.unpacked_sizes,
+    unpacked_sizes=matlab.unpacked_sizes,
     takes=("unit",),
 )

@@ -1,16 +1,23 @@
-"""FIF files: check them before MNE trusts them, and write them without losing a bit."""
+"""FIF: check a file before MNE trusts it, and write one without losing a bit.
+
+A FIF is a row of tags, some of which open and close blocks. MNE writes the measurement info. The
+annotations and the samples of a Raw are written here: MNE would round the times of events to
+float32, spoil text that is not Latin-1, and leave out samples under BAD_ACQ_SKIP.
+"""
 
 import gzip
 import json
+import math
+import re
 import shutil
 import struct
 import unicodedata
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
-from functools import partial
 from io import BufferedIOBase
-from itertools import chain, count
+from itertools import chain, count, groupby
 from pathlib import Path
 
 import mne
@@ -20,13 +27,14 @@ from mne.io.constants import FIFF
 from nasion.errors import InputError
 from nasion.recording import mne_private
 from nasion.recording.formats.copies import Copies
-from nasion.recording.formats.fif_tags import TAG, copy_repaired
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.links import follow, truncated
-from nasion.recording.lazy import RawRepaired
-from nasion.recording.samples import BLOCK_CELLS
-from nasion.recording.timeline import Inst, Timeline, is_mark
+from nasion.recording.formats.links import averaged, follow, truncated
+from nasion.recording.names import listing
+from nasion.recording.quiet import quiet
+from nasion.recording.samples import BLOCK_CELLS, RawRepaired, read_into
+from nasion.recording.timeline import Inst
 
+TAG = struct.Struct(">iIii")  # kind, type, size in bytes, and where the next tag lies
 _FIRST_TAG = struct.pack(">iIi", FIFF.FIFF_FILE_ID, FIFF.FIFFT_ID_STRUCT, 20)
 _BLOCKS = {
     FIFF.FIFFB_MNE_EPOCHS: "epochs",
@@ -38,6 +46,17 @@ _BLOCKS = {
 _TRUE_NAMES = "Channel names, which FIF cannot hold: "
 # A date is stored as 32 bits of seconds since 1970.
 _DATES = datetime.fromtimestamp(1 - 2**31, UTC), datetime.fromtimestamp(2**31 - 1, UTC)
+_SINGLE, _DOUBLE = np.dtype(">f4"), np.dtype(">f8")
+_LARGEST_PART_BYTES = 2**31 - 2**20  # a position has 31 bits, and the closing tags need room
+_LONGEST_BUFFER_SECONDS = 10  # as MNE's default, since a reader takes whole buffers
+_GZIP_LEVEL = 2  # as MNE's
+# FIF's text is Latin-1, and any other character is written by its number, as in "&#21457;". MNE
+# reads such a text back only if one of the numbers in it has six digits.
+_SHORT_NUMBER = re.compile(rb"&#(\d{1,5});")
+_NEEDS_NUMBERS = re.compile(r"[^\0-\xff]|&#[0-9a-fA-F]{6};")
+
+
+# Reading
 
 
 def is_gzipped(path: Path) -> bool:
@@ -85,10 +104,7 @@ def read(source: SourceFile) -> Inst:
     path = source.path
     kind, parts = _kind_and_parts(path)
     if kind == "evoked":
-        raise InputError(
-            f"{path.name} holds averaged responses. Repair the continuous recording or the epochs, "
-            "and average afterwards."
-        )
+        raise averaged(path.name)
     if kind == "other":
         raise InputError(f"{path.name} holds no samples. Give a FIF of continuous data or epochs.")
     gzipped = is_gzipped(path)
@@ -97,35 +113,6 @@ def read(source: SourceFile) -> Inst:
     if kind == "epochs":
         return with_true_names(mne.read_epochs(path, proj=False))
     return with_true_names(mne.io.read_raw_fif(path, allow_maxshield="yes", preload=gzipped))
-
-
-def write_to_send(inst: Inst, path: Path) -> None:
-    """For a server. What FIF cannot hold travels in the description."""
-    lines, renamed = [inst.info["description"]], ascii_names(inst.ch_names)
-    if renamed:
-        lines.append(_TRUE_NAMES + json.dumps({new: old for old, new in renamed.items()}))
-    if renamed or not holds_date(inst.info):
-        inst = inst.copy().rename_channels(renamed)
-        inst.info["description"] = "\n".join(filter(None, [*lines, *drop_date(inst)]))
-    inst.save(path, fmt="double", verbose="error")
-
-
-def with_true_names(inst: Inst) -> Inst:
-    """Undo the renaming of `write_to_send`, in place."""
-    for line in (inst.info["description"] or "").splitlines():
-        if line.startswith(_TRUE_NAMES):
-            names = json.loads(line.removeprefix(_TRUE_NAMES))
-            inst.rename_channels({name: names[name] for name in inst.ch_names if name in names})
-    return inst
-
-
-def drop_date(inst: Inst) -> list[str]:
-    """Remove a date that FIF cannot hold, and return it as a line for the description."""
-    if holds_date(inst.info):
-        return []
-    line = f"Measurement date, which FIF cannot hold: {inst.info['meas_date']}"
-    inst.set_meas_date(None)
-    return [line]
 
 
 def _plain_copy(path: Path, copies: Copies) -> Path:
@@ -168,6 +155,22 @@ def _require_whole(file: BufferedIOBase, path: Path) -> None:
     raise truncated(path)
 
 
+# What FIF cannot hold
+
+
+def header_warnings(info: mne.Info) -> list[str]:
+    warnings = []
+    if not holds_date(info):
+        warnings.append(
+            "FIF cannot hold this measurement date (it takes 1902 to 2037), so the output has "
+            "none. Its description keeps the date."
+        )
+    if renamed := ascii_names(info.ch_names):
+        changes = listing(f"{old} as {new}" for old, new in renamed.items())
+        warnings.append(f"FIF takes ASCII channel names only, so a FIF output has {changes}.")
+    return warnings
+
+
 def holds_date(info: mne.Info) -> bool:
     return info["meas_date"] is None or _DATES[0] <= info["meas_date"] <= _DATES[1]
 
@@ -182,6 +185,39 @@ def ascii_names(names: list[str]) -> dict[str, str]:
             renamed[name] = next(new for new in numbered if new not in taken)
             taken.add(renamed[name])
     return renamed
+
+
+def drop_date(inst: Inst) -> list[str]:
+    """Remove a date that FIF cannot hold, and return it as a line for the description."""
+    if holds_date(inst.info):
+        return []
+    line = f"Measurement date, which FIF cannot hold: {inst.info['meas_date']}"
+    inst.set_meas_date(None)
+    return [line]
+
+
+def write_to_send(inst: Inst, path: Path) -> None:
+    """Write a Raw or Epochs for a server. What FIF cannot hold travels in the description."""
+    lines, renamed = [inst.info["description"]], ascii_names(inst.ch_names)
+    if renamed:
+        lines.append(_TRUE_NAMES + json.dumps({new: old for old, new in renamed.items()}))
+    if renamed or not holds_date(inst.info):
+        inst = inst.copy().rename_channels(renamed)
+        inst.info["description"] = "\n".join(filter(None, [*lines, *drop_date(inst)]))
+    with quiet():
+        write(inst, path, double=True)
+
+
+def with_true_names(inst: Inst) -> Inst:
+    """Undo the renaming of `write_to_send`, in place."""
+    for line in (inst.info["description"] or "").splitlines():
+        if line.startswith(_TRUE_NAMES):
+            names = json.loads(line.removeprefix(_TRUE_NAMES))
+            inst.rename_channels({name: names[name] for name in inst.ch_names if name in names})
+    return inst
+
+
+# Writing
 
 
 def is_single(inst: Inst) -> bool:
@@ -202,79 +238,161 @@ def is_single(inst: Inst) -> bool:
     )
 
 
-class _ReadAhead(RawRepaired, mne_private.BufferSource):
-    reading: ThreadPoolExecutor
-    ahead: dict[tuple[int, int], Future[np.ndarray]]
-
-    @property
-    def times(self) -> np.ndarray:
-        # MNE's writer wants the length and the first value, and would build the whole axis.
-        return np.broadcast_to(0.0, self.n_times)
-
-    def next_buffer(self, start: int, stop: int, picks: np.ndarray) -> np.ndarray:
-        """Read the next buffer while the writer writes this one."""
-        ahead = self.ahead.pop((start, stop), None)
-        buffer = ahead.result() if ahead else self._read(start, stop, picks)
-        if stop < self.n_times:
-            following = stop, min(self.n_times, 2 * stop - start)
-            self.ahead = {following: self.reading.submit(self._read, *following, picks)}
-        return buffer
-
-    def _read(self, start: int, stop: int, picks: np.ndarray) -> np.ndarray:
-        # Sample by sample in memory, as in the file: this saves the writer two transpositions.
-        buffer = np.empty((stop - start, len(picks))).T
-        return self.read_buffer(buffer, picks, start, stop)
-
-
-def write(inst: Inst, path: Path) -> None:
+def write(inst: Inst, path: Path, *, double: bool = False) -> None:
     """Write in float32 where `apply_changes` found that it loses nothing, else in float64."""
-    single = getattr(inst, "orig_format", None) == "single"
-    epochs = isinstance(inst, mne.BaseEpochs)
-    out = inst.copy() if epochs else _ReadAhead(inst, inst.info.copy())
+    single = getattr(inst, "orig_format", None) == "single" and not double
+    out = inst.copy() if isinstance(inst, mne.BaseEpochs) else None
+    info = inst.info.copy() if out is None else out.info
     if not single:
-        for channel in out.info["chs"]:
+        for channel in info["chs"]:
             channel["cal"] = channel["range"] = 1.0
-    if renamed := ascii_names(out.ch_names):
-        out.rename_channels(renamed)
-    if not epochs:
-        _keep_inside(out)
-    fmt = "single" if single else "double"
-    if epochs:
-        out.save(path, fmt=fmt)
+    if renamed := ascii_names(inst.ch_names):
+        mne.rename_channels(info, renamed)
+    annotations = _annotations_block(inst.annotations, renamed)
+    if out is None:
+        _write_raw(inst, info, annotations, _SINGLE if single else _DOUBLE, path)
         return
-    with ThreadPoolExecutor(1) as out.reading:
-        out.ahead = {}
-        if single and copy_repaired(inst, path, partial(out.save, fmt=fmt, tmax=0)):
-            return
-        out.save(path, fmt=fmt, buffer_size_sec=(_buffer_size(inst) - 0.5) / inst.info["sfreq"])
+    mne_private.put_annotations(out, None)
+    for part in out.save(path, fmt="single" if single else "double"):
+        tags = _completed_tags(part, annotations)
+        with _create(part) as file:
+            file.writelines(tags)
 
 
-def _keep_inside(raw: mne.io.BaseRaw) -> None:
-    """Onsets are float32, and MNE drops an event that rounds to just outside the recording."""
-    ends = raw.first_time + np.array([0, raw.n_times / raw.info["sfreq"]])
-    first, last = ends.astype(np.float32)
-    if float(first) < ends[0]:
-        first = np.nextafter(first, np.inf)
-    if float(last) > ends[1]:
-        last = np.nextafter(last, -np.inf)
-    raw.annotations.onset[:] = raw.annotations.onset.clip(float(first), float(last))
+def _write_raw(
+    raw: mne.io.BaseRaw, info: mne.Info, annotations: bytes, dtype: np.dtype, path: Path
+) -> None:
+    """Write as many parts as the samples need. Each but the last names the next."""
+    single, first_sample = dtype == _SINGLE, int(raw.first_samp)
+    tag_type = FIFF.FIFFT_FLOAT if single else FIFF.FIFFT_DOUBLE
+    stem, dot, ending = path.name.rpartition(".fif")
+    with closing(_stored_buffers(raw, info, dtype)) as buffers, ThreadPoolExecutor(1) as reader:
+        buffer = next(buffers, None)
+        for number in count(1):
+            # MNE writes all but the samples, into a stand-in that holds just one.
+            stand_in = mne.io.RawArray(np.zeros((info["nchan"], 1)), info, first_sample)
+            stand_in.save(path, fmt="single" if single else "double")
+            tags = _completed_tags(path, annotations)
+            at = [TAG.unpack_from(tag)[0] for tag in tags].index(FIFF.FIFF_DATA_BUFFER)
+            with _create(path) as file:
+                file.writelines(tags[:at])
+                while buffer is not None:
+                    following = reader.submit(next, buffers, None)  # while this one is written
+                    file.write(TAG.pack(FIFF.FIFF_DATA_BUFFER, tag_type, buffer.nbytes, 0))
+                    file.write(buffer.view(np.uint8).ravel().data)
+                    first_sample, buffer = first_sample + len(buffer), following.result()
+                    if buffer is not None and file.tell() + buffer.nbytes > _LARGEST_PART_BYTES:
+                        path = path.with_name(f"{stem}-{number}{dot}{ending}")
+                        file.write(_next_part_block(path.name, number))
+                        break
+                file.writelines(tags[at + 1 :])
+            if buffer is None:
+                return
 
 
-def _buffer_size(raw: mne.io.BaseRaw) -> int:
-    """MNE leaves out skips that fill whole buffers, which changes samples or the length."""
-    # 10 s at most, as MNE's default, since a reader takes whole buffers.
-    size = max(4, min(BLOCK_CELLS // len(raw.ch_names), round(10 * raw.info["sfreq"])))
-    edges = [
-        edge
-        for one in Timeline(raw).annotated(is_mark)
-        if one.description.casefold().startswith("bad_acq_skip")
-        for edge in (one.start, one.stop)
-        if 0 < edge < raw.n_times
+def _stored_buffers(
+    raw: mne.io.BaseRaw, info: mne.Info, dtype: np.dtype
+) -> Generator[np.ndarray, None, None]:
+    """The numbers to store, which are volts over `cal`, as [samples, channels] at a time."""
+    cals, picks = np.array([channel["cal"] for channel in info["chs"]]), np.arange(info["nchan"])
+    is_repair = isinstance(raw, RawRepaired) and raw.has_shape_of_source
+    if dtype == _SINGLE and is_repair and (buffers := mne_private.float_buffers(raw.source)):
+        yield from _patched_buffers(raw, buffers, cals)
+        return
+    step = min(BLOCK_CELLS // len(picks), round(_LONGEST_BUFFER_SECONDS * info["sfreq"])) or 1
+    for start in range(0, raw.n_times, step):
+        volts = np.empty((min(step, raw.n_times - start), len(picks)))
+        read_into(volts.T, raw, picks, start, start + len(volts))
+        yield np.divide(volts, cals, out=np.empty(volts.shape, dtype), casting="same_kind")
+
+
+def _patched_buffers(
+    raw: RawRepaired, buffers: list[mne_private.Buffer], cals: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The input's own float32 buffers with the rebuilt samples put in, which is far quicker."""
+    with Path(raw.source.filenames[0]).open("rb") as file:
+        for _, grouped in groupby(buffers, lambda one: one.start * len(cals) // BLOCK_CELLS):
+            group = list(grouped)
+            first, last = group[0].start, group[-1].stop
+            stored = np.empty((last - first, len(cals)), _SINGLE)
+            parts = [stored[one.start - first : one.stop - first] for one in group]
+            for one, part in zip(group, parts, strict=True):
+                file.seek(one.position + TAG.size)
+                file.readinto(part)  # type: ignore[arg-type]
+            for channel, start, volts in raw.rebuilt(first, last):
+                stored[start - first :][: len(volts), channel] = volts / cals[channel]
+            yield from parts
+    read_into(np.empty((1, 1)), raw, np.array([0]), 0, 1)  # which fails if the input has changed
+
+
+def _create(path: Path) -> BufferedIOBase:
+    return gzip.open(path, "wb", _GZIP_LEVEL) if path.suffix == ".gz" else path.open("wb")
+
+
+def _completed_tags(path: Path, annotations: bytes) -> list[bytes]:
+    """The tags of a file that MNE has just written, with readable text and with the annotations."""
+    tags, end_of_info = [], _integer_tag(FIFF.FIFF_BLOCK_END, FIFF.FIFFB_MEAS_INFO)
+    with open_plain(path) as file:
+        while header := file.read(TAG.size):
+            kind, tag_type, size, _ = TAG.unpack(header)
+            content = file.read(size)
+            if tag_type == FIFF.FIFFT_STRING:
+                content = _SHORT_NUMBER.sub(lambda match: b"&#%06d;" % int(match[1]), content)
+                header = TAG.pack(kind, tag_type, len(content), 0)
+            tags.append(header + content)
+            if annotations and tags[-1] == end_of_info:
+                tags.append(annotations)
+    return tags
+
+
+def _annotations_block(annotations: mne.Annotations | None, renamed: Mapping[str, str]) -> bytes:
+    """The tags that MNE reads annotations from, with the times in float64."""
+    if not annotations:
+        return b""
+    texts = [text.replace(":", "{COLON}") for text in annotations.description.tolist()]
+    tags = [
+        _doubles_tag(FIFF.FIFF_MNE_BASELINE_MIN, annotations.onset),
+        _doubles_tag(FIFF.FIFF_MNE_BASELINE_MAX, annotations.onset + annotations.duration),
+        _text_tag(FIFF.FIFF_COMMENT, ":".join(texts)),
     ]
-    # One edge off the grid is enough. MNE may round it a sample either way.
-    while edges and any(edge and edge % size == 0 for edge in range(edges[0] - 1, edges[0] + 2)):
-        size += 1
-    return size
+    if date := annotations.orig_time:
+        stamp = np.array([math.floor(date.timestamp()), date.microsecond])
+        tags.append(_doubles_tag(FIFF.FIFF_MEAS_DATE, stamp))
+    if any(map(len, annotations.ch_names)):
+        names = [[renamed.get(name, name) for name in own] for own in annotations.ch_names]
+        tags.append(_text_tag(FIFF.FIFF_MNE_EPOCHS_DROP_LOG, json.dumps(names)))
+    if any(annotations.extras):
+        tags.append(_text_tag(FIFF.FIFF_FREE_LIST, json.dumps(list(map(dict, annotations.extras)))))
+    return _block(FIFF.FIFFB_MNE_ANNOTATIONS, tags)
+
+
+def _next_part_block(name: str, number: int) -> bytes:
+    role = _integer_tag(FIFF.FIFF_REF_ROLE, FIFF.FIFFV_ROLE_NEXT_FILE)
+    named = _text_tag(FIFF.FIFF_REF_FILE_NAME, name)
+    return _block(FIFF.FIFFB_REF, [role, named, _integer_tag(FIFF.FIFF_REF_FILE_NUM, number)])
+
+
+def _block(kind: int, tags: list[bytes]) -> bytes:
+    start, end = (_integer_tag(edge, kind) for edge in (FIFF.FIFF_BLOCK_START, FIFF.FIFF_BLOCK_END))
+    return b"".join([start, *tags, end])
+
+
+def _integer_tag(kind: int, value: int) -> bytes:
+    return _tag(kind, FIFF.FIFFT_INT, struct.pack(">i", value))
+
+
+def _doubles_tag(kind: int, values: np.ndarray) -> bytes:
+    return _tag(kind, FIFF.FIFFT_DOUBLE, values.astype(_DOUBLE).tobytes())
+
+
+def _text_tag(kind: int, text: str) -> bytes:
+    if _NEEDS_NUMBERS.search(text):  # then a plain "&" would be misread, so it gets one too
+        text = re.sub(r"[^\0-\xff]|&", lambda match: f"&#{ord(match[0]):06};", text)
+    return _tag(kind, FIFF.FIFFT_STRING, text.encode("latin-1"))
+
+
+def _tag(kind: int, tag_type: int, content: bytes) -> bytes:
+    return TAG.pack(kind, tag_type, len(content), 0) + content
 
 
 FIF = Format(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nasion.options import Options
 from nasion.recording.formats.copies import Copies
-from nasion.recording.formats.patching.patch import Original
+from nasion.recording.formats.patching import FilePatcher
 from nasion.recording.timeline import Inst
 from nasion.recording.units import UnstatedUnit
 
@@ -20,7 +20,7 @@ class SourceFile:
     options: Options
     copies: Copies
     notes: list[str] = field(default_factory=list)  # the reader's, for the summary
-    original: Original | None = None  # the reader's, if it can write the file back
+    patcher: FilePatcher | None = None  # the reader's, if it can write the file back
     unstated_unit: UnstatedUnit | None = None  # the reader's, if it could not bring all to volts
 
 
@@ -35,7 +35,7 @@ class Format:
     recognises: Callable[[Path], bool] = lambda path: True
     needs: str | None = None  # the reader's own package, if it is not installed with nasion
     is_folder: bool = False
-    is_patched: bool = False  # whether `read` gives an `original`
+    is_patched: bool = False  # whether `read` gives a `patcher`
     # The folder that an upload's loose files make, if they are the members of one in this format.
     gather: Callable[[list[Path], Copies], Path | None] = lambda files, copies: None
     # From the main file, all files, the main one first; of a folder, its members.

@@ -1,6 +1,7 @@
-"""Give a recording back with its rebuilt cells, and with marks that say what was done."""
+"""Give a recording back with its rebuilt samples, and with marks that say what was done."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -10,30 +11,34 @@ import numpy as np
 from mne.io.constants import FIFF
 
 from nasion import spans
-from nasion.recording import mne_private
+from nasion.recording import mne_private, provenance
 from nasion.recording.formats import fif
-from nasion.recording.formats.patching.patch import Mark, Patch
-from nasion.recording.lazy import Cells, RawRepaired
+from nasion.recording.formats.patching import Patch
 from nasion.recording.names import listing
 from nasion.recording.opening import Recording
-from nasion.recording.output import annotating, sidecars
+from nasion.recording.output import sidecars
 from nasion.recording.output.losses import list_outputs
 from nasion.recording.output.repaired import Writable
 from nasion.recording.quiet import quiet
-from nasion.recording.samples import BLOCK_CELLS
-from nasion.recording.timeline import Inst, Timeline
+from nasion.recording.samples import Cells, RawRepaired
+from nasion.recording.timeline import Inst, SampleAnnotation, Timeline, is_mark
 from nasion.summary import Output
+
+UNREPAIRED = "BAD_unrepaired"
+_FETCHED_SAMPLES = 4_000_000  # of all channels together, put into a loaded recording at a time
 
 
 @dataclass(frozen=True, eq=False)
 class Changes:
+    """All that a repair did, on the recording's working rows."""
+
     rebuilt: np.ndarray  # spans
     left: np.ndarray  # spans that were marked, and come back as they were
-    still_bad: list[int]  # rows that were filled, and stay in bads
+    still_bad: list[int]  # rows that were rebuilt, and stay in bads
     provenance: str
-    cells: Cells  # (start, stop) -> the (row, first sample, samples) rebuilt in that range
+    cells: Cells  # gives the rebuilt samples
     annotate: bool = True
-    exact: bool = False  # whether a FIF must hold the rebuilt cells unrounded
+    exact: bool = False  # whether a FIF must hold the rebuilt samples unrounded
 
 
 class Repaired(NamedTuple):
@@ -49,7 +54,7 @@ class Repaired(NamedTuple):
 
 @dataclass(frozen=True)
 class _ByChannel:
-    """Cells that count the file's channels, and not the working rows."""
+    """Gives rebuilt samples by the file's channels, and not by the working rows."""
 
     cells: Cells
     columns: list[int]
@@ -60,83 +65,94 @@ class _ByChannel:
 
 
 def apply_changes(recording: Recording, changes: Changes) -> Repaired:
-    """The output. It is loaded if the input was, and otherwise reads its cells when asked."""
-    names, source = recording.names, recording.inst
-    original = recording.file.original if recording.file else None
+    """The output. It is loaded if the input was, and otherwise reads its samples when asked."""
+    names, source, patcher = recording.names, recording.inst, recording.patcher
     rebuilt, left = spans.merge(spans.as_spans(changes.rebuilt)), spans.as_spans(changes.left)
+    touched = set(rebuilt[:, 0].tolist())
+    throughout = spans.throughout(np.concatenate([rebuilt, left]), recording.pieces)
+    whole = sorted({*recording.bad_rows, *throughout})
     with quiet():
         info = recording.info.copy()
-        touched = set(rebuilt[:, 0].tolist())
-        whole = _marked_throughout(recording, changes)
         good_now = [names[row] for row in whole if row in touched and row not in changes.still_bad]
         bads = [*info["bads"], *(names[row] for row in [*whole, *changes.still_bad])]
         info["bads"] = [name for name in dict.fromkeys(bads) if name not in good_now]
         warnings, notes = _extend_projectors(info, good_now)
 
-        timeline, edits = Timeline(recording.samples.inst), annotating.Edits([], [])
-        if changes.annotate:
+        timeline = Timeline(recording.samples.inst)
+        added: list[SampleAnnotation] = []
+        removed: list[SampleAnnotation] = []
+        if changes.annotate and not timeline.overlaps:
             bad_rows = {names.index(name) for name in info["bads"] if name in names}
-            edits = annotating.find_edits(timeline, names, rebuilt, left, bad_rows)
-            if timeline.overlaps and touched:
-                notes.append("The epochs overlap, so no annotation says what was rebuilt in one.")
+            added, removed = _annotation_edits(timeline, names, rebuilt, left, bad_rows)
+        elif changes.annotate and touched:  # one epoch's annotation would lie in its neighbours too
+            notes.append("The epochs overlap, so no annotation says what was rebuilt in one.")
         columns = [info.ch_names.index(name) for name in names]
-        out = _with_cells(recording, info, changes.cells, columns)
-        mne_private.put_annotations(out, annotating.edited(timeline, edits))
+        out = _with_rebuilt(recording, info, changes.cells, columns)
+        mne_private.put_annotations(out, _edited_annotations(timeline, added, removed))
         out.orig_format = "single" if not changes.exact and fif.is_single(source) else "double"
-        lines = [info["description"], changes.provenance, *fif.drop_date(out)]
+
+        # A conversion leaves behind the file that told of earlier repairs, so a note repeats them.
+        earlier = spans.subtract(recording.rebuilt_before, rebuilt)
+        note = "\n".join([*_note_of_earlier(recording, earlier), changes.provenance])
+        lines = [info["description"], note if patcher else changes.provenance, *fif.drop_date(out)]
         out.info["description"] = "\n".join(line for line in lines if line) or None
 
-        patch = None
-        if original and not recording.n_added:
+        # A converted EDF has no room for the note, and tells of this repair only by annotations.
+        patch, untold = None, len(earlier) or (touched and not added)
+        needing_table = {".edf", ".bdf"} if untold else set()
+        if patcher and not recording.n_added:
             patch = Patch(
                 names=source.ch_names,
                 n_times=recording.n_times,
-                cells=_ByChannel(changes.cells, columns),
+                rebuilt=_ByChannel(changes.cells, columns),
                 whole={columns[row] for row in touched.intersection(whole)},
                 in_part={columns[row] for row in touched.difference(whole)},
                 left={columns[row] for row in left[:, 0]},
                 measured=[column for row, column in enumerate(columns) if row not in whole],
-                added=edits.added,
-                removed=[Mark(*one[1:]) for one in edits.removed],
+                added=added,
+                removed=removed,
                 note=changes.provenance if touched else "",
             )
-        repairs = partial(sidecars.repairs_table, timeline, names, rebuilt, left, changes.still_bad)
-        writable = Writable(out, original, patch, changes.provenance, repairs)
-        return Repaired(writable, warnings, notes, list_outputs(recording, writable))
+            needing_table -= set(patcher.endings)
+            if not patcher.records(patch) or (len(earlier) and not patcher.holds_note):
+                needing_table |= set(patcher.endings)
+        table = partial(
+            sidecars.repairs_table, timeline, names, rebuilt, left, changes.still_bad, earlier
+        )
+        writable = Writable(out, patcher, patch, note, table, needing_table)
+        return Repaired(writable, warnings, notes, list_outputs(recording, writable, left))
 
 
-def _with_cells(recording: Recording, info: mne.Info, cells: Cells, columns: list[int]) -> Inst:
-    source, file = recording.inst, recording.file
-    if source.preload:
-        return _loaded(recording, info, cells, columns)
-    if file and file.original:
-        by_channel = _ByChannel(cells, columns)
-        resampled = file.original.repaired(source, recording.n_times, by_channel, recording.n_added)
+def _note_of_earlier(recording: Recording, earlier: np.ndarray) -> list[str]:
+    whole, size = spans.throughout(earlier, recording.pieces), (recording.sfreq, recording.n_times)
+    facts = {"rebuilt": provenance.describe_rebuilt(recording.names, whole, earlier, *size)}
+    return [provenance.note(facts)] if len(earlier) else []
+
+
+def _with_rebuilt(recording: Recording, info: mne.Info, rebuilt: Cells, columns: list[int]) -> Inst:
+    """The recording under another header. `columns` gives each working row's channel in that."""
+    source, n_times, n_added = recording.inst, recording.n_times, recording.n_added
+    if not source.preload:
+        by_channel, patcher = _ByChannel(rebuilt, columns), recording.patcher
+        resampled = patcher.repaired(source, n_times, by_channel, n_added) if patcher else None
         if resampled is not None:
             return RawRepaired(resampled, info)
-    return RawRepaired(source, info, cells, columns)
-
-
-def _marked_throughout(recording: Recording, changes: Changes) -> list[int]:
-    """The bad channels, with those that turned out to be."""
-    marked = np.concatenate([spans.as_spans(changes.rebuilt), spans.as_spans(changes.left)])
-    return sorted({*recording.bad_rows, *spans.throughout(marked, recording.pieces)})
-
-
-def _loaded(recording: Recording, info: mne.Info, cells: Cells, columns: list[int]) -> Inst:
-    recorded = mne_private.loaded_samples(recording.inst)
-    added = np.zeros((*recorded.shape[:-2], recording.n_added, recorded.shape[-1]))
-    data = np.concatenate([recorded, added], axis=-2)
-    step = 8 * BLOCK_CELLS // len(columns) + 1
-    for start in range(0, recording.n_times, step):
-        for row, first, samples in cells(start, min(start + step, recording.n_times)):
+        return RawRepaired(source, info, rebuilt, columns)
+    recorded = mne_private.loaded_samples(source)
+    data = np.concatenate(
+        [recorded, np.zeros((*recorded.shape[:-2], n_added, recorded.shape[-1]))], -2
+    )
+    step = _FETCHED_SAMPLES // len(columns) + 1
+    for start in range(0, n_times, step):
+        for row, first, samples in rebuilt(start, min(start + step, n_times)):
             channel = data[..., columns[row], :]
             # An epoch's samples follow the last one's, as the flat order has them.
             (channel if channel.ndim == 1 else channel.flat)[first : first + len(samples)] = samples
-    return mne_private.with_samples(recording.inst, info, data)
+    return mne_private.with_samples(source, info, data)
 
 
 def _extend_projectors(info: mne.Info, good_now: list[str]) -> tuple[list[str], list[str]]:
+    """Let an inactive average reference take in the rebuilt channels. Returns warnings, notes."""
     warnings, notes = [], []
     eeg = {info.ch_names[pick] for pick in mne.pick_types(info, eeg=True, exclude=())}
     for projector in info["projs"]:
@@ -157,3 +173,74 @@ def _extend_projectors(info: mne.Info, good_now: list[str]) -> tuple[list[str], 
                 "Compute it again."
             )
     return warnings, notes
+
+
+def _annotation_edits(
+    timeline: Timeline,
+    names: list[str],
+    rebuilt: np.ndarray,
+    left: np.ndarray,
+    bad_rows: Collection[int],
+) -> tuple[list[SampleAnnotation], list[SampleAnnotation]]:
+    """The annotations to add, and those to remove.
+
+    A BAD annotation goes if any of it was rebuilt, and what remains of it is added again.
+    `rebuilt` and `left` are spans on the rows of `names`, and `bad_rows` stay in `bads`.
+    """
+    row_of = {name: row for row, name in enumerate(names)}
+    bad = [one for one in timeline.annotated(is_mark) if one.channels and one.is_bad]
+    # One span for each working channel of each, and the index of its annotation.
+    pairs = [
+        (k, row_of[name]) for k, one in enumerate(bad) for name in one.channels if name in row_of
+    ]
+    pairs.sort()
+    marked = spans.as_spans((row, bad[k].start, bad[k].stop) for k, row in pairs)
+    # With the rows laid end to end, bisection finds the rebuilt spans that overlap each.
+    lines = [one[:, :1] * timeline.n_times + one[:, 1:] for one in (marked, rebuilt)]
+    firsts = np.searchsorted(lines[1][:, 1], lines[0][:, 0], "right").tolist()
+    lasts = np.searchsorted(lines[1][:, 0], lines[0][:, 1]).tolist()
+    overlapping = [
+        rebuilt[first:last, 1:].tolist() for first, last in zip(firsts, lasts, strict=True)
+    ]
+    replaced = {
+        bad[k].number
+        for (k, _), parts in zip(pairs, overlapping, strict=True)
+        if parts and bad[k].start < bad[k].stop
+    }
+    removed = [one for one in bad if one.number in replaced]
+
+    channels: dict[tuple[int, int, str], list[str]] = defaultdict(list)
+    for (k, row), parts in zip(pairs, overlapping, strict=True):
+        if (one := bad[k]).number in replaced:
+            edges = [one.start, *(edge for part in parts for edge in part), one.stop]
+            for start, stop in zip(edges[::2], edges[1::2], strict=True):
+                if start < stop:
+                    channels[start, stop, one.description].append(names[row])
+    for one in removed:
+        if others := [name for name in one.channels if name not in row_of]:
+            channels[one.start, one.stop, one.description] += others
+    left = spans.subtract(left, marked)
+    untouched = set(bad_rows) - set(rebuilt[:, 0].tolist())  # `bads` says it all for these
+    left = left[~np.isin(left[:, 0], list(untouched))]
+    for description, group in ((UNREPAIRED, left), (provenance.RECONSTRUCTED, rebuilt)):
+        for row, start, stop in group.tolist():
+            channels[start, stop, description].append(names[row])
+    added = [SampleAnnotation(*key, tuple(dict.fromkeys(own))) for key, own in channels.items()]
+    return added, removed
+
+
+def _edited_annotations(
+    timeline: Timeline, added: list[SampleAnnotation], removed: list[SampleAnnotation]
+) -> mne.Annotations | None:
+    annotations = mne_private.copy_annotations(timeline.inst.annotations)
+    if removed:
+        annotations.delete(sorted({one.number for one in removed}))
+    entries = [
+        (onset, duration, one.description, one.channels)
+        for one in added
+        for onset, duration in timeline.in_seconds(one.start, one.stop)
+    ]
+    if not entries:
+        return annotations
+    annotations = mne.Annotations([], [], []) if annotations is None else annotations
+    return annotations.append(*map(list, zip(*entries, strict=True)))

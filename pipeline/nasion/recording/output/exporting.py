@@ -11,12 +11,14 @@ from mne.io.constants import FIFF
 from nasion.errors import InputError
 from nasion.recording import mne_private
 from nasion.recording.formats import brainvision, edf, eeglab
-from nasion.recording.formats.patching.patch import Unit
+from nasion.recording.formats.patching import Unit
 from nasion.recording.names import listing
 from nasion.recording.timeline import Inst
+from nasion.recording.units import volts_in
 
 _EDF = (".edf", ".bdf")
-_VOLTS = ("V", "mV", "µV", "uV", "nV")
+_EDF_LABEL_CHARACTERS = 16
+_EDF_YEARS = range(1985, 2085)
 _UNITS = {
     FIFF.FIFF_UNIT_T: "T",
     FIFF.FIFF_UNIT_T_M: "T/m",
@@ -32,7 +34,11 @@ def check(inst: Inst, ending: str) -> None:
         raise InputError(f"{ending} files cannot hold epochs. Write .fif or .set.")
     unfit = [name for name in inst.ch_names if not name.isprintable()]
     if ending in _EDF:
-        unfit += [name for name in inst.ch_names if len(name) > 16 or not name.isascii()]
+        unfit += [
+            name
+            for name in inst.ch_names
+            if len(name) > _EDF_LABEL_CHARACTERS or not name.isascii()
+        ]
         if len(mne.pick_types(inst.info, meg=True, exclude=())):
             raise InputError(
                 f"{ending[1:].upper()} cannot hold values as small as MEG's. Write .fif or .vhdr."
@@ -41,8 +47,8 @@ def check(inst: Inst, ending: str) -> None:
         raise InputError(f"{ending} files cannot hold the names {listing(unfit)}. Write .fif.")
 
 
-def holds(ending: str, date: datetime) -> bool:
-    return ending not in _EDF or 1985 <= date.year <= 2084
+def holds_date(ending: str, date: datetime) -> bool:
+    return ending not in _EDF or date.year in _EDF_YEARS
 
 
 def edf_padding(inst: Inst) -> int:
@@ -59,13 +65,13 @@ def units_of(inst: Inst, known: Mapping[str, Unit] | None) -> dict[str, Unit]:
             units[name] = known[name]
         elif kind == "stim" or channel["unit"] != FIFF.FIFF_UNIT_V:
             units[name] = Unit(_UNITS.get(channel["unit"], ""))
-        elif known is None and (text := stated.get(name, "V")) not in _VOLTS:
+        elif known is None and not volts_in(text := stated.get(name, "V")):
             units[name] = Unit(text.removeprefix("n/a"))
     return units
 
 
 def export(inst: Inst, path: Path, units: Mapping[str, Unit] | None = None, note: str = "") -> None:
-    """`units` are those that the input's file gave."""
+    """Write `inst` in the format of the path's ending. `units` are those of the input's file."""
     units = units_of(inst, units)
     if isinstance(inst, mne.BaseEpochs):
         own = inst.copy()
@@ -73,7 +79,7 @@ def export(inst: Inst, path: Path, units: Mapping[str, Unit] | None = None, note
         own = plain(inst, edf_padding(inst) if path.suffix in _EDF else 0)
     for name, unit in units.items():
         mne_private.loaded_samples(own)[..., own.ch_names.index(name), :] /= unit.gain
-    if own.info["meas_date"] and not holds(path.suffix, own.info["meas_date"]):
+    if own.info["meas_date"] and not holds_date(path.suffix, own.info["meas_date"]):
         own.set_meas_date(None)
     texts = {name: unit.text for name, unit in units.items()}
     if path.suffix in _EDF:

@@ -4,15 +4,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 import mne
+import numpy as np
 
+from nasion import spans
 from nasion.errors import InputError
-from nasion.recording.formats.patching.patch import Unit
+from nasion.recording.formats import edf
+from nasion.recording.formats.patching import Unit
 from nasion.recording.formats.table import INPUT_FORMATS
 from nasion.recording.names import listing
 from nasion.recording.opening import Recording
 from nasion.recording.output import exporting
 from nasion.recording.output.repaired import Writable
 from nasion.recording.output.writing import FORMATS, SAME
+from nasion.recording.samples import BLOCK_CELLS, Samples
 from nasion.recording.timeline import Inst
 from nasion.summary import Output
 
@@ -20,8 +24,8 @@ _LABELS = {format.name: format.label for format in INPUT_FORMATS}
 _BITS = {".edf": 16, ".bdf": 24}
 
 
-def list_outputs(recording: Recording, repair: Writable) -> list[Output]:
-    """The first is what the format `same` gives."""
+def list_outputs(recording: Recording, repair: Writable, left: np.ndarray) -> list[Output]:
+    """The first is what the format `same` gives. `left` are the marked spans that stay."""
     file, outputs, units = recording.file, {}, repair.units
     for format, ending in FORMATS.items():
         with suppress(InputError):
@@ -29,9 +33,16 @@ def list_outputs(recording: Recording, repair: Writable) -> list[Output]:
                 exporting.check(repair.inst, ending)
             notes = _conversion_notes(recording, repair.inst, format, units)
             outputs[format] = Output(format=format, label=_LABELS[format], notes=notes)
+    integer_outputs = [outputs[format] for format in ("edf", "bdf") if format in outputs]
+    if integer_outputs and (names := _not_finite(recording, left)):
+        for output in integer_outputs:
+            output.warnings.append(
+                f"{output.label} cannot hold NaN or infinity, so such samples of {listing(names)} "
+                "become 0. Write .fif or .set to keep them."
+            )
     own = file.format.name if file else "fif"
-    if file and repair.original and repair.patch:
-        warnings, notes = repair.original.remarks(repair.patch)
+    if file and repair.patcher and repair.patch:
+        warnings, notes = repair.patcher.remarks(repair.patch)
         format, label = own if own in FORMATS else SAME, file.format.label
         outputs[own] = Output(
             format=format, label=label, patched=True, warnings=warnings, notes=notes
@@ -43,12 +54,32 @@ def list_outputs(recording: Recording, repair: Writable) -> list[Output]:
     return [outputs.pop(own if own in outputs else "fif"), *outputs.values()]
 
 
+def _not_finite(recording: Recording, left: np.ndarray) -> list[str]:
+    """The channels whose output holds NaN or infinity: those passed through, or left in part."""
+    inst, n_times = recording.samples.inst, recording.n_times
+    if not inst.preload and inst.orig_format in ("short", "int"):
+        return []
+    left = left[left[:, 0] < len(recording.samples.picks)]
+    left = np.column_stack([recording.samples.picks[left[:, 0]], left[:, 1:]])
+    passed = [k for k, name in enumerate(inst.ch_names) if name in recording.passed]
+    kept = spans.merge(left, spans.on_rows(passed, [(0, n_times)]))
+    found: set[int] = set()
+    step = BLOCK_CELLS // max(len(np.unique(kept[:, 0])), 1)
+    for start in range(0, n_times, step):
+        stop = min(start + step, n_times)
+        within = spans.shift(spans.clip(kept, start, stop), -start)
+        picks, within[:, 0] = np.unique(within[:, 0], return_inverse=True)
+        missing = ~np.isfinite(Samples(inst, picks, 0, n_times).read(start, stop))
+        found.update(picks[(missing & spans.to_mask(within, missing.shape)).any(axis=1)].tolist())
+    return [inst.ch_names[channel] for channel in sorted(found)]
+
+
 def _conversion_notes(
     recording: Recording, inst: Inst, format: str, units: Mapping[str, Unit]
 ) -> list[str]:
     file, ending = recording.file, FORMATS[format]
-    lost = [*(file.original.particulars if file and file.original else ())]
-    stated = file.original.units if file and file.original else {}
+    lost = [*recording.patcher.particulars] if recording.patcher else []
+    stated = recording.patcher.units if recording.patcher else {}
     named = [name for name, unit in (stated if ending == ".fif" else units).items() if unit.text]
     if named and ending in (".fif", ".set"):
         lost.append(f"the units of {listing(named)}")
@@ -65,6 +96,8 @@ def _conversion_notes(
         note += f" It loses {_joined(lost)}."
     if ending in _BITS and (padding := exporting.edf_padding(inst)):
         note += f" Its last record is padded by {padding / inst.info['sfreq']:.3g} s."
+    if ending in _BITS and (sfreq := inst.info["sfreq"]) > 1 and not sfreq.is_integer():
+        note += f" Its rate is {edf.exported_rate(sfreq):.10g} Hz, and events keep their samples."
     return [note]
 
 
@@ -82,7 +115,9 @@ def _header_losses(source: Inst, inst: Inst, ending: str) -> list[str]:
     has_notes, kinds = notes is not None and len(notes) > 0, set(inst.get_channel_types())
     lost = {
         "the date": date
-        and (ending == ".set" or not inst.info["meas_date"] or not exporting.holds(ending, date)),
+        and (
+            ending == ".set" or not inst.info["meas_date"] or not exporting.holds_date(ending, date)
+        ),
         "the electrodes' positions": info["dig"] and ending != ".set",
         "the subject's details": any((info["subject_info"] or {}).values()) and not is_edf,
         "the filter settings": not is_edf
@@ -99,6 +134,8 @@ def _header_losses(source: Inst, inst: Inst, ending: str) -> list[str]:
         "the channels that annotations name": ending == ".set"
         and not is_epochs
         and any(map(len, notes.ch_names)),
+        "the line breaks and tabs in annotations": has_notes
+        and not all(text.isprintable() for text in set(notes.description)),
         "the annotations' further fields": has_notes and any(notes.extras),
     }
     return [what for what, is_lost in lost.items() if is_lost]

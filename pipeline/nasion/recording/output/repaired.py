@@ -1,6 +1,6 @@
 """A repaired recording that can be written: by patching its own file, or else by converting it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from nasion.atomic import Guard
 from nasion.options import Options
 from nasion.recording import mne_private
-from nasion.recording.formats.patching.patch import Original, Patch, Unit
+from nasion.recording.formats.patching import FilePatcher, Patch, Unit
 from nasion.recording.formats.table import format_of
 from nasion.recording.opening import Recording
 from nasion.recording.output import exporting, sidecars, writing
@@ -17,44 +17,45 @@ from nasion.recording.quiet import quiet
 from nasion.recording.sources import read_source
 from nasion.recording.timeline import Inst, Timeline
 
-SMALL = 2**25  # cells, which take 268 MB
-
 
 @dataclass(frozen=True, eq=False)
 class Writable:
     inst: Inst
-    original: Original | None = None
-    patch: Patch | None = None  # if the original can take the repair
+    patcher: FilePatcher | None = None
+    patch: Patch | None = None  # if the patcher can take the repair
     note: str = ""  # the provenance, for formats without a description
     repairs: Callable[[], bytes] = bytes  # makes the table
+    needing_table: Collection[str] = ()  # endings of files that cannot say what was rebuilt
 
     @property
     def units(self) -> Mapping[str, Unit]:
-        return exporting.units_of(self.inst, self.original.units if self.original else None)
+        return exporting.units_of(self.inst, self.patcher.units if self.patcher else None)
 
     def own_copy(self) -> Inst:
         """For the caller to change."""
         with quiet():
-            inst = mne_private.copy_of(self.inst)
-            small = len(inst.ch_names) * Timeline(inst).n_times <= SMALL
-            wanted = self.original and self.original.loaded_if_small
-            return inst.load_data() if wanted and small else inst
+            return mne_private.copy_of(self.inst)
 
     def save(self, path: Path, guard: Guard = REPLACING, *, table: bool = False) -> list[Path]:
         """Write in the format of the extension. Returns every file, the main one first.
 
-        With `table`, a patched file gets the table of repairs beside it.
+        The table of repairs goes beside a file that cannot say what was rebuilt, and with `table`
+        beside any patched file.
         """
-        original, ending = self.original, writing.extension(path)
-        if not (original and self.patch and ending in original.endings):
-            return writing.save(self.inst, path, guard, units=self.units, note=self.note)
+        patcher, ending = self.patcher, writing.extension(path)
+        needs_table = ending in self.needing_table
+        if not (patcher and self.patch and ending in patcher.endings):
+            repairs = self.repairs() if needs_table else b""
+            return writing.save(
+                self.inst, path, guard, units=self.units, note=self.note, repairs=repairs
+            )
         with writing.drafting(path, guard) as draft:
-            original.stamps.require_unchanged()
-            original.write(self.patch, draft.main)
-            original.stamps.require_unchanged()
+            patcher.stamps.require_unchanged()
+            patcher.write(self.patch, draft.main)
+            patcher.stamps.require_unchanged()
             if ending in writing.FORMATS.values():
                 draft.beside(sidecars.CHANNELS, sidecars.channels_table(self.inst, self.units))
-            if table:
+            if table or needs_table:
                 draft.beside(sidecars.REPAIRS, self.repairs())
         return draft.published
 
@@ -71,8 +72,8 @@ class Downloaded:
         with writing.drafting(path, guard) as draft:
             if format and format.companions:  # which its header names
                 inst, file = read_source(main, Options.parse({}))
-                assert file and file.original
-                file.original.write(Patch(inst.ch_names, Timeline(inst).n_times), draft.main)
+                assert file and file.patcher
+                file.patcher.write(Patch(inst.ch_names, Timeline(inst).n_times), draft.main)
             else:
                 main.rename(draft.main)
             for other in self.files[1:]:
@@ -85,8 +86,8 @@ class Downloaded:
 
 def check_output(recording: Recording, path: Path) -> None:
     """Refuse, before any work, a format that this recording's repair cannot be written in."""
-    original = recording.file.original if recording.file and not recording.n_added else None
-    patched = original and writing.extension(path) in original.endings
+    patcher = recording.file.patcher if recording.file and not recording.n_added else None
+    patched = patcher and writing.extension(path) in patcher.endings
     writing.check_target(path, inst=None if patched else recording.inst)
 
 

@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from nasion.recording.formats.patching.patch import Unit
+from nasion.recording import provenance
+from nasion.recording.formats.patching import Unit
 from nasion.recording.timeline import Inst, Timeline
+from nasion.recording.units import VOLTAGE_TYPES
 
-CHANNELS, REPAIRS = "_channels.tsv", "_repairs.tsv"  # each after the output's name
+CHANNELS, REPAIRS = "_channels.tsv", provenance.REPAIRS_TABLE  # each after the output's name
 _BIDS_TYPES = {"stim": "TRIG", "mag": "MEGMAG", "grad": "MEGGRADPLANAR", "temperature": "TEMP"}
-_VOLTAGES = ("eeg", "eog", "ecg", "emg", "seeg", "ecog", "dbs")
-_SAME_IN_BIDS = (*_VOLTAGES, "resp", "gsr")
+_SAME_IN_BIDS = (*VOLTAGE_TYPES, "resp", "gsr")
 
 
 def channels_table(inst: Inst, units: Mapping[str, Unit]) -> bytes:
@@ -27,7 +28,7 @@ def channel_rows(inst: Inst, units: Mapping[str, Unit]) -> Iterator[tuple[str, s
     for name, kind in zip(inst.ch_names, inst.get_channel_types(), strict=True):
         unit = "µV"
         if name in units:
-            kind, unit = "misc" if kind in _VOLTAGES else kind, units[name].text or "n/a"
+            kind, unit = "misc" if kind in VOLTAGE_TYPES else kind, units[name].text or "n/a"
         kind = kind.upper() if kind in _SAME_IN_BIDS else _BIDS_TYPES.get(kind, "MISC")
         yield name, kind, unit, "bad" if name in bads else "good"
 
@@ -38,25 +39,30 @@ def repairs_table(
     rebuilt: np.ndarray,
     left: np.ndarray,
     still_bad: Collection[int],
+    earlier: np.ndarray | None = None,
 ) -> bytes:
-    """A row for each span, and for each epoch that it touches. Seconds count as in `bad_spans`."""
+    """A row for each span, and for each epoch that it touches. Seconds count as in `bad_spans`.
+
+    `earlier` are the spans that an earlier repair made, and this one kept.
+    """
+    groups = {"rebuilt": rebuilt, "left": left, "earlier": earlier}
 
     def rows() -> Iterator[list[object]]:
-        for cells, status in ((rebuilt, "rebuilt"), (left, "left")):
-            for row, start, stop in cells.tolist():
+        for status, group in groups.items():
+            for row, start, stop in () if group is None else group.tolist():
                 said = "still_bad" if status == "rebuilt" and row in still_bad else status
                 for epoch, *edges in timeline.by_epoch(start, stop):
                     seconds = [round(edge / timeline.sfreq, 7) for edge in edges]
                     yield [_as_text(names[row]), epoch, *seconds, said]
 
-    return _table(["channel", "epoch", "start", "stop", "status"], rows())
+    return _table(provenance.REPAIRS_COLUMNS, rows())
 
 
-def _table(heads: list[str], rows: Iterable[Iterable[object]]) -> bytes:
+def _table(heads: Iterable[str], rows: Iterable[Iterable[object]]) -> bytes:
     csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n").writerows([heads, *rows])
     return text.getvalue().encode()
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run it as a formula."""
+    """With an apostrophe before what a spreadsheet would run as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -12,7 +12,7 @@ from nasion.atomic import Guard, Inputs, staging
 from nasion.errors import InputError
 from nasion.options import FILE_OPTIONS
 from nasion.recording.formats import csv, fif
-from nasion.recording.formats.patching.patch import Unit
+from nasion.recording.formats.patching import Unit
 from nasion.recording.formats.table import main_names
 from nasion.recording.output import exporting, sidecars
 from nasion.recording.quiet import refusing
@@ -134,6 +134,7 @@ def save(
     *,
     units: Mapping[str, Unit] | None = None,
     note: str = "",
+    repairs: bytes = b"",
 ) -> list[Path]:
     """Convert to the format of the path's extension. Returns every file, the main one first."""
     path = Path(path)
@@ -145,4 +146,6 @@ def save(
             exporting.export(inst, draft.main, units, note)
             described = sidecars.channels_table(inst, exporting.units_of(inst, units))
             draft.beside(sidecars.CHANNELS, described)
+        if repairs:
+            draft.beside(sidecars.REPAIRS, repairs)
     return draft.published

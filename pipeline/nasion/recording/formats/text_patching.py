@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nasion.recording.formats.patching.patch import Patch
+from nasion.recording.formats.patching import Patch
 from nasion.recording.tables import split_row
 
 _FINEST = 1e-10  # volts that the last decimal stands for, far below any amplifier's noise
@@ -73,7 +73,7 @@ def _changed_samples(patch: Patch) -> Iterator[tuple[int, list[tuple[int, float]
     """Each sample with rebuilt cells, and their channels and volts in order."""
     for start in range(0, patch.n_times, _LINES):
         changed: dict[int, list[tuple[int, float]]] = {}
-        for channel, first, volts in patch.cells(start, min(start + _LINES, patch.n_times)):
+        for channel, first, volts in patch.rebuilt(start, min(start + _LINES, patch.n_times)):
             for sample, value in enumerate(np.asarray(volts).tolist(), first):
                 changed.setdefault(sample, []).append((channel, value))
         for sample in sorted(changed):

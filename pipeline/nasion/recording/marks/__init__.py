@@ -1,1 +1,0 @@
-"""The marks on a recording, from its header, its annotations, a mask or the options."""

@@ -1,1 +1,0 @@
-"""The recordings of a folder or a BIDS dataset, and where their outputs go."""

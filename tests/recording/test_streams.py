@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from processes import on_loopback
-from recording.read_only.writers import NAMES, SFREQ, microvolts, saved, xdf, xdf_stream
+from recording.formats.writers import NAMES, SFREQ, microvolts, saved, xdf, xdf_stream
 from recording.recording_kit import annotations, opened
 
 STAMPS = 50 + np.arange(800) / SFREQ

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 from nasion import InputError
 from nasion.recording import volts_in
-from recording.read_only import writers
-from recording.read_only.writers import NAMES, microvolts
+from recording.formats import writers
+from recording.formats.writers import NAMES, microvolts
 from recording.recording_kit import opened, repair
 
 

@@ -16,7 +16,6 @@ from nasion.recording.formats import fif
 from nasion.recording.formats.format import SourceFile
 from nasion.recording.formats.patching import FilePatcher
 from nasion.recording.formats.table import format_of
-from nasion.recording.glance import sample_warnings
 from nasion.recording.names import Index, listing
 from nasion.recording.positions import MIN_GOOD, add_electrodes, find_layout
 from nasion.recording.quiet import refusing
@@ -26,6 +25,13 @@ from nasion.recording.timeline import Inst, Timeline, is_mark
 
 N_PROBES, PROBE_SAMPLES = 8, 512  # the stretches in which runs of NaN are first looked for
 SCAN_SAMPLES = 2_000_000  # of all channels together, read at once while they are counted
+#: The unit and the reference are checked on so many samples, from the start of the longest piece.
+CHECKED_SAMPLES = 256
+#: A standard deviation outside these, in volts, is a wrong unit. The first is below any amplifier's
+#: noise. The second is thousands of times any EEG's, and below that of microvolts taken for volts.
+MIN_SWING_V, MAX_SWING_V = 1e-9, 0.5
+#: Channels sum to zero within this share of their standard deviation: loose enough for 16 bits.
+ZERO_SUM_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +137,7 @@ def open_recording(
             recording.notes.append(note)
         marked = {recording.names[row] for row in {*recording.bad_rows, *recording.spans[:, 0]}}
         stored, pieces = recording.samples.inst, recording.pieces
-        recording.warnings.extend(sample_warnings(stored, pieces, recording.names, marked))
+        recording.warnings.extend(_sample_warnings(stored, pieces, recording.names, marked))
     return recording
 
 
@@ -242,3 +248,42 @@ def _require_good_channels(recording: Recording) -> None:
             f"{left} to repair from: at least {MIN_GOOD} good EEG channels with positions are "
             "needed. Mark or exclude fewer."
         )
+
+
+def _sample_warnings(
+    inst: Inst, pieces: list[tuple[int, int]], working: list[str], marked: set[str]
+) -> list[str]:
+    """Warn of a wrong unit, and of an average reference that includes a marked channel.
+
+    `working` names the channels that a repair uses, and `marked` those with any mark.
+    """
+    picks = mne.pick_types(inst.info, eeg=True, exclude=())
+    start, stop = max(pieces, key=lambda piece: piece[1] - piece[0])
+    data = Samples(inst, picks, 0, stop).read(start, min(start + CHECKED_SAMPLES, stop))
+    eeg = dict(zip((inst.ch_names[pick] for pick in picks), data, strict=True))
+    warnings = []
+    good = [eeg[name].std() for name in working if name not in marked]
+    if good and np.median(good) > MAX_SWING_V:
+        warnings.append(
+            f"The EEG swings by {np.median(good):.2g} V, so it is probably not in volts. It comes "
+            "back in the unit that it was read in. For ZUNA or detect, scale it to volts first."
+        )
+    elif good and 0 < np.median(good) < MIN_SWING_V:
+        warnings.append(
+            f"The EEG swings by {np.median(good):.2g} V, so its stated unit is probably wrong. It "
+            "comes back as it was read. For ZUNA or detect, scale it to volts first."
+        )
+    for group in (set(eeg), set(eeg) - set(inst.info["bads"]), set(eeg) & set(working)):
+        spread = [name for name in eeg if name in marked and name in group]
+        if 0 < len(spread) < len(group) and _sums_to_zero(np.array([eeg[name] for name in group])):
+            warnings.append(
+                f"The data have an average reference that includes {listing(spread)}, so the other "
+                "channels hold a share of the marked artefact, which a repair cannot take out. "
+                "Re-reference the result, or repair before re-referencing."
+            )
+            break
+    return warnings
+
+
+def _sums_to_zero(data: np.ndarray) -> bool:
+    return bool(np.abs(data.sum(axis=0)).mean() < ZERO_SUM_TOLERANCE * np.median(data.std(axis=1)))

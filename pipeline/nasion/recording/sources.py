@@ -2,11 +2,13 @@
 
 import math
 import os
+import shutil
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 import mne
@@ -15,11 +17,11 @@ from nasion import limits
 from nasion.errors import InputError
 from nasion.options import Options
 from nasion.recording import mne_private
-from nasion.recording.formats import archive, csv, fieldtrip, fif
+from nasion.recording.formats import csv, fieldtrip, fif
 from nasion.recording.formats.copies import COPIES, Copies
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import averaged, truncated
-from nasion.recording.formats.table import INPUT_FORMATS, TOKENS, format_of, main_names
+from nasion.recording.formats.table import INPUT_FORMATS, TOKENS, ZIP, format_of, main_names
 from nasion.recording.names import listing
 from nasion.recording.quiet import refusing
 from nasion.recording.samples import STAMPS, Stamps
@@ -101,10 +103,10 @@ def main_file(
 
         for named in [path for path in files if path.name in ignored and format_of(path)]:
             ignored |= {part.name for part in recording_files(named)}  # a calibration's
-            if format_of(named) is archive.ZIP:
+            if format_of(named) is ZIP:
                 members(named, Copies(upload, named))
         main = _choose_among([path for path in files if path.name not in ignored], copies)
-        if format_of(main) is archive.ZIP:
+        if format_of(main) is ZIP:
             inside = [path for path in members(main, copies) if path.name not in ignored]
             return _choose_in_zip(main, inside, copies)
         return main
@@ -139,7 +141,7 @@ def require_format(path: Path) -> Format:
 
 def _read_path(path: Path, options: Options, upload: Path | None) -> OpenedSource:
     copies = Copies(upload)
-    if require_format(path) is archive.ZIP:
+    if require_format(path) is ZIP:
         copies = Copies(upload, path)
         path = _choose_in_zip(path, _unzipped(path, copies), copies)
     format = require_format(path)
@@ -189,8 +191,27 @@ def _stamped(raw: mne.io.BaseRaw) -> mne.io.BaseRaw:
 
 def _unzipped(path: Path, copies: Copies) -> list[Path]:
     """A zip's members. The limits are checked before it is unpacked, and again on what it held."""
-    limits.require_unpacked(archive.member_sizes(path), path.stat().st_size)
-    return _files_within_limits(archive.unzipped(path, copies), path.stat().st_size)
+
+    def extract(folder: Path) -> None:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                name = PureWindowsPath(member.filename).name  # bare, so that it lands nowhere else
+                if member.is_dir() or name.startswith(".") or not name:
+                    continue
+                if (folder / name).exists():
+                    raise InputError(f"{path.name} holds {name!r} twice. Zip one recording.")
+                with archive.open(member) as source, (folder / name).open("wb") as target:
+                    shutil.copyfileobj(source, target)
+
+    limits.require_unpacked(_member_sizes(path), path.stat().st_size)
+    return _files_within_limits(copies.folder("zip", extract), path.stat().st_size)
+
+
+def _member_sizes(path: Path) -> list[int]:
+    """The declared sizes, beyond which zipfile reads nothing. Too many members are refused."""
+    with zipfile.ZipFile(path) as archive:
+        limits.require_zip_members(len(archive.infolist()))
+        return [member.file_size for member in archive.infolist()]
 
 
 def _files_within_limits(folder: Path, zip_bytes: int | None = None) -> list[Path]:
@@ -218,17 +239,16 @@ def _unpacked_sizes(path: Path) -> Iterator[int]:
     with reading(path):
         if fif.is_gzipped(path):
             sizes: Iterable[int] = fif.unpacked_sizes(path)
-        elif path.suffix.lower() == ".npz":
-            sizes = archive.member_sizes(path)
+        elif (format := format_of(path)) is ZIP or path.suffix.lower() == ".npz":
+            sizes = _member_sizes(path)
         else:
-            format = format_of(path)
             sizes = format.unpacked_sizes(path) if format else [path.stat().st_size]
         yield from sizes
 
 
 def _choose_in_zip(path: Path, members: list[Path], copies: Copies) -> Path:
     main = _choose_among(members, copies)
-    if format_of(main) is archive.ZIP:
+    if format_of(main) is ZIP:
         raise InputError(f"{path.name} holds another zip. Give the inner one.")
     return main
 

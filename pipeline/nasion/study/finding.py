@@ -22,7 +22,8 @@ from nasion.recording import (
     format_of,
     reading,
 )
-from nasion.recording.formats import archive, csv
+from nasion.recording.formats import csv
+from nasion.recording.formats.table import ZIP
 from nasion.study import bids
 
 #: The layouts in which `preprocess` and `embed` write their windows.
@@ -173,7 +174,7 @@ def _is_recording(path: Path, left_out: list[LeftOut]) -> bool:
     try:
         with reading(path):
             format = format_of(path)
-            if format is archive.ZIP:
+            if format is ZIP:
                 return _is_one_zipped(path, left_out)
             if format:
                 return format.holds_recording(path)
@@ -188,7 +189,7 @@ def _is_recording(path: Path, left_out: list[LeftOut]) -> bool:
 
 def _is_one_zipped(path: Path, left_out: list[LeftOut]) -> bool:
     """By its members' names alone: a study's zips may be large, and hold anything."""
-    unlikely = (csv.CSV, archive.ZIP)
+    unlikely = (csv.CSV, ZIP)
     endings = tuple(x for one in INPUT_FORMATS if one not in unlikely for x in one.suffixes)
     with zipfile.ZipFile(path) as packed:
         members = [Path(name) for name in packed.namelist() if "/." not in f"/{name}"]
@@ -206,7 +207,7 @@ def _own_ending(path: Path, adds_channels: bool) -> str:
     written = [s for format in INPUT_FORMATS if format.is_patched for s in format.suffixes]
     names = [path.name]
     with suppress(InputError), reading(path):
-        if (format := format_of(path)) is archive.ZIP:
+        if (format := format_of(path)) is ZIP:
             with zipfile.ZipFile(path) as packed:
                 names = packed.namelist()
         elif not (format and format.is_patched):

@@ -1,5 +1,5 @@
 """Makers' own formats whose readers in MNE need a little help: Neuroelectrics, Nexstim, Nicolet,
-Persyst, the V-Amp, BCI2000 and Nihon Kohden."""
+Persyst, BCI2000 and Nihon Kohden."""
 
 import re
 from pathlib import Path, PureWindowsPath
@@ -11,7 +11,6 @@ import numpy as np
 from nasion.atomic import TemporaryFolder
 from nasion.errors import InputError
 from nasion.recording import mne_private
-from nasion.recording.formats.brainvision import BRAINVISION
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import (
     beside,
@@ -99,19 +98,6 @@ def _persyst_gaps(layout: str, sfreq: float) -> list[tuple[float, float]]:
     return list(zip(samples[1:][is_gap] / sfreq, lost[is_gap], strict=True))
 
 
-def read_v_amp(source: SourceFile) -> mne.io.BaseRaw:
-    _, data, *markers = source.format.files(source.path)
-    marker_file = markers[0].absolute() if markers else False
-    raw = mne.io.read_raw_brainvision(
-        respelled(source, ".ahdr", ()),
-        overrides={"data_fname": data.absolute(), "marker_fname": marker_file},
-    )
-    # Each sample has one channel more than the header lists.
-    if data.stat().st_size % ((len(raw.ch_names) + 1) * (2 if raw.orig_format == "short" else 4)):
-        raise truncated(data)
-    return raw
-
-
 NEUROELECTRICS = Format(
     name="neuroelectrics", label="Neuroelectrics", suffixes=(".nedf",), read=read_neuroelectrics
 )
@@ -134,15 +120,6 @@ PERSYST = Format(
     # MNE's and FieldTrip's sensor layouts end in .lay too.
     holds_recording=lambda path: "[fileinfo]" in read_text(path).lower(),
     read=read_persyst,
-)
-V_AMP = Format(
-    name="v_amp",
-    label="BrainVision",
-    suffixes=(".ahdr",),
-    companions=(".eeg", ".amrk"),
-    files=BRAINVISION.files,
-    links=BRAINVISION.links,
-    read=read_v_amp,
 )
 
 

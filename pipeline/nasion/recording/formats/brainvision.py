@@ -77,20 +77,37 @@ def files(path: Path) -> list[Path]:
     return found
 
 
-def read(source: SourceFile) -> mne.io.BaseRaw:
-    path, data, *markers = files(source.path)
-    header, common = _read_header(path)
+def _open(paths: list[Path], common: SectionProxy) -> mne.io.BaseRaw:
+    """The header, the samples and the markers, of an ordinary recording or of a V-Amp's."""
+    path, data, *markers = paths
     if common.get("Averaged", "").upper() == "YES":
         raise averaged(path.name)
     if common.get("DataType", "").upper().startswith(("FREQUENCY", "TIMEFREQUENCY")):
         raise InputError(f"{path.name} holds spectra, not samples. Give the recording itself.")
     with staging() as folder:
-        (copy := folder / "copy.vhdr").write_text(_header_for_mne(read_text(path)), "utf-8")
+        copy = folder / f"copy{path.suffix.lower()}"
+        copy.write_text(_header_for_mne(read_text(path)), "utf-8")
         overrides = {"data_fname": data.absolute(), "marker_fname": False}
         raw = mne.io.read_raw_brainvision(copy, overrides=overrides)
     if markers:
         _annotate(raw, markers[0], data)
-    source.patcher = patcher = _patcher(raw, header, common, [path, data, *markers])
+    return raw
+
+
+def read_v_amp(source: SourceFile) -> mne.io.BaseRaw:
+    path, data, *_ = paths = files(source.path)
+    raw = _open(paths, _read_header(path)[1])
+    # Each sample has one channel more than the header lists.
+    if data.stat().st_size % ((len(raw.ch_names) + 1) * (2 if raw.orig_format == "short" else 4)):
+        raise truncated(data)
+    return raw
+
+
+def read(source: SourceFile) -> mne.io.BaseRaw:
+    path, data, *_ = paths = files(source.path)
+    header, common = _read_header(path)
+    raw = _open(paths, common)
+    source.patcher = patcher = _patcher(raw, header, common, paths)
     claimed, storage = common.getint("DataPoints", fallback=raw.n_times), patcher.storage
     if isinstance(storage, SampleMatrix):
         is_ragged = data.stat().st_size % (storage.dtype.itemsize * len(raw.ch_names))
@@ -390,4 +407,13 @@ BRAINVISION = Format(
     files=files,
     links=links,
     is_patched=True,
+)
+V_AMP = Format(
+    name="v_amp",
+    label="BrainVision",
+    suffixes=(".ahdr",),
+    companions=(".eeg", ".amrk"),
+    read=read_v_amp,
+    files=files,
+    links=links,
 )

@@ -6,7 +6,6 @@ from typing import NoReturn
 from nasion.errors import InputError
 from nasion.recording.formats import (
     amplifiers,
-    archive,
     brainvision,
     cnt,
     csv,
@@ -27,6 +26,12 @@ def _refuse_tensors(source: SourceFile) -> NoReturn:
     raise InputError(f"{source.path.name} holds tensors, not a recording. Only embed takes these.")
 
 
+def _refuse_inner_zip(source: SourceFile) -> NoReturn:
+    raise InputError(f"{source.path.name} is a zip inside a zip. Give the inner one.")
+
+
+# A zip of one recording, which `sources` unpacks. As a file, an MFF is its folder zipped.
+ZIP = Format(name="zip", label="zip", suffixes=(".zip", ".mff"), read=_refuse_inner_zip)
 # A batch of zuna-rs, which `embed` reads by itself.
 TOKENS = Format(
     name="tokens",
@@ -55,14 +60,14 @@ INPUT_FORMATS = (
     amplifiers.NEXSTIM,
     amplifiers.NICOLET,
     amplifiers.PERSYST,
-    amplifiers.V_AMP,
+    brainvision.V_AMP,
     fieldtrip.FIELDTRIP,
     meg.CTF,
     meg.KIT,
     intracranial.NSX,
     intracranial.MEF,
     csv.CSV,
-    archive.ZIP,
+    ZIP,
     TOKENS,
 )
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from nasion import InputError
 from nasion.recording.formats.clock import Clock
-from recording.read_only.writers import SFREQ, microvolts, xdf, xdf_stream
+from recording.formats.writers import SFREQ, microvolts, xdf, xdf_stream
 from recording.recording_kit import annotations, changed, opened, repair, said
 
 

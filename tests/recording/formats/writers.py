@@ -172,10 +172,10 @@ def persyst(data, folder, sample_times=""):
     return saved(folder / "a.lay", f"{text}[Comments]\n3.0,0,0,100,yeux fermés\n".encode("cp1252"))
 
 
-def v_amp(data, folder):
+def v_amp(data, folder, more=""):
     saved(folder / "a.eeg", np.vstack([data, data[:1]]).T.astype("<f4").tobytes())
     text = "Brain Vision V-Amp Data Header File Version 1.0\n[Common Infos]\nDataFile=a.eeg\n"
-    text += f"DataFormat=BINARY\nDataOrientation=MULTIPLEXED\nNumberOfChannels={len(data)}\n"
+    text += f"{more}DataFormat=BINARY\nDataOrientation=MULTIPLEXED\nNumberOfChannels={len(data)}\n"
     text += f"SamplingInterval={10**6 // SFREQ}\n[Binary Infos]\nBinaryFormat=IEEE_FLOAT_32\n"
     text += "[Channel Infos]\n" + "".join(f"Ch{k}={n},,1,uV\n" for k, n in enumerate(NAMES, 1))
     return saved(folder / "a.ahdr", text)

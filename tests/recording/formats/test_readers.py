@@ -19,8 +19,8 @@ from nasion.recording.formats import cnt, table
 from nasion.study.finding import find_repairs
 from nasion_service.cli import main
 from nasion_service.server.sandbox import find_recording
-from recording.read_only import writers
-from recording.read_only.writers import NAMES, microvolts
+from recording.formats import writers
+from recording.formats.writers import NAMES, microvolts
 from recording.recording_kit import annotations, changed, locations, opened, repair
 
 WRITERS = {
@@ -230,6 +230,7 @@ AVERAGES = {
     "kit": partial(writers.kit, kind=2),
     "mff": partial(writers.mff, averaged=True),
     "neuroscan": lambda data, folder: writers.neuroscan(data, folder).rename(folder / "a.avg"),
+    "v-amp": partial(writers.v_amp, more="Averaged=YES\n"),
 }
 
 
@@ -258,6 +259,14 @@ def test_what_was_recorded_apart_is_kept_apart(tmp_path, write, edges):
 def test_a_unit_other_than_microvolts_counts(tmp_path, write):
     recording = opened(write(microvolts(), tmp_path, unit="nV"))
     assert_allclose(1e9 * recording.read(0, 800), microvolts(), atol=0.01)
+
+
+def test_a_v_amps_marker_keeps_its_channel(tmp_path):
+    writers.saved(
+        tmp_path / "a.amrk", "[Marker Infos]\nMk1=Comment,fermé,101,50,3\n".encode("cp1252")
+    )
+    raw = opened(writers.v_amp(microvolts(), tmp_path, "MarkerFile=a.amrk\n")).inst
+    assert annotations(raw) == [(100, 150, "Comment/fermé", ("F3",))]
 
 
 def test_bci2000s_states_that_change_are_channels(study):

@@ -35,6 +35,7 @@ from nasion.recording.quiet import refusing
 from nasion.recording.sources import read_source, reading
 from nasion.recording.text import read_text
 from nasion.recording.timeline import BOUNDARY, Timeline
+from nasion.wording import without_model_path
 
 DESCRIPTION = "dataset_description.json"
 _EXTENSIONS = (".vhdr", ".edf", ".bdf", ".set", ".fif")  # of a run
@@ -447,6 +448,7 @@ def _channels(
     """The source's rows, in the order of the data."""
     table = run.inherited.nearest("channels.tsv")
     given = {row["name"]: row for row in (read_table(table) if table else ())}
+    model = without_model_path(summary)["model"]
     rebuilt = {cells["channel"]: cells for cells in summary["rebuilt"]}
     units, rows = exporting.units_of(repaired, None), []
     for name, kind, unit, status in sidecars.channel_rows(repaired, units):
@@ -459,7 +461,7 @@ def _channels(
             row["status"] = status
         if cells := rebuilt.get(name):
             earlier = row.get("status_description", "n/a")
-            row["status_description"] = _what_was_rebuilt(cells, summary["model"]) + (
+            row["status_description"] = _what_was_rebuilt(cells, model) + (
                 "" if earlier == "n/a" else f"; before: {earlier}"
             )
         rows.append(row)
@@ -491,7 +493,7 @@ def _about_run(
     return fields | {
         "Description": repaired.info["description"],
         "Sources": [f"bids:raw:{within}"],
-        "NasionSummary": summary,
+        "NasionSummary": without_model_path(summary),
     }
 
 

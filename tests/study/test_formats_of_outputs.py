@@ -5,6 +5,7 @@ import os
 import shutil
 import zipfile
 
+import edfio
 import mne
 import numpy as np
 import pytest
@@ -126,3 +127,10 @@ def test_an_output_of_which_a_release_kept_no_digest_is_known_by_its_time(study,
     assert [run(study).rows[0].status for _ in range(2)] == (
         ["failed", "failed"] if edited else ["done", "skipped"]
     )
+
+
+def test_an_edf_of_annotations_alone_is_passed_over(study):
+    stages = [edfio.EdfAnnotation(0, 30, "Sleep stage W")]
+    edfio.Edf([], annotations=stages).write(study / "a-Hypnogram.edf")
+
+    assert made(run(study)) == ["a.edf"]

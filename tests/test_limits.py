@@ -87,7 +87,7 @@ def test_nan_runs_count_with_the_marked_spans_but_not_inside_them():
 
 def test_nan_runs_that_no_probe_meets_still_count():
     raw = simulate(60)
-    raw[0, 1000:1022:2] = np.nan
+    raw[0, 1000:1022] = np.tile([np.nan, 0], 11)
     nasion.set_limits(max_spans=10)
 
     with pytest.raises(nasion.InputError, match="At least 11 spans"):

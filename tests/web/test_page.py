@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from nasion.recording.simulation import simulate
-from nasion_service.server.routes import Guard
+from nasion_service.server.routes import AccessControl
 from web.browsing import (
     SHARE,
     cell,
@@ -174,7 +174,7 @@ def guarded(http):
         await Response(reply.content, reply.status_code, reply.headers)(scope, receive, send)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        config = uvicorn.Config(Guard(forward, "sesame"), lifespan="off", log_config=None)
+        config = uvicorn.Config(AccessControl(forward, "sesame"), lifespan="off", log_config=None)
         front = uvicorn.Server(config)
         (thread := threading.Thread(target=front.run, args=[[listener]])).start()
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"

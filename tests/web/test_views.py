@@ -14,8 +14,7 @@ from nasion.options import RepairOptions
 from nasion.recording.simulation import simulate
 from nasion.store import FolderStore, Stored
 from nasion_service import Client
-from nasion_service.server.settings import Settings
-from nasion_service.server.views import Source, opened
+from nasion_service.server.views import ViewedUpload, opened
 from waiting import eventually
 
 
@@ -100,7 +99,7 @@ def test_a_look_that_races_a_delete_is_answered_or_a_404(http, tmp_path):
 def test_an_actor_forgets_a_deleted_upload(raw, tmp_path):
     (folder := tmp_path / "upload").mkdir()
     raw.save(folder / "a_raw.fif")
-    source = Source(Stored(FolderStore(tmp_path), "upload"), RepairOptions(), Settings())
+    source = ViewedUpload(Stored(FolderStore(tmp_path), "upload"), RepairOptions())
     recording = weakref.ref(opened(source).request.recording)
     assert opened(source).request.recording is recording()
 

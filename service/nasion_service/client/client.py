@@ -278,7 +278,7 @@ class _Connection:
                     break
         header = Message()
         header["content-disposition"] = response.headers["content-disposition"]
-        tables = [name for name in ("channels", "repairs") if name in response.links]
+        tables: list[str] = [name for name in ("channels", "repairs") if name in response.links]
         return draft.rename(folder / Path(header.get_filename("result")).name), tables
 
     def retrying(self, send: Callable[[], httpx.Response], once: bool = False) -> httpx.Response:

@@ -1,11 +1,11 @@
-"""What a job must pass before it is accepted: its options, its header and the server's limits."""
+"""Before a job is accepted, its options and its header are checked."""
 
 from pathlib import Path
 from typing import get_args
 
 from nasion.errors import InputError, suggest
 from nasion.executors import Workspace
-from nasion.jobs import Inspection, Request, Uploaded, inspect
+from nasion.jobs import Catalog, Inspection, Request, Uploaded, inspect
 from nasion.options import FILE_OPTIONS, OPTIONS, Kind, Options
 from nasion.store import FolderStore, Stored
 from nasion_service.server import sandbox
@@ -13,6 +13,7 @@ from nasion_service.server.settings import Settings
 
 
 def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Options]:
+    """Return the kind of job that a form asks for, and its options."""
     fields = dict(fields)
     named = fields.pop("kind", "reconstruct")
     kind = next((kind for kind in get_args(Kind) if kind == named), None)
@@ -30,27 +31,27 @@ def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Opt
 
 
 def option_files(options: Options) -> tuple[str, ...]:
+    """Return the names in an upload that belong to options, and so are not its recording."""
     return tuple(name for option in FILE_OPTIONS if (name := getattr(options, option, None)))
 
 
 def inspect_upload(
-    kind: Kind, upload: Stored, options: Options, settings: Settings
+    kind: Kind, upload: Stored, options: Options, catalog: Catalog
 ) -> tuple[str, Inspection]:
     """Return the recording's name within the upload, and its header. This runs in an actor."""
-    request = request_for(kind, upload.local(), options, settings)
-    header = inspect(request)
-    return request.source.key.partition("/")[2], header
+    request = request_for(kind, upload.local(), options)
+    request.catalog = catalog
+    return request.source.key.partition("/")[2], inspect(request)
 
 
-def request_for(kind: Kind, upload: Path, options: Options, settings: Settings) -> Request:
+def request_for(kind: Kind, upload: Path, options: Options) -> Request:
     """A request to look at an upload with. Nothing is stored for it."""
     filename = sandbox.find_recording(upload, option_files(options)).relative_to(upload).as_posix()
     source = Uploaded(store := FolderStore(upload.parent), upload.name, filename)
-    return Request(kind, source, options, Workspace(store), catalog=settings.catalog)
+    return Request(kind, source, options, Workspace(store))
 
 
 def size_class(needs_network: bool, header: Inspection) -> int:
     """Jobs a power of ten apart wait in separate lines, so a short one never waits for a long."""
     digits = len(str(header.n_channels * header.info["n_times_raw"]))
-    # Nor does one that needs no network wait behind those that wait for a GPU.
     return -digits if needs_network else digits

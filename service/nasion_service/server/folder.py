@@ -35,6 +35,8 @@ def new_id() -> str:
 
 @dataclass(frozen=True)
 class DataFolder:
+    """Where each thing that the server keeps lies. docs/service.md lists them."""
+
     root: Path
     bucket: BucketStore | None = None  # holds the uploads and the jobs' files in its place
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from python_multipart.multipart import MultipartCallbacks
 
 MOST_PARTS = 1000
-MOST_TEXT = 4 * MEGABYTE
+MOST_TEXT_BYTES = 4 * MEGABYTE
 FILES = {
     "type": "array",
     "items": {"type": "string", "format": "binary"},
@@ -78,6 +78,8 @@ def bare_name(given: str) -> str:
 
 
 class _Parts:
+    """Takes the parser's events. Starlette's own parser would copy each file a second time."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.form, self.complete = folder, Form(), False
         self._file: BinaryIO | None = None
@@ -109,9 +111,9 @@ class _Parts:
 
     def _hold(self, buffer: bytearray, data: bytes) -> None:
         self._text_size += len(data)
-        if self._text_size > MOST_TEXT:
+        if self._text_size > MOST_TEXT_BYTES:
             raise TooLargeError(
-                f"The form's text is past the limit of {MOST_TEXT // MEGABYTE} MB. Send the "
+                f"The form's text is past the limit of {MOST_TEXT_BYTES // MEGABYTE} MB. Send the "
                 "recording as a file, and many spans as its annotations."
             )
         buffer += data

@@ -80,7 +80,7 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def install(app: FastAPI) -> None:
-    """Errors of other kinds reach the guard, which answers them in the same way."""
+    """Errors of other kinds reach `AccessControl`, which answers them in the same way."""
 
     def handle(request: Request, error: Exception) -> JSONResponse:
         return respond(explain(error), getattr(error, "headers", None))

@@ -29,7 +29,7 @@ from nasion_service.server.table import Job, Progress
 
 logger = logging.getLogger(__name__)
 
-LONG_WRITE = 50_000_000  # samples, which take a second or so
+LONG_WRITE_SAMPLES = 50_000_000  # which take a second or so
 TABLES = {"channels": CHANNELS, "repairs": REPAIRS}  # by route, how each file's name ends
 
 
@@ -47,6 +47,8 @@ def request_of(job: Job, folder: DataFolder, settings: Settings) -> Request:
 
 
 class ClusterExecution:
+    """Runs one job on the cluster, for the scheduler, and stores its result."""
+
     def __init__(self, job: Job, folder: DataFolder, cluster: Cluster, settings: Settings) -> None:
         self._job, self._folder, self._settings = job, folder, settings
         copied = job.upload if folder.store.is_remote else None
@@ -70,7 +72,7 @@ class ClusterExecution:
         (self._folder.jobs / job.id).delete_unfinished()
         request = request_of(job, self._folder, self._settings)
         product = run(request, self._executor)
-        long = len(job.info["ch_names"]) * job.info["n_times_raw"] > LONG_WRITE
+        long = len(job.info["ch_names"]) * job.info["n_times_raw"] > LONG_WRITE_SAMPLES
         files = self._folder.jobs / job.id
         return self._executor.call("write", write_result, product, request, files, long=long)
 

@@ -31,7 +31,7 @@ from nasion_service.server.table import ACTIVE, Job, JobTable
 
 logger = logging.getLogger(__name__)
 
-DAY = 86_400
+DAY_SECONDS = 86_400
 TIDY_SECONDS = 60
 SWEEP_SECONDS = 3600  # a sweep lists the whole bucket
 FORGET_SECONDS = 2  # that a delete waits for a busy node to drop its copies
@@ -39,6 +39,11 @@ NO_SUCH_JOB = "There is no such job: it may have been deleted, or have expired."
 
 
 class Service:
+    """One running server: its job table, its store, its cluster and its scheduler.
+
+    While it is entered, a thread deletes what has expired, and another loads the default model.
+    """
+
     def __init__(
         self, settings: Settings, folder: DataFolder, table: JobTable, dashboard: str | None
     ) -> None:
@@ -61,8 +66,8 @@ class Service:
         )
         self.default_model_fault: str | None = None
         self.stopping = False
-        self._warmer = self.executor("default")
-        self._references = threading.RLock()  # an upload must not go while a job is added to it
+        self._loader = self.executor("default")
+        self._uploads_lock = threading.RLock()  # an upload must not go while a job is added to it
         self._closing = threading.Event()
         self._deleting: set[str] = set()
 
@@ -71,14 +76,14 @@ class Service:
         self.cluster.__enter__()
         if self.settings.default_model in self.catalog.sources:
             self.default_model_fault = f"{self.settings.default_model} is not loaded yet."
-            threading.Thread(target=self._warm, daemon=True).start()
+            threading.Thread(target=self._load_default_model, daemon=True).start()
         self._tidier = threading.Thread(target=self._keep_tidy, daemon=True)
         self._tidier.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closing.set()
-        self._warmer.cancel()
+        self._loader.cancel()
         self.scheduler.close()
         self._tidier.join(5)
         self.cluster.__exit__()
@@ -123,6 +128,7 @@ class Service:
             self.upload(id)
 
     def require_room_in_queue(self, key: str | None) -> None:
+        """A repeat of an accepted request needs none."""
         if key and self.table.by_key(key):
             return
         counts = self.table.counts()
@@ -149,7 +155,7 @@ class Service:
         try:
             with self.reading(stored) if stored else nullcontext(sent) as upload:
                 filename, header = self.executor(id).peek(
-                    "header", admission.inspect_upload, kind, upload, options, self.settings
+                    "header", admission.inspect_upload, kind, upload, options, self.catalog
                 )
         except WorkerLost:  # a 503 would have clients send it again
             raise InputError(
@@ -168,7 +174,7 @@ class Service:
         )
         if not stored:
             self.folder.keep(incoming)
-        with self._references:
+        with self._uploads_lock:
             try:
                 if earlier := self._replayed(key, fingerprint):
                     return earlier
@@ -195,7 +201,7 @@ class Service:
 
     def release(self, upload: str) -> bool:
         """Remove an upload unless a job uses it, and say whether it is gone."""
-        with self._references:
+        with self._uploads_lock:
             if self.table.uses(upload):
                 return False
             with self._marked_deleting(upload):
@@ -228,18 +234,19 @@ class Service:
         self.cluster.tell_nodes("forget", self.folder.store.drop_copies, seconds=0)
 
     def _replayed(self, key: str | None, fingerprint: str) -> Job | None:
+        """Return the job that the same request made before, under the same idempotency key."""
         if not key or not (earlier := self.table.by_key(key)):
             return None
         if earlier[1] != fingerprint:
             raise InputError("This Idempotency-Key was used for another request: choose a new one.")
         return self.job(earlier[0])
 
-    def _warm(self) -> None:
+    def _load_default_model(self) -> None:
         while self.default_model_fault and not self._closing.is_set():
             try:
                 name = self.settings.default_model
                 checkpoint = locate(self.catalog.sources[name])
-                self._warmer.load(Network(name, checkpoint, self.settings.precision))
+                self._loader.load(Network(name, checkpoint, self.settings.precision))
                 self.default_model_fault = None
             except Canceled:
                 return
@@ -249,7 +256,8 @@ class Service:
                 self._closing.wait(TIDY_SECONDS)
 
     def _keep_tidy(self) -> None:
-        retention = (self.settings.retention_days or float("inf")) * DAY
+        retention = (self.settings.retention_days or float("inf")) * DAY_SECONDS
+        unused_for = min(DAY_SECONDS, retention)  # how long an upload may lie without a job
         sweep_at = 0.0
         while not self._closing.is_set():
             try:
@@ -258,7 +266,7 @@ class Service:
                     if job := self.table.get(id):
                         self.delete(job)
                 for upload in self.folder.uploads.list():
-                    if not self.table.uses(upload) and self._age(upload) > min(DAY, retention):
+                    if not self.table.uses(upload) and self._age(upload) > unused_for:
                         self.release(upload)
                 if self.folder.store.is_remote and time.monotonic() >= sweep_at:
                     self._sweep_bucket()

@@ -63,9 +63,8 @@ class Settings(BaseSettings, Limits):
 
     @property
     def catalog(self) -> "Catalog":
-        from nasion.jobs import (
-            Catalog,  # loads SciPy, which `nasion --help` does not need
-        )
+        """Imported late, since it loads SciPy, which `nasion --help` does not need."""
+        from nasion.jobs import Catalog
 
         return Catalog(self.model, closed=True)
 

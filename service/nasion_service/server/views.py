@@ -21,50 +21,43 @@ from nasion.report import display, gather, write_report
 from nasion.store import Stored
 from nasion.summary import Summary, Suspect
 from nasion_service.server import admission, sandbox
-from nasion_service.server.settings import Settings
 
-KEPT = 2
-IDLE_SECONDS = 600
+KEPT_OPEN = 2  # recordings, by each actor
+IDLE_SECONDS = 600  # after which one is closed
 # The options that decide which rows a recording has, and which marks come with its files.
 READING = {"montage", "sfreq", "unit", "mask", "exclude", "add_channels"}
 MOST_ANNOTATIONS = 20_000
 MOST_COLUMNS = 1024
 
 
-class Source(NamedTuple):
+class ViewedUpload(NamedTuple):
     """An upload, and how to read it."""
 
     upload: Stored
     options: Options
-    settings: Settings
 
-    @property
-    def folder(self) -> Path:
-        return self.upload.local()
-
-    def open(self) -> "Opened":
-        # Looking needs no model, and the job's own may no longer be on offer.
-        options = self.options.model_copy(update={"model": "kriging", "mode": "repair"})
-        request = admission.request_for("reconstruct", self.folder, options, self.settings)
-        return Opened(request)
+    def request(self) -> Request:
+        """Open the upload. Looking at it needs no model, so the job's own is not looked up."""
+        return admission.request_for("reconstruct", self.upload.local(), self.options)
 
 
 @dataclass
-class Opened:
+class OpenUpload:
     request: Request
     used_at: float = field(default_factory=time.monotonic)
     segments: dict[str, dict] = field(default_factory=dict)  # their bounds, by workspace
 
 
-_kept: dict[tuple[Path, str], Opened] = {}
+_kept: dict[tuple[Path, str], OpenUpload] = {}
 
 
-def opened(source: Source) -> Opened:
-    key = source.folder, source.options.model_dump_json(include=READING)
+def opened(source: ViewedUpload) -> OpenUpload:
+    key = source.upload.local(), source.options.model_dump_json(include=READING)
     if (found := _kept.get(key)) is None:
-        for other, _ in sorted(_kept.copy().items(), key=lambda item: -item[1].used_at)[KEPT - 1 :]:
+        latest_first = sorted(_kept.copy().items(), key=lambda item: -item[1].used_at)
+        for other, _ in latest_first[KEPT_OPEN - 1 :]:
             _kept.pop(other, None)
-        found = _kept[key] = source.open()
+        found = _kept[key] = OpenUpload(source.request())
         threading.Thread(target=_forget_in_time, args=[key], daemon=True).start()
     found.used_at = time.monotonic()
     return found
@@ -79,7 +72,7 @@ def _forget_in_time(key: tuple[Path, str]) -> None:
         time.sleep(1)
 
 
-def outline(source: Source) -> dict[str, Any]:
+def outline(source: ViewedUpload) -> dict[str, Any]:
     """All but the samples. Times count samples, and those of annotations seconds."""
     found = opened(source)
     recording, notes = found.request.recording, []
@@ -109,7 +102,7 @@ def outline(source: Source) -> dict[str, Any]:
     }
 
 
-def rows(source: Source, names: list[str]) -> list[int | str]:
+def rows(source: ViewedUpload, names: list[str]) -> list[int | str]:
     """The row that a job would mark for each name, or why it would refuse that name."""
     recording = opened(source).request.recording
 
@@ -132,13 +125,13 @@ def recordings(stored: Stored) -> list[list[str]]:
     return [files for files in found if files[0] not in parts]
 
 
-def suspects(source: Source) -> list[Suspect]:
+def suspects(source: ViewedUpload) -> list[Suspect]:
     """As a summary lists them. `repaired` tells what `detect=true` would repair."""
-    return find_suspects(source.open().request.recording, source.options)
+    return find_suspects(source.request().recording, source.options)
 
 
 def tile(
-    source: Source,
+    source: ViewedUpload,
     workspace: Workspace | None,
     start: int,
     stop: int,
@@ -148,7 +141,7 @@ def tile(
     """A stretch as columns of `step` samples, in a layout that a browser reads without copying.
 
     In order: int32 n, and the n rows that were repaired here; float32 µV [rows + n, columns, 2],
-    as recorded and then as repaired; uint8 [n, columns], whether a column holds rebuilt cells.
+    as recorded and then as repaired; uint8 [n, columns], whether a column holds rebuilt samples.
     """
     found = opened(source)
     recording = found.request.recording
@@ -171,9 +164,9 @@ def tile(
     return b"".join(part.tobytes() for part in parts)
 
 
-def make_report(source: Source, workspace: Workspace, summary: Summary, page: Stored) -> None:
-    request = source.open().request
-    request.options, request.workspace = source.options, workspace
+def make_report(source: ViewedUpload, workspace: Workspace, summary: Summary, page: Stored) -> None:
+    request = source.request()
+    request.workspace = workspace
     with page.put() as draft:
         named = draft.with_suffix(".html")  # as write_report demands
         write_report(gather(request, summary), named)

@@ -61,7 +61,7 @@ def test_each_limit_refuses_within_500_mb_and_ten_cpu_seconds(
     flag, make = PAST_LIMITS[name]
     path, options = make(tmp_path)
 
-    with capped(titled(server.process.pid, "CpuActor"), megabytes=500, cpu_seconds=10):
+    with capped(titled(server.process.pid, "CpuWorker"), megabytes=500, cpu_seconds=10):
         reply = post(path, **options)
 
     refused(reply, 413 if path.suffix == ".zip" else 422, flag)

@@ -50,7 +50,7 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
         static_url="/docs/assets",
         responses=problems.documented(401 if token else 403, 422),
-        # The guard does the checking. This gives the OpenAPI page its Authorize button.
+        # AccessControl does the checking. This gives the OpenAPI page its Authorize button.
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )
     app.state.service = service
@@ -58,11 +58,11 @@ def create_app(service: Service) -> FastAPI:
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=page.WEB))
     problems.install(app)
-    app.add_middleware(Guard, token=token.get_secret_value() if token else None)
+    app.add_middleware(AccessControl, token=token.get_secret_value() if token else None)
     return app
 
 
-class Guard:
+class AccessControl:
     """Decides who may call the service, before any of a request's body is read."""
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:

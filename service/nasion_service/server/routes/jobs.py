@@ -17,8 +17,8 @@ from nasion_service.server.table import ACTIVE, Job, JobPage, Status
 
 router = APIRouter(prefix="/jobs", tags=["Jobs"])
 
-LONGEST_WAIT = 3600
-POLL = 0.05
+LONGEST_WAIT_SECONDS = 3600
+POLL_SECONDS = 0.05
 Prefer = Annotated[
     str, Header(description="`wait=60` holds the reply for up to 60 s, until the job ends.")
 ]
@@ -84,11 +84,11 @@ def delete_job(id: str, service: TheService) -> None:
 
 async def _once_ended(request: Request, service: Service, id: str, prefer: str) -> Job:
     asked = re.search(r'\bwait\s*=\s*"?([0-9]{1,9})', prefer, re.IGNORECASE)
-    deadline = time.monotonic() + (min(int(asked[1]), LONGEST_WAIT) if asked else 0)
+    deadline = time.monotonic() + (min(int(asked[1]), LONGEST_WAIT_SECONDS) if asked else 0)
     while time.monotonic() < deadline and service.table.status(id) in ACTIVE:
         if service.stopping or await request.is_disconnected():
             break
-        await asyncio.sleep(POLL)
+        await asyncio.sleep(POLL_SECONDS)
     return service.job(id)
 
 

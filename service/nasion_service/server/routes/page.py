@@ -26,7 +26,7 @@ from nasion_service.server.routes import results
 from nasion_service.server.routes.jobs import Upload
 from nasion_service.server.service import Service, TheService
 from nasion_service.server.table import Job
-from nasion_service.server.views import READING, Source
+from nasion_service.server.views import READING, ViewedUpload
 
 router = APIRouter(include_in_schema=False)
 
@@ -37,7 +37,7 @@ POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancesto
 TAG_LENGTH = 6  # of a job's id: two of one file share a tag once in 17 million times
 LONGEST_PREFIX = 40  # bytes. With an upload's name of 200, a download's stays within 255.
 WINDOW_LABELS = {"arrow": "Arrow", "zuna-rs": "zuna-rs"}
-# For the jobs of 0.1.0, whose summaries list no outputs.
+# For the stored jobs of a data folder of version 1, whose summaries list no outputs.
 FIRST_RELEASE_LABELS = {
     "fif": "FIF",
     "edf": "EDF",
@@ -139,7 +139,7 @@ def _look(
         given = stored.options
     options = RepairOptions.parse({name: given[name] for name in READING if name in given})
     with service.reading(id, job) as upload:
-        return call(view.__name__, view, Source(upload, options, service.settings), *arguments)
+        return call(view.__name__, view, ViewedUpload(upload, options), *arguments)
 
 
 def _link_others(service: Service, id: str, replaced: set[str], target: Path) -> None:

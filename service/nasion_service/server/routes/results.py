@@ -28,12 +28,12 @@ from nasion_service.server import results, views
 from nasion_service.server.problems import documented
 from nasion_service.server.service import Service, TheService
 from nasion_service.server.table import ACTIVE, Job
-from nasion_service.server.views import Source
+from nasion_service.server.views import ViewedUpload
 
-CHUNK = 4 << 20  # bytes
+CHUNK_BYTES = 4 << 20
 router = APIRouter(prefix="/jobs/{id}", tags=["Results"], responses=documented(404))
 
-POLL = 0.1
+POLL_SECONDS = 0.1
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
 TSV = "text/tab-separated-values"
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -106,8 +106,8 @@ class Download(StreamingResponse):
                 yield part
                 continue
             self._file.seek(part.start)
-            for start in part[::CHUNK]:
-                yield self._file.read(min(CHUNK, part.stop - start))
+            for start in part[::CHUNK_BYTES]:
+                yield self._file.read(min(CHUNK_BYTES, part.stop - start))
 
 
 def _downloads(*media_types: str) -> dict[str, Any]:
@@ -206,7 +206,7 @@ def download_report(
     job = _require_repair(service.job(id), "a report")
     if not (page := service.folder.jobs / id / "report.html").exists():
         options = RepairOptions.parse(job.options)
-        source = Source(service.upload(job.upload), options, service.settings)
+        source = ViewedUpload(service.upload(job.upload), options)
         arguments = source, service.folder.workspace(id), job.summary, page
         service.add_to(id, "report", views.make_report, *arguments)
     return Download(page, rename(f"{Path(job.filename).stem}_report.html"), "text/html", inline)
@@ -266,7 +266,7 @@ async def _events(service: Service, id: str) -> AsyncIterator[str]:
             yield job.model_dump_json()
         if job.status not in ACTIVE:
             return
-        await asyncio.sleep(POLL)
+        await asyncio.sleep(POLL_SECONDS)
 
 
 async def _segments(service: Service, id: str) -> AsyncIterator[bytes]:
@@ -280,7 +280,7 @@ async def _segments(service: Service, id: str) -> AsyncIterator[bytes]:
             yield END_OF_STREAM
             return
         if not job.progress.total or not await run_in_threadpool(workspace.has, RESULT, number):
-            await asyncio.sleep(POLL)
+            await asyncio.sleep(POLL_SECONDS)
             continue
         with unless_deleted():
             batch = await run_in_threadpool(workspace.load, RESULT, number)

@@ -1,16 +1,14 @@
 """What can run here, whether the server and its nodes are well, and its metrics."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, get_args
 
 from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import PlainTextResponse
-from prometheus_client import Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from pydantic import BaseModel, Field
 
 from nasion import METHOD_VERSION, __version__
@@ -23,7 +21,7 @@ from nasion.zuna.checkpoint import Checkpoint, locate
 from nasion_service.server.folder import describe_bucket
 from nasion_service.server.problems import documented
 from nasion_service.server.service import Service, TheService
-from nasion_service.server.table import JobTable, Status
+from nasion_service.server.table import Status
 
 router = APIRouter(tags=["Server"])
 
@@ -39,7 +37,7 @@ GpuFaults = Annotated[
 EXAMINE_SECONDS = 540  # within the client's limit for one reply
 _one_at_a_time = threading.Lock()  # each examination loads the weights once more on every GPU node
 
-Line = tuple[str, str, bool]
+Line = tuple[str, str, bool]  # of `nasion doctor`: its subject, what it says, and whether it is ok
 
 
 class Health(BaseModel):
@@ -116,20 +114,13 @@ def _no_gpu_works(cluster: Cluster) -> str | None:
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(service: TheService) -> bytes:
     """In Prometheus's text format."""
-    return generate_latest(service.registry) + generate_latest(JobCounts(service.table))
-
-
-class JobCounts(Collector):
-    def __init__(self, table: JobTable) -> None:
-        self._counts = table.counts()
-
-    def collect(self) -> Iterator[Metric]:
-        jobs = GaugeMetricFamily("nasion_jobs", "Jobs by status", labels=["status"])
-        for status in get_args(Status):
-            jobs.add_metric([status], self._counts.get(status, 0))
-        yield jobs
-        queued = self._counts.get("queued", 0)
-        yield GaugeMetricFamily("nasion_queue_depth", "Jobs that wait to start", queued)
+    counts, of_table = service.table.counts(), CollectorRegistry()
+    jobs = Gauge("nasion_jobs", "Jobs by status", ["status"], registry=of_table)
+    for status in get_args(Status):
+        jobs.labels(status).set(counts.get(status, 0))
+    queued = Gauge("nasion_queue_depth", "Jobs that wait to start", registry=of_table)
+    queued.set(counts.get("queued", 0))
+    return generate_latest(service.registry) + generate_latest(of_table)
 
 
 class NodeFinding(BaseModel):

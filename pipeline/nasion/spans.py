@@ -36,6 +36,21 @@ def subtract(spans: np.ndarray, removed: np.ndarray) -> np.ndarray:
     return np.column_stack([bounds[:, 0] // _ROW, bounds % _ROW - _ROW // 2])
 
 
+def intersect(spans: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return the cells that are in both, sorted and joined."""
+    return subtract(spans, subtract(spans, others))
+
+
+def cut(spans: np.ndarray, groups: Iterable[np.ndarray]) -> np.ndarray:
+    """Cut spans, so that each part lies wholly inside or outside each span of some groups."""
+    parts = [spans]
+    for group in groups:
+        sides = (side(part, group) for part in parts for side in (intersect, subtract))
+        parts = [side for side in sides if len(side)]
+    joined = np.concatenate([as_spans(), *parts])
+    return joined[np.lexsort(joined.T[1::-1])]
+
+
 def clip(spans: np.ndarray, start: int, stop: int) -> np.ndarray:
     clipped = np.column_stack([spans[:, 0], spans[:, 1:].clip(start, stop)])
     return clipped[clipped[:, 1] < clipped[:, 2]]

@@ -37,10 +37,15 @@ class Band(BaseModel):
 
 
 class Rebuilt(Cells):
-    """What was rebuilt of one channel. Its estimates are those of its worst span."""
+    """What was rebuilt of one channel, in one band or in all. Estimates are of its worst span."""
 
     whole: bool = Field(description="All of it was rebuilt, except where every channel was marked.")
     added: bool = Field(False, description="The electrode was not recorded.")
+    hertz: tuple[float, float] | None = Field(
+        None,
+        description="The band that was rebuilt, and that the estimates describe. The other "
+        "frequencies are as recorded. Null if all were rebuilt.",
+    )
     expected_nmse: float | None = Field(
         None, description="Normalised mean squared error: 0 is perfect, and 1 is a guess."
     )
@@ -55,6 +60,16 @@ class Rebuilt(Cells):
     still_bad: bool = Field(
         False, description="Rebuilt, but still marked bad: its error is above `max_error`."
     )
+
+    @property
+    def replaced(self) -> bool:
+        """Whether nothing recorded is left of the channel: at no time, and at no frequency."""
+        return self.whole and self.hertz is None
+
+    @property
+    def label(self) -> str:
+        """The channel's name, with the band if only that was rebuilt."""
+        return self.channel + (" ({:g}–{:g} Hz)".format(*self.hertz) if self.hertz else "")
 
 
 class Left(Cells):

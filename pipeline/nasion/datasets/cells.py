@@ -30,17 +30,19 @@ class RepairSpans(NamedTuple):
     rebuilt: np.ndarray
     marked: np.ndarray  # the same, unless all EEG is denoised
     left: np.ndarray  # marked, but given back as recorded
+    banded: np.ndarray  # rebuilt only in a band
     bursts: Bursts
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "RepairSpans":
-        changed = {cause: change(cells) for cause, cells in self.bursts.items()}
-        return RepairSpans(change(self.rebuilt), change(self.marked), change(self.left), changed)
+        rebuilt, marked, left, banded = map(change, self[:-1])
+        bursts = {cause: change(cells) for cause, cells in self.bursts.items()}
+        return RepairSpans(rebuilt, marked, left, banded, bursts)
 
     @staticmethod
     def join(each: Sequence["RepairSpans"]) -> "RepairSpans":
         *cells, met = zip(*each, strict=True)
-        rebuilt, marked, left = (spans.merge(*groups) for groups in cells)
-        return RepairSpans(rebuilt, marked, left, join_bursts(met))
+        rebuilt, marked, left, banded = (spans.merge(*groups) for groups in cells)
+        return RepairSpans(rebuilt, marked, left, banded, join_bursts(met))
 
 
 def cell_batch(
@@ -64,15 +66,12 @@ def cell_batch(
 
 def found_in(batch: pa.RecordBatch) -> RepairSpans:
     listed = json.loads(batch.schema.metadata[b"found"])
-    rebuilt, marked, left = (
-        spans.as_spans(listed.get(name, ())) for name in RepairSpans._fields[:3]
-    )
+    rebuilt, marked, left, banded = (spans.as_spans(listed.get(x, ())) for x in RepairSpans._fields[:-1])
     met = listed.get("bursts") or {}
     if isinstance(met, list):  # 0.1.0 gave them no cause
         met = {"lone": met}
-    return RepairSpans(
-        rebuilt, marked, left, {cause: spans.as_spans(x) for cause, x in met.items()}
-    )
+    bursts = {cause: spans.as_spans(found) for cause, found in met.items()}
+    return RepairSpans(rebuilt, marked, left, banded, bursts)
 
 
 def figures_in(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:

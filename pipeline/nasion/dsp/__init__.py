@@ -15,6 +15,7 @@ from nasion.dsp.signal import (
     EYES,
     SEGMENT_STEP_SECONDS,
     TINY,
+    Hertz,
     Piece,
     Reader,
     Segment,

@@ -8,6 +8,7 @@ each channel's delay has been undone; a channel's *own* samples count it as reco
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -23,6 +24,9 @@ MAX_SEGMENT_SECONDS = 60  # so that progress shows and a crash loses little
 MAX_SEGMENT_VALUES = 2_400_000  # with its margins, under the 32 MB that an allocator will reuse
 
 Piece = tuple[int, int]  # its first sample, and the one after its last
+Hertz = tuple[float, float]  # a band, from its lowest frequency to its highest, which may be inf
+
+_ALL_TIME = [(0, 2**40)]  # in samples: a span that no recording outlasts
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,8 @@ class Reader(Protocol):
 class Signal:
     """A recording's EEG in volts, with its channels aligned in time and NaN where it is marked.
 
-    Aligned sample `t` of a channel is its own sample `t + delay`.
+    Aligned sample `t` of a channel is its own sample `t + delay`. A sample that is marked only in
+    a band is marked like any other, so that nothing learns from it, and is listed in `bands` too.
     """
 
     reader: Reader
@@ -51,12 +56,42 @@ class Signal:
     spans: np.ndarray  # the marked spans, in own samples
     delays: np.ndarray  # [channels], samples
     unmeasured: np.ndarray = field(default_factory=as_spans)  # spans of an earlier repair
+    bands: dict[Hertz, np.ndarray] = field(default_factory=dict)  # spans, in own samples
 
-    def marking(self, rows: list[int], more: np.ndarray | None = None) -> "Signal":
-        """Return this signal with more whole rows and aligned spans marked."""
-        added = spans.as_spans() if more is None else spans.shift(more, self.delays)
-        bad_rows = tuple(sorted({*self.bad_rows, *rows}))
-        return replace(self, bad_rows=bad_rows, spans=spans.merge(self.spans, added))
+    def marking(
+        self, rows: list[int], more: np.ndarray | None = None, hertz: Hertz | None = None
+    ) -> "Signal":
+        """Return this signal with more whole rows and aligned spans marked.
+
+        `hertz` limits the new marks to a band. A mark of all frequencies wins over such a one.
+        """
+        added = as_spans() if more is None else spans.shift(more, self.delays)
+        new = spans.merge(spans.on_rows(rows, _ALL_TIME), added)
+        if hertz is None:
+            bands = {band: spans.subtract(found, new) for band, found in self.bands.items()}
+        else:
+            new = spans.subtract(new, self._marked_at_all_frequencies())
+            bands = self.bands | {hertz: spans.merge(self.bands.get(hertz, as_spans()), new)}
+        return replace(
+            self,
+            bad_rows=tuple(sorted({*self.bad_rows, *rows})),
+            spans=spans.merge(self.spans, added),
+            bands={band: found for band, found in bands.items() if len(found)},
+        )
+
+    @cached_property
+    def without_band_marks(self) -> "Signal":
+        """This signal with only those samples marked of which no frequency is kept."""
+        if not self.bands:
+            return self
+        marked = self._marked_at_all_frequencies()
+        rows = spans.throughout(marked, _ALL_TIME)
+        partly = marked[~np.isin(marked[:, 0], rows)]
+        return replace(self, bad_rows=tuple(rows), spans=partly, bands={})
+
+    def _marked_at_all_frequencies(self) -> np.ndarray:
+        marked = spans.merge(spans.on_rows(self.bad_rows, _ALL_TIME), self.spans)
+        return spans.subtract(marked, spans.merge(*self.bands.values()))
 
     def extent(self, piece: Piece) -> Piece:
         """Return the aligned samples that cover every channel's own samples of `piece`."""
@@ -124,7 +159,7 @@ def cut_segments(signal: Signal, pieces: list[Piece], sfreq: float, seconds: int
 
 def stack_short(segments: list[Segment], signal: Signal, length: float) -> list[Segment]:
     """Join successive whole pieces with no marked span, such as epochs, up to `length` samples."""
-    if signal.delays.any():
+    if signal.delays.any() or signal.bands:
         return segments
     _, starts, stops = spans.merge(signal.spans * [0, 1, 1]).T
     stacks: list[list[Segment]] = []

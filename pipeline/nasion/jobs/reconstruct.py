@@ -23,7 +23,8 @@ from nasion.jobs.survey import Survey, fit_refiner, take_survey
 from nasion.options import RepairOptions
 from nasion.repair import (
     CHECK_WINDOWS,
-    N_SUMS,
+    BandMarks,
+    ErrorSums,
     RepairedSegment,
     Repairer,
     Trial,
@@ -45,6 +46,8 @@ def reconstruct(request: Request, executor: Executor) -> Repair:
     survey = take_survey(request, executor)
     if options.calibration:
         survey = executor.call("plan", apply_calibration, survey, request)
+    if options.mode == "denoise":  # it replaces all frequencies
+        survey = replace(survey, signal=replace(survey.signal, bands={}))
     model, check = _choose_model(models, skipped, survey, request, executor)
     resume.record_decisions(request.workspace, f"{model.name} {survey.digest}")
 
@@ -131,18 +134,23 @@ class SegmentRepair:
     def __call__(self, segment: Segment) -> pa.RecordBatch | Pending:
         repairer, refiner = self.repairer, self.refiner
         signal, sensors = repairer.signal, repairer.spatial.sensors
-        margins = refiner.margins(segment, sensors.sfreq) if refiner else (0, 0)
-        filled = repairer.interpolate(segment, *margins)
+        wide = repairer.widened(segment)
+        margins = refiner.margins(wide, sensors.sfreq) if refiner else (0, 0)
+        filled = repairer.interpolate(wide, *margins)
 
         left = self._left_as_recorded(filled)
         marked = wanted = spans.subtract(filled.marked, left)
         if self.denoise:
             everything = [(filled.first, filled.first + filled.data.shape[1])]
             wanted = spans.subtract(spans.on_rows(range(len(filled.data)), everything), left)
+        band_marks = repairer.band_marks(segment, wide.start, wide.stop, left)
+        bands = [spans.shift(band, wide.start) for band in band_marks.bands.values()]
         # The margins belong to other segments.
-        found = RepairSpans(rebuilt=wanted, marked=marked, left=left, bursts=filled.bursts).map(
+        found = RepairSpans(wanted, marked, left, spans.merge(*bands), filled.bursts).map(
             lambda x: signal.recorded(segment.piece, spans.clip(x, segment.start, segment.stop))
         )
+        # A summary tells each band's spans apart, so each needs sums of its own.
+        found = found._replace(rebuilt=spans.cut(found.rebuilt, bands))
         rows = np.unique(found.rebuilt[:, 0])
 
         error_sums = np.empty((len(found.rebuilt), 0))
@@ -150,13 +158,15 @@ class SegmentRepair:
             if self.estimate_errors:
                 error_sums = repairer.expected_errors(filled, found.rebuilt)
             repairer.add_draw(filled)
-        data = filled.data[rows, segment.start - filled.first : segment.stop - filled.first]
+        data = filled.data[rows, wide.start - filled.first : wide.stop - filled.first]
         draft = _RebuiltRows(
-            sensors.names, signal.delays, segment.start, rows, data, found, error_sums
+            sensors.names, signal.delays, wide.start, rows, data, found, error_sums, band_marks
         )
         if refiner is None or not len(rows):
             return draft.as_batch()
-        batch, correction = refiner.prepare(filled, repairer.spatial, wanted, found.rebuilt)
+        needed = signal.recorded(segment.piece, spans.clip(wanted, wide.start, wide.stop))
+        needed = needed[np.isin(needed[:, 0], rows)]
+        batch, correction = refiner.prepare(filled, repairer.spatial, wanted, needed)
         return Pending(batch, partial(draft.corrected, correction))
 
     def _left_as_recorded(self, filled: RepairedSegment) -> np.ndarray:
@@ -187,12 +197,15 @@ class _RebuiltRows:
     rows: np.ndarray
     data: np.ndarray  # (n_rows, n_times), in volts
     found: RepairSpans
-    error_sums: np.ndarray  # (n_rebuilt_spans, N_SUMS), or no columns
+    error_sums: np.ndarray  # a row for each rebuilt span, with no columns if none are wanted
+    band_marks: BandMarks
 
     def corrected(self, correction: Correction, outputs: list[np.ndarray]) -> pa.RecordBatch:
         return replace(self, data=self.data + correction.change(outputs)).as_batch()
 
     def as_batch(self) -> pa.RecordBatch:
+        for row, channel in zip(self.rows.tolist(), self.data, strict=True):
+            self.band_marks.keep_other_frequencies(row, channel)
         within = spans.shift(self.found.rebuilt, -self.start)
         within[:, 0] = self.rows.searchsorted(within[:, 0])
         samples = [self.data[row, start:stop] for row, start, stop in within.tolist()]
@@ -200,19 +213,15 @@ class _RebuiltRows:
         return cell_batch(self.names, samples, self.error_sums, on_own_clocks)
 
 
-def _add_up(stored: Iterable[pa.RecordBatch]) -> tuple[RepairSpans, np.ndarray]:
-    """Join the segments' spans, and add up the sums behind each rebuilt span's expected error."""
+def _add_up(stored: Iterable[pa.RecordBatch]) -> tuple[RepairSpans, ErrorSums]:
+    """Join the segments' spans, and gather the sums behind their expected errors."""
     each, parts = [], []
     for batch in stored:
         each.append(found_in(batch))
         starts, sums = figures_in(batch)
-        parts.append((starts, sums.copy()))  # a view would keep the segment's samples in memory
-    found = RepairSpans.join(each)
-    totals = np.zeros((len(found.rebuilt), N_SUMS))
-    for starts, sums in parts:
         if sums.size:
-            np.add.at(totals, spans.holding(found.rebuilt, *starts.T), sums)
-    return found, totals
+            parts.append((starts, sums.copy()))  # a view would keep the samples in memory
+    return RepairSpans.join(each), parts
 
 
 def _count_every_span(request: Request) -> None:

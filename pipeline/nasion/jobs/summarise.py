@@ -8,11 +8,12 @@ from scipy.spatial.distance import cdist
 
 from nasion import __version__, detection, spans
 from nasion.datasets import RepairSpans
+from nasion.dsp import Hertz
 from nasion.jobs.models import Model
 from nasion.jobs.survey import Survey, channels_worth
 from nasion.options import Options, RepairOptions
 from nasion.recording import listing
-from nasion.repair import add_expected_errors, describe_calibration
+from nasion.repair import ErrorSums, add_expected_errors, describe_calibration
 from nasion.summary import Check, Left, Rebuilt, Summary, Suspect
 from nasion.wording import count
 
@@ -74,22 +75,17 @@ def summarise_repair(
     options: RepairOptions,
     model: Model,
     found: RepairSpans,
-    error_sums: np.ndarray,
+    error_sums: ErrorSums,
     check: Check | None,
 ) -> Summary:
-    whole = spans.throughout(spans.merge(found.rebuilt, found.left), survey.pieces)
     bad = spans.throughout(spans.merge(found.marked, found.left), survey.pieces)
-    rebuilt = {
-        row: Rebuilt(**dict(described), whole=row in whole, added=row >= survey.n_recorded)
-        for row, described in survey.describe_spans(found.rebuilt).items()
-    }
-    add_expected_errors(rebuilt, found.rebuilt, bad, error_sums, options, model.name, check)
+    rebuilt = _list_rebuilt(survey, options, model, found, error_sums, check)
     summary = summarise_survey(
         survey,
         model,
-        _message(survey, options, model, list(rebuilt.values())),
-        unmeasured_rows=whole,
-        rebuilt=list(rebuilt.values()),
+        _message(survey, options, model, rebuilt),
+        unmeasured_rows=_rows_throughout(survey, found.rebuilt, found),
+        rebuilt=rebuilt,
         left=_list_left(survey, found.left),
         left_epochs=(survey.unfilled[:, 0] // (survey.epoch_length or 1)).tolist(),
         suspects=list_suspects(survey, found.bursts, options),
@@ -103,18 +99,61 @@ def summarise_repair(
     return summary
 
 
+def rebuilt_by_band(survey: Survey, found: RepairSpans) -> dict[Hertz, np.ndarray]:
+    """Return the spans that were rebuilt only in a band. No band reaches past half the rate."""
+    bands: dict[Hertz, np.ndarray] = {}
+    for (low, high), marked in sorted(survey.signal.bands.items()):
+        hertz = float(low), float(min(high, survey.sensors.sfreq / 2))
+        if len(mended := spans.intersect(marked, found.banded)):
+            bands[hertz] = spans.merge(bands.get(hertz, spans.as_spans()), mended)
+    return bands
+
+
+def _rows_throughout(survey: Survey, changed: np.ndarray, found: RepairSpans) -> list[int]:
+    """Return the rows that some spans cover at all frequencies, together with what was left."""
+    replaced = spans.subtract(changed, found.banded)
+    return spans.throughout(spans.merge(replaced, found.left), survey.pieces)
+
+
+def _list_rebuilt(
+    survey: Survey,
+    options: RepairOptions,
+    model: Model,
+    found: RepairSpans,
+    error_sums: ErrorSums,
+    check: Check | None,
+) -> list[Rebuilt]:
+    """List each channel once for its spans of all frequencies, and once for each band."""
+    replaced, listed = spans.subtract(found.rebuilt, found.banded), []
+    bad = _rows_throughout(survey, found.marked, found)
+    for hertz, group in [(None, replaced), *rebuilt_by_band(survey, found).items()]:
+        whole = spans.throughout(spans.merge(group, replaced, found.left), survey.pieces)
+        by_row = {
+            row: Rebuilt(
+                **dict(described), whole=row in whole, added=row >= survey.n_recorded, hertz=hertz
+            )
+            for row, described in survey.describe_spans(group).items()
+        }
+        bands = survey.spatial.bands_
+        add_expected_errors(by_row, group, error_sums, bands, options, model.name, check)
+        for row, channel in by_row.items():
+            channel.still_bad = row in bad and (channel.expected_nmse or 0) > options.max_error
+        listed += by_row.items()
+    return [channel for _, channel in sorted(listed, key=lambda item: item[0])]
+
+
 def _message(survey: Survey, options: RepairOptions, model: Model, rebuilt: list[Rebuilt]) -> str:
     if options.mode == "denoise":
         return f"Replaced {len(rebuilt)} channels with the reconstruction of {model.name}."
     if not rebuilt:
         nothing = "rebuilt" if len(survey.signal.spans) else "marked"
         return f"Nothing was {nothing}, so the recording is unchanged."
-    whole = [channel.channel for channel in rebuilt if channel.whole]
+    whole = [channel.label for channel in rebuilt if channel.whole]
     partly = [channel for channel in rebuilt if not channel.whole]
     parts = [_listed(whole)] if whole else []
     if partly:
         how_many = count(sum(channel.n_spans for channel in partly), "span")
-        parts.append(f"{how_many} of {_listed(channel.channel for channel in partly)}")
+        parts.append(f"{how_many} of {_listed(channel.label for channel in partly)}")
     return f"Rebuilt {' and '.join(parts)} with {model.name}."
 
 
@@ -130,7 +169,7 @@ def _notes(survey: Survey, options: RepairOptions, summary: Summary) -> list[str
             "owes to it."
         )
     quiet = {
-        one.channel: weakest
+        one.label: weakest
         for one in summary.rebuilt
         for weakest in [min((band.expected_power for band in one.bands.values()), default=1)]
         if weakest < LOW_POWER_SHARE
@@ -160,7 +199,9 @@ def _warnings_on_quality(survey: Survey, summary: Summary, found: RepairSpans) -
             "above max_error."
         )
     if poor := [
-        channel.channel for channel in summary.rebuilt if (channel.expected_nmse or 0) > POOR_NMSE
+        channel.channel
+        for channel in summary.rebuilt
+        if channel.hertz is None and (channel.expected_nmse or 0) > POOR_NMSE
     ]:
         warnings.append(f"{_listed(poor)}: expect the repair to be little better than a guess.")
     if summary.check:

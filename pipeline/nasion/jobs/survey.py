@@ -61,9 +61,15 @@ class Survey:
     @property
     def digest(self) -> str:
         """Of its decisions. On another processor, rounding could tip a borderline channel."""
-        decided = self.signal.bad_rows, self.signal.spans, self.spatial.trusted_
+        signal = self.signal
+        decided = signal.bad_rows, signal.spans, self.spatial.trusted_, *signal.bands.values()
         parts = (np.asarray(part, np.int64).tobytes() for part in decided)
         return hashlib.sha256(b"|".join(parts)).hexdigest()[:16]
+
+    @property
+    def unmeasured_rows(self) -> list[int]:
+        """The channels that are marked throughout, and of which no frequency is kept."""
+        return list(self.signal.without_band_marks.bad_rows)
 
     def read_sample(self) -> list[np.ndarray]:
         return read_blocks(self.signal, self.blocks, self.rejected)
@@ -102,9 +108,11 @@ def survey_recording(
     Findings become marks like any other, so a table of them gives the same repair as `detect`.
     """
     signal, sensors = marked_signal(recording, reader, options)
-    if findings is not None:
-        rows, bursts = findings.marks(options.detect_kinds)
-        signal = signal.marking(rows, spans.shift(bursts, -signal.delays))
+    for found in findings.to_repair(options.detect_kinds) if findings else ():
+        if found.whole:
+            signal = signal.marking([found.row], hertz=found.hertz)
+        else:
+            signal = signal.marking([], spans.shift(found.spans, -signal.delays), found.hertz)
     require_few_marks(recording, signal, options.max_rebuilt)
 
     unfilled = _epochs_with_too_little(recording, signal)
@@ -145,7 +153,7 @@ def _sum_of_squares(
     repairer: Repairer, refiner: Refiner, rejected: np.ndarray, segment: Segment
 ) -> pa.RecordBatch:
     margins = refiner.margins(segment, repairer.spatial.sensors.sfreq)
-    filled = repairer.interpolate(segment, *margins)
+    filled = repairer.mend(segment, *margins)
     own = spans.on_rows([0], [(segment.start, segment.stop)])
     kept = spans.subtract(own, spans.on_rows([0], rejected))
     sums = refiner.sum_of_squares(filled, repairer.spatial, kept)

@@ -94,7 +94,7 @@ def _cut_recording(
         survey,
         model,
         f"Made {count(source.count, 'window')} of {len(survey.sensors.names)} channels.",
-        unmeasured_rows=list(survey.signal.bad_rows),
+        unmeasured_rows=survey.unmeasured_rows,
         suspects=list_suspects(survey, {}, request.options),
         windows=source.count,
     )

@@ -4,6 +4,7 @@ A job makes one `SpatialFit` of a recording's sample, fits a `Repairer` from it,
 each segment. The self-check repairs further segments, in which good samples are hidden.
 """
 
+from nasion.repair.band_marks import BandMarks
 from nasion.repair.base import Interpolator
 from nasion.repair.blend import Blend
 from nasion.repair.calibration import (
@@ -14,7 +15,7 @@ from nasion.repair.calibration import (
 )
 from nasion.repair.calibration_file import is_calibration, read_calibration, write_calibration
 from nasion.repair.covariance import MAX_POWER_RATIO
-from nasion.repair.expected_error import N_SUMS, add_expected_errors
+from nasion.repair.expected_error import ErrorSums, add_expected_errors
 from nasion.repair.field import fit_field
 from nasion.repair.interpolators import INTERPOLATORS
 from nasion.repair.segment import RepairedSegment, Repairer

@@ -15,6 +15,7 @@ from nasion import spans
 from nasion.dsp import LEVEL, TINY, Bands, stft
 from nasion.dsp.gaussian import condition, diagonal
 from nasion.options import RepairOptions
+from nasion.repair.band_marks import FADE_HZ
 from nasion.repair.interpolators import INTERPOLATORS
 from nasion.repair.spatial_fit import SpatialFit
 from nasion.summary import BANDS, MOST_SPANS, Band, Check, Rebuilt
@@ -33,15 +34,19 @@ LEVEL_LOWEST_BINS = 0.25
 #: So many matrix entries are inverted at once, which bounds the memory.
 MAX_BATCH_ENTRIES = 2**18
 
-#: The ranges of frequency that are summed. "scored" is all below 45 Hz.
-RANGES = ("all", "scored", *BANDS)
-#: A span's row of sums. Stored `cells/1` files hold it as N_SUMS numbers, in this order. For each
-#: range: the probes (none, if the rate is too low for it), and over them the powers in V² of the
-#: error, of the true signal and of the repair, against the mean of the remaining channels.
-SUMS = np.dtype(
-    [(sum_, [(name, float) for name in RANGES]) for sum_ in ("probes", "error", "power", "kept")]
-)
-N_SUMS = SUMS.itemsize // np.dtype(float).itemsize
+#: For each segment that has any: the row and first sample (n, 2) of some parts of spans, and the
+#: `expected_errors` of those parts.
+ErrorSums = list[tuple[np.ndarray, np.ndarray]]
+
+
+def _sums_type(bands: Bands) -> np.dtype:
+    """A part's row of sums: its probes and, over them, three powers in each band.
+
+    Those are of the error, of the true signal and of the repair, in V², against the mean of the
+    remaining channels.
+    """
+    powers = [(name, float, len(bands.hertz)) for name in ("error", "power", "kept")]
+    return np.dtype([("probes", float), *powers])
 
 
 def expected_errors(
@@ -52,7 +57,7 @@ def expected_errors(
     marked: np.ndarray,
     parts: np.ndarray,
 ) -> np.ndarray:
-    """Return the `SUMS` of some spans, as an array (n_parts, N_SUMS).
+    """Return the sums of some spans, as a row of plain numbers for each part.
 
     Parameters
     ----------
@@ -86,63 +91,76 @@ def expected_errors(
         error[scored] *= moments.error_ratio
         power[scored] = moments.power + moments.hidden[:, None] * error[scored]
     error = np.where(blackout[:, None], np.maximum(power, error), error)
-    limits = _band_limits(bands)
-    error *= _share_left_by_ends(limits.mean(axis=1), lengths / bands.sfreq)
+    error *= _share_left_by_ends(_band_limits(bands).mean(axis=1), lengths / bands.sfreq)
     kept[trusted] = np.maximum(power - error, MIN_KEPT_SHARE * power)[trusted]
 
-    overlap = _overlap_with_ranges(limits, bands.scored)
-    values = np.ones_like(error) @ overlap > 0, error @ overlap, power @ overlap, kept @ overlap
-    sums = np.zeros((len(parts), N_SUMS))
-    np.add.at(sums, part, np.hstack(values))
-    return sums
+    sums = np.zeros(len(parts), _sums_type(bands))
+    for name, values in {"probes": 1, "error": error, "power": power, "kept": kept}.items():
+        np.add.at(sums[name], part, values)
+    return sums.view(float).reshape(len(parts), -1)
 
 
 def add_expected_errors(
     rebuilt: dict[int, Rebuilt],
     rebuilt_spans: np.ndarray,
-    bad_rows: list[int],
-    sums: np.ndarray,
+    sums: ErrorSums,
+    bands: Bands,
     options: RepairOptions,
     model: str,
     check: Check | None,
 ) -> None:
     """Write into a summary's channels, by row, the errors of their spans and of the worst one.
 
-    `sums` are the `expected_errors` of the sorted `rebuilt_spans`, added up over all segments. They
-    are kriging's, and are scaled for another model by how it compared in the self-check.
+    The channels are those of the sorted `rebuilt_spans`. The `sums` are kriging's, and are scaled
+    for another model by how it compared in the self-check. Where only a band was rebuilt, the error
+    is that of the band, over the band's power.
     """
-    table = sums.copy().view(SUMS).ravel()
-    probes, error, kept = table["probes"], table["error"], table["kept"]
-    if not (model in INTERPOLATORS and INTERPOLATORS[model].predicts_own_error):
-        if check is None:
-            return
-        ours, krigings = check.scores[model], check.scores["kriging"]
-        for name in ("all", "scored"):
-            error[name] *= ours.nmse / krigings.nmse
-        for name, band in ours.bands.items():
-            error[name] *= band.nmse / krigings.bands[name].nmse
-            kept[name] *= band.power / krigings.bands[name].power
-    power = {name: table["power"][name].clip(TINY) for name in RANGES}
-    nmse = error["scored"] / power["scored"]
+    own_error = model in INTERPOLATORS and INTERPOLATORS[model].predicts_own_error
+    if not sums or not (own_error or check):
+        return
+    ours, krigings = (check.scores[model], check.scores["kriging"]) if check else (None, None)
+    error_ratio = ours.nmse / krigings.nmse if ours and krigings else 1
+    table, limits = _add_up(sums, rebuilt_spans, bands), _band_limits(bands)
 
     rows, starts, stops = rebuilt_spans.T
     for row, channel in rebuilt.items():
-        low, high = np.searchsorted(rows, [row, row + 1])
-        if not probes["all"][low:high].any():  # denoised, with no sample marked
+        own = slice(*np.searchsorted(rows, [row, row + 1]))
+        if not table["probes"][own].any():  # denoised, with no sample marked
             continue
-        worst = low + nmse[low:high].argmax()
-        channel.span_nmse = nmse[low:high][:MOST_SPANS].tolist()
+        low, high = channel.hertz or (0, np.inf)
+        low, high = low - FADE_HZ / 2, high + FADE_HZ / 2
+        changed = _shares_within(limits, low, high)
+        scored = changed if channel.hertz else bands.scored
+        nmse = error_ratio * (table["error"][own] @ scored)
+        nmse /= (table["power"][own] @ scored).clip(TINY)
+        worst = own.start + nmse.argmax()
+        probes, error, power, kept = table[worst]
+        channel.span_nmse = nmse[:MOST_SPANS].tolist()
         channel.worst_span = int(starts[worst]), int(stops[worst])
-        channel.expected_nmse = float(nmse[worst])
-        channel.expected_uv = float(1e6 * np.sqrt(error["all"][worst] / probes["all"][worst]))
-        channel.still_bad = row in bad_rows and channel.expected_nmse > options.max_error
-        channel.bands = {}
-        for name in filter(lambda name: probes[name][worst], BANDS):
-            share = kept[name][worst] / power[name][worst]
+        channel.expected_nmse = float(nmse.max())
+        channel.expected_uv = float(1e6 * np.sqrt(error_ratio * (error @ changed) / probes))
+        for name, (band_low, band_high) in BANDS.items():
+            whole = bands.scored * _shares_within(limits, band_low, band_high)
+            part = bands.scored * _shares_within(limits, max(low, band_low), min(high, band_high))
+            if not part.any():
+                continue
+            missed, written, true = error @ part, kept @ part, max(power @ whole, TINY)
+            if ours and krigings:
+                missed *= ours.bands[name].nmse / krigings.bands[name].nmse
+                written *= ours.bands[name].power / krigings.bands[name].power
+            share = (written + power @ (whole - part)) / true
             if options.fill == "draw":  # it scales a channel, but only ever adds to a span
                 share = 1 if channel.whole else max(1, share)
-            band_nmse = error[name][worst] / power[name][worst]
-            channel.bands[name] = Band(expected_nmse=band_nmse, expected_power=share)
+            channel.bands[name] = Band(expected_nmse=missed / true, expected_power=share)
+
+
+def _add_up(sums: ErrorSums, rebuilt_spans: np.ndarray, bands: Bands) -> np.ndarray:
+    """Return each span's sums, over those parts that lie in it."""
+    starts, rows = map(np.concatenate, zip(*sums, strict=True))
+    span = spans.holding(rebuilt_spans, *starts.T)
+    totals = np.zeros((len(rebuilt_spans), rows.shape[1]))
+    np.add.at(totals, span[span >= 0], rows[span >= 0])
+    return totals.view(_sums_type(bands)).ravel()
 
 
 def _probes(marked: np.ndarray, hop: int) -> tuple[np.ndarray, np.ndarray]:
@@ -280,8 +298,7 @@ def _share_left_by_ends(hertz: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     return left[:-1] / left[-1]
 
 
-def _overlap_with_ranges(limits: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    """Return the share (n_bands, n_ranges) of each fitted band that lies in each of `RANGES`."""
-    (low, high), (range_low, range_high) = limits.T[..., None], np.array(list(BANDS.values())).T
-    overlap = (np.minimum(high, range_high) - np.maximum(low, range_low)).clip(0)
-    return np.c_[np.ones(len(limits)), scored, scored[:, None] * overlap / (high - low)]
+def _shares_within(limits: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Return the share (n_bands,) of each fitted band that lies between two frequencies."""
+    starts, stops = limits.T
+    return (np.minimum(stops, high) - np.maximum(starts, low)).clip(0) / (stops - starts)

@@ -1,5 +1,6 @@
 """Repair one segment: read it with its margins, and replace its marked samples."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -9,7 +10,8 @@ import numpy as np
 
 from nasion import spans
 from nasion.detection import Bursts, join_bursts, on_channels
-from nasion.dsp import Segment, Signal, levels_in
+from nasion.dsp import SEGMENT_STEP_SECONDS, Hertz, Segment, Signal, levels_in, sample_at
+from nasion.repair.band_marks import BandMarks, band_margin
 from nasion.repair.base import Interpolator, LinearInterpolator
 from nasion.repair.expected_error import expected_errors
 from nasion.repair.fills import Draw, MatrixInterpolator
@@ -41,6 +43,7 @@ class Repairer:
     """An interpolator that is fitted to a recording, and the signal to repair with it.
 
     For each segment call `interpolate`, then `expected_errors` if they are wanted, and `add_draw`.
+    Where marks have a band, do that for the `widened` segment, and then apply its `band_marks`.
     """
 
     signal: Signal
@@ -76,7 +79,8 @@ class Repairer:
     def for_trial(cls, trial: Trial, name: str, fill: str = "mean", n_pieces: int = 1) -> Self:
         """Fit for a trial of the self-check, which scores a draw by its mean."""
         fill = "mean" if fill == "draw" else fill
-        fitted = cls.fit(trial.signal, trial.spatial, name, fill, 0, n_pieces, list_bursts=False)
+        signal = replace(trial.signal, bands={})  # only what is hidden is scored
+        fitted = cls.fit(signal, trial.spatial, name, fill, 0, n_pieces, list_bursts=False)
         return replace(fitted, margin=round(TRIAL_MARGIN_SECONDS * trial.spatial.sensors.sfreq))
 
     def interpolate(self, segment: Segment, before: int = 0, after: int = 0) -> RepairedSegment:
@@ -108,8 +112,78 @@ class Repairer:
         bursts = {cause: spans.shift(found, first) for cause, found in bursts.items()}
         return RepairedSegment(segment, first, data, marked, blackout, bursts)
 
+    def widened(self, segment: Segment) -> Segment:
+        """Return a segment with the margins that its band marks need, if it has any."""
+        sfreq, (origin, _) = self.spatial.sensors.sfreq, segment.extent
+        if not (margin := self._band_margin(segment, segment.start, segment.stop)):
+            return segment
+        step = SEGMENT_STEP_SECONDS * sfreq
+        before = max(0, math.floor((segment.start - margin - origin) / step))
+        after = math.ceil((segment.stop + margin - origin) / step)
+        start, stop = (
+            sample_at(segment.extent, steps * SEGMENT_STEP_SECONDS, sfreq)
+            for steps in (before, after)
+        )
+        return segment._replace(start=start, stop=stop)
+
+    def band_marks(self, segment: Segment, start: int, stop: int, left: np.ndarray) -> BandMarks:
+        """Read what is sound in start:stop of a segment's piece. Spans `left` stay as recorded."""
+        spatial, signal = self.spatial, self.signal.without_band_marks
+        sfreq, bands = spatial.sensors.sfreq, self._bands_in(segment, start, stop)
+        # An untrusted channel's estimate knows nothing of its offset, which a long gap must keep.
+        anywhere = [
+            (low, set(found[:, 0].tolist())) for (low, _), found in self.signal.bands.items()
+        ]
+        lose_offset = {row for low, rows in anywhere if not low for row in rows}
+        keep_offset = {row for _, rows in anywhere for row in rows if not spatial.trusted_[row]}
+        keep_offset -= lose_offset
+        if not (rows := sorted(keep_offset.union(spans.merge(*bands.values())[:, 0].tolist()))):
+            return BandMarks({}, {}, {}, sfreq)
+
+        data = signal.read(segment.piece, start, stop)[rows]
+        gaps = spans.from_mask(np.isnan(data))
+        gaps[:, 0] = np.take(rows, gaps[:, 0])
+        offsets = dict.fromkeys(rows, 0.0)
+        if with_gaps := keep_offset.intersection(gaps[:, 0].tolist()):
+            levels = np.nan_to_num(levels_in(signal, segment.piece, sfreq) - spatial.offsets_)
+            offsets |= {row: levels[row] for row in with_gaps}
+        unread = spans.merge(gaps, spans.shift(left, -start))
+        bands = {
+            hertz: spans.subtract(spans.shift(x, -start), unread) for hertz, x in bands.items()
+        }
+        return BandMarks(bands, dict(zip(rows, data, strict=True)), offsets, sfreq)
+
+    def mend(self, segment: Segment, before: int, after: int) -> RepairedSegment:
+        """As `interpolate`, but what is marked in a band is mended, and then counts as measured."""
+        margin = self._band_margin(segment, segment.start - before, segment.stop + after)
+        repaired = self.interpolate(segment, before + margin, after + margin)
+        first, stop = repaired.first, repaired.first + repaired.data.shape[1]
+        marks = self.band_marks(segment, first, stop, spans.as_spans())
+        for row in marks.recorded:
+            marks.keep_other_frequencies(row, repaired.data[row])
+        mended = spans.shift(spans.merge(*marks.bands.values()), first)
+        return repaired._replace(marked=spans.subtract(repaired.marked, mended))
+
+    def _bands_in(self, segment: Segment, start: int, stop: int) -> dict[Hertz, np.ndarray]:
+        """Return each band's aligned spans in start:stop."""
+        bands = {}
+        for hertz, found in self.signal.bands.items():
+            aligned = spans.shift(spans.clip(found, *segment.piece), -self.signal.delays)
+            if len(within := spans.clip(aligned, start, stop)):
+                bands[hertz] = within
+        return bands
+
+    def _band_margin(self, segment: Segment, start: int, stop: int) -> int:
+        """Return the margin that start:stop needs for the band marks in it, or near enough."""
+        sfreq = self.spatial.sensors.sfreq
+        near = band_margin([], sfreq)  # a gap meets the mended samples beside it
+        rows = spans.merge(*self._bands_in(segment, start - near, stop + near).values())[:, 0]
+        bands = self.signal.bands.items()
+        of_rows = ([hertz for hertz, x in bands if row in x[:, 0]] for row in np.unique(rows))
+        return max((band_margin(of_row, sfreq) for of_row in of_rows), default=0)
+
     def expected_errors(self, repaired: RepairedSegment, rebuilt: np.ndarray) -> np.ndarray:
-        """Return sums (n_spans, N_SUMS) for a segment's rebuilt spans: see `expected_error.py`."""
+        """Return a row of sums for each of a segment's rebuilt spans: see `expected_error.py`."""
         segment, first = repaired.segment, repaired.first
         origin, _ = segment.extent
         return expected_errors(

@@ -176,3 +176,21 @@ def test_training_windows_hold_the_mended_channel_and_drop_nothing(marking):
     assert not np.any(table["dropped"].to_pylist())
     tokens = [np.array(each["eeg_tokens"].to_pylist()) for each in (table, expected)]
     assert (tokens[0] - tokens[1]).std() < 0.1 * tokens[1].std()
+
+
+@pytest.mark.parametrize(
+    ("name", "annotate"), [("a_raw.fif", True), ("a.vhdr", True), ("a.edf", True), ("a.edf", False)]
+)
+def test_a_later_repair_takes_a_mended_channel_as_measured(marking, tmp_path, name, annotate):
+    _, raw = spoiled(HUM)
+    marking((HUM, None))
+    first = nasion.reconstruct(raw, bad_channels=raw.ch_names[5], annotate=annotate, check=False)
+    first.save(tmp_path / name)
+    marking()
+
+    later = nasion.reconstruct(tmp_path / name, check=False).summary
+
+    assert annotate == ("~reconstructed 49-51 Hz" in first.raw.annotations.description)
+    assert later["measured_channels"] == 18
+    [note] = (note for note in later["notes"] if "earlier repair" in note)
+    assert note.startswith(f"{raw.ch_names[5]}:")

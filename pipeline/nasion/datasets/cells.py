@@ -66,7 +66,9 @@ def cell_batch(
 
 def found_in(batch: pa.RecordBatch) -> RepairSpans:
     listed = json.loads(batch.schema.metadata[b"found"])
-    rebuilt, marked, left, banded = (spans.as_spans(listed.get(x, ())) for x in RepairSpans._fields[:-1])
+    rebuilt, marked, left, banded = (
+        spans.as_spans(listed.get(x, ())) for x in RepairSpans._fields[:-1]
+    )
     met = listed.get("bursts") or {}
     if isinstance(met, list):  # 0.1.0 gave them no cause
         met = {"lone": met}

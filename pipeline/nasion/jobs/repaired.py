@@ -14,6 +14,7 @@ from nasion.datasets import RepairSpans, cells_in
 from nasion.dsp import Segment
 from nasion.executors import RESULT, Workspace
 from nasion.jobs.request import Request
+from nasion.jobs.summarise import rebuilt_by_band
 from nasion.jobs.survey import Survey
 from nasion.options import RepairOptions
 from nasion.recording import Changes, Writable, apply_changes, provenance
@@ -97,6 +98,7 @@ def store_changes(
         "format": CHANGES_FORMAT,
         "rebuilt": found.rebuilt.tolist(),
         "left": found.left.tolist(),
+        "mended": [[hertz, x.tolist()] for hertz, x in rebuilt_by_band(survey, found).items()],
         "still_bad": [names.index(one.channel) for one in summary.rebuilt if one.still_bad],
         "provenance": _provenance(request, survey, found, summary),
         "bounds": [survey.signal.own_range(one.piece, one.start, one.stop) for one in segments],
@@ -108,17 +110,20 @@ def store_changes(
 def _provenance(request: Request, survey: Survey, found: RepairSpans, summary: Summary) -> str:
     """Return the note in the output that says how it was made."""
     names, sfreq = list(survey.sensors.names), survey.sensors.sfreq
-    marked = spans.merge(survey.signal.spans).tolist()
+    signal = survey.signal.without_band_marks
+    marked = spans.merge(signal.spans).tolist()
     facts = summary.model_dump(include={"version", "model", "weights_sha256", "precision"})
     facts["options"] = request.recording.describe_options(request.options)
     facts["marks"] = {
-        "channels": [names[row] for row in survey.signal.bad_rows if row < survey.n_recorded],
+        "channels": [names[row] for row in signal.bad_rows if row < survey.n_recorded],
         "spans": [[start / sfreq, stop / sfreq, names[row]] for row, start, stop in marked],
     }
-    whole = [names.index(one.channel) for one in summary.rebuilt if one.whole]
+    whole = [names.index(one.channel) for one in summary.rebuilt if one.replaced]
     facts["rebuilt"] = provenance.describe_rebuilt(
-        names, whole, found.rebuilt, sfreq, request.recording.n_times
+        names, whole, spans.subtract(found.rebuilt, found.banded), sfreq, request.recording.n_times
     )
+    if mended := rebuilt_by_band(survey, found):
+        facts["mended"] = provenance.describe_mended(names, mended, sfreq)
     return provenance.note(without_model_path(facts))
 
 
@@ -133,6 +138,7 @@ def _read_changes(request: Request) -> Changes:
         cells=StoredCells(request.workspace, np.array(stored["bounds"]).reshape(-1, 2)),
         annotate=options.annotate,
         exact=options.fill == "matrix",  # rounding would raise the rank
+        mended={tuple(hertz): spans.as_spans(x) for hertz, x in stored.get("mended", ())},
     )
 
 

@@ -22,7 +22,17 @@ from nasion.recording.timeline import SampleAnnotation
 RECONSTRUCTED = "~reconstructed"
 REPAIRS_TABLE = "_repairs.tsv"  # follows the name of the file that it describes
 REPAIRS_COLUMNS = ("channel", "epoch", "start", "stop", "status")
+MENDED = "mended"  # in a table of repairs, how the status of a span with a band begins
 _NOTE = re.compile(r"nasion: (\{.*\})")
+
+#: The spans that were rebuilt only in a band, by that band's lowest and highest frequency in Hz.
+#: A later repair takes them as measured.
+Mended = Mapping[tuple[float, float], np.ndarray]
+
+
+def with_band(text: str, hertz: tuple[float, float]) -> str:
+    """An annotation or a status for a span of which only a band was rebuilt."""
+    return "{} {:g}-{:g} Hz".format(text, *hertz)
 
 
 def note(facts: Mapping[str, object]) -> str:
@@ -59,6 +69,26 @@ def describe_rebuilt(
     }
 
 
+def describe_mended(names: list[str], mended: Mended, sfreq: float) -> list[dict[str, Any]]:
+    """For a note's "mended"."""
+    return [
+        {"hertz": hertz, "spans": describe_rebuilt(names, [], found, sfreq, 0)["spans"]}
+        for hertz, found in mended.items()
+    ]
+
+
+def mended_in(text: str, rows: Mapping[str, int], sfreq: float) -> Mended:
+    """What the note in `text`, which was just written, calls mended."""
+    return {
+        tuple(band["hertz"]): spans.as_spans(
+            (rows[name], round(start * sfreq), round(stop * sfreq))
+            for start, stop, name in band["spans"]
+        )
+        for match in _NOTE.finditer(text)
+        for band in json.loads(match[1]).get("mended", ())
+    }
+
+
 def with_repairs_table(path: Path) -> list[Path]:
     """A recording's file, and its table of repairs if it has one."""
     table = path.with_name(path.stem + REPAIRS_TABLE)
@@ -75,7 +105,7 @@ def note_of_table(path: Path, seconds: float) -> str:
             # A table of another kind, or a row that was spoilt, tells nothing.
             with suppress(KeyError, ValueError):
                 start, stop = (float(row[edge].replace(",", ".")) for edge in ("start", "stop"))
-                if row["status"] != "left":
+                if not row["status"].startswith(("left", MENDED)):
                     rebuilt.append([start, stop, row["channel"].removeprefix("'")])
     return note({"rebuilt": {"channels": [], "spans": rebuilt, "seconds": seconds}})
 

@@ -65,7 +65,7 @@ def head_map(evidence: Evidence) -> str:
     looks = {suspect.channel: ("white", AMBER) for suspect in summary.suspects}
     for cells in summary.rebuilt:
         colour = RED if cells.still_bad else BLUE
-        looks[cells.channel] = (colour if cells.whole else PALE_BLUE, colour)
+        looks[cells.channel] = (colour if cells.replaced else PALE_BLUE, colour)
     size = float(np.clip(1600 / len(evidence.channels), 14, 55))
     fills, edges = zip(*(looks.get(name, (LINE, LINE)) for name in evidence.channels), strict=True)
     x, y = evidence.places.T

@@ -41,7 +41,7 @@ def line(name: str, status: str, result: Summary | dict[str, Any] | None, error:
         "verdict": verdict(summary),
         "look_again": " ".join(concerns(summary)),
         "model": summary.model,
-        "rebuilt_channels": ", ".join(cells.channel for cells in summary.rebuilt if cells.whole),
+        "rebuilt_channels": ", ".join(cells.label for cells in summary.rebuilt if cells.whole),
         "rebuilt_spans": sum(cells.n_spans for cells in partly),
         "rebuilt_span_seconds": sum(cells.seconds for cells in partly),
         "measured_channels": summary.measured_channels,

@@ -18,7 +18,7 @@ def concerns(summary: Summary) -> list[str]:
         "Rough or worse repair": [
             cells.channel
             for cells in summary.rebuilt
-            if not cells.still_bad and (cells.expected_nmse or 0) > GRADES["fair"]
+            if not (cells.still_bad or cells.hertz) and (cells.expected_nmse or 0) > GRADES["fair"]
         ],
         "Suspect but not repaired": list(
             dict.fromkeys(suspect.channel for suspect in summary.suspects if not suspect.repaired)

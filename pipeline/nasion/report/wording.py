@@ -115,9 +115,9 @@ def _what_ran(evidence: Evidence) -> list[str]:
             f"{summary.precision} arithmetic and weights of SHA-256 {summary.weights_sha256:.12}"
         )
     recorded = len(evidence.channels) - evidence.n_added
-    whole = [cells.channel for cells in summary.rebuilt if cells.whole and not cells.added]
+    whole = [cells.channel for cells in summary.rebuilt if cells.replaced and not cells.added]
     added = [cells.channel for cells in summary.rebuilt if cells.added]
-    partly = [cells for cells in summary.rebuilt if not cells.whole]
+    partly = [cells for cells in summary.rebuilt if not (cells.whole or cells.hertz)]
     parts = [f"{len(whole)} of {recorded} EEG channels ({', '.join(whole)})"] if whole else []
     if partly:
         seconds = sum(cells.seconds for cells in partly)
@@ -126,6 +126,8 @@ def _what_ran(evidence: Evidence) -> list[str]:
             f"{count(sum(cells.n_spans for cells in partly), 'span')} on "
             f"{count(len(partly), 'channel')} ({share:.2g}% of the EEG samples)"
         )
+    if banded := [cells.label for cells in summary.rebuilt if cells.hertz]:
+        parts.append(f"only the spoiled frequencies of {', '.join(banded)}")
     if options["mode"] == "denoise":
         parts = [f"all {recorded} EEG channels"]
     if added:

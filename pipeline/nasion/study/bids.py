@@ -355,9 +355,9 @@ def write_run(
     `summary` is told how the repair was written.
     """
     folder, stem = main.parent, main.name.rpartition("_")[0]
-    rebuilt = _rebuilt_cells(repaired)
+    rebuilt, mended = _rebuilt_cells(repaired)
     with refusing(f"{main.name} cannot be written", "Repair the run's file on its own."):
-        patched = _write_samples(run, repaired, rebuilt, main, summary)
+        patched = _write_samples(run, repaired, rebuilt, mended, main, summary)
         if events := run.inherited.nearest("events.tsv"):
             shutil.copyfile(events, folder / f"{stem}_events.tsv")
         for kind in ("events.json", "channels.json"):
@@ -367,7 +367,8 @@ def write_run(
         write_json(main.with_suffix(".json"), _about_run(run, repaired, summary, patched))
         names = repaired.ch_names
         still_bad = [names.index(x["channel"]) for x in summary["rebuilt"] if x["still_bad"]]
-        table = sidecars.repairs_table(Timeline(repaired), names, rebuilt, rebuilt[:0], still_bad)
+        timeline = Timeline(repaired)
+        table = sidecars.repairs_table(timeline, names, rebuilt, rebuilt[:0], still_bad, mended)
         (folder / (stem + sidecars.REPAIRS)).write_bytes(table)
     return [main, *sorted(set(folder.iterdir()) - {main})]
 
@@ -396,18 +397,25 @@ def _note_of(repaired: mne.io.BaseRaw) -> str:
     return provenance.last_note(repaired.info["description"])
 
 
-def _rebuilt_cells(repaired: mne.io.BaseRaw) -> np.ndarray:
+def _rebuilt_cells(repaired: mne.io.BaseRaw) -> tuple[np.ndarray, provenance.Mended]:
     """By the provenance, which a server's FIF holds too, and which lists every span."""
     rows = {name: row for row, name in enumerate(repaired.ch_names)}
     sfreq, n_times = repaired.info["sfreq"], int(repaired.n_times)
-    return provenance.rebuilt_before(_note_of(repaired), [], rows, sfreq, n_times)
+    rebuilt = provenance.rebuilt_before(note := _note_of(repaired), [], rows, sfreq, n_times)
+    return rebuilt, provenance.mended_in(note, rows, sfreq)
 
 
 def _write_samples(
-    run: Run, repaired: mne.io.BaseRaw, rebuilt: np.ndarray, path: Path, summary: dict
+    run: Run,
+    repaired: mne.io.BaseRaw,
+    replaced: np.ndarray,
+    mended: provenance.Mended,
+    path: Path,
+    summary: dict,
 ) -> bool:
     """Patch the run's own file where it can be, and return whether it was."""
     raw, file = run.read()
+    rebuilt = spans.merge(replaced, *mended.values())
     summary["notes"] += file.notes
     patcher, same_channels = file.patcher, len(raw.ch_names) == len(repaired.ch_names)
     if not (patcher and path.suffix in patcher.endings and same_channels):
@@ -422,8 +430,8 @@ def _write_samples(
             for row, begin, end in within.tolist():
                 yield row, begin, data[rows.searchsorted(row), begin - first : end - first]
 
-    whole = set(spans.throughout(rebuilt, [(0, raw.n_times)]))
-    ours = [x for x in Timeline(repaired).annotated() if x.description == provenance.RECONSTRUCTED]
+    whole = set(spans.throughout(replaced, [(0, raw.n_times)]))
+    ours = [x for x in Timeline(repaired).annotated() if provenance.RECONSTRUCTED in x.description]
     patch = Patch(
         names=raw.ch_names,
         n_times=int(raw.n_times),
@@ -470,6 +478,8 @@ def _channels(
 
 def _what_was_rebuilt(cells: dict[str, Any], model: str) -> str:
     extent = "added" if cells["added"] else "rebuilt" if cells["whole"] else "rebuilt in part"
+    if hertz := cells.get("hertz"):
+        extent = provenance.with_band(f"{extent} at", hertz)
     nmse = cells["expected_nmse"]
     return f"{extent} by nasion with {model}" + (
         "" if nmse is None else f", expected NMSE {nmse:.2g}"

@@ -54,7 +54,8 @@ def describe(summary: dict[str, Any]) -> list[str]:
     for cells in sorted(rated, key=lambda cells: -cells["expected_nmse"])[:MOST_LISTED]:
         error = f"{cells['expected_uv']:.3g} µV (NMSE {cells['expected_nmse']:.2g})"
         worst = f" in the worst of {cells['n_spans']} spans" if _has_spans(cells) else ""
-        lines.append(f"  {cells['channel']}: expected error {error}{worst}")
+        band = " ({:g}–{:g} Hz)".format(*cells["hertz"]) if cells.get("hertz") else ""
+        lines.append(f"  {cells['channel']}{band}: expected error {error}{worst}")
     if len(rated) > MOST_LISTED:
         lines.append(f"  and {len(rated) - MOST_LISTED} more with a lower one")
     if check := summary["check"]:

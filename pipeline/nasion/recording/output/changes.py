@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -39,6 +39,7 @@ class Changes:
     cells: Cells  # gives the rebuilt samples
     annotate: bool = True
     exact: bool = False  # whether a FIF must hold the rebuilt samples unrounded
+    mended: provenance.Mended = field(default_factory=dict)  # a part of `rebuilt`
 
 
 class Repaired(NamedTuple):
@@ -68,7 +69,8 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
     """The output. It is loaded if the input was, and otherwise reads its samples when asked."""
     names, source, patcher = recording.names, recording.inst, recording.patcher
     rebuilt, left = spans.merge(spans.as_spans(changes.rebuilt)), spans.as_spans(changes.left)
-    touched = set(rebuilt[:, 0].tolist())
+    touched, mended = set(rebuilt[:, 0].tolist()), changes.mended
+    rebuilt = spans.subtract(rebuilt, spans.merge(*mended.values()))
     throughout = spans.throughout(np.concatenate([rebuilt, left]), recording.pieces)
     whole = sorted({*recording.bad_rows, *throughout})
     with quiet():
@@ -83,7 +85,7 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
         removed: list[SampleAnnotation] = []
         if changes.annotate and not timeline.overlaps:
             bad_rows = {names.index(name) for name in info["bads"] if name in names}
-            added, removed = _annotation_edits(timeline, names, rebuilt, left, bad_rows)
+            added, removed = _annotation_edits(timeline, names, rebuilt, left, mended, bad_rows)
         elif changes.annotate and touched:  # one epoch's annotation would lie in its neighbours too
             notes.append("The epochs overlap, so no annotation says what was rebuilt in one.")
         columns = [info.ch_names.index(name) for name in names]
@@ -117,7 +119,14 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
             if not patcher.records(patch) or (len(earlier) and not patcher.holds_note):
                 needing_table |= set(patcher.endings)
         table = partial(
-            sidecars.repairs_table, timeline, names, rebuilt, left, changes.still_bad, earlier
+            sidecars.repairs_table,
+            timeline,
+            names,
+            rebuilt,
+            left,
+            changes.still_bad,
+            mended,
+            earlier,
         )
         writable = Writable(out, patcher, patch, note, table, needing_table)
         return Repaired(writable, warnings, notes, list_outputs(recording, writable, left))
@@ -180,6 +189,7 @@ def _annotation_edits(
     names: list[str],
     rebuilt: np.ndarray,
     left: np.ndarray,
+    mended: provenance.Mended,
     bad_rows: Collection[int],
 ) -> tuple[list[SampleAnnotation], list[SampleAnnotation]]:
     """The annotations to add, and those to remove.
@@ -222,7 +232,11 @@ def _annotation_edits(
     left = spans.subtract(left, marked)
     untouched = set(bad_rows) - set(rebuilt[:, 0].tolist())  # `bads` says it all for these
     left = left[~np.isin(left[:, 0], list(untouched))]
-    for description, group in ((UNREPAIRED, left), (provenance.RECONSTRUCTED, rebuilt)):
+    groups = {UNREPAIRED: left, provenance.RECONSTRUCTED: rebuilt}
+    groups |= {
+        provenance.with_band(provenance.RECONSTRUCTED, band): mended[band] for band in mended
+    }
+    for description, group in groups.items():
         for row, start, stop in group.tolist():
             channels[start, stop, description].append(names[row])
     added = [SampleAnnotation(*key, tuple(dict.fromkeys(own))) for key, own in channels.items()]

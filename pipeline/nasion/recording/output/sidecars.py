@@ -39,13 +39,16 @@ def repairs_table(
     rebuilt: np.ndarray,
     left: np.ndarray,
     still_bad: Collection[int],
+    mended: provenance.Mended,
     earlier: np.ndarray | None = None,
 ) -> bytes:
     """A row for each span, and for each epoch that it touches. Seconds count as in `bad_spans`.
 
-    `earlier` are the spans that an earlier repair made, and this one kept.
+    `rebuilt` are the spans of all frequencies. `earlier` are the spans that an earlier repair
+    made, and this one kept.
     """
     groups = {"rebuilt": rebuilt, "left": left, "earlier": earlier}
+    groups |= {provenance.with_band(provenance.MENDED, band): mended[band] for band in mended}
 
     def rows() -> Iterator[list[object]]:
         for status, group in groups.items():

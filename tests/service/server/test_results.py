@@ -64,6 +64,16 @@ def test_a_download_brings_its_tables_and_replaces_only_itself(client, tmp_path)
     assert client.download(second, folder, overwrite=True)[0].read_bytes() != content
 
 
+def test_a_table_of_repairs_travels_both_ways_with_a_file_that_needs_it(client, tmp_path):
+    first = client.submit(written(tmp_path, "rest.csv"), **MARKS)
+
+    repaired, table = client.download(first, tmp_path / "out")
+    second = client.wait(client.submit(repaired, bad_spans="5-6:Pz", check=False))
+
+    assert table.name == "rest_repaired_repairs.tsv"
+    assert "Cz\t\t2.0\t3.0" in client.repairs(second) and "Pz\t\t5.0" in client.repairs(second)
+
+
 def test_the_pages_zips_hold_names_as_distinct_as_their_own(client, http, tmp_path):
     source = written(tmp_path, "rest.vhdr")
     for subject in ("sub-1", "sub-2"):

@@ -331,7 +331,7 @@ def reconstruct(
     sfreq : float
         The sampling rate of a CSV file, in Hz.
     unit : {"V", "mV", "uV"}
-        The unit of a CSV file.
+        The unit of channels whose file states none.
     channel_delays : dict
         For each channel that lags the others, by how many samples.
     detect : bool

@@ -232,7 +232,7 @@ class Options(BaseModel):
     )
     sfreq: float | None = Field(None, gt=0, description="Sampling rate of a CSV file, in Hz.")
     unit: Literal["V", "mV", "uV"] | None = Field(
-        None, description="Unit of a CSV file or a stream."
+        None, description="Unit of channels whose file or stream states none."
     )
     channel_delays: Annotated[dict[str, int], BeforeValidator(_parse_delays)] = Field(
         {}, description="Samples by which channels lag the others.", examples=["C3:4,C4:4"]

@@ -168,8 +168,9 @@ def _read_path(path: Path, options: Options, upload: Path | None) -> OpenedSourc
             file.patcher.stamps = Stamps(format.files(path))
     if file.patcher:
         file.patcher.copies = copies
-    if any(getattr(options, name) for name in {"sfreq", "unit"} - set(file.format.takes)):
-        file.notes.append("sfreq and unit are for CSV files: this file's own were used.")
+    for name in ("sfreq", "unit"):
+        if getattr(options, name) and name not in file.format.takes:
+            file.notes.append(f"{name} is for files that state none: this file's own was used.")
     return OpenedSource(inst, file)
 
 

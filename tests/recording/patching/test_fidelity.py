@@ -1,5 +1,7 @@
 """A patched format is read as its file states it, and its repair comes back whole."""
 
+import struct
+
 import mne
 import numpy as np
 import pyedflib
@@ -9,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError
 from nasion.recording import format_of, recording_files
+from nasion.recording.formats.patching import Patch
+from nasion.recording.timeline import SampleAnnotation
 from recording.patching.patch_kit import (
     eeg,
     fields_of,
@@ -291,3 +295,64 @@ def test_a_file_that_says_what_was_rebuilt_gets_no_table(tmp_path):
     repair(plus, bad_spans="1-2:F3").save(tmp_path / "b.edf")
 
     assert not list(tmp_path.glob("*_repairs.tsv"))
+
+
+def test_an_output_that_is_replaced_does_not_inherit_the_old_table(tmp_path):
+    source = write_edf(tmp_path / "a.edf", edf_signals(), 1)
+    repair(source, bad_spans="1-2:F3").save(tmp_path / "out.edf")
+
+    out = repair(source, bad_channels="Fz").save(tmp_path / "out.edf", overwrite=True)
+
+    assert opened(out).rebuilt_before.tolist() == [[FZ, 0, 768]]
+
+
+def test_an_annotation_on_all_channels_can_be_added_to_each_format(tmp_path):
+    patch = Patch(NAMES, 768, added=[SampleAnnotation(128, 256, "BAD_lost", ())])
+    for source in (
+        write_edf(tmp_path / "a.edf", edf_signals(), 1, range(6)),
+        brainvision(tmp_path / "v/a.vhdr"),
+        write_set(tmp_path / "s/a.set", NAMES, MICROVOLTS, 128, False),
+    ):
+        opened(source).patcher.write(patch, out := tmp_path / f"out{source.suffix}")
+        assert opened(out).rejected.tolist() == [[128, 256]]
+
+
+def write_gdf(path, version, units, limits):
+    """Six records of int16, and the event of a new segment at sample 300."""
+    count, is_first = len(NAMES), version == 1
+    fixed = bytearray(256)
+    fixed[:8] = b"GDF 1.25" if is_first else b"GDF 2.10"
+    if is_first:
+        fixed[8:184] = b"X X".ljust(160) + b"2024030122300500"
+    struct.pack_into("<q", fixed, 184, (count + 1) * (256 if is_first else 1))
+    struct.pack_into("<qIII", fixed, 236, 6, 1, 1, count)
+    limits, most = np.array(limits, "<f8"), np.full(count, 32767, "<i8" if is_first else "<f8")
+    if is_first:
+        stated = "".join(unit.ljust(8) for unit in units).encode()
+    else:
+        stated = bytes(6 * count) + np.array(units, "<u2").tobytes()
+    fields = [
+        "".join(name.ljust(16) for name in NAMES).encode() + b" " * 80 * count + stated,
+        *(values.tobytes() for values in (-limits, limits, -most, most)),
+        bytes(80 * count) + np.repeat([128, 3], count).astype("<i4").tobytes() + bytes(32 * count),
+    ]
+    stored = (MICROVOLTS / 800 * 32767).round().astype("<i2").reshape(count, 6, 128).swapaxes(0, 1)
+    table = b"\1" + (b"\x80\0\0\1\0\0\0" if is_first else b"\1\0\0" + struct.pack("<f", 128))
+    events = table + struct.pack("<IH", 301, 0x7FFE)
+    path.write_bytes(bytes(fixed) + b"".join(fields) + stored.tobytes() + events)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("version", "units"),
+    [
+        (1, ["nV", "mV", *["uV"] * 6]),
+        (2, [4276, 4274, *[4275] * 6]),
+        (2, [4276, 4274, 0, *[4275] * 5]),
+    ],
+)
+def test_a_gdf_has_each_signals_own_unit_and_its_pause(tmp_path, version, units):
+    source = write_gdf(tmp_path / "a.gdf", version, units, [800_000, 0.8, *[800] * 6])
+
+    assert_read_right(source)
+    assert opened(source).pieces == [(0, 300), (300, 768)]

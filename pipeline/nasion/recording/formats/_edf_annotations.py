@@ -203,8 +203,8 @@ class AnnotationEditor:
             times = f"{onset:+.{_DECIMALS}f}", f"{duration:.{_DECIMALS}f}"
             stamp = "\x15".join(text.rstrip("0").rstrip(".") for text in times)
             record = min(one.start // record_length, self._header.n_records - 1)
-            for channel in one.channels:
-                yield record, f"{stamp}\x14{one.description}{_CHANNEL}{channel}\x14\0".encode()
+            for about in [_CHANNEL + channel for channel in one.channels] or [""]:
+                yield record, f"{stamp}\x14{one.description}{about}\x14\0".encode()
 
     def _place(self, tals: list[tuple[int, bytes]]) -> None:
         """Put each list into the record of its time (EDF+, section 2.2.3).

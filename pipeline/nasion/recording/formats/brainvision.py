@@ -26,11 +26,12 @@ from nasion.recording.formats.patching import (
     Remarks,
     SampleMatrix,
     Scale,
+    TextLayout,
     Unit,
+    copy_lines,
     range_remarks,
     ranges_to_change,
 )
-from nasion.recording.formats.text_patching import Layout, copy_lines
 from nasion.recording.text import decode, read_text
 from nasion.recording.timeline import SampleAnnotation
 
@@ -179,7 +180,7 @@ def _patcher(
 ) -> "BrainVisionPatcher":
     (path, data, *markers), channels = (one.absolute() for one in paths), raw.info["chs"]
     resolutions, gains = ([channel[key] for channel in channels] for key in ("cal", "range"))
-    storage: SampleMatrix | Layout
+    storage: SampleMatrix | TextLayout
     if common["DataFormat"] == "BINARY":
         dtype = np.dtype(_DTYPES[raw.orig_format])
         storage = SampleMatrix(data, dtype, common["DataOrientation"] == "MULTIPLEXED")
@@ -213,14 +214,14 @@ def _patcher(
     )
 
 
-def _text_layout(section: SectionProxy, data: Path, steps: list[float]) -> Layout:
+def _text_layout(section: SectionProxy, data: Path, steps: list[float]) -> TextLayout:
     """Of samples that are stored as text, which MNE splits at spaces or else at commas."""
     skipped = int(section["SkipLines"])
     with data.open("rb") as file:
         first = next(line for number, line in enumerate(file) if number >= skipped)
     delimiter = None if b" " in first.strip() else ","
     mark = section.get("DecimalSymbol", ".")
-    return Layout([(0, skipped + 1)], delimiter, mark, range(len(steps)), steps)
+    return TextLayout([(0, skipped + 1)], delimiter, mark, range(len(steps)), steps)
 
 
 # Patching
@@ -237,12 +238,12 @@ class BrainVisionPatcher(FilePatcher):
     markers: Path | None
     resolutions: list[float]  # in each channel's unit
     gains: list[float]  # the volts of that unit
-    storage: SampleMatrix | Layout  # of binary samples, or of text
+    storage: SampleMatrix | TextLayout  # of binary samples, or of text
 
     def write(self, patch: Patch, path: Path) -> None:
         resolutions = self._new_resolutions(patch)
         data, markers = path.with_suffix(".eeg"), path.with_suffix(".vmrk")
-        if isinstance(self.storage, Layout):
+        if isinstance(self.storage, TextLayout):
             copy_lines(self.data, data, patch, self.storage)
         else:
             self.storage.copy(data, patch, self._scales({}), self._scales(resolutions))
@@ -269,12 +270,12 @@ class BrainVisionPatcher(FilePatcher):
         return range_remarks(patch, self._scales({}), self._scales(self._new_resolutions(patch)))
 
     def _scales(self, new_resolutions: Mapping[int, float]) -> list[Scale]:
-        dtype = np.dtype(float) if isinstance(self.storage, Layout) else self.storage.dtype
+        dtype = np.dtype(float) if isinstance(self.storage, TextLayout) else self.storage.dtype
         own = enumerate(zip(self.resolutions, self.gains, strict=True))
         return [Scale.of(dtype, new_resolutions.get(k, step) * gain) for k, (step, gain) in own]
 
     def _new_resolutions(self, patch: Patch) -> dict[int, float]:
-        if isinstance(matrix := self.storage, Layout) or matrix.dtype.kind == "f":
+        if isinstance(matrix := self.storage, TextLayout) or matrix.dtype.kind == "f":
             return {}
         old, new = self._scales({}), {}
         ranges = ranges_to_change(patch, old, lambda k: matrix.repaired(k, patch, old[k]))
@@ -304,8 +305,8 @@ def _as_markers(annotations: Iterable[SampleAnnotation], names: Sequence[str]) -
         kind, slash, description = one.description.partition("/")
         if not slash:
             kind, description = "Bad Interval" if one.is_bad else "Comment", one.description
-        length = one.stop - one.start
-        markers += [Marker(kind, description, one.start, length, numbers[x]) for x in one.channels]
+        for channel in [numbers[name] for name in one.channels] or [0]:
+            markers.append(Marker(kind, description, one.start, one.stop - one.start, channel))
     return markers
 
 

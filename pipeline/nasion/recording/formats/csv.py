@@ -20,8 +20,7 @@ from nasion.errors import InputError
 from nasion.recording import mne_private, provenance, tables
 from nasion.recording.formats.copies import COPIES, Copies
 from nasion.recording.formats.format import Format, SourceFile
-from nasion.recording.formats.patching import FilePatcher, Patch
-from nasion.recording.formats.text_patching import Layout, copy_lines
+from nasion.recording.formats.patching import FilePatcher, Patch, TextLayout, copy_lines
 from nasion.recording.names import is_electrode, listing
 from nasion.recording.samples import BLOCK_CELLS
 from nasion.recording.tables import TextTable, is_missing, is_number
@@ -61,7 +60,7 @@ class TablePatcher(FilePatcher):
     """It has no room for a note: any further line or column would break its readers."""
 
     path: Path
-    layout: Layout
+    layout: TextLayout
 
     def write(self, patch: Patch, path: Path) -> None:
         copy_lines(self.path, path, patch, self.layout)
@@ -117,7 +116,7 @@ def read(source: SourceFile) -> RawTable:
         endings=sorted(_SUFFIXES, key=lambda suffix: suffix != path.suffix.lower()),
         particulars=[what for what, there in held.items() if there],
         path=path.absolute(),
-        layout=Layout(
+        layout=TextLayout(
             lines=table.lines,
             delimiter=table.file.delimiter,
             decimal_mark=table.numbers.decimal_mark,

@@ -266,8 +266,8 @@ def _write_raw(
     single, first_sample = dtype == _SINGLE, int(raw.first_samp)
     tag_type = FIFF.FIFFT_FLOAT if single else FIFF.FIFFT_DOUBLE
     stem, dot, ending = path.name.rpartition(".fif")
-    with closing(_stored_buffers(raw, info, dtype)) as buffers, ThreadPoolExecutor(1) as reader:
-        buffer = next(buffers, None)
+    with closing(_stored_buffers(raw, info, dtype)) as batches, ThreadPoolExecutor(1) as reader:
+        batch = next(batches, None)
         for number in count(1):
             # MNE writes all but the samples, into a stand-in that holds just one.
             stand_in = mne.io.RawArray(np.zeros((info["nchan"], 1)), info, first_sample)
@@ -276,24 +276,26 @@ def _write_raw(
             at = [TAG.unpack_from(tag)[0] for tag in tags].index(FIFF.FIFF_DATA_BUFFER)
             with _create(path) as file:
                 file.writelines(tags[:at])
-                while buffer is not None:
-                    following = reader.submit(next, buffers, None)  # while this one is written
-                    file.write(TAG.pack(FIFF.FIFF_DATA_BUFFER, tag_type, buffer.nbytes, 0))
-                    file.write(buffer.view(np.uint8).ravel().data)
-                    first_sample, buffer = first_sample + len(buffer), following.result()
-                    if buffer is not None and file.tell() + buffer.nbytes > _LARGEST_PART_BYTES:
+                while batch:
+                    following = reader.submit(next, batches, None)  # while this one is written
+                    for buffer in batch:
+                        file.write(TAG.pack(FIFF.FIFF_DATA_BUFFER, tag_type, buffer.nbytes, 0))
+                        file.write(buffer.view(np.uint8).ravel().data)
+                        first_sample += len(buffer)
+                    batch = following.result()
+                    if batch and file.tell() + sum(x.nbytes for x in batch) > _LARGEST_PART_BYTES:
                         path = path.with_name(f"{stem}-{number}{dot}{ending}")
                         file.write(_next_part_block(path.name, number))
                         break
                 file.writelines(tags[at + 1 :])
-            if buffer is None:
+            if not batch:
                 return
 
 
 def _stored_buffers(
     raw: mne.io.BaseRaw, info: mne.Info, dtype: np.dtype
-) -> Generator[np.ndarray, None, None]:
-    """The numbers to store, which are volts over `cal`, as [samples, channels] at a time."""
+) -> Generator[list[np.ndarray], None, None]:
+    """The numbers to store, which are volts over `cal`, as a few [samples, channels] at a time."""
     cals, picks = np.array([channel["cal"] for channel in info["chs"]]), np.arange(info["nchan"])
     is_repair = isinstance(raw, RawRepaired) and raw.has_shape_of_source
     if dtype == _SINGLE and is_repair and (buffers := mne_private.float_buffers(raw.source)):
@@ -303,12 +305,12 @@ def _stored_buffers(
     for start in range(0, raw.n_times, step):
         volts = np.empty((min(step, raw.n_times - start), len(picks)))
         read_into(volts.T, raw, picks, start, start + len(volts))
-        yield np.divide(volts, cals, out=np.empty(volts.shape, dtype), casting="same_kind")
+        yield [np.divide(volts, cals, out=np.empty(volts.shape, dtype), casting="same_kind")]
 
 
 def _patched_buffers(
     raw: RawRepaired, buffers: list[mne_private.Buffer], cals: np.ndarray
-) -> Iterator[np.ndarray]:
+) -> Iterator[list[np.ndarray]]:
     """The input's own float32 buffers with the rebuilt samples put in, which is far quicker."""
     with Path(raw.source.filenames[0]).open("rb") as file:
         for _, grouped in groupby(buffers, lambda one: one.start * len(cals) // BLOCK_CELLS):
@@ -321,7 +323,7 @@ def _patched_buffers(
                 file.readinto(part)  # type: ignore[arg-type]
             for channel, start, volts in raw.rebuilt(first, last):
                 stored[start - first :][: len(volts), channel] = volts / cals[channel]
-            yield from parts
+            yield parts
     read_into(np.empty((1, 1)), raw, np.array([0]), 0, 1)  # which fails if the input has changed
 
 

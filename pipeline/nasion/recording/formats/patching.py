@@ -2,13 +2,18 @@
 
 A `Patch` says what a repair changes, in terms that suit any format. A format's `FilePatcher`
 copies the file and puts the patch in. The rest of this module is what the patchers share: the
-scale between volts and stored integers, and samples that are stored as a bare matrix.
+scale between volts and stored integers, and samples that are stored as a bare matrix or as text.
 """
 
+import codecs
+import math
+import re
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
 
@@ -17,6 +22,7 @@ import numpy as np
 from nasion.recording.formats.copies import Copies
 from nasion.recording.names import listing
 from nasion.recording.samples import Cells, Stamps
+from nasion.recording.tables import split_row
 from nasion.recording.timeline import Inst, SampleAnnotation
 
 BLOCK_BYTES = 2**22  # of a file, copied at a time
@@ -25,6 +31,9 @@ _LOOKUP_SAMPLES = 2**20  # whose rebuilt values are fetched at a time
 # or if its steps are at most this many times those of the measured channels.
 _ENOUGH_STEPS = 4096
 _MAX_STEP_RATIO = 2
+_FINEST_VOLTS = 1e-10  # that the last decimal stands for, far below any amplifier's noise
+_LOOKUP_LINES = 2**14  # whose rebuilt values are fetched at a time
+_PADDING = re.compile(r'(\s*"?)(.*?)("?\s*)', re.S)
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,3 +246,69 @@ def put_rebuilt(
         scale = new[channel]
         stored = volts / scale.step if block.dtype.kind == "f" else scale.encode(volts)
         block[channel, first - start : first - start + len(volts)] = stored
+
+
+@dataclass(frozen=True)
+class TextLayout:
+    """Where the samples lie in a text file that has a line for each."""
+
+    lines: Sequence[tuple[int, int]]  # a sample and its line, from 1, wherever lines are skipped
+    delimiter: str | None  # or else any white space
+    decimal_mark: str
+    columns: Sequence[int]  # of each channel
+    steps: Sequence[float] | np.ndarray  # the volts of a 1 in each channel
+    encoding: str = "latin-1"  # which gives every byte back
+
+    def line_of(self, sample: int) -> int:
+        first, line = self.lines[bisect_right(self.lines, (sample, math.inf)) - 1]
+        return line + sample - first
+
+
+def copy_lines(source: Path, target: Path, patch: Patch, layout: TextLayout) -> None:
+    """Copy the file with the rebuilt samples put in, and keep every other character."""
+    steps, mark = layout.steps, layout.delimiter
+    decimals = [max(1, math.ceil(math.log10(abs(step) / _FINEST_VOLTS) - 1e-6)) for step in steps]
+    cell = rf'(?:^|(?<={mark}))(?: *"(?:[^"]|"")*" *|[^{mark}\r\n]*)' if mark else r"\S+"
+    cell_pattern = re.compile(cell)
+    encoding = layout.encoding
+    if encoding == "utf-16":  # Python would write it in this machine's byte order
+        with source.open("rb") as file:
+            encoding += "-be" if file.read(2) == codecs.BOM_UTF16_BE else "-le"
+    with (
+        source.open(encoding=encoding, newline="") as reading,
+        target.open("w", encoding=encoding, newline="") as writing,
+    ):
+        done = 0
+        for sample, changed in _changed_samples(patch):
+            number = layout.line_of(sample)
+            writing.writelines(islice(reading, number - done - 1))
+            own_lines, _ = split_row(next(reading), reading, mark)
+            line, done = "".join(own_lines), number + len(own_lines) - 1
+            cells = list(cell_pattern.finditer(line))
+            for channel, volts in reversed(changed):
+                own = cells[layout.columns[channel]]
+                value = f"{volts / steps[channel]:.{decimals[channel]}f}"
+                text = _in_place_of(own[0], value.replace(".", layout.decimal_mark), mark)
+                line = line[: own.start()] + text + line[own.end() :]
+            writing.write(line)
+        writing.writelines(reading)
+
+
+def _in_place_of(cell: str, number: str, delimiter: str | None) -> str:
+    """With the cell's own spaces and quotes."""
+    before, _, after = _PADDING.fullmatch(cell).groups()  # type: ignore[union-attr]
+    quote = '"' if delimiter and delimiter in number and '"' not in before else ""
+    return f"{before}{quote}{number}{quote}{after}"
+
+
+def _changed_samples(patch: Patch) -> Iterator[tuple[int, list[tuple[int, float]]]]:
+    """Each sample with rebuilt values, and their channels and volts in order."""
+    for start in range(0, patch.n_times, _LOOKUP_LINES):
+        changed: dict[int, list[tuple[int, float]]] = {}
+        for channel, first, volts in patch.rebuilt(
+            start, min(start + _LOOKUP_LINES, patch.n_times)
+        ):
+            for sample, value in enumerate(np.asarray(volts).tolist(), first):
+                changed.setdefault(sample, []).append((channel, value))
+        for sample in sorted(changed):
+            yield sample, sorted(changed[sample])

@@ -7,7 +7,8 @@ from typing import Any
 
 from nasion.atomic import Guard
 from nasion.options import Options
-from nasion.recording import mne_private
+from nasion.recording import mne_private, provenance
+from nasion.recording.formats import csv
 from nasion.recording.formats.patching import FilePatcher, Patch, Unit
 from nasion.recording.formats.table import format_of
 from nasion.recording.opening import Recording
@@ -16,6 +17,8 @@ from nasion.recording.output.writing import REPLACING
 from nasion.recording.quiet import quiet
 from nasion.recording.sources import read_source
 from nasion.recording.timeline import Inst, Timeline
+
+_READ_WITH_TABLE = (".edf", ".bdf", *csv.CSV.suffixes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,9 @@ class Writable:
         beside any patched file.
         """
         patcher, ending = self.patcher, writing.extension(path)
-        needs_table = ending in self.needing_table
+        # A table that an earlier output left there would be read as this one's.
+        has_table = ending in _READ_WITH_TABLE and len(provenance.with_repairs_table(path)) > 1
+        needs_table = has_table or ending in self.needing_table
         if not (patcher and self.patch and ending in patcher.endings):
             repairs = self.repairs() if needs_table else b""
             return writing.save(

@@ -94,6 +94,15 @@ def test_nan_runs_that_no_probe_meets_still_count():
         nasion.reconstruct(raw, check=False)
 
 
+def test_a_mask_is_refused_at_the_channel_that_takes_it_past_the_limit(raw):
+    mask = np.zeros((19, raw.n_times), bool)
+    mask[:, ::2] = True
+    nasion.set_limits(max_spans=raw.n_times // 2)
+
+    with pytest.raises(nasion.InputError, match=f"At least {raw.n_times:,} spans"):
+        nasion.reconstruct(raw, mask=mask)
+
+
 def test_unpacked_sizes_are_added_up_only_until_they_are_too_many():
     endless = iter(lambda: 10**9, None)
     with pytest.raises(nasion.InputError, match=r"51,000 MB.*--max-unpacked-mb"):

@@ -159,12 +159,14 @@ def _read_mask(
             step = _samples_per_column(arrays, name, sfreq, n_times)
         else:
             names, (flags, step) = timeline.inst.ch_names, _flags_by_channel(flags, name, timeline)
-    found, marked = [], []
+    found, marked, n_spans = [], [], 0
     for given, line in zip(names, flags.astype(bool, copy=False), strict=True):
         if line.any():
             marked.append(channel := rows.index.find(given, name))
             if channel in rows.number:
-                edges = np.flatnonzero(np.diff(line, prepend=False, append=False))
+                is_edge = np.diff(line, prepend=False, append=False)
+                limits.require_spans(n_spans := n_spans + np.count_nonzero(is_edge) // 2)
+                edges = np.flatnonzero(is_edge)
                 bounds = np.where(edges == len(line), n_times, np.round(edges * step))
                 found.append(
                     spans.on_rows([rows.number[channel]], bounds.clip(0, n_times).reshape(-1, 2))

@@ -28,7 +28,7 @@ from nasion.recording.output.writing import (
     option_files,
     save,
 )
-from nasion.recording.samples import Cells, Samples
+from nasion.recording.samples import RebuiltSamples, Samples
 from nasion.recording.simulation import simulate
 from nasion.recording.sources import (
     is_cheap_to_reread,

@@ -13,11 +13,12 @@ from nasion.recording import mne_private
 from nasion.recording.quiet import refusing
 from nasion.recording.timeline import Inst
 
-BLOCK_CELLS = 500_000  # 4 MB of float64, and no power of two: such strides thrash the cache
+# Of all channels together: 4 MB of float64, and no power of two: such strides thrash the cache
+BLOCK_SAMPLES = 500_000
 STAMPS = "nasion_stamps"  # a key in a lazy Raw's reader state
 
 # Given a start and a stop, yields what was rebuilt in that stretch: a row, a first sample, volts.
-Cells = Callable[[int, int], Iterable[tuple[int, int, np.ndarray]]]
+RebuiltSamples = Callable[[int, int], Iterable[tuple[int, int, np.ndarray]]]
 
 
 class Stamps:
@@ -98,7 +99,7 @@ class RawRepaired(mne_private.DerivedRaw):
         self,
         source: mne.io.BaseRaw,
         info: mne.Info,
-        rebuilt: Cells | None = None,
+        rebuilt: RebuiltSamples | None = None,
         columns: Iterable[int] = (),
     ) -> None:
         super().__init__(source, info, rebuilt=rebuilt, columns=list(columns))

@@ -10,7 +10,7 @@ import scipy
 from nasion.datasets import found_in
 from nasion.executors import RESULT, Workspace
 from nasion.jobs import StoredCells
-from nasion.recording import Cells, Recording
+from nasion.recording import RebuiltSamples, Recording
 
 Filter = Literal["none", "drift", "band"]
 MOST_CELLS = 2**21  # of one read
@@ -45,7 +45,11 @@ def cells_so_far(workspace: Workspace, known: dict[int, tuple[int, int]]) -> Sto
 
 
 def excerpt(
-    recording: Recording, cells: Cells | None, start: int, stop: int, filter: Filter = "none"
+    recording: Recording,
+    cells: RebuiltSamples | None,
+    start: int,
+    stop: int,
+    filter: Filter = "none",
 ) -> Excerpt:
     """In µV. It reads margins for the filter, so that neighbouring excerpts meet without a step."""
     first, last = with_margins(recording, start, stop, filter)
@@ -61,7 +65,7 @@ def with_margins(recording: Recording, start: int, stop: int, filter: Filter) ->
     return max(0, start - margin), min(recording.n_times, stop + margin)
 
 
-def in_volts(recording: Recording, cells: Cells | None, first: int, last: int) -> Excerpt:
+def in_volts(recording: Recording, cells: RebuiltSamples | None, first: int, last: int) -> Excerpt:
     before = recording.read(first, last)
     found = list(cells(first, last)) if cells else []
     rows = sorted({row for row, _, _ in found})

@@ -163,6 +163,12 @@ def test_a_pause_is_a_boundary_though_it_is_the_first_marker_or_a_number(tmp_pat
         assert opened(source).pieces == [(0, 300), (300, 768)]
 
 
+@pytest.mark.parametrize(("digits", "year"), [("20240301223005000001", 2024), ("9" * 20, None)])
+def test_a_brainvision_date_is_read_if_it_is_one(tmp_path, digits, year):
+    source = brainvision(tmp_path / "v/a.vhdr", markers=[f"New Segment,,1,1,0,{digits}"])
+    assert getattr(opened(source).info["meas_date"], "year", None) == year
+
+
 def test_an_eeglab_channel_keeps_its_type_or_the_summary_names_it(tmp_path):
     source = write_set(tmp_path / "s/a.set", NAMES, MICROVOLTS, 128, False)
     types = ["VEOG", "TRIG", "wire", *["EEG"] * 5]

@@ -17,7 +17,7 @@ from nasion import spans
 from nasion.recording.formats.links import truncated
 from nasion.recording.formats.patching import BLOCK_BYTES
 from nasion.recording.mne_private import StretchedRaw
-from nasion.recording.samples import Cells
+from nasion.recording.samples import RebuiltSamples
 
 HEADER_BYTES = 256  # bytes of the header's fixed part, and of each signal's
 # The fields of a signal, in their order. Each field lists all signals before the next begins.
@@ -172,7 +172,7 @@ class EdfSignals:
     calibration: np.ndarray  # [channels, 3]: (integer * step + offset) * gain is in volts
     triggers: Sequence[int]
     first_records: np.ndarray  # of each piece, and last the number of records
-    rebuilt: Cells | None = None  # put in before resampling
+    rebuilt: RebuiltSamples | None = None  # put in before resampling
     hidden: np.ndarray = field(default_factory=spans.as_spans)  # spans, never resampled
     marks_length: int = 0  # of `rebuilt` and `hidden`
     _resampled: dict[tuple, tuple[int, np.ndarray]] = field(default_factory=dict, init=False)
@@ -183,7 +183,7 @@ class EdfSignals:
     def hiding(self, marked: np.ndarray, length: int) -> Self:
         return replace(self, hidden=marked, marks_length=length)
 
-    def repaired(self, rebuilt: Cells, length: int, n_added: int) -> Self:
+    def repaired(self, rebuilt: RebuiltSamples, length: int, n_added: int) -> Self:
         lengths = np.append(self.lengths, np.full(n_added, length))
         return replace(self, lengths=lengths, rebuilt=rebuilt, marks_length=length)
 

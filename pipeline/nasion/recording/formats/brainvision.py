@@ -6,6 +6,7 @@ MNE reads the samples. The markers are read here, since MNE drops the channel th
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from configparser import ConfigParser, SectionProxy
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -158,7 +159,8 @@ def _annotate(raw: mne.io.BaseRaw, path: Path, data: Path) -> None:
     """Give `raw` the date and the markers in `path`."""
     text, sfreq, names = read_text(path), raw.info["sfreq"], dict(enumerate(raw.ch_names, 1))
     if date := _DATE.search(text):
-        raw.set_meas_date(datetime.strptime(date[1], "%Y%m%d%H%M%S%f").replace(tzinfo=UTC))
+        with suppress(ValueError):  # an anonymiser may write digits that are no date
+            raw.set_meas_date(datetime.strptime(date[1], "%Y%m%d%H%M%S%f").replace(tzinfo=UTC))
     markers = [_parse_marker(line[2]) for line in _MARKER_LINE.finditer(text)]
     if markers and markers[0].type == "New Segment" and markers[0].start <= 0:
         del markers[0]  # it only holds the date

@@ -22,7 +22,7 @@ from nasion.recording.formats.copies import COPIES, Copies
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.patching import FilePatcher, Patch, TextLayout, copy_lines
 from nasion.recording.names import is_electrode, listing
-from nasion.recording.samples import BLOCK_CELLS
+from nasion.recording.samples import BLOCK_SAMPLES
 from nasion.recording.tables import TextTable, is_missing, is_number
 from nasion.recording.timeline import mark_gaps
 from nasion.recording.units import UnstatedUnit, volts_in
@@ -71,7 +71,7 @@ class RawTable(mne_private.StretchedRaw):
 
     @staticmethod
     def fill(out: np.ndarray, picks: np.ndarray, start: int, state: Any) -> None:
-        width, step = state["width"], BLOCK_CELLS // state["width"] + 1
+        width, step = state["width"], BLOCK_SAMPLES // state["width"] + 1
         for done in range(0, out.shape[1], step):
             part = out[:, done : done + step]
             count, offset = part.shape[1] * width, 8 * (start + done) * width
@@ -218,7 +218,7 @@ class SampleTable:
                 self.times.append(
                     row[0] if self.clock is None else self._time(line, cells[self.clock])
                 )
-                if len(values) > BLOCK_CELLS:
+                if len(values) > BLOCK_SAMPLES:
                     values.tofile(file)
                     del values[:]
             values.tofile(file)

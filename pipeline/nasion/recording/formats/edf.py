@@ -45,7 +45,7 @@ from nasion.recording.formats.patching import (
     ranges_to_change,
 )
 from nasion.recording.names import is_not_eeg, listing, site, standard_sites
-from nasion.recording.samples import Cells
+from nasion.recording.samples import RebuiltSamples
 from nasion.recording.text import decode
 from nasion.recording.timeline import Inst, mark_gaps, mark_joins_at
 
@@ -329,7 +329,9 @@ class EdfPatcher(FilePatcher):
         slower = marked[self.signals.lengths[marked[:, 0]] != length]
         return self._raw(inst, self.signals.hiding(slower, length), length) if len(slower) else inst
 
-    def repaired(self, inst: Inst, n_times: int, rebuilt: Cells, n_added: int) -> Inst | None:
+    def repaired(
+        self, inst: Inst, n_times: int, rebuilt: RebuiltSamples, n_added: int
+    ) -> Inst | None:
         if (self.signals.lengths == self._length(inst)).all():
             return None
         signals = self.signals.repaired(rebuilt, n_times // self.signals.header.n_records, n_added)

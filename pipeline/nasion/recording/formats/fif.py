@@ -31,7 +31,7 @@ from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import averaged, follow, truncated
 from nasion.recording.names import listing
 from nasion.recording.quiet import quiet
-from nasion.recording.samples import BLOCK_CELLS, RawRepaired, read_into
+from nasion.recording.samples import BLOCK_SAMPLES, RawRepaired, read_into
 from nasion.recording.timeline import Inst
 
 TAG = struct.Struct(">iIii")  # kind, type, size in bytes, and where the next tag lies
@@ -301,7 +301,7 @@ def _stored_buffers(
     if dtype == _SINGLE and is_repair and (buffers := mne_private.float_buffers(raw.source)):
         yield from _patched_buffers(raw, buffers, cals)
         return
-    step = min(BLOCK_CELLS // len(picks), round(_LONGEST_BUFFER_SECONDS * info["sfreq"])) or 1
+    step = min(BLOCK_SAMPLES // len(picks), round(_LONGEST_BUFFER_SECONDS * info["sfreq"])) or 1
     for start in range(0, raw.n_times, step):
         volts = np.empty((min(step, raw.n_times - start), len(picks)))
         read_into(volts.T, raw, picks, start, start + len(volts))
@@ -313,7 +313,7 @@ def _patched_buffers(
 ) -> Iterator[list[np.ndarray]]:
     """The input's own float32 buffers with the rebuilt samples put in, which is far quicker."""
     with Path(raw.source.filenames[0]).open("rb") as file:
-        for _, grouped in groupby(buffers, lambda one: one.start * len(cals) // BLOCK_CELLS):
+        for _, grouped in groupby(buffers, lambda one: one.start * len(cals) // BLOCK_SAMPLES):
             group = list(grouped)
             first, last = group[0].start, group[-1].stop
             stored = np.empty((last - first, len(cals)), _SINGLE)

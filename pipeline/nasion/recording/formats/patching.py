@@ -21,7 +21,7 @@ import numpy as np
 
 from nasion.recording.formats.copies import Copies
 from nasion.recording.names import listing
-from nasion.recording.samples import Cells, Stamps
+from nasion.recording.samples import RebuiltSamples, Stamps
 from nasion.recording.tables import split_row
 from nasion.recording.timeline import Inst, SampleAnnotation
 
@@ -42,7 +42,7 @@ class Patch:
 
     names: Sequence[str]
     n_times: int
-    rebuilt: Cells = lambda start, stop: ()
+    rebuilt: RebuiltSamples = lambda start, stop: ()
     whole: Collection[int] = ()  # rebuilt channels that were marked throughout
     in_part: Collection[int] = ()  # the other rebuilt channels
     left: Collection[int] = ()  # channels with marked samples that stay as recorded
@@ -113,7 +113,9 @@ class FilePatcher(ABC):
         """`inst`, such that resampling spreads none of its `marked` spans to other samples."""
         return inst
 
-    def repaired(self, inst: Inst, n_times: int, rebuilt: Cells, n_added: int) -> Inst | None:
+    def repaired(
+        self, inst: Inst, n_times: int, rebuilt: RebuiltSamples, n_added: int
+    ) -> Inst | None:
         """`inst` with samples that were rebuilt on `n_times` instants, if that takes resampling."""
         return None
 

@@ -20,7 +20,7 @@ from nasion.recording.output import sidecars
 from nasion.recording.output.losses import list_outputs
 from nasion.recording.output.repaired import Writable
 from nasion.recording.quiet import quiet
-from nasion.recording.samples import Cells, RawRepaired
+from nasion.recording.samples import RawRepaired, RebuiltSamples
 from nasion.recording.timeline import Inst, SampleAnnotation, Timeline, is_mark
 from nasion.summary import Output
 
@@ -36,7 +36,7 @@ class Changes:
     left: np.ndarray  # spans that were marked, and come back as they were
     still_bad: list[int]  # rows that were rebuilt, and stay in bads
     provenance: str
-    cells: Cells  # gives the rebuilt samples
+    cells: RebuiltSamples  # gives the rebuilt samples
     annotate: bool = True
     exact: bool = False  # whether a FIF must hold the rebuilt samples unrounded
     mended: provenance.Mended = field(default_factory=dict)  # a part of `rebuilt`
@@ -57,7 +57,7 @@ class Repaired(NamedTuple):
 class _ByChannel:
     """Gives rebuilt samples by the file's channels, and not by the working rows."""
 
-    cells: Cells
+    cells: RebuiltSamples
     columns: list[int]
 
     def __call__(self, start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -138,7 +138,9 @@ def _note_of_earlier(recording: Recording, earlier: np.ndarray) -> list[str]:
     return [provenance.note(facts)] if len(earlier) else []
 
 
-def _with_rebuilt(recording: Recording, info: mne.Info, rebuilt: Cells, columns: list[int]) -> Inst:
+def _with_rebuilt(
+    recording: Recording, info: mne.Info, rebuilt: RebuiltSamples, columns: list[int]
+) -> Inst:
     """The recording under another header. `columns` gives each working row's channel in that."""
     source, n_times, n_added = recording.inst, recording.n_times, recording.n_added
     if not source.preload:

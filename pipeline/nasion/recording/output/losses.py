@@ -16,7 +16,7 @@ from nasion.recording.opening import Recording
 from nasion.recording.output import exporting
 from nasion.recording.output.repaired import Writable
 from nasion.recording.output.writing import FORMATS, SAME
-from nasion.recording.samples import BLOCK_CELLS, Samples
+from nasion.recording.samples import BLOCK_SAMPLES, Samples
 from nasion.recording.timeline import Inst
 from nasion.summary import Output
 
@@ -64,7 +64,7 @@ def _not_finite(recording: Recording, left: np.ndarray) -> list[str]:
     passed = [k for k, name in enumerate(inst.ch_names) if name in recording.passed]
     kept = spans.merge(left, spans.on_rows(passed, [(0, n_times)]))
     found: set[int] = set()
-    step = BLOCK_CELLS // max(len(np.unique(kept[:, 0])), 1)
+    step = BLOCK_SAMPLES // max(len(np.unique(kept[:, 0])), 1)
     for start in range(0, n_times, step):
         stop = min(start + step, n_times)
         within = spans.shift(spans.clip(kept, start, stop), -start)

@@ -165,7 +165,7 @@ def _read_mask(
             marked.append(channel := rows.index.find(given, name))
             if channel in rows.number:
                 is_edge = np.diff(line, prepend=False, append=False)
-                limits.require_spans(n_spans := n_spans + np.count_nonzero(is_edge) // 2)
+                limits.require_spans(n_spans := n_spans + int(np.count_nonzero(is_edge)) // 2)
                 edges = np.flatnonzero(is_edge)
                 bounds = np.where(edges == len(line), n_times, np.round(edges * step))
                 found.append(

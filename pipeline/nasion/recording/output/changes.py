@@ -19,6 +19,7 @@ from nasion.recording.opening import Recording
 from nasion.recording.output import sidecars
 from nasion.recording.output.losses import list_outputs
 from nasion.recording.output.repaired import Writable
+from nasion.recording.provenance import Mended
 from nasion.recording.quiet import quiet
 from nasion.recording.samples import RawRepaired, RebuiltSamples
 from nasion.recording.timeline import Inst, SampleAnnotation, Timeline, is_mark
@@ -39,7 +40,7 @@ class Changes:
     cells: RebuiltSamples  # gives the rebuilt samples
     annotate: bool = True
     exact: bool = False  # whether a FIF must hold the rebuilt samples unrounded
-    mended: provenance.Mended = field(default_factory=dict)  # a part of `rebuilt`
+    mended: Mended = field(default_factory=dict)  # a part of `rebuilt`
 
 
 class Repaired(NamedTuple):
@@ -191,7 +192,7 @@ def _annotation_edits(
     names: list[str],
     rebuilt: np.ndarray,
     left: np.ndarray,
-    mended: provenance.Mended,
+    mended: Mended,
     bad_rows: Collection[int],
 ) -> tuple[list[SampleAnnotation], list[SampleAnnotation]]:
     """The annotations to add, and those to remove.

@@ -60,6 +60,12 @@ def checkpoints(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def trained(shared):
+    """The folder of a small ZUNA1.1 whose output is EEG. The server offers it by that name too."""
+    return shared / "zuna/zuna1.1-trained"
+
+
+@pytest.fixture(scope="session")
 def server(tmp_path_factory, checkpoints):
     """One real server on embedded Ray, with no token. It offers the tiny random checkpoints."""
     from nasion_service.launch import ServerProcess
@@ -69,7 +75,7 @@ def server(tmp_path_factory, checkpoints):
     shutil.copytree(Path(__file__).parent / "service/released/1", folder / "data")
     models = {f"{name}-random": path for name, path in checkpoints.items()}
     if SHARED.is_dir():
-        models["zuna1.1-tiny"] = SHARED / "zuna/zuna1.1-tiny"
+        models |= {name: SHARED / "zuna" / name for name in ("zuna1.1-tiny", "zuna1.1-trained")}
     flags = [f"--model={name}={path}" for name, path in models.items()]
     flags += ["--precision=float32", "--no-dashboard"]
     with ServerProcess(folder / "data", folder / "log", *flags) as running:

@@ -102,7 +102,7 @@ def test_only_windows_with_marks_reach_the_network(network, checkpoints, raw):
     nasion.reconstruct(raw, model=checkpoints["zuna1"], bad_spans="11-12:Cz", check=False)
 
     assert [batch.select(["onset", "tc"]).to_pylist() for batch in seen] == [
-        [{"onset": 10, "tc": 40}]
+        [{"onset": 9.5, "tc": 40}]
     ]
 
 

@@ -59,7 +59,7 @@ def refusal(*flags, **variables):
 
 
 # A zip is unpacked by each node in its own copy.
-raw, options = simulate(60, 128, 6), {"bad_channels": "Fz", "steps": 15, "check": False}
+raw, options = simulate(120, 128, 6), {"bad_channels": "Fz", "steps": 7, "check": False}
 raw.save(source := scratch / "sub-01_raw.fif", verbose="error")
 with zipfile.ZipFile(zipped := scratch / "sub-01.zip", "w") as archive:
     archive.write(source, source.name)

@@ -73,7 +73,7 @@ class RecordingWindows:
     def rows(self, group: _WindowGroup) -> pa.RecordBatch:
         segment, spatial = group.segment, self.repairer.spatial
         sfreq = spatial.sensors.sfreq
-        filled = self.repairer.mend(segment, *self.refiner.margins(segment, sfreq))
+        filled = self.repairer.mend(segment, *self.refiner.filter_margins(sfreq))
         tokeniser = self.refiner.tokeniser(filled, spatial)
         end = segment.piece[1] / sfreq  # a last sample at 256 Hz can reach past it
         rows = []

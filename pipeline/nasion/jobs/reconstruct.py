@@ -135,7 +135,7 @@ class SegmentRepair:
         repairer, refiner = self.repairer, self.refiner
         signal, sensors = repairer.signal, repairer.spatial.sensors
         wide = repairer.widened(segment)
-        margins = refiner.margins(wide, sensors.sfreq) if refiner else (0, 0)
+        margins = refiner.margins(sensors.sfreq) if refiner else (0, 0)
         filled = repairer.interpolate(wide, *margins)
 
         left = self._left_as_recorded(filled)
@@ -245,11 +245,10 @@ def _self_check(
         return None
     executor.announce("check")
     options, seconds = RepairOptions.model_validate(request.options), math.inf
-    if refiners := [model.refiner for model in models if model.refiner]:
-        seconds = min(refiner.max_check_seconds for refiner in refiners)
-        if rebuilt is not None:
-            samples = np.diff(spans.merge(rebuilt * [0, 1, 1])[:, 1:]).sum()
-            seconds = min(seconds, samples / survey.sensors.sfreq)
+    if rebuilt is not None:
+        seconds = np.diff(spans.merge(rebuilt * [0, 1, 1])[:, 1:]).sum() / survey.sensors.sfreq
+    allowed = [model.refiner.check_seconds(seconds) for model in models if model.refiner]
+    seconds = min(allowed, default=math.inf)
     n_segments = math.ceil(min(CHECK_WINDOWS, seconds / SEGMENT_STEP_SECONDS))
     recording = survey.signal, survey.spatial, survey.blocks, survey.rejected, survey.pieces
     trials = executor.call("check", plan_trials, *recording, marks, n_segments)
@@ -260,7 +259,7 @@ def _self_check(
             repairer=Repairer.for_trial(
                 trial, model.interpolator, options.fill, len(survey.pieces)
             ),
-            refiner=model.refiner,
+            refiner=replace(model.refiner, in_trial=True) if model.refiner else None,
             n_recorded=survey.n_recorded,
             denoise=options.mode == "denoise",
             unfilled=spans.as_spans(),

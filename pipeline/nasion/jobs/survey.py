@@ -152,7 +152,7 @@ def fit_refiner(refiner: Refiner, survey: Survey, request: Request, executor: Ex
 def _sum_of_squares(
     repairer: Repairer, refiner: Refiner, rejected: np.ndarray, segment: Segment
 ) -> pa.RecordBatch:
-    margins = refiner.margins(segment, repairer.spatial.sensors.sfreq)
+    margins = refiner.filter_margins(repairer.spatial.sensors.sfreq)
     filled = repairer.mend(segment, *margins)
     own = spans.on_rows([0], [(segment.start, segment.stop)])
     kept = spans.subtract(own, spans.on_rows([0], rejected))

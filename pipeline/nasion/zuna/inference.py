@@ -59,11 +59,24 @@ class DiffusionSettings(NamedTuple):
 
 
 class Inference(NamedTuple):
-    """What a network is to do with a job's windows. Without `diffusion` it only encodes them."""
+    """What a network is to do with a job's windows. Without `diffusion` it only encodes them.
+
+    The sampler starts from the noise of a `seed`, or with None from zeros.
+    """
 
     network: Network
     diffusion: DiffusionSettings | None = None
-    seed: int = 0
+    seed: int | None = None
+
+    @classmethod
+    def of_mean(cls, network: Network) -> Self:
+        """Ask for the mean of all the network's draws, which takes one pass through its decoder.
+
+        ZUNA is trained on z = (1 − t) signal + t noise to predict the velocity noise − signal, with
+        a squared error. At t = 1, z is the noise alone, so the best velocity is z − E[signal |
+        latents]. One whole Euler step from there, z − velocity, lands on that mean from any z.
+        """
+        return cls(network, DiffusionSettings(1, "euler"))
 
     @property
     def batch_key(self) -> Hashable:
@@ -91,7 +104,7 @@ def infer(
 
     diffusion = inferences[0].diffusion
     windows = [
-        Window(tokens, tok_idx, draw_noise(one.seed, onset, tokens.shape) if diffusion else None)
+        Window(tokens, tok_idx, _start(one.seed, onset, tok_idx) if diffusion else None)
         for batch, one in zip(batches, inferences, strict=True)
         for tokens, tok_idx, onset in zip(
             matrices(batch, "eeg_tokens"),
@@ -111,10 +124,21 @@ def require_finite(outputs: Sequence[np.ndarray], model: str) -> None:
         raise ModelError(f"{model} gave values that are not finite: check its weights.")
 
 
-def draw_noise(seed: int, onset: float, shape: tuple[int, ...]) -> np.ndarray:
-    """A window's noise depends on the seed and its onset alone, whatever device runs it."""
-    sample = round(onset * SFREQ) % 2**64  # a delayed channel's first window starts before 0
-    return np.random.default_rng([seed, sample]).standard_normal(shape, np.float32)
+def _start(seed: int | None, onset: float, tok_idx: np.ndarray) -> np.ndarray:
+    """Return the sampler's starting point for a window: zeros, or standard normal noise.
+
+    A token's noise depends on the seed, its channel and its time alone, whatever device runs it.
+    So two windows draw much the same where they overlap, and fading between them loses no power.
+    """
+    start, steps = np.zeros((len(tok_idx), TOKEN), np.float32), tok_idx[:, 3]
+    if seed is None:
+        return start
+    for step in np.unique(steps).tolist():
+        # A delayed channel's first window starts before 0.
+        sample, rows = (round(onset * SFREQ) + step * TOKEN) % 2**64, steps == step
+        generator = np.random.default_rng([seed, sample])
+        start[rows] = generator.standard_normal((rows.sum(), TOKEN), np.float32)
+    return start
 
 
 def to_column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:

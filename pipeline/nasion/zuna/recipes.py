@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
-from scipy import sparse
+from numpy.lib.stride_tricks import sliding_window_view
 
 SFREQ = 256
 LOBES = 32  # on each side of the sinc: flat up to 90% of the lower rate's Nyquist frequency
 TAPS = 1691  # of MNE's 0.5 Hz filter
+RESAMPLE_BLOCK = 64  # outputs of one matrix product
 TOKEN = 32
 WINDOW_SECONDS = 5
 WINDOW = WINDOW_SECONDS * SFREQ
@@ -35,18 +36,23 @@ def resample(data: np.ndarray, first: float, step: float, count: int) -> np.ndar
     positions = first + step * np.arange(count)
     widening = max(1.0, step)
     half = int(np.ceil(LOBES * widening))
-    columns = np.floor(positions).astype(int)[:, None] + np.arange(1 - half, half + 1)
-    lobes = ((columns - positions[:, None]) / widening).astype(np.float32)
+    starts = np.floor(positions).astype(int) + 1 - half
+    # At the usual rates, a few dozen fractions of a sample recur.
+    fractions, kernel = np.unique((positions % 1).round(9), return_inverse=True)
+    lobes = ((np.arange(1 - half, half + 1) - fractions[:, None]) / widening).astype(np.float32)
     taper = np.exp(9 * np.sqrt(np.maximum(0, 1 - (lobes / LOBES) ** 2)) - 9)
     weights = (np.sinc(lobes) * taper * (abs(lobes) < LOBES)).astype(float)
     weights /= weights.sum(axis=1, keepdims=True)  # an offset of millivolts leaves no ripple
-    before, after = max(0, -columns[0, 0]), max(0, columns[-1, -1] + 1 - data.shape[1])
-    padded = _extend(data, before, after)
-    starts = np.arange(count + 1) * 2 * half
-    matrix = sparse.csr_array(
-        (weights.ravel(), columns.ravel() + before, starts), shape=(count, padded.shape[1])
-    )
-    return np.ascontiguousarray((matrix @ padded.T).T)
+    before, after = max(0, -starts[0]), max(0, starts[-1] + 2 * half - data.shape[1])
+    padded, result = _extend(data, before, after), np.empty((len(data), count))
+    for at in range(0, count, RESAMPLE_BLOCK):
+        block = slice(at, at + RESAMPLE_BLOCK)
+        offsets = starts[block] - starts[at]
+        matrix = np.zeros((len(offsets), offsets[-1] + 2 * half))
+        diagonals = sliding_window_view(matrix, 2 * half, axis=1, writeable=True)
+        diagonals[np.arange(len(offsets)), offsets] = weights[kernel[block]]
+        result[:, block] = padded[:, before + starts[at] :][:, : matrix.shape[1]] @ matrix.T
+    return result
 
 
 def highpass(data: np.ndarray) -> np.ndarray:

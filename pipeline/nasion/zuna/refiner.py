@@ -29,13 +29,18 @@ from nasion.zuna.inference import (
     to_column,
 )
 from nasion.zuna.recipes import RECIPES, SFREQ, TOKEN, WINDOW, WINDOW_SECONDS, TrainingRecipe
-from nasion.zuna.windows import CONTEXT_SECONDS, Placement, Tokeniser, length_at_256, repair_windows
+from nasion.zuna.windows import RepairWindow, Tokeniser, length_at_256, repair_windows
 
 if TYPE_CHECKING:
     from nasion.repair import RepairedSegment, SpatialFit
 
 #: ZUNA's change fades out over this time at a span's ends, where the fill already fits.
 TAPER_SECONDS = 0.03
+#: A draw's window can take minutes on a CPU, and a crash loses the whole segment. But a window
+#: across two segments is computed for both, so shorter ones would waste more.
+DRAW_SEGMENT_SECONDS = 20
+#: The self-check adds this share to the time that the network rebuilds, within these limits.
+CHECK_SHARE, CHECK_LIMITS_SECONDS = 0.25, (15, 30)
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class Refiner:
         None if only the recipe is needed, as for `preprocess`.
     n_recorded, deviation
         What it must know of a recording, as in `Tokeniser`. A job sets them.
+    in_trial : bool
+        A segment of the self-check need not meet a next one, so it is one window.
     """
 
     name: str
@@ -59,10 +66,9 @@ class Refiner:
     network: Network | None = None
     n_recorded: int = 0
     deviation: float = 0.0
+    in_trial: bool = False
 
-    #: A window can take minutes on a CPU, and a crash loses the whole segment.
-    max_segment_seconds: ClassVar[int] = 2 * WINDOW_SECONDS
-    max_check_seconds: ClassVar[int] = 6 * WINDOW_SECONDS
+    max_segment_seconds: ClassVar[int] = DRAW_SEGMENT_SECONDS
     fills: ClassVar[tuple[str, ...]] = ("mean",)
 
     @classmethod
@@ -108,13 +114,20 @@ class Refiner:
         diffusion = DiffusionSettings(options.steps, options.sampler)
         return Inference(self.network, diffusion, options.seed)
 
-    def margins(self, segment: Segment, sfreq: float) -> tuple[int, int]:
-        """Return how many interpolated samples it needs before a segment, and after it."""
-        # The last window of a piece ends at its last sample, so it can start a window earlier.
-        ends_piece = segment.extent[1] - segment.stop < CONTEXT_SECONDS * sfreq
-        back = WINDOW_SECONDS if ends_piece else CONTEXT_SECONDS
-        before, after = (recipes.reach(sfreq) + seconds + 1 for seconds in (back, CONTEXT_SECONDS))
-        return math.ceil(before * sfreq), math.ceil(after * sfreq)
+    def check_seconds(self, rebuilt_seconds: float) -> float:
+        """Return how much the self-check may hide: never more than the job has rebuilt."""
+        return min(rebuilt_seconds, np.clip(CHECK_SHARE * rebuilt_seconds, *CHECK_LIMITS_SECONDS))
+
+    def filter_margins(self, sfreq: float) -> tuple[int, int]:
+        """Return how many interpolated samples its filters need before a window, and after it."""
+        margin = math.ceil((recipes.reach(sfreq) + TOKEN / SFREQ) * sfreq)
+        return margin, margin
+
+    def margins(self, sfreq: float) -> tuple[int, int]:
+        """The same for a segment to repair, whose outer windows reach into its neighbours."""
+        before, after = self.filter_margins(sfreq)
+        window = math.ceil(WINDOW_SECONDS * sfreq)
+        return before + window, after + window
 
     def tokeniser(self, filled: "RepairedSegment", spatial: "SpatialFit") -> Tokeniser:
         return Tokeniser(self.recipe, filled, spatial, self.n_recorded, self.deviation)
@@ -137,11 +150,12 @@ class Refiner:
         weight = (2 * uniform_filter1d(mask * 1.0, width, mode="nearest") - 1)[:, middle].clip(0)
 
         tokeniser, windows, parts = self.tokeniser(filled, spatial), [], []
-        for start, stop, placement in repair_windows(self.recipe, segment, sfreq, rebuilt):
+        covered = (segment.start, segment.stop) if self.in_trial else segment.extent
+        for one in repair_windows(self.recipe, segment.extent, covered, sfreq, wanted, rebuilt):
             # Padding with zeros would ask the network to fill the padding in.
-            window, centred = tokeniser.tokenise(placement, "reflect")
+            window, centred = tokeniser.tokenise(one.placement, "reflect")
             windows.append(window)
-            parts.append(_Part(start, stop, placement, centred[rows], window.scale[rows]))
+            parts.append(_Part(one, centred[rows], window.scale[rows]))
         batch = pa.record_batch(
             {
                 "eeg_tokens": to_column([x.tokens for x in windows], TOKENS_TYPE),
@@ -165,11 +179,9 @@ class Refiner:
 
 
 class _Part(NamedTuple):
-    """The samples start:stop of a segment, and the window whose output will correct them."""
+    """A window whose output will correct some samples of a segment."""
 
-    start: int
-    stop: int
-    window: Placement
+    window: RepairWindow
     centred: np.ndarray  # what the window held before its tokens were dropped, in volts
     scale: np.ndarray
 
@@ -193,9 +205,10 @@ class Correction:
         require_finite(outputs, self.model)
         change, segment, step = np.zeros_like(self.weight), self.segment, SFREQ / self.sfreq
         for part, output in zip(self.parts, outputs, strict=True):
-            rows = output.reshape(-1, part.window.length)[self.rows]
+            placement, start, share = part.window
+            rows = output.reshape(-1, placement.length)[self.rows]
             difference = recipes.volts(rows, part.scale) - part.centred
-            first = (part.start - segment.extent[0]) * step - part.window.onset
-            columns = slice(part.start - segment.start, part.stop - segment.start)
-            change[:, columns] = recipes.resample(difference, first, step, part.stop - part.start)
+            first = (start - segment.extent[0]) * step - placement.onset
+            columns = slice(start - segment.start, start - segment.start + len(share))
+            change[:, columns] += share * recipes.resample(difference, first, step, len(share))
         return change * self.weight

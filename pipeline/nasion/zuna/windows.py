@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from nasion import spans
-from nasion.dsp import Piece, Segment, sample_at
+from nasion.dsp import Piece, sample_at
 from nasion.options import WindowOptions
 from nasion.zuna import recipes
-from nasion.zuna.recipes import SFREQ, TOKEN, WINDOW, WINDOW_SECONDS, TrainingRecipe
+from nasion.zuna.recipes import SFREQ, TOKEN, WINDOW, TrainingRecipe
 
 if TYPE_CHECKING:
     from nasion.repair import RepairedSegment, SpatialFit
 
 #: What ZUNA1.1 sees on either side of a short span.
 CONTEXT_SECONDS = 1
+#: A repair's windows overlap by so many samples, 0.25 s, over which one fades into the next.
+OVERLAP = 2 * TOKEN
+STRIDE = WINDOW - OVERLAP
 #: A channel's variance is scaled up for its marked share, but as if at least this much were left.
 MIN_UNMARKED_SHARE = 0.1
 
@@ -30,6 +33,14 @@ class Placement(NamedTuple):
     number: int
     onset: int
     length: int
+
+
+class RepairWindow(NamedTuple):
+    """A window, and its share in the samples from `start` on, at the recording's own rate."""
+
+    placement: Placement
+    start: int
+    share: np.ndarray  # (n_times,), from 0 to 1
 
 
 class Tokenised(NamedTuple):
@@ -72,29 +83,57 @@ def place_windows(
 
 
 def repair_windows(
-    recipe: TrainingRecipe, segment: Segment, sfreq: float, rebuilt: np.ndarray
-) -> Iterator[tuple[int, int, Placement]]:
-    """For each 5 s of a segment with samples to rebuild, yield their bounds and a window over them.
+    recipe: TrainingRecipe,
+    extent: Piece,
+    covered: tuple[int, int],
+    sfreq: float,
+    wanted: np.ndarray,
+    rebuilt: np.ndarray,
+) -> Iterator[RepairWindow]:
+    """Yield the windows that a segment needs for the spans that it has `rebuilt`.
 
-    A network that takes any length gets a shorter window around a short span.
+    Windows overlap on a grid over the samples `covered`, and their shares add up to 1 everywhere.
+    Each is placed by all the spans `wanted` in it, the segment's or not, so two segments that need
+    the same window compute the same.
     """
-    extent = segment.extent
-    total = length_at_256(extent, sfreq)
-    number = round((segment.start - extent[0]) / sfreq / WINDOW_SECONDS)
-    while (start := sample_at(extent, number * WINDOW_SECONDS, sfreq)) < segment.stop:
-        work = spans.clip(rebuilt, start, sample_at(extent, (number + 1) * WINDOW_SECONDS, sfreq))
-        if len(work):
-            onset, length = number * WINDOW, WINDOW
-            if recipe.any_length:
-                touched = spans_at_256(work, extent[0], sfreq)
-                first = max(0, touched[:, 1].min() // TOKEN * TOKEN - CONTEXT_SECONDS * SFREQ)
-                needed = _whole_tokens(touched[:, 2].max() + CONTEXT_SECONDS * SFREQ - first)
-                if needed < WINDOW:
-                    onset, length = int(first), needed
-                length = min(length, _whole_tokens(total))
-            window = Placement(number, max(0, min(onset, total - length)), length)
-            yield int(work[:, 1].min()), int(work[:, 2].max()), window
-        number += 1
+    total, step = length_at_256(extent, sfreq), SFREQ / sfreq
+    origin = math.floor((covered[0] - extent[0]) * step)
+    length = math.floor((covered[1] - 1 - covered[0]) * step) + 1
+    last = max(0, math.ceil((length - WINDOW) / STRIDE))
+    low, high = (np.array([rebuilt[:, 1].min(), rebuilt[:, 2].max()]) - extent[0]) * step - origin
+    for number in range(max(0, int(low // STRIDE) - 1), min(last, int(high // STRIDE)) + 1):
+        onset = origin + number * STRIDE
+        start = sample_at(extent, onset / SFREQ, sfreq)
+        stop = covered[1] if number == last else sample_at(extent, (onset + WINDOW) / SFREQ, sfreq)
+        if not len(own := spans.clip(rebuilt, start, stop)):
+            continue
+        samples = np.arange(own[:, 1].min(), own[:, 2].max())
+        within = (samples - extent[0]) * step - onset
+        share = np.ones(len(samples))
+        if number > 0:
+            share *= _fade_in(within)
+        if number < last:
+            share *= _fade_in(WINDOW - within)
+        touched = spans_at_256(spans.clip(wanted, start, stop), extent[0], sfreq)
+        yield RepairWindow(_place(recipe, number, onset, touched, total), int(samples[0]), share)
+
+
+def _fade_in(samples: np.ndarray) -> np.ndarray:
+    return np.sin(np.pi / 2 * (samples / OVERLAP).clip(0, 1)) ** 2
+
+
+def _place(
+    recipe: TrainingRecipe, number: int, onset: int, touched: np.ndarray, total: int
+) -> Placement:
+    """A network that takes any length gets a shorter window around a short span."""
+    length = WINDOW
+    if recipe.any_length:
+        first = max(0, touched[:, 1].min() // TOKEN * TOKEN - CONTEXT_SECONDS * SFREQ)
+        needed = _whole_tokens(touched[:, 2].max() + CONTEXT_SECONDS * SFREQ - first)
+        if needed < WINDOW:
+            onset, length = int(first), needed
+        length = min(length, _whole_tokens(total))
+    return Placement(number, max(0, min(onset, total - length)), length)
 
 
 def _whole_tokens(samples: int) -> int:

@@ -16,12 +16,12 @@ from nasion_service.launch import ServerProcess
 from processes import alive, family, kill, titled
 from waiting import eventually
 
-OPTIONS = {"bad_channels": "Fz", "steps": 15, "check": False}
+OPTIONS = {"bad_channels": "Fz", "steps": 7, "check": False}
 
 
 @pytest.fixture(scope="module")
 def recording():
-    return simulate(60, 128, 6)
+    return simulate(120, 128, 6)
 
 
 @pytest.fixture(scope="module")

@@ -20,7 +20,6 @@ from nasion.detection.findings import (
     Bursts,
     Finding,
     Findings,
-    Hertz,
     Stretch,
     SuspectChannel,
     join_bursts,

@@ -11,28 +11,33 @@ count coarse samples until `BurstDetector.find_all` converts them.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import maximum_filter1d
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from nasion import spans
 from nasion.detection.coarse import (
     FRAME_TICKS,
+    N_NEAREST,
     SECOND_TICKS,
     Baseline,
     CoarseStack,
     Grid,
     centred,
+    in_batches,
     mean_square,
     median,
     median_of_three,
-    quantile,
+    true_bounds,
 )
 from nasion.detection.config import DetectionConfig
-from nasion.detection.findings import BURSTS, Bursts
-from nasion.dsp import Sensors
+from nasion.detection.findings import BURSTS, STRETCHES, Bursts
+from nasion.detection.gross import find_blackouts, find_huge, find_loose, find_stretches
+from nasion.detection.sound import MIN_SOUND_CHANNELS
+from nasion.dsp import MAX_SCORED_HZ, Sensors
 
 # How many independent samples one coarse sample is worth, for the field's standard error. Those
 # of a jump are alike in filtered EEG, and those of a smooth wave more so.
@@ -44,9 +49,8 @@ _POP_PEAK_SAMPLES = 3  # from its jump, in which a pop is at its height
 _POP_LEVEL_TICKS, _POP_SMOOTHING_TICKS = 0.25, 0.5  # averaged before a pop, and along its tail
 _POP_TAIL_STRETCH = 4 / 3  # what is left of a decay at the threshold is gone a third later
 _POP_PADDING, _HISS_PADDING = (-2, 4), (-4, 3)  # coarse samples, added to a span's start and stop
+_PEAK_BINS = 5  # that one rhythm can fill
 _CONTEXT_FRAMES = 3  # that the windows and the hum's fit can reach beyond the longest burst
-_EVENTS_AT_ONCE = 1024  # bounds the memory
-_VALUES_IN_CACHE = 30_000
 
 SpansByCause = Iterator[tuple[str, np.ndarray]]
 
@@ -58,6 +62,7 @@ class BurstDetector:
     sensors: Sensors
     baseline: Baseline
     config: DetectionConfig
+    no_head: bool = False  # the sample had too few sound channels, so all is lost
 
     @property
     def margin(self) -> int:
@@ -76,21 +81,24 @@ class BurstDetector:
         A stretch is volts [channels, samples], and its first sample's index in its piece. Frames
         count from the piece's start, so what is found does not depend on where a stretch begins.
         """
+        if self.no_head:
+            return [{"no_head": spans.as_spans([(0, 0, data.shape[1])])} for data, _ in stretches]
         grid, n_channels = Grid.at(self.sensors.sfreq), len(self.sensors.names)
         alike = defaultdict(list)  # stretches of one length, as epochs are, share the work
         for number, (data, first) in enumerate(stretches):
             alike[data.shape[1], -first % (grid.factor * grid.frame)].append(number)
         # Until the end, row `number * n_channels + channel` is that channel in that stretch.
-        found = {cause: [spans.as_spans()] for cause in BURSTS}
+        found = {cause: [spans.as_spans()] for cause in BURSTS | STRETCHES}
         found["clipped"] += self._clipped([data for data, _ in stretches])
         enough = len(self.baseline.judged) >= self.config.burst_min_channels
         for (length, skip), numbers in alike.items():
-            if not enough or (length - skip) // grid.factor < grid.shortest:
+            if (length - skip) // grid.factor < grid.shortest:
                 continue
             arrays = [stretches[number][0][:, skip:] for number in numbers]
             stack = CoarseStack(arrays, self.sensors, self.baseline, self.config)
-            for cause, coarse in _apply_rules(stack):
-                if cause in ("hiss", "swing"):
+            blackouts = "blackout", find_blackouts(stack)
+            for cause, coarse in chain([blackouts], _apply_rules(stack) if enough else []):
+                if cause in ("hiss", "swing", "isolated"):
                     coarse = np.r_[coarse, self._whole_trials(coarse, stack)]
                 row, start, stop = coarse.T
                 row = np.take(numbers, row // n_channels) * n_channels + row % n_channels
@@ -118,74 +126,56 @@ class BurstDetector:
 
 
 def _by_stretch(found: dict[str, list[np.ndarray]], n_channels: int, count: int) -> list[Bursts]:
-    """Give each sample to the first cause that claims it, and part the stretches again."""
+    """Part the stretches again."""
     each: list[Bursts] = [{} for _ in range(count)]
-    taken = spans.as_spans()
     for cause, groups in found.items():
         if len(claimed := np.concatenate(groups)):
-            fresh, taken = spans.subtract(claimed, taken), np.r_[taken, claimed]
-            numbers, firsts = np.unique(fresh[:, 0] // n_channels, return_index=True)
-            fresh[:, 0] %= n_channels
-            for number, part in zip(numbers, np.split(fresh, firsts)[1:], strict=True):
+            merged = spans.merge(claimed)
+            numbers, firsts = np.unique(merged[:, 0] // n_channels, return_index=True)
+            merged[:, 0] %= n_channels
+            for number, part in zip(numbers, np.split(merged, firsts)[1:], strict=True):
                 each[number][cause] = part
     return each
 
 
 def _apply_rules(stack: CoarseStack) -> SpansByCause:
     """Cheap tests pick the few moments at which a channel is loud. Only those are examined."""
-    grid = stack.grid
-    ticks = grid.by_tick(stack.volts)
-    means = ticks @ np.full(grid.tick, 1 / grid.tick)
-    yield "dropout", (dropouts := find_dropouts(stack, mean_square(ticks - means[..., None])))
+    yield "dropout", (dropouts := find_dropouts(stack))
+    yield "huge", (huge := find_huge(stack))
+    yield "loose", (loose := find_loose(stack))
+    yield from find_stretches(stack, np.r_[dropouts, huge, loose])
 
+    # A huge swing has its exact extent, which its leak into the slopes around it would only blur.
+    apart = ~maximum_filter1d(stack.in_ticks(huge), 2 * SECOND_TICKS + 1)
     pops = []
-    for row, tick in _in_batches(_loud_ticks(stack)):
+    for row, tick in in_batches(_loud_ticks(stack) & apart):
         if fast := find_fast_bursts(stack, row, tick):
             pops.append(fast.pops)
             yield from fast.by_cause.items()
     if any(map(len, pops)):
         yield "pop", follow_pops(stack, np.concatenate(pops), dropouts)
 
-    size, last = min(SECOND_TICKS, means.shape[1]), means.shape[1]
-    starts = np.arange(0, last - size + FRAME_TICKS, FRAME_TICKS).clip(max=last - size)
-    variance = mean_square(centred(means[:, starts[:, None] + np.arange(size)]))
+    seconds = stack.windows(SECOND_TICKS, FRAME_TICKS)
+    variance = mean_square(centred(stack.means[:, seconds])) + stack.variance[:, seconds].mean(2)
     limits = stack.config.swing_power_ratio * stack.baseline.residual_variance[:, None]
-    for row, second in _in_batches(variance > limits):
-        yield "swing", find_swings(stack, row, starts[second] * grid.tick)
-
-
-def _in_batches(chosen: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    rows, columns = np.nonzero(chosen)
-    for at in range(0, len(rows), _EVENTS_AT_ONCE):
-        yield rows[at : at + _EVENTS_AT_ONCE], columns[at : at + _EVENTS_AT_ONCE]
+    for row, second in in_batches((variance > limits) & apart[:, seconds].all(axis=2)):
+        yield from find_swings(stack, row, seconds[second, 0] * stack.grid.tick)
 
 
 def _loud_ticks(stack: CoarseStack) -> np.ndarray:
     """Return the [rows, ticks] in which the slopes of both a channel and its residual are loud."""
-    grid = stack.grid
     limits = stack.config.candidate_power_ratio * stack.baseline.slope_power[:, None]
-    loud = mean_square(grid.by_tick(stack.slopes)) > limits
-    rows = np.flatnonzero(loud.any(axis=1))
-    step = 1 + _VALUES_IN_CACHE // stack.length
-    for some in (rows[at : at + step] for at in range(0, len(rows), step)):
-        residual = stack.slopes[some] - median_of_three(stack.slopes[stack.nearest(some)])
-        power = mean_square(grid.by_tick(residual))
-        # Around a neighbour's NaN, the closer look takes another neighbour in its place.
-        unknown = maximum_filter1d(np.isnan(power), 2 * FRAME_TICKS + 1)
-        loud[some] &= unknown | (power > limits[some])
-    return loud
-
-
-def _bounds(inside: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the start and stop of all that is true in windows [events, size] from `start`."""
-    return start + inside.argmax(axis=1), start + inside.shape[1] - inside[:, ::-1].argmax(axis=1)
+    # Around a neighbour's NaN, the closer look takes another neighbour in its place.
+    unknown = maximum_filter1d(np.isnan(stack.residual_slope_power), 2 * FRAME_TICKS + 1)
+    return (stack.slope_power > limits) & (unknown | (stack.residual_slope_power > limits))
 
 
 class FieldTest(NamedTuple):
-    """Both are bool [events]. Neither holds where the cap is too sparse or the event too small."""
+    """Each is bool [events]. None holds where the cap is too sparse or the event too small."""
 
     present: np.ndarray  # a neighbour shows the same waveform, with either sign
     ruled_out: np.ndarray  # even the shallowest source would have shown more on the neighbours
+    impossible: np.ndarray  # it would have shown far more, so the waveform does not matter
 
 
 def project_on_neighbours(
@@ -244,22 +234,26 @@ def project_on_neighbours(
     present = ((share > needed) & (share > config.field_standard_errors * error)).any(axis=1)
     weight = expected**2
     upper = np.nansum(weight * share, axis=1) + np.sqrt(np.nansum((weight * error) ** 2, axis=1))
-    too_little = upper < config.no_field_expected_ratio * (weight * expected).sum(axis=1)
-    return FieldTest(present, too_little & ~present)
+    least = (weight * expected).sum(axis=1) * ~present
+    return FieldTest(
+        present,
+        ruled_out=upper < config.no_field_expected_ratio * least,
+        impossible=upper < config.isolated_expected_ratio * least,
+    )
 
 
-def find_dropouts(stack: CoarseStack, variance: np.ndarray) -> np.ndarray:
+def find_dropouts(stack: CoarseStack) -> np.ndarray:
     """Return the spans in which a channel stands still while others move.
 
-    Its `variance` [rows, ticks] is under `dropout_power_ratio` times both its own baseline and the
-    cap's upper quartile in that tick, for `dropout_min_ticks` in a row.
+    Its variance in a tick is under `dropout_power_ratio` times both its own baseline and that of
+    the cap's third liveliest channel, for `dropout_min_ticks` in a row.
     """
-    config, tick = stack.config, stack.grid.tick
+    config, tick, variance = stack.config, stack.grid.tick, stack.variance
     still = variance < config.dropout_power_ratio * stack.baseline.variance[:, None]
     if not still.any():
         return spans.as_spans()
     by_stretch = variance.reshape(len(stack.stretches), stack.n_channels, -1)
-    others = quantile(by_stretch[:, stack.judged], config.moving_channels_quantile, 1, True)
+    others = np.sort(np.nan_to_num(stack.by_stretch(variance)), axis=1)[:, [-MIN_SOUND_CHANNELS]]
     still &= (by_stretch < config.dropout_power_ratio * others).reshape(variance.shape)
     row, start, stop = spans.from_mask(still).T
     # It begins and ends within the ticks on either side.
@@ -311,6 +305,8 @@ def find_fast_bursts(stack: CoarseStack, row: np.ndarray, tick: np.ndarray) -> F
         full_rate / baseline.full_rate_slope_power[row] / config.hiss_full_rate_power_ratio,
     )
     hiss = ~pop & (excess > 1) & (tick_power > config.hiss_tick_power_ratio * frame_power)
+    around = stack.residual_slope_power[nearest[:, loud], tick]
+    hiss &= ~(tick_power < config.hiss_neighbour_power_ratio * np.fmin.reduce(around))
     hiss[hiss] = is_hiss(residual[hiss], grid.rate, config)
     large = tick_power > config.lone_power_ratio * slope_baseline
     if not (tested := pop | hiss | large).any():
@@ -325,7 +321,7 @@ def find_fast_bursts(stack: CoarseStack, row: np.ndarray, tick: np.ndarray) -> F
     )
     waves = windows[rows[tested], start[tested, None]]
     field, ruled_out = np.ones(len(row), bool), np.zeros(len(row), bool)
-    field[tested], ruled_out[tested] = project_on_neighbours(
+    field[tested], ruled_out[tested], _ = project_on_neighbours(
         waves, waveform, distance[tested], independence[tested, None], config
     )
     if pop.any():  # a jump may be the edge of something longer that has a field
@@ -338,7 +334,7 @@ def find_fast_bursts(stack: CoarseStack, row: np.ndarray, tick: np.ndarray) -> F
 
     # Extent.
     edge_power = np.maximum(config.hiss_edge_share * tick_power, slope_baseline)
-    first, last = _bounds((abs(ticks_away) <= 1) & (residual**2 > edge_power[:, None]), start)
+    first, last = true_bounds((abs(ticks_away) <= 1) & (residual**2 > edge_power[:, None]), start)
     hiss_spans = np.c_[row, np.c_[first, last] + _HISS_PADDING]
     tick_spans = np.c_[row, tick * grid.tick, (tick + 1) * grid.tick]
     near = distance.min(axis=1) < config.max_neighbour_distance_m
@@ -442,17 +438,20 @@ def is_hiss(slopes: np.ndarray, rate: float, config: DetectionConfig) -> np.ndar
     return broad & lasting & (peak < config.hiss_max_peak_share * power.sum(axis=1))
 
 
-def find_swings(stack: CoarseStack, row: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """Return the spans of slow swings, among the seconds that begin at `start`.
+def find_swings(stack: CoarseStack, row: np.ndarray, start: np.ndarray) -> SpansByCause:
+    """Yield the spans of slow swings and isolated waves, among the seconds that begin at `start`.
 
-    The residual's variance in that second is above `swing_power_ratio` times its baseline. In the
-    two seconds around it, a field is ruled out and the waveform is slower than any rhythm.
+    The residual's variance in that second is above `swing_power_ratio` times its baseline. The two
+    seconds around it then hold:
+
+    swing     if a field is ruled out, and the waveform is slower than any rhythm;
+    isolated  if a field is impossible, whatever the waveform, unless it may be muscle.
     """
     grid, config, baseline = stack.grid, stack.config, stack.baseline.residual_variance
     start, size = stack.widen(start, grid.second, grid.second)
     loud = mean_square(stack.residual(row, start, size)) > config.swing_power_ratio * baseline[row]
     if not loud.any():
-        return spans.as_spans()
+        return
 
     row, (start, size) = row[loud], stack.widen(start[loud], size, 2 * grid.second)
     residual, (rows, _, distance) = (
@@ -464,18 +463,34 @@ def find_swings(stack: CoarseStack, row: np.ndarray, start: np.ndarray) -> np.nd
     independence = _INDEPENDENT_SWING_SAMPLES_HZ / grid.rate
     field = project_on_neighbours(waves, residual, distance, independence, config, background)
     swing = field.ruled_out & is_slow(residual, grid.rate, config)
-    if not swing.any():
-        return spans.as_spans()
+    isolated = field.impossible & ~swing
+    isolated &= np.sort(distance, axis=1)[:, N_NEAREST - 1] < config.isolated_max_distance_m
+    isolated[isolated] = is_large_wave(residual[isolated], grid.rate, config)
 
-    # Its extent is measured from the residual's median over a longer time.
-    row, start = row[swing], start[swing]
-    wide_start, wide_size = stack.widen(start, size, 2 * config.burst_max_ticks * grid.tick)
-    residual = stack.residual(row, wide_start, wide_size)
-    height = abs(residual - np.median(residual, axis=1, keepdims=True))
-    height = np.take_along_axis(height, (start - wide_start)[:, None] + np.arange(size), axis=1)
-    settled = height < config.swing_edge_share * height.max(axis=1, keepdims=True)
-    first, last = _bounds(~settled, start)
-    return np.c_[row, first - grid.tick, last + grid.tick]
+    for cause, chosen in (("swing", swing), ("isolated", isolated)):
+        if not chosen.any():
+            continue
+        # Its extent is measured from the residual's median over a longer time.
+        own, first = row[chosen], start[chosen]
+        wide_start, wide_size = stack.widen(first, size, 2 * config.burst_max_ticks * grid.tick)
+        residual = stack.residual(own, wide_start, wide_size)
+        height = abs(residual - np.median(residual, axis=1, keepdims=True))
+        height = np.take_along_axis(height, (first - wide_start)[:, None] + np.arange(size), axis=1)
+        settled = height < config.swing_edge_share * height.max(axis=1, keepdims=True)
+        first, last = true_bounds(~settled, first)
+        yield cause, np.c_[own, first - grid.tick, last + grid.tick]
+
+
+def is_large_wave(volts: np.ndarray, rate: float, config: DetectionConfig) -> np.ndarray:
+    """Tell whether centred [events, samples] are large, and are neither muscle nor hum.
+
+    Most of their power lies below `isolated_max_hz`, or in one peak below the mains.
+    """
+    power, hertz = abs(np.fft.rfft(volts)) ** 2, np.fft.rfftfreq(volts.shape[1], 1 / rate)
+    peaks = uniform_filter1d(power, _PEAK_BINS)[:, hertz < MAX_SCORED_HZ] * _PEAK_BINS
+    most = np.maximum(power[:, hertz < config.isolated_max_hz].sum(axis=1), peaks.max(axis=1))
+    large = np.ptp(volts, axis=1) > config.isolated_min_range_v
+    return large & (most > config.isolated_wave_share * power.sum(axis=1))
 
 
 def is_slow(volts: np.ndarray, rate: float, config: DetectionConfig) -> np.ndarray:

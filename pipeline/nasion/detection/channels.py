@@ -4,7 +4,8 @@ They are judged on the sample, in frames of half a second on the coarse grid (se
 with their bursts left out. `judge_channels` runs the rules in order.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,23 +15,25 @@ from nasion import spans
 from nasion.detection.coarse import (
     MAINS_HZ,
     N_NEAREST,
+    Frames,
     Grid,
-    at_most,
-    centred,
+    band_spectra,
     cut_frames,
     distances,
     mean_square,
     median,
     quantile,
+    typical,
 )
 from nasion.detection.config import DetectionConfig
-from nasion.detection.findings import BURSTS, Bursts, SuspectChannel
-from nasion.dsp import TINY, Sensors
+from nasion.detection.findings import BURSTS, STRETCHES, Bursts, SuspectChannel, first_claims
+from nasion.detection.spectrum import spoiled_hertz
+from nasion.dsp import TINY, Hertz, Sensors
 from nasion.dsp.kernels import matern
 
 REGRESSION_BAND_EDGES_HZ = (1, 5, 9, 15, 21, 31, 45)
 
-_MAINS_WIDTH_BINS = 1.3  # on either side of 50 and 60 Hz
+_HUM_WIDTH_HZ = 2.0  # on either side of the line, within which a frame cannot tell them apart
 _REGRESSION_FRAMES = 80  # at most; more add time and no knowledge
 _RIDGE = 1e-3  # of a neighbour's power, so that two that are bridged can both serve
 _MAX_FITTED_SHARE = 0.9  # of the degrees of freedom, in the correction for overfitting
@@ -45,26 +48,36 @@ _REFERENCE_ERROR_WEIGHT = 0.2  # of the errors in the score, beside the correlat
 
 
 def judge_channels(
-    blocks: list[np.ndarray], sensors: Sensors, bursts: list[Bursts], config: DetectionConfig
+    coarse: list[np.ndarray],
+    bursts: list[Bursts],
+    sensors: Sensors,
+    sound: np.ndarray,
+    ignored: np.ndarray,
+    config: DetectionConfig,
 ) -> list[SuspectChannel]:
-    """Return at most one suspect for each channel, given the sample and each block's bursts."""
-    if not blocks:
-        return []
+    """Return at most one suspect for each channel that is not `ignored`.
+
+    `coarse` are the sample's blocks on the coarse grid, and `bursts` each block's. `sound` and
+    `ignored` are bool [channels].
+    """
     grid = Grid.at(sensors.sfreq)
-    coarse = [grid.decimate(block) for block in blocks]
-    volts = cut_frames(coarse, grid.frame)  # [channels, frames, samples], a copy
-    if not volts.size:
-        return []
-    flat, still = find_flat(volts, sensors, config)
-    shares = _remove_bursts(volts, coarse, bursts, grid)
-    bursting = [one for one in find_mostly_bursts(shares, config) if not still[one.row]]
-    judged = ~still & ~useless_mask(bursting, len(still))
-    regression = regress_on_neighbours(volts, sensors, judged, config)
-    noisy = find_noisy(regression, config)
+    coarse, shares = _without_bursts(coarse, bursts, grid)
+    frames = Frames.cut(coarse, grid)
+    bursting = [one for one in find_mostly_bursts(shares, config) if not ignored[one.row]]
+    judged = ~ignored & ~useless_mask(bursting, len(ignored))
+    sound = sound & judged if (sound & judged).any() else judged
+    band_of = cache(lambda row: spoiled_hertz(coarse, sensors, row, sound, config))
+    regression = regress_on_neighbours(frames, sensors, judged, judged, sound, config)
+    noisy = list(find_noisy(regression, band_of, config))
+    # A noisy neighbour predicts nothing, so all are judged again without those.
+    serving = judged & (sound | ~useless_mask(noisy, len(judged)))
+    if (serving != judged).any():
+        regression = regress_on_neighbours(frames, sensors, judged, serving, sound, config)
+        noisy = list(find_noisy(regression, band_of, config))
     bridged = find_bridges(regression, sensors.names, config)
     # Of two findings on one channel the later counts, and any other comes after a doubtful one.
-    suspects = sorted([*noisy, *bridged, *bursting, *flat], key=lambda one: one.kind != "doubtful")
-    return sorted({one.row: one for one in suspects}.values())
+    suspects = sorted([*noisy, *bridged, *bursting], key=lambda one: one.kind != "doubtful")
+    return list({one.row: one for one in suspects}.values())
 
 
 def useless_mask(suspects: list[SuspectChannel], n_channels: int) -> np.ndarray:
@@ -72,17 +85,20 @@ def useless_mask(suspects: list[SuspectChannel], n_channels: int) -> np.ndarray:
 
 
 def find_flat(
-    volts: np.ndarray, sensors: Sensors, config: DetectionConfig
+    volts: np.ndarray, sensors: Sensors, sound: np.ndarray, config: DetectionConfig
 ) -> tuple[list[SuspectChannel], np.ndarray]:
     """Return the flat channels, and as bool [channels] all that stand still, the reference too.
 
     A frame of `volts` [channels, frames, samples] is flat if its peak-to-peak range is under
-    `flat_range_ratio` times the median channel's in that frame. A channel stands still if under
-    `min_working_share` of its frames are not flat. One all-zero channel may be the reference.
+    `min_range_v`, or under `flat_range_ratio` times the median `sound` channel's in that frame. A
+    channel stands still if under `min_working_share` of its frames are not flat. One all-zero
+    channel may be the reference.
     """
     low, high = volts.min(axis=2), volts.max(axis=2)
-    typical_range, n_frames = median(high - low, axis=0), np.isfinite(low).sum(axis=1)
-    share = (high - low < config.flat_range_ratio * typical_range).sum(axis=1) / n_frames.clip(1)
+    typical_range = median(np.where(sound[:, None], high - low, np.nan), axis=0)
+    limits = np.fmax(config.flat_range_ratio * typical_range, config.min_range_v)
+    n_frames = np.isfinite(low).sum(axis=1)
+    share = (high - low < limits).sum(axis=1) / n_frames.clip(1)
     still = share > 1 - config.min_working_share
     flat = {
         row: SuspectChannel(row, "flat", f"It barely moves {share[row]:.0%} of the time.", True)
@@ -94,9 +110,9 @@ def find_flat(
     if zero := [
         row
         for row in np.flatnonzero(still & (lowest == highest)).tolist()
-        if abs(lowest[row]) < config.flat_range_ratio * np.nanmedian(typical_range)
+        if abs(lowest[row]) < np.median(limits)
     ]:
-        others = np.flatnonzero(~still & (n_frames > n_frames.max() / 2))
+        others = np.flatnonzero(sound & ~still & (n_frames > n_frames.max() / 2))
         scores = [reference_score(volts, sensors, row, others, config) for row in zero]
         best = zero[np.argmax(scores)]
         if max(scores) > config.reference_min_score:
@@ -147,25 +163,36 @@ def reference_score(
     return float(np.nan_to_num(growth - _REFERENCE_ERROR_WEIGHT * excess))
 
 
-def _remove_bursts(
-    volts: np.ndarray, coarse: list[np.ndarray], bursts: list[Bursts], grid: Grid
-) -> dict[str, np.ndarray]:
-    """Set sure bursts to NaN in `volts`, and return each cause's share of the time [channels]."""
-    shares, readable = {}, np.isfinite(volts).all(axis=2)
-    for cause in BURSTS:
-        if BURSTS[cause].kind == "doubtful" or not any(cause in found for found in bursts):
-            continue
+def _without_bursts(
+    coarse: list[np.ndarray], bursts: list[Bursts], grid: Grid
+) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+    """Return the blocks of a sample, with NaN in its sure bursts and in what is lost.
+
+    Also returns each cause's share of each channel's time, as [channels].
+    """
+
+    def inside(*causes: str) -> list[np.ndarray]:
         masks = []
         for found, block in zip(bursts, coarse, strict=True):
-            row, start, stop = found.get(cause, spans.as_spans()).T
+            row, start, stop = spans.merge(*(found[x] for x in causes if x in found)).T
             covering = np.c_[row, start // grid.factor, -(-stop // grid.factor)]
             masks.append(spans.to_mask(covering, block.shape))
-        inside = cut_frames(masks, grid.frame)
+        return masks
+
+    def without(blocks: list[np.ndarray], masks: list[np.ndarray]) -> list[np.ndarray]:
+        return [np.where(mask, np.nan, block) for block, mask in zip(blocks, masks, strict=True)]
+
+    lost = inside(*(cause for cause in STRETCHES if STRETCHES[cause].kind == "lost"))
+    kept = without(coarse, [mask[0] for mask in lost])
+    shares, readable = {}, np.isfinite(cut_frames(kept, grid.frame)).all(axis=2)
+    causes = [cause for cause in BURSTS if BURSTS[cause].kind != "doubtful"]
+    bursts = [first_claims(found) for found in bursts]
+    for cause in (x for x in causes if any(x in found for found in bursts)):
+        framed = cut_frames(inside(cause), grid.frame)
         # What is left between a channel's clipped peaks is of no use, so the whole frame counts.
-        spoiled = inside.any(axis=2) if cause == "clipped" else inside.mean(axis=2)
+        spoiled = framed.any(axis=2) if cause == "clipped" else framed.mean(axis=2)
         shares[cause] = (spoiled * readable).sum(axis=1) / readable.sum(axis=1).clip(1)
-        volts[inside] = np.nan
-    return shares
+    return without(kept, inside(*causes)), shares
 
 
 def find_mostly_bursts(
@@ -185,23 +212,30 @@ def find_mostly_bursts(
 class NeighbourRegression(NamedTuple):
     """Each channel beside its neighbours. Powers are in V², and NaN where nothing was judged."""
 
-    band_edges_hz: np.ndarray  # [bands + 1]
+    band_edges_hz: np.ndarray  # [bands + 1]; band 0 holds the steps of level
+    sound: np.ndarray  # bool [channels]
+    serving: np.ndarray  # bool [channels], those that may be neighbours
     neighbours: np.ndarray  # int [channels, neighbours], nearest first
     distance: np.ndarray  # [channels, neighbours], metres
     power: np.ndarray  # [channels, bands]
     residual: np.ndarray  # [channels, bands], what no weighted sum of its neighbours predicts
+    usual_share: np.ndarray  # [channels, bands], the median over frames of residual over power
     difference: np.ndarray  # [channels, neighbours, bands], of the channel less each neighbour
-    mains_power: np.ndarray  # [channels], at 50 and 60 Hz
-    mains_residual: np.ndarray  # [channels]
+    hum_power: np.ndarray  # [channels, 2], at 50 and at 60 Hz
 
 
 def regress_on_neighbours(
-    volts: np.ndarray, sensors: Sensors, judged: np.ndarray, config: DetectionConfig
+    frames: Frames,
+    sensors: Sensors,
+    judged: np.ndarray,
+    serving: np.ndarray,
+    sound: np.ndarray,
+    config: DetectionConfig,
 ) -> NeighbourRegression:
     """Predict each channel from its nearest neighbours, band by band, by ridge regression.
 
-    Channels are first referenced to their median. With x a channel's Fourier coefficients in a
-    band, X its neighbours', and w the weights that minimise |x - w X|² over all frames:
+    Channels are first referenced to the median of the sound ones. With x a channel's Fourier
+    coefficients in a band, X its neighbours', and w the weights that minimise |x - w X|²:
 
         power    = lower quartile over frames of |x|²
         residual = lower quartile over frames of |x - w X|², corrected for the weights fitted
@@ -210,76 +244,49 @@ def regress_on_neighbours(
 
     Parameters
     ----------
-    volts : array, shape (n_channels, n_frames, n_samples)
-        On the coarse grid, with NaN where marked or in a burst.
-    judged : array of bool, shape (n_channels,)
-        The channels to judge. Only they serve as neighbours, or count toward any median.
+    judged, serving, sound : arrays of bool, shape (n_channels,)
+        The channels to judge, those of them that may serve as neighbours, and the sound ones.
     """
-    n_channels, volts = len(volts), at_most(volts, _REGRESSION_FRAMES)
-    readable = np.isfinite(volts).all(axis=2) & judged[:, None]
-    rate = Grid.at(sensors.sfreq).rate
-    spectra, counts, edges = _band_spectra(np.where(readable[..., None], volts, np.nan), rate)
+    n_channels, frames = len(judged), frames.at_most(_REGRESSION_FRAMES)
+    readable = np.isfinite(frames.volts).all(axis=2) & judged[:, None]
+    spectra, counts, edges = band_spectra(frames, sound, REGRESSION_BAND_EDGES_HZ)
+    readable &= readable[sound].any(axis=0)
     n_near = min(config.n_near_neighbours, n_channels - 1)
     neighbours = np.tile(np.arange(n_channels)[:, None], n_near)
     distance = np.full((n_channels, n_near), np.nan)
-    power, residual = np.full((2, n_channels, len(spectra)), np.nan)
+    power, residual, share = np.full((3, n_channels, len(spectra)), np.nan)
     difference = np.full((n_channels, n_near, len(spectra)), np.nan)
 
     apart = distances(sensors.positions)
     np.fill_diagonal(apart, np.inf)
+    apart[:, ~serving] = np.inf
     overlap = readable.astype(float) @ readable.T
     apart[overlap < config.neighbour_overlap_share * overlap.diagonal()[:, None]] = np.inf
     for row in np.flatnonzero(readable.sum(axis=1) >= config.regression_min_frames):
         others = apart[row].argsort(kind="stable")[:n_near]
         others = others[np.isfinite(apart[row, others])]
-        frames = readable[np.r_[row, others]].all(axis=0)
-        if len(others) <= 1 or frames.sum() < config.regression_min_frames:
+        shared = readable[np.r_[row, others]].all(axis=0)
+        if len(others) <= 1 or shared.sum() < config.regression_min_frames:
             continue
         some = slice(len(others))
         neighbours[row, some], distance[row, some] = others, apart[row, others]
         waves = spectra.take([row, *others], axis=1)
-        waves = waves if frames.all() else waves[:, :, frames]
-        power[row], residual[row], difference[row, some] = _regress(waves, counts, config)
-    eeg, mains = np.s_[..., :-1], np.s_[..., -1]
+        waves = waves if shared.all() else waves[:, :, shared]
+        power[row], residual[row], share[row], difference[row, some] = _regress(
+            waves, counts, config
+        )
+    hum = np.where(readable[..., None], frames.hum, np.nan)
+    hum -= median(hum[sound], axis=0)
+    hum_power = quantile(hum[..., :2] ** 2 + hum[..., 2:] ** 2, config.min_working_share, axis=1)
     return NeighbourRegression(
-        edges,
-        neighbours,
-        distance,
-        power[eeg],
-        residual[eeg],
-        difference[eeg],
-        power[mains],
-        residual[mains],
+        edges, sound, serving, neighbours, distance, power, residual, share, difference, hum_power
     )
-
-
-def _band_spectra(volts: np.ndarray, rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return Hann-tapered Fourier coefficients, as real [bands + 1, channels, frames, values].
-
-    The last band is the mains'. A band's values are padded with zeros, and their squares sum to its
-    power. Also returns how many values each band has, and the edges of the others in Hz.
-    """
-    length, edges = volts.shape[2], REGRESSION_BAND_EDGES_HZ
-    volts = centred(volts)
-    volts -= median(volts, axis=0)
-    taper = np.hanning(length + 2)[1:-1]
-    spectra = np.fft.rfft(volts * taper) * np.sqrt(2 / length / (taper @ taper))
-    hertz = np.fft.rfftfreq(length, 1 / rate)
-    band = np.digitize(hertz, edges)
-    present = np.intersect1d(band, range(1, len(edges)))
-    chosen = [band == number for number in present]
-    chosen.append((abs(hertz[:, None] - MAINS_HZ) < _MAINS_WIDTH_BINS * rate / length).any(axis=1))
-    counts = 2 * np.sum(chosen, axis=1)  # a real and an imaginary part
-    values = np.zeros((len(chosen), *volts.shape[:2], counts.max(initial=1)))
-    for part, bins, count in zip(values, chosen, counts, strict=True):
-        part[..., :count] = np.ascontiguousarray(spectra[..., bins]).view(float)
-    return values, counts, np.r_[np.take(edges, present - 1), edges[-1]]
 
 
 def _regress(
     waves: np.ndarray, counts: np.ndarray, config: DetectionConfig
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the power, residual and differences of the first of [bands, channels, frames, _]."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the power, residual, share and differences of the first of [bands, channels, ...]."""
     own, others = waves[:, 0], waves[:, 1:]
     n_bands, n_others, n_frames, _ = others.shape
     power = np.vecdot(own, own) + TINY
@@ -293,15 +300,16 @@ def _regress(
     error = own - (weights.mT @ waves.reshape(scaled.shape)[:, 1:]).reshape(own.shape)
     fitted = (n_others / (counts * n_frames).clip(1)).clip(max=_MAX_FITTED_SHARE)
     residual = np.vecdot(error, error) / (1 - fitted[:, None]) + TINY
+    share = median(residual / power, axis=1)
     power, residual = quantile(np.array([power, residual]), config.min_working_share, axis=2)
     difference = others - own[:, None]
-    return power, residual, median(np.vecdot(difference, difference) + TINY, axis=2).T
+    return power, residual, share, median(np.vecdot(difference, difference) + TINY, axis=2).T
 
 
 def find_noisy(
-    regression: NeighbourRegression, config: DetectionConfig
+    regression: NeighbourRegression, band_of: Callable[[int], Hertz | None], config: DetectionConfig
 ) -> Iterator[SuspectChannel]:
-    """Yield the channels that are noisy, unrelated, at a wrong gain or humming, or may be.
+    """Yield the channels that are noisy, unrelated, drifting, at a wrong gain or humming, or may be.
 
     In each band, with P a channel's power and R its residual (see `regress_on_neighbours`):
 
@@ -319,25 +327,46 @@ def find_noisy(
     `unrelated` if not. A channel is also `noisy` if it has a wrong gain: a power ratio over
     `gain_power_ratio`, and about the same, in every band.
     """
-    power, residual, neighbours = regression.power, regression.residual, regression.neighbours
-    n_channels, n_bands = power.shape
+    neighbours, sound, edges = regression.neighbours, regression.sound, regression.band_edges_hz
+    n_channels, n_bands = len(neighbours), len(edges) - 2
     if n_bands <= 1:  # noise cannot be told from a rhythm
         return
-    with np.errstate(invalid="ignore"):
-        cap_power = median(power, axis=0)
-        residual_share, residual_size = residual / power, residual / cap_power
-        residual_ratio = _over_neighbours(residual, neighbours)
-        power_ratio, loudness = _over_neighbours(power, neighbours), power / cap_power
-        mains_share = regression.mains_residual / regression.mains_power
 
-    high = residual_share > config.high_residual_share
-    high &= residual_ratio > config.high_residual_power_ratio
-    low = residual_share > config.low_residual_share
-    low &= residual_ratio > config.low_residual_power_ratio
-    unpredictable = (high | low) & (residual_size > config.min_residual_power_ratio)
+    def over_neighbours(values: np.ndarray) -> np.ndarray:
+        nearby = typical(values[neighbours], sound[neighbours], config, axis=1)
+        return values / (np.fmax(nearby, typical(values, sound, config)) + TINY)
+
+    power, residual = regression.power, regression.residual
+    cap_power = typical(power, sound, config)
+    shares, sizes, ratios = residual / power, residual / cap_power, over_neighbours(residual)
+    high = (shares > config.high_residual_share) & (ratios > config.high_residual_power_ratio)
+    low = (shares > config.low_residual_share) & (ratios > config.low_residual_power_ratio)
+    each_unpredictable = (high | low) & (sizes > config.min_residual_power_ratio)
+
+    drifting = (shares[:, 0] > config.drift_residual_share) & (
+        sizes[:, 0] > config.drift_size_ratio
+    )
+    drifting &= ratios[:, 0] > config.drift_power_ratio
+    drifting &= residual[:, 0] > residual[:, 1:].sum(axis=1)
+
+    eeg = np.s_[:, 1:]
+    unpredictable, residual_share = each_unpredictable[eeg], shares[eeg]
+    power_ratio, loudness = over_neighbours(power)[eeg], (power / cap_power)[eeg]
     broken = unpredictable.sum(axis=1) >= min(config.broken_min_bands, n_bands)
     broken &= unpredictable[:, : config.n_muscle_free_bands].any(axis=1)
     broken &= unpredictable[np.arange(n_channels), np.nan_to_num(loudness).argmax(axis=1)]
+    own_noise = (residual[eeg] * unpredictable).sum(axis=1) / cap_power[1:].sum()
+    hissing = unpredictable[:, -config.hissing_min_bands :].all(axis=1)
+    hissing &= own_noise > config.hissing_power_ratio
+    top_share = regression.usual_share[:, -config.hissing_min_bands :].mean(axis=1)
+    muscle = ~unpredictable[:, 0] & (sizes[:, -1] > sizes[eeg].max(axis=1) / 2)
+    muscle &= (top_share < config.muscle_residual_share) & (
+        own_noise < config.muscle_max_power_ratio
+    )
+    nearest_power = median(power[neighbours[:, :N_NEAREST]], axis=1)
+    alone = (power > config.isolated_power_ratio * np.fmax(nearest_power, cap_power))[eeg]
+    isolated = alone[:, edges[2:] <= config.isolated_max_hz + 1].any(axis=1)
+    isolated &= regression.distance[:, :N_NEAREST].max(axis=1) < config.isolated_max_distance_m
     # Far from its neighbours even a sound channel has a large residual, so only gross noise tells.
     second_nearest = regression.distance[:, 1]
     too_sparse = second_nearest > config.max_neighbour_distance_m
@@ -347,55 +376,72 @@ def find_noisy(
     gain = power_ratio.min(axis=1)
     amplified = gain > config.doubtful_gain_power_ratio
     even = power_ratio.max(axis=1) < config.gain_max_spread_ratio * gain
-    least_share = np.minimum(residual_share.min(axis=1), mains_share)
-    all_noise = broken & (least_share > config.gain_max_residual_share)
+    all_noise = broken & (residual_share.min(axis=1) > config.gain_max_residual_share)
     nearby_loudness = median(median(loudness[neighbours[:, :N_NEAREST]], axis=1), axis=1)
     near_a_source = nearby_loudness > config.gain_max_neighbour_power_ratio
 
-    mains = regression.mains_power
-    hum = _over_neighbours(mains, neighbours) > config.hum_power_ratio
+    mains = regression.hum_power.sum(axis=1)
+    hum = over_neighbours(mains) > config.hum_power_ratio
     hum &= mains > config.hum_peak_power_ratio * power[:, -1]
-    hum &= mains > config.hum_eeg_power_ratio * cap_power.sum()
+    hum &= mains > config.hum_eeg_power_ratio * cap_power[1:].sum()
 
-    loud_bands = unpredictable & (residual_size > config.doubtful_band_power_ratio)
-    stands_out = np.log(residual_ratio).mean(axis=1) > np.log(config.doubtful_residual_power_ratio)
+    loud_bands = unpredictable & (sizes[eeg] > config.doubtful_band_power_ratio)
+    stands_out = np.log(ratios[eeg]).mean(axis=1) > np.log(config.doubtful_residual_power_ratio)
 
-    for row in np.flatnonzero(broken | amplified | hum | loud_bands.any(1) | stands_out).tolist():
-        kind, useless = "doubtful", False
-        if amplified[row] and even[row] and not all_noise[row]:
+    suspect = (
+        broken
+        | isolated
+        | amplified
+        | drifting
+        | hissing
+        | hum
+        | loud_bands.any(axis=1)
+        | stands_out
+    )
+    for row in np.flatnonzero(suspect).tolist():
+        kind, useless, hertz = "doubtful", False, None
+        if isolated[row] and not even[row]:
+            kind, times = "noisy", np.sqrt(power_ratio[row].max())
+            reason = f"It is up to {times:.0f} times its neighbours' size, which no head can make."
+            hertz = band_of(row)
+            useless = hertz is None
+        elif amplified[row] and even[row] and not all_noise[row]:
             reason = f"It is {np.sqrt(np.median(power_ratio[row])):.0f} times its neighbours' size"
             if gain[row] > config.gain_power_ratio and not near_a_source[row]:
                 kind, useless = "noisy", True
                 reason += " in every band, as with a wrong gain."
             else:
                 reason += ": a wrong gain, or a gap in the skull."
-        elif broken[row] and too_sparse[row]:
+        elif (broken[row] or hissing[row]) and muscle[row]:
+            reason = "It is loud in the highest frequencies: that may be muscle."
+            hertz = band_of(row)
+        elif (broken[row] or hissing[row]) and too_sparse[row]:
             reason = "It does not follow the others, but no electrode is near enough to tell."
-        elif broken[row]:
+        elif broken[row] and power_ratio[row].max() <= config.noisy_power_ratio:
+            kind, reason = "unrelated", "It does not follow the channels around it."
             useless = bool(np.median(residual_share[row]) > config.useless_residual_share)
-            if power_ratio[row].max() > config.noisy_power_ratio:
-                kind, times = "noisy", np.sqrt(power_ratio[row].max())
-                reason = f"Noise that its neighbours do not share, up to {times:.0f} times the EEG."
-            else:
-                kind, reason = "unrelated", "It does not follow the channels around it."
-        elif hum[row]:
-            kind = "hum"
+        elif broken[row] or hissing[row]:
+            kind, times = "noisy", np.sqrt(power_ratio[row].max())
+            reason = f"Noise that its neighbours do not share, up to {times:.0f} times the EEG."
+            useless = bool(np.median(residual_share[row]) > config.useless_residual_share)
+            hertz = band_of(row)
+        elif drifting[row]:
+            kind, reason = "drift", "Slow swings that its neighbours do not share, as from sweat."
+            hertz = band_of(row)
+        elif hum[row] and not (amplified[row] or loud_bands[row, :-1].any()):
+            kind, line = "hum", MAINS_HZ[regression.hum_power[row].argmax()]
+            hertz = (line - _HUM_WIDTH_HZ, line + _HUM_WIDTH_HZ)
             reason = (
-                "Its mains hum is louder than the EEG. Filter it at 50 or 60 Hz; the rest is sound."
+                f"Its mains hum is louder than the EEG. Filter it at {line} Hz; the rest is sound."
             )
         elif len(bands := np.flatnonzero(loud_bands[row])):
-            low_hz, high_hz = regression.band_edges_hz[[bands[0], bands[-1] + 1]]
+            low_hz, high_hz = edges[[bands[0] + 1, bands[-1] + 2]]
             fast = bands[0] >= config.n_muscle_free_bands
             cause = "muscle" if fast else "a shallow source, or a poor contact"
             reason = f"It alone is loud from {low_hz} to {high_hz} Hz: that may be {cause}."
         else:
             reason = "It has far more of its own than its neighbours: a poor contact, or muscle."
-        yield SuspectChannel(row, kind, reason, useless)
-
-
-def _over_neighbours(values: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """Divide [channels, ...] by the neighbours' median, or by the cap's where that is higher."""
-    return values / (np.fmax(median(values[neighbours], axis=1), median(values, axis=0)) + TINY)
+        yield SuspectChannel(row, kind, reason, useless, hertz)
 
 
 def find_bridges(
@@ -411,17 +457,18 @@ def find_bridges(
 
     Its median over the bands is held against `bridge_power_ratio`.
     """
-    difference, neighbours = regression.difference, regression.neighbours
+    difference, neighbours = regression.difference[..., 1:], regression.neighbours
     if not difference.size:
         return
     per_metre = difference / regression.distance[..., None].clip(_MIN_DISTANCE_M)
     each_channel = median(per_metre[:, :_BRIDGE_NEIGHBOURS], axis=1)
     nearby = median(each_channel[neighbours], axis=1, keepdims=True)
-    by_band = np.minimum(nearby / per_metre, 2 * regression.power[:, None] / difference)
+    by_band = np.minimum(nearby / per_metre, 2 * regression.power[:, None, 1:] / difference)
     worst = config.bridge_worst_band_ratio * by_band.min(axis=2)
     likeness = np.minimum(median(by_band, axis=2), worst)  # [channels, neighbours]
     # Two electrodes that one large source reaches alike still differ by their own noise.
-    over_residual = median(difference / median(regression.residual, axis=0), axis=2)
+    own_noise = median(regression.residual[regression.serving, 1:], axis=0)
+    over_residual = median(difference / own_noise, axis=2)
     alike = over_residual < config.bridge_residual_power_ratio
     alike &= likeness > config.doubtful_bridge_power_ratio
     suspects = {}

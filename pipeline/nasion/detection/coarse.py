@@ -9,6 +9,7 @@ neighbours, sample by sample. A fault on one neighbour does not move that median
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -17,6 +18,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial.distance import cdist
 
+from nasion import spans
 from nasion.detection.config import DetectionConfig
 from nasion.dsp import TINY, Sensors, typical_length
 
@@ -27,9 +29,13 @@ SECOND_TICKS = 8
 MAINS_HZ = (50, 60)
 N_NEAREST = 3  # the neighbours that `median_of_three` takes
 
+_LEVEL_STEPS = 4  # around a frame; fewer make the power of one frame too erratic
 _BASELINE_SECONDS = 40  # of the sample; more change a median little
+_MAX_WORKING_POWER_RATIO = 10  # of the quiet ticks, so that EEG is no dropout beside a loud spell
 _MIN_CLIPPED_SAMPLES = 3  # repeats of an extreme value; fewer happen by chance
 _DISTANCE_DECIMALS = 6  # of a metre, so that rounding does not decide a tie
+_VALUES_IN_CACHE = 30_000
+_EVENTS_AT_ONCE = 1024  # bounds the memory
 _EPSILON = 1e-6  # beside the unit vectors of the hum's basis, as good as zero
 
 
@@ -107,6 +113,65 @@ def cut_frames(blocks: list[np.ndarray], size: int) -> np.ndarray:
     return np.hstack(cut).reshape(len(blocks[0]), -1, size)
 
 
+class Frames(NamedTuple):
+    """A sample in frames on the coarse grid. A frame that holds a marked sample is all NaN."""
+
+    volts: np.ndarray  # [channels, frames, samples], less each frame's level and hum
+    #: [channels, frames, steps]: the changes of level around each frame, or zero where unknown.
+    #: They hold what is slower than a frame, about 0.2 to 1 Hz. Their squares sum to its power.
+    level_steps: np.ndarray
+    hum: np.ndarray  # [channels, frames, 4]: RMS volts of the sines at MAINS_HZ, then the cosines
+    rate: float
+
+    @classmethod
+    def cut(cls, coarse: list[np.ndarray], grid: Grid) -> "Frames":
+        """Cut the blocks of a sample, after `Grid.decimate`."""
+        volts = cut_frames(coarse, grid.frame)
+        levels, length = volts.mean(axis=2), volts.shape[2]
+        steps = np.nan_to_num(np.diff(levels, prepend=np.nan)) / np.sqrt(2 * _LEVEL_STEPS)
+        firsts = np.cumsum([block.shape[1] // length for block in coarse])
+        steps[:, firsts[firsts < steps.shape[1]]] = 0
+        steps = np.pad(steps, [(0, 0), (_LEVEL_STEPS // 2 - 1, _LEVEL_STEPS // 2)])
+        volts -= levels[..., None]
+        phases = 2 * np.pi * np.outer(np.arange(length) / grid.rate, MAINS_HZ)
+        basis = np.sqrt(2) * np.c_[np.sin(phases), np.cos(phases)]
+        basis *= np.tile(2 * np.array(MAINS_HZ) <= grid.rate, 2)  # a slow recording holds none
+        # Fitted to the steps between samples, since a slow swing would leak into a plain fit.
+        hum = np.diff(volts) @ np.linalg.pinv(np.diff(basis, axis=0), _EPSILON).T
+        volts -= hum @ basis.T
+        around = sliding_window_view(steps, _LEVEL_STEPS, axis=1)
+        return cls(volts, around, hum, grid.rate)
+
+    def at_most(self, count: int) -> "Frames":
+        """Keep up to `count` evenly spaced frames."""
+        volts, level_steps, hum = (at_most(values, count) for values in self[:3])
+        return Frames(volts, level_steps, hum, self.rate)
+
+
+def band_spectra(
+    frames: Frames, sound: np.ndarray, edges: Sequence[float]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return Hann-tapered Fourier coefficients, as real [bands, channels, frames, values].
+
+    They are referenced to the median of the `sound` channels. Band 0 holds the steps of level. A
+    band's values are padded with zeros, and their squares sum to its power. Also returns how many
+    values each band has, and the bands' edges in Hz.
+    """
+    length, rate = frames.volts.shape[2], frames.rate
+    levels = np.where(np.isnan(frames.volts[..., :1]), np.nan, frames.level_steps)
+    volts, levels = (x - median(x[sound], axis=0) for x in (frames.volts, levels))
+    taper = np.hanning(length + 2)[1:-1]
+    spectra = np.fft.rfft(volts * taper) * np.sqrt(2 / length / (taper @ taper))
+    band = np.digitize(np.fft.rfftfreq(length, 1 / rate), edges)
+    present = np.intersect1d(band, range(1, len(edges)))
+    parts = [levels, *(np.ascontiguousarray(spectra[..., band == x]).view(float) for x in present)]
+    counts = np.array([part.shape[2] for part in parts])
+    values = np.zeros((len(parts), *volts.shape[:2], counts.max()))
+    for padded, part, count in zip(values, parts, counts, strict=True):
+        padded[..., :count] = part
+    return values, counts, np.r_[0, np.take(edges, present - 1), edges[-1]]
+
+
 def at_most(frames: np.ndarray, count: int) -> np.ndarray:
     """Keep up to `count` evenly spaced frames of [channels, frames, samples]."""
     return frames[:, :: math.ceil(frames.shape[1] / count) or 1]
@@ -140,10 +205,35 @@ def median(values: np.ndarray, axis: int, keepdims: bool = False) -> np.ndarray:
     return quantile(values, 1 / 2, axis, keepdims)
 
 
+def typical(
+    values: np.ndarray, sound: np.ndarray, config: DetectionConfig, axis: int = 0
+) -> np.ndarray:
+    """Return the median over channels, but at most `typical_power_ratio` times the sound ones'.
+
+    So it stays near the sound channels however many are bad, and yet is not as strict as the best
+    few would be on a cap with much muscle. `sound` has the leading axes of `values`.
+    """
+    sound = sound.reshape(sound.shape + (1,) * (values.ndim - sound.ndim))
+    among_sound = median(np.where(sound, values, np.nan), axis)
+    return np.fmin(median(values, axis), config.typical_power_ratio * among_sound)
+
+
 def median_of_three(three: np.ndarray) -> np.ndarray:
     """Return the median along a first axis of three, without sorting."""
     one, two, last = three
     return np.maximum(np.minimum(one, two), np.minimum(np.maximum(one, two), last))
+
+
+def in_batches(chosen: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the rows and columns of what is true in a mask, some at a time."""
+    rows, columns = np.nonzero(chosen)
+    for at in range(0, len(rows), _EVENTS_AT_ONCE):
+        yield rows[at : at + _EVENTS_AT_ONCE], columns[at : at + _EVENTS_AT_ONCE]
+
+
+def true_bounds(inside: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the start and stop of all that is true in windows [events, size] from `start`."""
+    return start + inside.argmax(axis=1), start + inside.shape[1] - inside[:, ::-1].argmax(axis=1)
 
 
 def distances(positions: np.ndarray) -> np.ndarray:
@@ -177,6 +267,13 @@ class Baseline:
     residual_variance: np.ndarray  # V², of its residual in a second
     slope_power: np.ndarray  # V², of its residual's slopes in a tick
     full_rate_slope_power: np.ndarray  # V², of its own first differences, before decimation
+    #: V², in a quiet second: of its residual's slopes, and of the steps between its ticks' means.
+    quiet_slope_power: np.ndarray
+    quiet_step_power: np.ndarray
+    #: V², of the channel itself in a second: its slopes, those steps, and those means.
+    own_slope_power: np.ndarray
+    own_step_power: np.ndarray
+    own_slow_variance: np.ndarray
     floor: np.ndarray  # V, at which the amplifier clips it
     ceiling: np.ndarray
 
@@ -194,23 +291,30 @@ class Baseline:
         return Baseline(*(np.tile(getattr(self, x.name), count) for x in fields(self)))
 
 
-def learn_baseline(blocks: list[np.ndarray], sensors: Sensors, config: DetectionConfig) -> Baseline:
+def learn_baseline(
+    blocks: list[np.ndarray],
+    sensors: Sensors,
+    sound: np.ndarray,
+    ignored: np.ndarray,
+    config: DetectionConfig,
+) -> Baseline:
     """Measure each channel's baseline on a sample, whose blocks are [channels, samples] in volts.
 
-    Each power is a median over the time in which the channel moves, raised to the median channel's
+    Each power is a median over the time in which the channel moves, raised to a `typical` channel's
     if it is lower, so that a very quiet channel is not judged more strictly than the rest.
-    `variance` is an upper quantile, lowered to the median channel's, so that frequent dropouts
-    do not set it.
+    `variance` is an upper quantile, lowered to a typical channel's, so that frequent dropouts do
+    not set it. `sound` and `ignored` are bool [channels]. An ignored channel gets no baseline.
     """
     grid = Grid.at(sensors.sfreq)
     baseline = Baseline(*np.full((len(fields(Baseline)), len(sensors.names)), np.nan))
     if not blocks:
         return baseline
     baseline.floor[:], baseline.ceiling[:] = _amplifier_limits(blocks, config).T
+    baseline = baseline.without(ignored)
     volts = cut_frames([grid.decimate(block) for block in blocks], grid.second)
     volts = at_most(volts, _BASELINE_SECONDS).copy()  # [channels, seconds, samples]
     readable = np.isfinite(volts).all(axis=2)
-    rows = np.flatnonzero(readable.any(axis=1))
+    rows = np.flatnonzero(readable.any(axis=1) & ~ignored)
     if len(rows) < config.burst_min_channels or volts.shape[2] < grid.shortest:
         return baseline
     volts -= volts.mean(axis=2, keepdims=True)
@@ -221,24 +325,37 @@ def learn_baseline(blocks: list[np.ndarray], sensors: Sensors, config: Detection
         seconds = np.arange(series.shape[1])
         return series[rows] - median_of_three(series[nearest.swapaxes(0, 1), seconds])
 
-    def typical(powers: np.ndarray) -> np.ndarray:
-        powers = powers.reshape(len(rows), -1)
-        quiet = quantile(powers, config.min_working_share, axis=1)
-        each = np.minimum(median(powers, axis=1), config.baseline_max_power_ratio * quiet)
-        return np.maximum(each, median(each, axis=0)) + TINY
+    def floored(each: np.ndarray) -> np.ndarray:
+        return np.maximum(each, typical(each, sound[rows], config)) + TINY
+
+    def quiet(powers: np.ndarray) -> np.ndarray:
+        return quantile(powers.reshape(len(rows), -1), config.min_working_share, axis=1)
+
+    def usual(powers: np.ndarray) -> np.ndarray:
+        middle = median(powers.reshape(len(rows), -1), axis=1)
+        return floored(np.minimum(middle, config.baseline_max_power_ratio * quiet(powers)))
 
     variance = grid.by_tick(volts[rows]).var(axis=3)  # [rows, seconds, ticks]
     working = quantile(variance.reshape(len(rows), -1), 1 - config.min_working_share / 2, axis=1)
-    baseline.variance[rows] = np.minimum(working, np.median(working))
+    calm = np.minimum(working, _MAX_WORKING_POWER_RATIO * quiet(variance))
+    baseline.variance[rows] = np.minimum(working, typical(calm, sound[rows], config))
     moving = variance > config.dropout_power_ratio * baseline.variance[rows, None, None]
 
-    slope_power = mean_square(grid.by_tick(residual(grid.slopes(volts))))
-    baseline.slope_power[rows] = typical(np.where(moving, slope_power, np.nan))
-    residual_variance = residual(volts).var(axis=2)
-    baseline.residual_variance[rows] = typical(np.where(moving.all(2), residual_variance, np.nan))
+    def while_moving(powers: np.ndarray) -> np.ndarray:
+        return np.where(moving.all(axis=2), powers, np.nan)
+
+    slopes, means = grid.slopes(volts), grid.by_tick(volts).mean(axis=3)
+    slope_power, steps = mean_square(grid.by_tick(residual(slopes))), np.diff(means)
+    baseline.slope_power[rows] = usual(np.where(moving, slope_power, np.nan))
+    baseline.residual_variance[rows] = usual(while_moving(residual(volts).var(axis=2)))
+    baseline.quiet_slope_power[rows] = floored(quiet(while_moving(median(slope_power, axis=2))))
+    baseline.quiet_step_power[rows] = floored(quiet(while_moving(mean_square(residual(steps)))))
+    baseline.own_slope_power[rows] = usual(while_moving(mean_square(slopes[rows])))
+    baseline.own_step_power[rows] = usual(while_moving(mean_square(steps[rows])))
+    baseline.own_slow_variance[rows] = usual(while_moving(means[rows].var(axis=2)))
     first_frames = [block[rows, : grid.factor * grid.frame] for block in blocks]
     steps = np.diff(cut_frames(first_frames, grid.tick))
-    baseline.full_rate_slope_power[rows] = typical(mean_square(steps))
+    baseline.full_rate_slope_power[rows] = usual(mean_square(steps))
     return baseline
 
 
@@ -284,6 +401,40 @@ class CoarseStack:
         self.judged, self.baseline = baseline.judged, baseline.tiled(len(stretches))
         self.volts = np.concatenate([self.grid.decimate(data) for data in stretches])
         self.slopes, self.length = self.grid.slopes(self.volts), self.volts.shape[1]
+        ticks = self.grid.by_tick(self.volts)
+        # Each is [rows, ticks]. A step leads into its tick, from the mean of the one before.
+        self.means = ticks @ np.full(self.grid.tick, 1 / self.grid.tick)
+        self.variance = mean_square(ticks - self.means[..., None])
+        self.steps = np.diff(self.means, prepend=self.means[:, :1])
+        self.slope_power = mean_square(self.grid.by_tick(self.slopes))
+
+    @cached_property
+    def residual_slope_power(self) -> np.ndarray:
+        """[rows, ticks] against the three nearest channels, and NaN where one of them is."""
+        power = np.full(self.means.shape, np.nan)
+        rows = np.flatnonzero(np.isfinite(self.baseline.variance))
+        step = 1 + _VALUES_IN_CACHE // self.length
+        for some in (rows[at : at + step] for at in range(0, len(rows), step)):
+            residual = self.slopes[some] - median_of_three(self.slopes[self.nearest(some)])
+            power[some] = mean_square(self.grid.by_tick(residual))
+        return power
+
+    def by_stretch(self, values: np.ndarray) -> np.ndarray:
+        """Split the first axis into [stretches, channels], and keep the judged channels."""
+        return values.reshape(len(self.stretches), self.n_channels, -1)[:, self.judged]
+
+    def in_ticks(self, found: np.ndarray) -> np.ndarray:
+        """Return the ticks that some spans touch, as bool [rows, ticks]."""
+        (row, start, stop), tick = found.T, self.grid.tick
+        return spans.to_mask(np.c_[row, start // tick, -(-stop // tick)], self.means.shape)
+
+    def windows(self, ticks: int, hop: int) -> np.ndarray:
+        """Return the ticks [windows, ticks] of windows that cover a stretch, or of all of it."""
+        count = self.means.shape[1]
+        ticks = min(ticks, count)
+        return np.arange(0, count - ticks + hop, hop).clip(max=count - ticks)[:, None] + range(
+            ticks
+        )
 
     @cached_property
     def _neighbours(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 Each comment says what a threshold judges, and what a higher value does. Each section names the
 function that applies its thresholds, whose docstring has the formula.
 
-A name ends in its unit: `_s` seconds, `_m` metres, `_hz` hertz, `_share` a part of a whole from 0
+A name ends in its unit: `_s` seconds, `_m` metres, `_hz` hertz, `_v` volts, `_share` a part of a whole from 0
 to 1, and `_ratio` a multiple of something else. A `power_ratio` compares squared volts, so 16 means
 four times the amplitude. The rest are counts, scores, quantiles or correlations.
 
@@ -34,9 +34,33 @@ class DetectionConfig:
     #: A standstill counts only if the channel at this quantile of the cap moves, so that a paused
     #: amplifier breaks nothing. Higher: it still counts when more of the cap stands still.
     moving_channels_quantile: float = 0.75
+    #: What is typical of the cap is its median, but at most this multiple of the sound channels'
+    #: (`coarse.typical`). Higher: where most of the cap is noisy, slight noise is missed.
+    typical_power_ratio: float = 2
     #: Clean STFT frames that a channel needs before a fit trusts it (`search.Screening.trusted`).
     #: Higher: more channels are predicted from their position alone, and feed no repair.
     trusted_min_frames: int = 8
+
+    # ---- The sound channels: `sound.find_sound`
+
+    #: A channel with a smaller peak-to-peak range in a frame is flat, whatever the others do: an
+    #: amplifier's own noise is larger. Higher: a suppressed background is taken for a fault.
+    min_range_v: float = 0.3e-6
+    #: One under this range may be dead, and counts as sound only if there are no others. Higher:
+    #: the others are judged against louder channels.
+    quiet_range_v: float = 4e-6
+    #: No head makes a larger range, hum aside. Higher: more such swings must also pass the tests of
+    #: field and waveform.
+    max_range_v: float = 5e-3
+    #: A channel whose own noise is over this multiple of the field's power is not among the sound
+    #: ones. Higher: more noise can hide in a cap of which most is noisy.
+    sound_noise_power_ratio: float = 2
+    #: A channel is part of a head if, in some band, the field has this multiple of its own noise.
+    #: Higher: poor recordings are more often said to hold no EEG.
+    head_field_power_ratio: float = 1
+    #: With fewer channels, a field cannot be told from noise. Higher: more small caps of pure noise
+    #: pass for EEG.
+    head_min_channels: int = 6
 
     # ---- Flat channels: `channels.find_flat`, and `stream.StreamDetector._flat_or_saturated`
 
@@ -93,6 +117,33 @@ class DetectionConfig:
     #: So is a residual this multiple of the neighbours' residuals across all bands, whatever its
     #: size. Higher: fewer are listed; no repair changes.
     doubtful_residual_power_ratio: float = 8
+
+    # ---- Faults in some frequencies only: `channels.find_noisy`
+
+    #: A channel that is not broken still hisses if so many of the top bands are unpredictable...
+    hissing_min_bands: int = 2
+    #: ...and their residual is this multiple of a typical channel's whole EEG. Higher, for either:
+    #: more muscle and hiss is only `doubtful`.
+    hissing_power_ratio: float = 1.5
+    #: Muscle shows a little on the neighbours, and an electrode's noise not at all. So noise that
+    #: rises with frequency is only `doubtful` if under this share of those top bands is residual...
+    muscle_residual_share: float = 0.85
+    #: ...unless it is this multiple of a typical channel's whole EEG. Higher, for either: more
+    #: muscle is left, and some hiss with it.
+    muscle_max_power_ratio: float = 12
+    #: No source gives a channel this multiple of its three nearest neighbours' power, in a band
+    #: that muscle spares. Higher: a rhythm on one electrode alone is more often `doubtful`.
+    isolated_power_ratio: float = 200
+    #: A channel has `drift` if this share of what it holds below 1 Hz is residual...
+    drift_residual_share: float = 0.4
+    #: ...and that residual is this multiple of a typical channel's power there...
+    drift_size_ratio: float = 5
+    #: ...and this multiple of its neighbours' residuals, and more than in any faster band. Higher,
+    #: for any of the three: slighter sweat is left, and focal slowing is spared more surely.
+    drift_power_ratio: float = 25
+    #: A faulty channel's frequencies are rebuilt where it is off by this multiple of what a repair
+    #: would miss (`spectrum.spoiled_hertz`). At 2 they break even. Higher: narrower bands.
+    spoiled_power_ratio: float = 2.5
 
     # ---- A wrong gain, and hum: `channels.find_noisy`
 
@@ -213,6 +264,9 @@ class DetectionConfig:
     hiss_power_ratio: float = 12
     #: ...or at the full rate, where white noise shows more. Higher, for either: faint hiss is left.
     hiss_full_rate_power_ratio: float = 24
+    #: Hiss also has this multiple of the residual of the quietest of three neighbours, since a
+    #: discharge on a flat background lifts all of them. Higher: hiss in busy EEG is left.
+    hiss_neighbour_power_ratio: float = 4
     #: The tick has this multiple of the power of the frame around it, or it only borders on the
     #: hiss. Higher: hiss is found in fewer of its ticks.
     hiss_tick_power_ratio: float = 0.5
@@ -242,6 +296,56 @@ class DetectionConfig:
     swing_slow_share: float = 0.7
     #: It extends as far as it has this share of its peak. Higher: shorter spans.
     swing_edge_share: float = 0.3
+
+    # ---- Isolated waves: `bursts.find_swings`
+
+    #: A field is impossible if the neighbours have under this multiple of what the shallowest
+    #: source would give them. Higher: focal discharges are more often taken for a fault.
+    isolated_expected_ratio: float = 0.3
+    #: Three neighbours must be this near. Higher: it is also tried on sparser caps.
+    isolated_max_distance_m: float = 0.075
+    #: The wave must have this peak-to-peak range. Higher: smaller ones are only `doubtful`.
+    isolated_min_range_v: float = 150e-6
+    #: Below this frequency, where muscle is weak, or in one peak...
+    isolated_max_hz: float = 20
+    #: ...lies this share of its power. Higher: muscle is spared more surely, and fewer are mended.
+    isolated_wave_share: float = 0.7
+
+    # ---- Huge swings: `gross.find_huge`, above `max_range_v`
+
+    #: One lasts while the channel is off its level by this share of the peak...
+    huge_edge_share: float = 0.03
+    #: ...or, if it fades away, by this multiple of its usual RMS. Higher, for either: shorter spans.
+    huge_tail_ratio: float = 8
+
+    # ---- A loose electrode: `gross.find_loose`, and `findings.Findings.listed`
+
+    #: Its residual has this multiple of its quiet power, below 4 Hz...
+    loose_step_power_ratio: float = 3
+    #: ...and this multiple in its slopes...
+    loose_slope_power_ratio: float = 2.5
+    #: ...and below 4 Hz this multiple of a typical channel's whole power...
+    loose_size_ratio: float = 0.5
+    #: ...and its neighbours leave this share unpredicted, in every band. Higher, for any of the
+    #: four: slighter noise is left.
+    loose_residual_share: float = 0.55
+    #: It must last this long. Higher: brief spells are left to the rules for pops and hiss.
+    loose_min_s: float = 3
+    #: Gaps up to this long are part of it. Higher: more is rebuilt between two spells.
+    loose_max_gap_s: float = 8
+
+    # ---- Lost and loud stretches: `gross.find_stretches`
+
+    #: A moment is `lost` if under this share of the working channels is sound. Higher: fewer are
+    #: rebuilt from what little is left.
+    lost_sound_share: float = 0.3
+    #: A blackout lasts at least so many ticks. Higher: brief ones are not listed.
+    blackout_min_ticks: int = 2
+    #: A second is `loud` if the median channel has this multiple of its usual power. Higher: fewer
+    #: blinks and seizures are listed, and `reject` leaves smaller movements in.
+    loud_power_ratio: float = 16
+    #: It extends as far as it has this share of that power. Higher: shorter stretches.
+    loud_edge_share: float = 0.25
 
     # ---- Short epochs: `bursts.BurstDetector._whole_trials`
 

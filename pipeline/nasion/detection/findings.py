@@ -9,13 +9,10 @@ import numpy as np
 
 from nasion import spans
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
-from nasion.dsp import Piece, Sensors
+from nasion.dsp import Hertz, Piece, Sensors
 from nasion.options import Options
 from nasion.recording import listing
 from nasion.summary import Cells, Suspect
-
-#: The lowest and highest frequency that a fault spoils, or None for all of them.
-Hertz = tuple[float, float] | None
 
 
 class Cause(NamedTuple):
@@ -23,17 +20,22 @@ class Cause(NamedTuple):
 
     kind: str  # what they name in `detect_kinds`, or `lost` or `loud`
     reason: str  # what they read
-    hertz: Hertz = None
+    hertz: Hertz | None = None
 
 
 #: Each cause of a burst. A sample goes to the first that claims it.
 BURSTS = {
     "clipped": Cause("saturated", "It sits at the amplifier's limit."),
+    "huge": Cause("bursts", "Huge swing: no head makes millivolts."),
     "dropout": Cause("bursts", "Dropout: it stands still while the others move."),
+    "loose": Cause("noisy", "Loose: for a while it holds noise that its neighbours do not share."),
     "hiss": Cause("bursts", "Hiss: broad noise that its neighbours do not share."),
     "pop": Cause("bursts", "Pop: a sudden jump that its neighbours do not share."),
     "swing": Cause(
         "bursts", "Slow pop: its level swings far off, and its neighbours do not follow."
+    ),
+    "isolated": Cause(
+        "bursts", "A large wave that no neighbour shows, as one from inside the head would."
     ),
     "sparse": Cause(
         "doubtful", "It looks like a pop or hiss, but no electrode is near enough to tell."
@@ -56,7 +58,8 @@ STRETCHES = {
 }
 
 #: The spans of each cause that was found, in the order of BURSTS and then of STRETCHES. Those of a
-#: stretch are all on row 0, so use `on_channels` for the samples that are spoiled.
+#: stretch are all on row 0, so use `on_channels` for the samples that are spoiled. Causes can
+#: overlap until `first_claims` settles them.
 Bursts = dict[str, np.ndarray]
 
 _listed = partial(listing, most=8)
@@ -71,9 +74,27 @@ def join_bursts(each: Iterable[Bursts]) -> Bursts:
     return {cause: spans.merge(*groups[cause]) for cause in BURSTS | STRETCHES if groups[cause]}
 
 
+def first_claims(bursts: Bursts) -> Bursts:
+    """Give each sample to the first cause in BURSTS that claims it, and likewise in STRETCHES."""
+    settled = {}
+    for causes in (BURSTS, STRETCHES):
+        taken = spans.as_spans()
+        for cause in (cause for cause in causes if cause in bursts):
+            settled[cause], taken = (
+                spans.subtract(bursts[cause], taken),
+                np.r_[taken, bursts[cause]],
+            )
+    return settled
+
+
 def on_channels(bursts: Bursts) -> np.ndarray:
     """Return the spans in which single channels are spoiled, whatever the cause."""
     return spans.merge(*(found for cause, found in bursts.items() if cause in BURSTS))
+
+
+def on_the_cap(bursts: Bursts) -> np.ndarray:
+    """Return the times [n, 2] that are lost or loud."""
+    return spans.merge(*(found for cause, found in bursts.items() if cause in STRETCHES))[:, 1:]
 
 
 class SuspectChannel(NamedTuple):
@@ -83,7 +104,7 @@ class SuspectChannel(NamedTuple):
     kind: str  # flat, saturated, noisy, bridged, unrelated, drift, hum or doubtful
     reason: str
     useless: bool = False  # nothing of the scalp is left in it, so it must not feed a repair
-    hertz: Hertz = None
+    hertz: Hertz | None = None
 
 
 class Finding(NamedTuple):
@@ -94,7 +115,7 @@ class Finding(NamedTuple):
     reason: str
     whole: bool  # it lasts throughout, and its spans are the recording's pieces
     spans: np.ndarray  # [n, 3]: row, start and stop, in the channel's own samples
-    hertz: Hertz
+    hertz: Hertz | None
 
 
 class Stretch(NamedTuple):
@@ -127,13 +148,27 @@ class Findings(NamedTuple):
         rebuilt = [one.spans for one in found if one.kind in kinds and one.hertz is None]
         lost = [one[:2] for one in self.stretches if one.kind == "lost"]
         told = spans.merge(*rebuilt, spans.on_rows(range(len(self.sensors.names)), lost))
-        rest = {x: spans.subtract(self.bursts[x], told) for x in BURSTS if x in self.bursts}
+        bursts = first_claims(self.bursts | {"loose": self._loose()})
+        rest = {cause: spans.subtract(bursts[cause], told) for cause in bursts if cause in BURSTS}
         for cause, each in _without_edges(rest).items():
             kind, reason, hertz = BURSTS[cause]
             rows, firsts = np.unique(each[:, 0], return_index=True)
             for row, own in zip(rows.tolist(), np.split(each, firsts)[1:], strict=True):
                 found.append(Finding(row, kind, reason, False, own, hertz))
         return found
+
+    def _loose(self) -> np.ndarray:
+        """Follow loose electrodes through time, which no one segment can do.
+
+        An electrode does not mend for a moment, so short gaps are closed, also between epochs and
+        up to the recording's ends. A loose spell that is still brief is left to the other rules.
+        """
+        config, sfreq, none = DEFAULT_CONFIG, self.sensors.sfreq, spans.as_spans()
+        ends = self.pieces[0][0], self.pieces[-1][1]
+        loose = self.bursts.get("loose", none)
+        while len(wider := _closed(loose, ends, config.loose_max_gap_s * sfreq)) < len(loose):
+            loose = wider
+        return wider[wider[:, 2] - wider[:, 1] >= config.loose_min_s * sfreq]
 
     def to_repair(self, kinds: Container[str]) -> list[Finding]:
         """Return the findings of these kinds, or none if there is nothing sound to repair from."""
@@ -152,12 +187,12 @@ class Findings(NamedTuple):
     @property
     def stretches(self) -> list[Stretch]:
         """What is lost or loud, in the order of time. No two overlap."""
-        found, taken = [], spans.as_spans()
-        for cause, (kind, reason, _) in STRETCHES.items():
-            fresh = spans.subtract(self.bursts.get(cause, spans.as_spans()), taken)
-            found += [Stretch(start, stop, kind, reason) for _, start, stop in fresh.tolist()]
-            taken = np.r_[taken, fresh]
-        return sorted(found)
+        bursts = first_claims({x: self.bursts[x] for x in STRETCHES if x in self.bursts})
+        return sorted(
+            Stretch(start, stop, STRETCHES[cause].kind, STRETCHES[cause].reason)
+            for cause, found in bursts.items()
+            for _, start, stop in found.tolist()
+        )
 
     @property
     def unjudged(self) -> str | None:
@@ -174,6 +209,15 @@ class Findings(NamedTuple):
                 f"fault may have gone unseen. That takes {config.burst_min_channels}."
             )
         return None
+
+
+def _closed(found: np.ndarray, ends: Piece, longest: float) -> np.ndarray:
+    """Fill each gap that is up to `longest` samples, and no longer than a span beside it."""
+    gaps = spans.subtract(spans.on_rows(np.unique(found[:, 0]), [ends]), found)
+    row, start, stop = gaps.T
+    lengths = np.r_[found[:, 2] - found[:, 1], 0]
+    beside = np.maximum(*(lengths[spans.holding(found, row, at)] for at in (start - 1, stop)))
+    return spans.merge(found, gaps[stop - start <= np.minimum(beside, longest)])
 
 
 def _without_edges(bursts: Bursts) -> Bursts:

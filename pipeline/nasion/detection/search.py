@@ -1,7 +1,7 @@
 """The two ways into detection for a file: `screen` a sample, or `plan_search` of all of it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
@@ -9,10 +9,18 @@ import numpy as np
 
 from nasion import dsp, spans
 from nasion.detection.bursts import BurstDetector
-from nasion.detection.channels import judge_channels, useless_mask
-from nasion.detection.coarse import learn_baseline
+from nasion.detection.channels import find_flat, judge_channels, useless_mask
+from nasion.detection.coarse import Frames, Grid, cut_frames, learn_baseline
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
-from nasion.detection.findings import Bursts, Findings, SuspectChannel, join_bursts, on_channels
+from nasion.detection.findings import (
+    Bursts,
+    Findings,
+    SuspectChannel,
+    join_bursts,
+    on_channels,
+    on_the_cap,
+)
+from nasion.detection.sound import MIN_SOUND_CHANNELS, NO_EEG, find_sound, list_huge, list_no_eeg
 from nasion.dsp import Piece, Segment, Sensors, Signal, Spectra
 
 
@@ -30,7 +38,11 @@ class Screening:
     @cached_property
     def spectra(self) -> Spectra:
         """The sample's STFT, without its marks and bursts."""
-        excluded = [on_channels(found) for found in self.bursts]
+        rows = range(len(self.sensors.names))
+        excluded = [
+            spans.merge(on_channels(found), spans.on_rows(rows, on_the_cap(found)))
+            for found in self.bursts
+        ]
         return dsp.block_spectra(self.blocks, self.sensors, excluded)
 
     @cached_property
@@ -64,12 +76,36 @@ def screen(
     suspects : list of SuspectChannel, optional
         An earlier judgement of the channels, to keep in place of a new one.
     """
-    detector = BurstDetector(sensors, learn_baseline(blocks, sensors, config), config)
-    bursts = detector.find_all([(block, 0) for block in blocks])
-    if suspects is None:
-        suspects = judge_channels(blocks, sensors, bursts, config)
-    useless = useless_mask(suspects, len(sensors.names))
-    return Screening(blocks, sensors, suspects, useless, bursts, detector.without(useless))
+    n_channels, grid = len(sensors.names), Grid.at(sensors.sfreq)
+
+    def search(sound: np.ndarray, ignored: np.ndarray) -> tuple[BurstDetector, list[Bursts]]:
+        baseline = learn_baseline(blocks, sensors, sound, ignored, config)
+        detector = BurstDetector(sensors, baseline, config)
+        return detector, detector.find_all([(block, 0) for block in blocks])
+
+    coarse, searched = [grid.decimate(block) for block in blocks], None
+    if suspects is None and blocks and (volts := cut_frames(coarse, grid.frame)).size:
+        sound, huge, no_field = find_sound(Frames.cut(coarse, grid), sensors, config)
+        flat, still = find_flat(volts, sensors, sound, config)
+        ignored = useless_mask(flat, n_channels) | huge
+        searched = ignored, search(sound, ignored)
+        judged = judge_channels(coarse, searched[1][1], sensors, sound, still | huge, config)
+        no_eeg = np.isfinite(volts).any(axis=(1, 2)) & no_field
+        found = [*list_no_eeg(no_eeg), *judged, *list_huge(huge), *flat]
+        suspects = sorted({one.row: one for one in found}.values())
+    suspects = suspects or []
+
+    useless = useless_mask(suspects, n_channels)
+    if searched and (searched[0] == useless).all():
+        detector, bursts = searched[1]
+    else:
+        detector, bursts = search(~useless, useless)
+    readable = np.any([np.isfinite(block).any(axis=1) for block in blocks], axis=0)
+    broken = np.isin(range(n_channels), [one.row for one in suspects if one.kind in NO_EEG])
+    no_head = broken.any() and (readable & ~broken).sum() < MIN_SOUND_CHANNELS
+    return Screening(
+        blocks, sensors, suspects, useless, bursts, replace(detector, no_head=bool(no_head))
+    )
 
 
 @dataclass(frozen=True, eq=False)

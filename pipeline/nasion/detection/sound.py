@@ -1,0 +1,109 @@
+"""The sound channels: the largest set that behaves as one head.
+
+Every other rule compares a channel with these, and not with the whole cap, so it still works when
+most of the cap is bad. Being left out of the set is no finding: a focal discharge can do that.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nasion.detection.coarse import Frames, band_spectra, median
+from nasion.detection.config import DetectionConfig
+from nasion.detection.findings import SuspectChannel
+from nasion.dsp import TINY, Sensors
+from nasion.dsp.gaussian import centre, diagonal, fit_mixture
+from nasion.dsp.kernels import field_kernels
+
+MIN_SOUND_CHANNELS = 3  # that a repair needs
+NO_EEG = ("flat", "saturated", "noisy", "unrelated")  # the kinds that do not count among them
+
+_BAND_EDGES_HZ = (1, 13, 45)  # after the levels, which hold what is slower
+_MIN_FITTED_FRAMES, _MAX_FITTED_FRAMES = 12, 60
+_KERNELS = ("narrow", "wide", "glances", "blinks")
+_FIT_STEPS = 15
+_NOISE_FLOOR_SHARE = 1e-6  # of each power, so that two channels that are the same can be fitted
+
+
+class SoundChannels(NamedTuple):
+    """What `find_sound` made of a sample. The arrays are bool [channels]."""
+
+    sound: np.ndarray
+    huge: np.ndarray  # larger than any EEG for most of the time
+    no_head: bool  # under three channels share a field, so `sound` is only the best there is
+
+
+def find_sound(frames: Frames, sensors: Sensors, config: DetectionConfig) -> SoundChannels:
+    """Choose the sound channels, first by their size, and then by a fit of field and noise.
+
+    In each band, the covariance of the quieter half of the frames is fitted as
+
+        C = Σ w_k K_k + diag(noise)
+
+    where the K_k are smooth fields and the eyes. A channel is sound unless, in some band, its
+    noise is over `sound_noise_power_ratio` times the field's variance plus the noise of a quiet
+    channel. Dead channels are all alike, and would pass for a field, so size must come first.
+    """
+    ranges = np.ptp(frames.volts, axis=2)
+    size, n_frames = median(ranges, axis=1), np.isfinite(ranges).sum(axis=1)
+    huge = (ranges > config.max_range_v).sum(axis=1) > (1 - config.min_working_share) * n_frames
+    possible = (size > config.min_range_v) & ~huge
+    usual = possible & (size > config.quiet_range_v)
+    sound = usual if usual.sum() >= MIN_SOUND_CHANNELS else possible
+    if sound.sum() < MIN_SOUND_CHANNELS:
+        return SoundChannels(sound, huge, no_head=False)
+
+    covariances = _quiet_covariances(frames, sound)
+    kernels = field_kernels(sensors.positions[sound])
+    parts = centre(np.array([kernels[name] for name in _KERNELS]))
+    fits = [_field_and_noise(covariance, parts) for covariance in covariances]
+    field, noise = (np.array(each) for each in zip(*fits, strict=True))  # [bands, channels]
+
+    quiet = np.sort(noise, axis=1)[:, [MIN_SOUND_CHANNELS - 1]]
+    usual_power = np.maximum(field, np.median(field, axis=1, keepdims=True)) + quiet
+    excess = (noise / (usual_power + TINY)).max(axis=0)
+    limit = max(config.sound_noise_power_ratio, np.sort(excess)[MIN_SOUND_CHANNELS - 1])
+    in_field = (field > config.head_field_power_ratio * noise)[1:].any(axis=0)
+    no_head = len(excess) >= config.head_min_channels and in_field.sum() < MIN_SOUND_CHANNELS
+    sound[sound] = excess <= limit
+    return SoundChannels(sound, huge, bool(no_head))
+
+
+def list_huge(huge: np.ndarray) -> list[SuspectChannel]:
+    reason = "It swings by millivolts, which no head can make."
+    return [SuspectChannel(row, "noisy", reason, True) for row in np.flatnonzero(huge).tolist()]
+
+
+def list_no_eeg(rows: np.ndarray) -> list[SuspectChannel]:
+    reason = "No channel follows those around it, as they do on a head."
+    return [SuspectChannel(row, "unrelated", reason) for row in np.flatnonzero(rows).tolist()]
+
+
+def _quiet_covariances(frames: Frames, rows: np.ndarray) -> np.ndarray:
+    """Return [bands, channels, channels] in V², of the quieter half of the frames.
+
+    So the fit describes the cap while it works, even if that is only half of the time.
+    """
+    spectra = band_spectra(frames.at_most(2 * _MAX_FITTED_FRAMES), rows, _BAND_EDGES_HZ)[0][:, rows]
+    power = np.vecdot(spectra, spectra) + TINY  # [bands, channels, frames]
+    readable = np.isfinite(power[-1])
+    relative = np.log(power / median(power, axis=2, keepdims=True))
+    loudness = np.nansum(relative.mean(axis=0), axis=0) / readable.sum(axis=0).clip(1)
+    loudness[readable.sum(axis=0) < MIN_SOUND_CHANNELS] = np.nan
+    count = max(_MIN_FITTED_FRAMES, np.isfinite(loudness).sum() // 2)
+    quieter = np.argsort(loudness, kind="stable")[:count]
+    values = np.nan_to_num(spectra[:, :, quieter])
+    values /= np.sqrt(readable[:, quieter].sum(axis=1).clip(1))[:, None, None]
+    values = values.reshape(*values.shape[:2], -1)
+    return values @ values.mT
+
+
+def _field_and_noise(covariance: np.ndarray, parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each channel's variance in V² that a field explains, and that is its own."""
+    power = diagonal(covariance) + TINY
+    scale = np.median(power)
+    parts = parts / (diagonal(parts).mean(axis=1)[:, None, None] + TINY)
+    start = np.r_[np.full(len(parts), np.quantile(power, 1 / 4) / len(parts)), power / 2] / scale
+    covariance = (covariance + _NOISE_FLOOR_SHARE * np.diag(power)) / scale
+    weights, _ = fit_mixture(covariance, parts, start, np.zeros(len(start)), 0, _FIT_STEPS)
+    return scale * weights[: len(parts)] @ diagonal(parts), scale * weights[len(parts) :]

@@ -291,7 +291,7 @@ def reconstruct(
     detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
     max_rebuilt: float | None = None,
     mode: Literal["repair", "denoise"] = "repair",
-    fill: Literal["mean", "draw", "matrix"] = "mean",
+    fill: Literal["scaled", "mean", "draw", "matrix"] | None = None,
     calibration: Calibration | Source | None = None,
     check: bool = True,
     max_error: float = 0.8,
@@ -342,9 +342,9 @@ def reconstruct(
         Refuse the recording if a larger share of its channels, from 0 to 1, would be rebuilt.
     mode : {"repair", "denoise"}
         Replace only the marked samples, or all EEG with ZUNA's reconstruction.
-    fill : {"mean", "draw", "matrix"}
-        ``"mean"`` for waveforms and averages, ``"draw"`` for spectra and connectivity, and
-        ``"matrix"`` for ICA.
+    fill : {"scaled", "mean", "draw", "matrix"}
+        ``"scaled"`` for averages and spectra, ``"mean"`` for the closest waveform, ``"draw"`` for
+        connectivity, and ``"matrix"`` for ICA. Default: ``"scaled"``, but the spline's is its mean.
     calibration : Calibration, path, mne.io.Raw or mne.Epochs
         What `calibrate` returned, its file, or a recording of the same head in which the bad
         channels still worked.
@@ -412,7 +412,7 @@ def reconstruct_study(
     detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
     max_rebuilt: float | None = None,
     mode: Literal["repair", "denoise"] = "repair",
-    fill: Literal["mean", "draw", "matrix"] = "mean",
+    fill: Literal["scaled", "mean", "draw", "matrix"] | None = None,
     calibration: Calibration | Source | None = None,
     check: bool = True,
     max_error: float = 0.8,

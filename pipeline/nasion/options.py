@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["reconstruct", "preprocess", "embed"]
 Precision = Literal["auto", "float32", "bfloat16", "int8"]
-DetectKind = Literal["flat", "saturated", "noisy", "bridged", "unrelated", "bursts", "hum"]
+DetectKind = Literal["flat", "saturated", "noisy", "bridged", "unrelated", "bursts", "drift", "hum"]
 DETECT_KINDS: tuple[DetectKind, ...] = get_args(DetectKind)
 DEFAULT_DETECT_KINDS: tuple[DetectKind, ...] = tuple(x for x in DETECT_KINDS if x != "hum")
 FILE_OPTIONS = ("montage", "mask", "calibration")  # those whose value may name a file
@@ -284,10 +284,10 @@ class RepairOptions(Options):
     mode: Literal["repair", "denoise"] = Field(
         "repair", description="Replace the marked samples, or all EEG with ZUNA's reconstruction."
     )
-    fill: Literal["mean", "draw", "matrix"] = Field(
-        "mean",
-        description="mean for waveforms and averages, draw for spectra and connectivity, "
-        "matrix for ICA.",
+    fill: Literal["scaled", "mean", "draw", "matrix"] | None = Field(
+        None,
+        description="scaled, the default, for averages and spectra; mean for the closest waveform, "
+        "and the spline's default; draw for connectivity; matrix for ICA.",
     )
     calibration: CalibrationOption = Field(
         None,

@@ -52,7 +52,9 @@ class Rebuilt(Cells):
     expected_uv: float | None = Field(None, description="Root mean square error, in µV.")
     span_nmse: list[float] = Field([], description="The expected NMSE of each of `spans`.")
     worst_span: tuple[int, int] | None = Field(
-        None, description="The span with the highest expected error, even if it is not listed."
+        None,
+        description="The span with the highest expected error, even if it is not listed. Of a long "
+        "span whose neighbours are marked for a while, it is the worst two seconds.",
     )
     bands: dict[str, Band] = Field(
         {}, description="Delta to gamma, as far as the sampling rate reaches."
@@ -138,6 +140,7 @@ class Summary(BaseModel):
     message: str
     version: str
     model: str
+    fill: str | None = Field(None, description="What a repair wrote. Summaries of 0.2.0 lack it.")
     precision: str
     weights_sha256: str | None = None
     sfreq: float | None = Field(None, description="The rate at which `spans` count samples.")

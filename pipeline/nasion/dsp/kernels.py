@@ -19,6 +19,9 @@ LEFT_RIGHT = np.array([-1, 1, 1])
 NARROW_M, WIDE_M, SMOOTH_M, BILATERAL_M, ARTEFACT_M = 0.06, 0.16, 0.07, 0.14, 0.03
 #: Muscle's power falls by a factor of e with each half of this height, within these heights.
 MUSCLE_FALL_M, MUSCLE_HEIGHTS_M = 0.05, (-0.1, 0.2)
+#: The middle of the right temporal muscle, between T8 and FT8, and the distance over which the
+#: amplitude that it gives falls by a factor of e. No muscle is louder in the EEG.
+TEMPORALIS, TEMPORALIS_FALL_M = np.array([0.08, 0.025, 0.025]), 0.035
 #: An electrode counts as no nearer to an eye than this, or its potential would have no bound.
 MIN_EYE_DISTANCE_M = 0.02
 #: Each electrode's own noise in `generic_covariance`, as a share of the field's variance.
@@ -55,9 +58,16 @@ def field_kernels(positions: np.ndarray, others: np.ndarray | None = None) -> di
         "bilateral": matern(distance, BILATERAL_M) + matern(across, BILATERAL_M),
         "near_eyes": local * np.outer(*eye_sizes),  # what the eyes' dipoles leave unexplained
         "muscle": local * np.exp(-np.add.outer(*heights) / MUSCLE_FALL_M),
+        "temporalis": local * np.outer(over_temporalis(positions), over_temporalis(others)),
         "glances": np.outer(eyes[:, 0], other_eyes[:, 0]),  # dipoles along x
         "blinks": eyes[:, 1:] @ other_eyes[:, 1:].T,  # dipoles along y and z
     }
+
+
+def over_temporalis(positions: np.ndarray) -> np.ndarray:
+    """Return how near (n_electrodes,) each lies to the temporal muscle of its side, from 0 to 1."""
+    distance = cdist(positions, [TEMPORALIS, TEMPORALIS * LEFT_RIGHT]).min(axis=1)
+    return np.exp(-distance / TEMPORALIS_FALL_M)
 
 
 def _eye_potentials(positions: np.ndarray) -> np.ndarray:

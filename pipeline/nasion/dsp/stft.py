@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
-from scipy.ndimage import maximum_filter1d
+from scipy.ndimage import convolve1d, maximum_filter1d
 
 FRAME_SECONDS = 0.5
 BAND_EDGES_HZ = (3, 7, 13, 19, 31, 45, 55, 65)  # mains at 50 and at 60 Hz each have a band
@@ -178,6 +178,21 @@ def predict(weights: np.ndarray, data: np.ndarray, frame: int, edges: np.ndarray
         spectra = analyse(data, frame, tuple(range(edges[-2])))
         result += synthesise(weigh(weights[:-1] - top, spectra, edges[:-1]), frame)
     return result
+
+
+def drift_frames(sfreq: float, hop: int) -> int:
+    """Return over how many frames on either side `slow_waves` averages a level."""
+    return max(1, round(sfreq / hop / (2 * DRIFT_HZ)) - 1)
+
+
+def slow_waves(data: np.ndarray, hop: int, sfreq: float) -> np.ndarray:
+    """Return what the frames' levels hold of whole hops [channels, samples], above `DRIFT_HZ`."""
+    levels = analyse(data, 2 * hop, (LEVEL,)).real
+    taper = np.hanning(2 * drift_frames(sfreq, hop) + 3)
+    levels -= convolve1d(levels, taper / taper.sum(), axis=1)
+    halves = window(2 * hop).reshape(2, hop) ** 2
+    levels = np.pad(levels, [(0, 0), (1, 1), (0, 0)])
+    return (levels[:, 1:] * halves[0] + levels[:, :-1] * halves[1]).reshape(data.shape)
 
 
 def hide(gaps: np.ndarray, frame: int, beside: int = 0) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nasion.errors import ModelError, suggest
-from nasion.options import Kind, Options
+from nasion.options import Kind, Options, RepairOptions
 from nasion.repair import INTERPOLATORS
 from nasion.zuna.checkpoint import PUBLISHED
 from nasion.zuna.inference import Network
@@ -29,8 +29,16 @@ class Model:
 
     @property
     def fills(self) -> tuple[str, ...]:
-        """The values of the option `fill` that it takes."""
+        """The values of the option `fill` that it takes. The first is its default."""
         return Refiner.fills if self.refiner else INTERPOLATORS[self.name].fills
+
+    def fill(self, options: RepairOptions) -> str:
+        """Return the fill that it writes: the one that was given, or its own default."""
+        return options.fill or self.fills[0]
+
+    def interpolator_fill(self, options: RepairOptions) -> str:
+        """A refiner starts from the mean, whatever it then writes."""
+        return "mean" if self.refiner else self.fill(options)
 
     @property
     def network(self) -> Network | None:
@@ -76,8 +84,8 @@ class Catalog:
         if name in (*INTERPOLATORS, BEST) and (denoises or kind != "reconstruct"):
             needs = "mode=denoise" if denoises else kind
             raise ModelError(f"{needs} needs a ZUNA model, not {name}: use model=zuna1.1.")
-        fill = getattr(options, "fill", "mean")
-        if name != BEST and fill not in INTERPOLATORS.get(name, Refiner).fills:
+        fill = getattr(options, "fill", None)
+        if fill and name != BEST and fill not in INTERPOLATORS.get(name, Refiner).fills:
             takers = " or ".join(key for key, one in INTERPOLATORS.items() if fill in one.fills)
             which = name if name in INTERPOLATORS else "ZUNA"
             raise ModelError(
@@ -100,11 +108,13 @@ class Catalog:
                 models.append(self.find(name, download=False))
             except ModelError:
                 skipped[name] = "Its weights are not here: run it once by name to fetch them."
-        fill = getattr(options, "fill", "mean")
+        fill = getattr(options, "fill", None)
         skipped |= {
-            one.name: f"It takes no fill={fill}." for one in models if fill not in one.fills
+            one.name: f"It takes no fill={fill}."
+            for one in models
+            if fill not in (None, *one.fills)
         }
-        return [one for one in models if fill in one.fills], skipped
+        return [one for one in models if fill in (None, *one.fills)], skipped
 
     def refiner_at_hand(self, name: str) -> Refiner | None:
         """Return a model's refiner if it needs no download. If not, it is judged when it runs."""

@@ -28,6 +28,7 @@ from nasion.repair import (
     RepairedSegment,
     Repairer,
     Trial,
+    Written,
     plan_trials,
     score_trials,
 )
@@ -35,7 +36,7 @@ from nasion.summary import Check
 from nasion.zuna.refiner import Correction, Refiner
 
 #: Every self-check scores these too, to compare the job's own model with.
-BASELINES = (Model("kriging"), Model("spline"))
+BASELINES = KRIGING, SPLINE = Model("kriging"), Model("spline")
 
 
 def reconstruct(request: Request, executor: Executor) -> Repair:
@@ -52,13 +53,16 @@ def reconstruct(request: Request, executor: Executor) -> Repair:
     resume.record_decisions(request.workspace, f"{model.name} {survey.digest}")
 
     segments = _cut(survey, model, options)
+    estimates = options.check and survey.spatial.has_signal_
     repair_segment = SegmentRepair(
-        repairer=survey.repairer(model.interpolator, options.fill, options.seed),
+        repairer=survey.repairer(
+            model.interpolator, model.interpolator_fill(options), options.seed
+        ),
         refiner=model.refiner,
         n_recorded=survey.n_recorded,
         denoise=options.mode == "denoise",
         unfilled=spans.on_rows([0], survey.unfilled),
-        estimate_errors=options.check and survey.spatial.has_signal_,
+        written=Written.expect(survey.spatial, KRIGING.fill(options)) if estimates else None,
     )
     [stored] = executor.map(request.workspace, repair_segment.work(RESULT, segments, options))
     found, error_sums = executor.call("tally", _add_up, stored)
@@ -125,7 +129,7 @@ class SegmentRepair:
     n_recorded: int
     denoise: bool  # replace all samples, and not only the marked ones
     unfilled: np.ndarray  # spans of row 0: the times at which marked samples stay as recorded
-    estimate_errors: bool
+    written: Written | None  # if expected errors are wanted: what kriging would write
 
     def work(self, series: str, segments: list[Segment], options: RepairOptions) -> Work:
         inference = self.refiner.inference(options) if self.refiner else None
@@ -155,8 +159,8 @@ class SegmentRepair:
 
         error_sums = np.empty((len(found.rebuilt), 0))
         if len(rows):
-            if self.estimate_errors:
-                error_sums = repairer.expected_errors(filled, found.rebuilt)
+            if self.written:
+                error_sums = repairer.expected_errors(filled, found.rebuilt, self.written)
             repairer.add_draw(filled)
         data = filled.data[rows, wide.start - filled.first : wide.stop - filled.first]
         draft = _RebuiltRows(
@@ -257,13 +261,17 @@ def _self_check(
     works = [
         SegmentRepair(
             repairer=Repairer.for_trial(
-                trial, model.interpolator, options.fill, len(survey.pieces)
+                trial,
+                model.interpolator,
+                model.interpolator_fill(options),
+                options.seed,
+                len(survey.pieces),
             ),
             refiner=replace(model.refiner, in_trial=True) if model.refiner else None,
             n_recorded=survey.n_recorded,
             denoise=options.mode == "denoise",
             unfilled=spans.as_spans(),
-            estimate_errors=False,
+            written=None,
         ).work(f"check-{trial_number}-{model_number}", trial.segments, options)
         for trial_number, trial in enumerate(trials)
         for model_number, model in enumerate(models)

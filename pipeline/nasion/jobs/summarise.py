@@ -90,7 +90,10 @@ def summarise_repair(
         left_epochs=(survey.unfilled[:, 0] // (survey.epoch_length or 1)).tolist(),
         suspects=list_suspects(survey, found.bursts, options),
         check=check,
+        fill=model.fill(options),
     )
+    if options.mode == "repair" and any(channel.replaced for channel in rebuilt):
+        summary.message += f" The rank for ICA is {summary.measured_channels}."
     summary.warnings += _warnings_on_extent(survey, summary, found.marked, bad)
     summary.warnings += _warnings_on_quality(survey, summary, found)
     summary.warnings += detection.suspect_warnings(summary.suspects, options)
@@ -135,7 +138,7 @@ def _list_rebuilt(
             for row, described in survey.describe_spans(group).items()
         }
         bands = survey.spatial.bands_
-        add_expected_errors(by_row, group, error_sums, bands, options, model.name, check)
+        add_expected_errors(by_row, group, error_sums, bands, model.name, check)
         for row, channel in by_row.items():
             channel.still_bad = row in bad and (channel.expected_nmse or 0) > options.max_error
         listed += by_row.items()
@@ -162,11 +165,10 @@ def _notes(survey: Survey, options: RepairOptions, summary: Summary) -> list[str
     if earlier:
         channels = _listed(survey.sensors.names[row] for row in earlier)
         notes.append(f"{channels}: what an earlier repair made was not taken as measured.")
-    if summary.rebuilt and options.fill == "draw":
+    if summary.rebuilt and summary.fill == "draw":
         notes.append(
             "A draw has the right power, and two to three times the mean's error in its waveform. "
-            "The expected errors are the mean's. Repeat with other seeds to see what a result "
-            "owes to it."
+            "Repeat with other seeds to see what a result owes to it."
         )
     quiet = {
         one.label: weakest
@@ -174,7 +176,7 @@ def _notes(survey: Survey, options: RepairOptions, summary: Summary) -> list[str
         for weakest in [min((band.expected_power for band in one.bands.values()), default=1)]
         if weakest < LOW_POWER_SHARE
     }
-    if quiet and options.fill != "draw":
+    if quiet and summary.fill != "draw":
         notes.append(
             f"{_listed(quiet)}: expect as little as {min(quiet.values()):.0%} of the true power in "
             "some bands. For spectra or connectivity use kriging with fill=draw: see docs/fill.md."

@@ -28,7 +28,7 @@ class Interpolator(ABC):
 
     description: ClassVar[str]  # in a list of models
     method: ClassVar[str]  # in a paper's methods, after "was reconstructed by"
-    fills: ClassVar[tuple[str, ...]] = ("mean",)  # the values of `fill` that it takes
+    fills: ClassVar[tuple[str, ...]] = ("mean",)  # those that it takes, its default first
     predicts_own_error: ClassVar[bool] = False  # otherwise the self-check scales kriging's
     avoids_bursts: bool = False  # whether a neighbour is unusable during its bursts
 
@@ -75,8 +75,8 @@ class LinearInterpolator(Interpolator):
     `fit` sets the attributes below; those that `SpatialFit` has too are described there.
     """
 
-    fills = ("mean", "draw", "matrix")
-    reach: ClassVar[Reach]  # of a trusted channel's residual
+    fills = ("mean", "scaled", "draw", "matrix")
+    reach: Reach  # of a trusted channel's residual
 
     sfreq_: float
     hop_: int  # samples from one frame to the next, which is half a frame
@@ -90,7 +90,7 @@ class LinearInterpolator(Interpolator):
 
     @abstractmethod
     def among_trusted(self, spatial: SpatialFit) -> tuple[np.ndarray, np.ndarray]:
-        """For `fill=draw`: its precision and weights, if it used the channels that a fit trusts."""
+        """For other fills: its precision and weights, if it used the channels that a fit trusts."""
 
     @abstractmethod
     def matrix(self, spatial: SpatialFit) -> np.ndarray:
@@ -150,7 +150,7 @@ class LinearInterpolator(Interpolator):
             within, inside = stft.pad(np.arange(length)[None], 0, 2 * self.hop_, np.array([0]))
             padded = data[self.trusted_].take((alike + within).ravel(), axis=1)
             padded -= self.offsets_[self.trusted_, None]
-            estimates = self._predict(np.flatnonzero(whole), padded)
+            estimates = self._predict(np.flatnonzero(whole), padded, len(alike))
             estimates = estimates.reshape(len(estimates), len(alike), -1)[..., inside]
             for row, estimate in zip(np.flatnonzero(whole), estimates, strict=True):
                 data[row, alike + np.arange(length)] = estimate
@@ -163,8 +163,11 @@ class LinearInterpolator(Interpolator):
         has_gaps = np.any(unusable[:, narrow].any(axis=1) & self.trusted_)
         return slice(0, length) if has_gaps else narrow
 
-    def _predict(self, rows: np.ndarray, padded: np.ndarray) -> np.ndarray:
-        """Return some untrusted channels, from the trusted ones less their offsets."""
+    def _predict(self, rows: np.ndarray, padded: np.ndarray, n_pieces: int = 1) -> np.ndarray:
+        """Return some untrusted channels, from the trusted ones less their offsets.
+
+        `padded` holds `n_pieces` of one length, end to end.
+        """
         weights = self.weights_[:, np.cumsum(~self.trusted_)[rows] - 1]
         estimates = np.repeat(self.offsets_[rows, None], padded.shape[1], axis=1)
         frames = np.arange(padded.shape[1] // self.hop_ - 1)
@@ -196,9 +199,9 @@ class LinearInterpolator(Interpolator):
         # Beside its gap a channel is predicted too, to see its residual. It still serves others.
         predicted, _ = stft.hide(gaps, 2 * self.hop_, self._context_frames)
         for group, frames in stft.groups(predicted + 2 * hidden.view(np.int8)):
-            (weights, _), absent = condition(self.precision_, group), hidden[group, frames[0]]
+            weights, absent = self._gap_weights(group), hidden[group, frames[0]]
             if absent.any() and not absent.all():
-                weights[:, absent], _ = condition(self.precision_, group[absent])
+                weights[:, absent] = self._gap_weights(group[absent])
             weights[:, np.arange(len(group)), group] = -1  # so it is the change that is added
             self._add_weighted(estimates, np.searchsorted(rows, group), weights, padded, frames)
         channels = np.flatnonzero(self.trusted_)
@@ -206,6 +209,11 @@ class LinearInterpolator(Interpolator):
             residual = self.residuals_[channels[row]]
             insert_estimate(padded[row, inside], estimate, gaps[row, inside], residual, self.sfreq_)
         stft.mirror(padded, inside)
+
+    def _gap_weights(self, hidden: np.ndarray) -> np.ndarray:
+        """Return the weights (n_bands, n_hidden, n_trusted) of some of the trusted channels."""
+        weights, _ = condition(self.precision_, hidden)
+        return weights
 
     def _add_weighted(
         self,

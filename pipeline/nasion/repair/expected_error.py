@@ -3,9 +3,11 @@
 The error is kriging's conditional variance, given the channels that are missing at that moment.
 It is scaled by how well the remaining channels predict each other just then, and by what a short
 span gains from its ends. It is worked out at *probes*, samples on a fixed grid, so that the sums
-over a span's parts add up across segments.
+over a span's parts add up across segments. A long span has the error of its worst stretch: the one
+in which the most useful neighbours are missing too.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +16,8 @@ from scipy.spatial.distance import cdist
 from nasion import spans
 from nasion.dsp import LEVEL, TINY, Bands, stft
 from nasion.dsp.gaussian import condition, diagonal
-from nasion.options import RepairOptions
 from nasion.repair.band_marks import FADE_HZ
+from nasion.repair.fills import Written
 from nasion.repair.interpolators import INTERPOLATORS
 from nasion.repair.spatial_fit import SpatialFit
 from nasion.summary import BANDS, MOST_SPANS, Band, Check, Rebuilt
@@ -27,6 +29,10 @@ MOMENT_SHARES = (0.4, 0.3, 0.3)
 NEIGHBOUR_SCALE_M = 0.04
 #: A span that is longer gains nothing more from its ends.
 LONG_SPAN_SECONDS = 1.0
+#: The error of a long span is that of its worst stretch of this length.
+STRETCH_SECONDS = 2.0
+#: A summary points to that stretch if its error is at least this multiple of the span's mean one.
+NOTABLE_STRETCH_RATIO = 1.2
 #: The repair of a span is expected to keep at least this share of its power.
 MIN_KEPT_SHARE = 0.05
 #: A frame's level stands for the frequencies from this share of a bin's width up to a whole one.
@@ -43,17 +49,19 @@ def _sums_type(bands: Bands) -> np.dtype:
     """A part's row of sums: its probes and, over them, three powers in each band.
 
     Those are of the error, of the true signal and of the repair, in V², against the mean of the
-    remaining channels.
+    remaining channels. `usual` sums the scored error that the missing channels alone would give.
+    `peak` is its highest mean over a stretch, which is centred `peak_at` samples into the part.
     """
     powers = [(name, float, len(bands.hertz)) for name in ("error", "power", "kept")]
-    return np.dtype([("probes", float), *powers])
+    return np.dtype([*((name, float) for name in ("probes", "usual", "peak", "peak_at")), *powers])
 
 
 def expected_errors(
     spatial: SpatialFit,
+    written: Written,
     data: np.ndarray,
     missing: np.ndarray,
-    first: int,
+    origins: list[int],
     marked: np.ndarray,
     parts: np.ndarray,
 ) -> np.ndarray:
@@ -65,38 +73,46 @@ def expected_errors(
         Repaired volts. The spans count its samples.
     missing : array of bool, shape (n_channels, n_samples)
         Where a sample could not serve the repair.
-    first : int
-        The index of the first sample in its piece.
+    origins : list of int
+        The sample at which each piece begins. The first may lie before the data.
     marked, parts : spans
         The marked spans with their full length, and the sorted parts of them to be summed.
     """
     bands = spatial.bands_
-    span, times = _probes(spans.shift(marked, first), bands.hop)
+    pieces = pairwise([*origins, data.shape[1]])
+    marked = np.concatenate([spans.clip(marked, *piece) for piece in pieces])
+    span, times = _probes(marked, np.array(origins), bands.hop)
     rows, starts, stops = marked[span].T
-    times = times - first
+    # Errors and powers are (n_probes, n_bands).
+    error, blackout = _usual_errors(spatial, written, missing, rows, times)
+    usual = error @ bands.scored
+    peak = _over_stretches(usual, ~blackout, span, round(STRETCH_SECONDS * bands.sfreq / bands.hop))
     part = spans.holding(parts, rows, times)
-    rows, lengths, times, part = (x[part >= 0] for x in (rows, stops - starts, times, part))
+    rows, lengths, times, part, error, blackout, usual, peak = (
+        x[part >= 0] for x in (rows, stops - starts, times, part, error, blackout, usual, peak)
+    )
 
-    # All of these are (n_probes, n_bands).
-    error, blackout = _usual_errors(spatial, missing, rows, times)
     power, kept = np.zeros_like(error), np.zeros_like(error)
     trusted = spatial.trusted_[rows]
     untrusted_rows = np.cumsum(~spatial.trusted_)[rows[~trusted]] - 1
     power[~trusted] = spatial.modelled_power_.T[untrusted_rows]
-    kept_share = spatial.estimate_power_ / spatial.true_power_
-    kept[~trusted] = power[~trusted] * kept_share.T[untrusted_rows]
+    kept[~trusted] = power[~trusted] * (written.power / spatial.true_power_).T[untrusted_rows]
     if trusted.any():
+        first = -origins[0]
         moments = _measure_moments(spatial, data, missing, first, rows[trusted], times[trusted])
         scored = np.ix_(trusted, bands.scored)
         error[scored] *= moments.error_ratio
         power[scored] = moments.power + moments.hidden[:, None] * error[scored]
     error = np.where(blackout[:, None], np.maximum(power, error), error)
     error *= _share_left_by_ends(_band_limits(bands).mean(axis=1), lengths / bands.sfreq)
-    kept[trusted] = np.maximum(power - error, MIN_KEPT_SHARE * power)[trusted]
+    mean_power = np.maximum(power - error, MIN_KEPT_SHARE * power)[trusted]
+    error[trusted], kept[trusted] = written.in_gaps(error[trusted], mean_power, spatial.scalable_)
 
     sums = np.zeros(len(parts), _sums_type(bands))
-    for name, values in {"probes": 1, "error": error, "power": power, "kept": kept}.items():
+    added = {"probes": 1, "usual": usual, "error": error, "power": power, "kept": kept}
+    for name, values in added.items():
         np.add.at(sums[name], part, values)
+    _keep_peaks(sums, part, peak, times - parts[part, 1])
     return sums.view(float).reshape(len(parts), -1)
 
 
@@ -105,7 +121,6 @@ def add_expected_errors(
     rebuilt_spans: np.ndarray,
     sums: ErrorSums,
     bands: Bands,
-    options: RepairOptions,
     model: str,
     check: Check | None,
 ) -> None:
@@ -121,6 +136,8 @@ def add_expected_errors(
     ours, krigings = (check.scores[model], check.scores["kriging"]) if check else (None, None)
     error_ratio = ours.nmse / krigings.nmse if ours and krigings else 1
     table, limits = _add_up(sums, rebuilt_spans, bands), _band_limits(bands)
+    peak_ratio = (table["peak"] * table["probes"] / table["usual"].clip(TINY)).clip(1)
+    table["error"] *= peak_ratio[:, None]
 
     rows, starts, stops = rebuilt_spans.T
     for row, channel in rebuilt.items():
@@ -134,9 +151,13 @@ def add_expected_errors(
         nmse = error_ratio * (table["error"][own] @ scored)
         nmse /= (table["power"][own] @ scored).clip(TINY)
         worst = own.start + nmse.argmax()
-        probes, error, power, kept = table[worst]
+        probes, _, _, peak_at, error, power, kept = table[worst]
         channel.span_nmse = nmse[:MOST_SPANS].tolist()
-        channel.worst_span = int(starts[worst]), int(stops[worst])
+        bounds = starts[worst], stops[worst]
+        if peak_ratio[worst] >= NOTABLE_STRETCH_RATIO:
+            around = starts[worst] + peak_at + np.array([-1, 1]) * STRETCH_SECONDS * bands.sfreq / 2
+            bounds = around.clip(*bounds)
+        channel.worst_span = int(bounds[0]), int(bounds[1])
         channel.expected_nmse = float(nmse.max())
         channel.expected_uv = float(1e6 * np.sqrt(error_ratio * (error @ changed) / probes))
         for name, (band_low, band_high) in BANDS.items():
@@ -149,8 +170,6 @@ def add_expected_errors(
                 missed *= ours.bands[name].nmse / krigings.bands[name].nmse
                 written *= ours.bands[name].power / krigings.bands[name].power
             share = (written + power @ (whole - part)) / true
-            if options.fill == "draw":  # it scales a channel, but only ever adds to a span
-                share = 1 if channel.whole else max(1, share)
             channel.bands[name] = Band(expected_nmse=missed / true, expected_power=share)
 
 
@@ -158,24 +177,47 @@ def _add_up(sums: ErrorSums, rebuilt_spans: np.ndarray, bands: Bands) -> np.ndar
     """Return each span's sums, over those parts that lie in it."""
     starts, rows = map(np.concatenate, zip(*sums, strict=True))
     span = spans.holding(rebuilt_spans, *starts.T)
+    span, starts, rows = span[span >= 0], starts[span >= 0, 1], rows[span >= 0]
     totals = np.zeros((len(rebuilt_spans), rows.shape[1]))
-    np.add.at(totals, span[span >= 0], rows[span >= 0])
-    return totals.view(_sums_type(bands)).ravel()
+    np.add.at(totals, span, rows)
+    table, parts = (x.view(_sums_type(bands)).ravel() for x in (totals, rows))
+    _keep_peaks(table, span, parts["peak"], starts + parts["peak_at"] - rebuilt_spans[span, 1])
+    return table
 
 
-def _probes(marked: np.ndarray, hop: int) -> tuple[np.ndarray, np.ndarray]:
+def _keep_peaks(sums: np.ndarray, row: np.ndarray, peaks: np.ndarray, times: np.ndarray) -> None:
+    """Give each row of `sums` the highest of its peaks, and the first time that is as high."""
+    sums["peak"], sums["peak_at"] = 0, np.inf
+    np.maximum.at(sums["peak"], row, peaks)
+    highest = np.isclose(peaks, sums["peak"][row], atol=0)
+    np.minimum.at(sums["peak_at"], row[highest], times[highest])
+
+
+def _over_stretches(
+    values: np.ndarray, counted: np.ndarray, span: np.ndarray, length: int
+) -> np.ndarray:
+    """Return the mean of the `counted` values among `length` probes of a span around each probe."""
+    first, last = (np.searchsorted(span, span, side) for side in ("left", "right"))
+    start = np.maximum(first, np.minimum(np.arange(len(span)) - length // 2, last - length))
+    around = start[:, None] + np.arange(length)
+    inside = (around < last[:, None]) & counted.take(around, mode="clip")
+    return (values.take(around, mode="clip") * inside).sum(axis=1) / inside.sum(axis=1).clip(1)
+
+
+def _probes(marked: np.ndarray, origins: np.ndarray, hop: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each probe's span and time. Short spans that overlap share times, and so the work."""
-    _, start, stop = marked.T
+    origin = origins[np.searchsorted(origins, marked[:, 1], "right") - 1]
+    start, stop = marked[:, 1:].T - origin
     step = np.where(stop - start >= hop, hop, 2 ** np.log2(stop - start).astype(int))
     lowest = -(-start // step)
     counts = -(-stop // step) - lowest
     span = np.repeat(np.arange(len(marked)), counts)
     within = np.arange(counts.sum()) - (counts.cumsum() - counts)[span]
-    return span, (lowest[span] + within) * step[span]
+    return span, origin[span] + (lowest[span] + within) * step[span]
 
 
 def _usual_errors(
-    spatial: SpatialFit, missing: np.ndarray, rows: np.ndarray, times: np.ndarray
+    spatial: SpatialFit, written: Written, missing: np.ndarray, rows: np.ndarray, times: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the errors (n_probes, n_bands) of a usual moment, and which probes have no neighbour.
 
@@ -192,7 +234,7 @@ def _usual_errors(
     blackout = sizes == len(trusted)
 
     errors = np.zeros((len(hidden), len(missing), n_bands))
-    errors[:, untrusted] = spatial.error_power_.T
+    errors[:, untrusted] = written.error_power.T
     errors[np.ix_(blackout, trusted)] = diagonal(spatial.covariance_).T
     for size in np.unique(sizes[(sizes > 0) & ~blackout]).tolist():
         alike = np.flatnonzero(sizes == size)

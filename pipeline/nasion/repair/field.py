@@ -32,6 +32,7 @@ PRIOR_LOG_WEIGHTS = {
     "bilateral": -1.5,
     "near_eyes": -3,
     "muscle": -3.5,
+    "temporalis": -3.5,
     "glances": -3.5,
     "blinks": -3.5,
 }

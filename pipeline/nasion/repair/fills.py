@@ -1,7 +1,7 @@
-"""What the option `fill` offers besides a linear interpolator's mean: `matrix` and `draw`."""
+"""What the option `fill` makes of a linear interpolator's mean: `scaled`, `matrix` and `draw`."""
 
 import hashlib
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import fft
@@ -11,6 +11,7 @@ from nasion.dsp.gaussian import diagonal, invert, leave_one_out_error, square_ro
 from nasion.repair.base import Interpolator, LinearInterpolator
 from nasion.repair.gaps import insert_estimate
 from nasion.repair.interpolators import Kriging
+from nasion.repair.scaling import band_gains, scale_matrix, scale_weights, scaled_gap_weights
 from nasion.repair.spatial_fit import SpatialFit
 
 #: Of the power that a whole channel lacks, in decibels, a draw puts this share back by scaling its
@@ -20,6 +21,96 @@ SCALED_SHARE = 0.3
 NOISE_RUN_SAMPLES = 4096
 
 
+class Written(NamedTuple):
+    """What kriging is expected to write with some fill. Arrays are (n_bands, n_untrusted), in V²."""
+
+    fill: str
+    error_power: np.ndarray
+    power: np.ndarray
+
+    @classmethod
+    def expect(cls, spatial: SpatialFit, fill: str) -> Self:
+        """The mean's error is independent of the data, so other weights V add to it (V - W) x."""
+        weights, noise = spatial.weights_, np.zeros_like(spatial.true_power_)
+        if fill == "scaled":
+            weights = scale_weights(spatial, weights, spatial.true_power_)
+        elif fill == "matrix":
+            weights = scale_matrix(spatial, spatial.matrix_)[None]
+        elif fill == "draw":
+            weights, noise = _split_draw(spatial, weights)
+        error = spatial.error_power_ + spatial.power_of(weights - spatial.weights_)
+        return cls(fill, error + noise, spatial.power_of(weights) + noise)
+
+    def in_gaps(
+        self, error: np.ndarray, power: np.ndarray, scalable: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Turn the mean's error and power (n, n_bands) in trusted channels into this fill's."""
+        if self.fill == "mean":
+            return error, power
+        if self.fill == "draw":
+            return 2 * error, power + error
+        gains = band_gains((power + error).T, power.T, scalable).T
+        return error + (gains - 1) ** 2 * power, gains**2 * power
+
+
+def fit_fill(
+    mean: Interpolator, spatial: SpatialFit, fill: str, seed: int
+) -> tuple[Interpolator, "Draw | None"]:
+    """Return what gives a fill of a fitted interpolator, and the draw to add to that, if any."""
+    if fill == "mean" or not isinstance(mean, LinearInterpolator):
+        return mean, None
+    _, weights = mean.among_trusted(spatial)
+    if fill == "draw":
+        weights, noise = _split_draw(spatial, weights)
+        return ScaledInterpolator(mean, weights).fit(spatial), Draw(mean, spatial, noise, seed)
+    is_kriging = isinstance(mean, Kriging)  # the spline lacks no power on average
+    weights = scale_weights(spatial, weights, spatial.true_power_)
+    scaled = ScaledInterpolator(mean, weights, scales_gaps=is_kriging).fit(spatial)
+    if fill == "scaled":
+        return scaled, None
+    if is_kriging:
+        return MatrixInterpolator(scaled, scale_matrix(spatial, spatial.matrix_)).fit(spatial), None
+    return MatrixInterpolator(mean, mean.matrix(spatial)).fit(spatial), None
+
+
+class ScaledInterpolator(Kriging):
+    """An interpolator with other `weights` for its untrusted channels, in kriging's bands.
+
+    The frames' levels hold the lowest delta, but also offsets and drift. So their new weights
+    apply only to what is left of the levels once their running mean is taken out.
+    """
+
+    def __init__(
+        self, mean: LinearInterpolator, weights: np.ndarray, scales_gaps: bool = False
+    ) -> None:
+        self.mean, self.weights, self.scales_gaps = mean, weights, scales_gaps
+        self.avoids_bursts, self.reach = mean.avoids_bursts, mean.reach
+
+    def fit(self, spatial: SpatialFit) -> Self:
+        super().fit(spatial)
+        precision, unscaled = self.mean.among_trusted(spatial)
+        self.precision_ = np.broadcast_to(precision, spatial.precision_.shape)
+        self.offsets_, self.residuals_ = self.mean.offsets_, self.mean.residuals_
+        self.spatial_, self.weights_ = spatial, self.weights.copy()
+        self.weights_[LEVEL] = unscaled[LEVEL]
+        self.added_to_levels_ = (self.weights[LEVEL] - unscaled[LEVEL]).real
+        return self
+
+    @property
+    def untrusted_margin(self) -> int:
+        return super().untrusted_margin + stft.drift_frames(self.sfreq_, self.hop_) * self.hop_
+
+    def _predict(self, rows: np.ndarray, padded: np.ndarray, n_pieces: int = 1) -> np.ndarray:
+        added = self.added_to_levels_[np.cumsum(~self.trusted_)[rows] - 1] @ padded
+        slow = stft.slow_waves(added.reshape(len(rows) * n_pieces, -1), self.hop_, self.sfreq_)
+        return super()._predict(rows, padded) + slow.reshape(added.shape)
+
+    def _gap_weights(self, hidden: np.ndarray) -> np.ndarray:
+        if self.scales_gaps:
+            return scaled_gap_weights(self.spatial_, hidden)
+        return super()._gap_weights(hidden)
+
+
 class MatrixInterpolator(Interpolator):
     """`fill=matrix`: each untrusted channel is one exact weighted sum of the trusted ones.
 
@@ -27,11 +118,11 @@ class MatrixInterpolator(Interpolator):
     written, bursts and offsets too, so they add no rank.
     """
 
-    def __init__(self, mean: LinearInterpolator) -> None:
-        self.mean, self.avoids_bursts = mean, mean.avoids_bursts
+    def __init__(self, mean: LinearInterpolator, weights: np.ndarray) -> None:
+        self.mean, self.weights, self.avoids_bursts = mean, weights, mean.avoids_bursts
 
     def fit(self, spatial: SpatialFit) -> Self:
-        self.trusted_, self.weights_ = spatial.trusted_, self.mean.fit(spatial).matrix(spatial)
+        self.trusted_ = spatial.trusted_
         return self
 
     @property
@@ -43,7 +134,7 @@ class MatrixInterpolator(Interpolator):
     ) -> None:
         if (in_trusted := marked & self.trusted_[:, None]).any():
             self.mean.transform(data, in_trusted, unusable, first)
-        estimates = self.weights_ @ data[self.trusted_]
+        estimates = self.weights @ data[self.trusted_]
         for row, estimate in zip(np.flatnonzero(~self.trusted_), estimates, strict=True):
             if marked[row].any():
                 residual = self.mean.residuals_[row]
@@ -59,18 +150,16 @@ class Draw:
     gap and nothing at its ends. That is conditional simulation.
     """
 
-    def __init__(self, mean: LinearInterpolator, spatial: SpatialFit, seed: int) -> None:
+    def __init__(
+        self, mean: LinearInterpolator, spatial: SpatialFit, noise_power: np.ndarray, seed: int
+    ) -> None:
         self.spatial, self.key = spatial, (seed, spatial.fingerprint_)
         self.kriging = Kriging().fit(spatial)
         self.margin = self.kriging.margin + self.kriging.untrusted_margin
-        precision, weights = mean.among_trusted(spatial)
+        precision, _ = mean.among_trusted(spatial)
 
-        power, wanted = spatial.power_of(weights), spatial.true_power_
-        power_gains = np.minimum((wanted / power) ** SCALED_SHARE, wanted / power)
-        power_gains[LEVEL] = 1  # a level holds offsets and drift
-        self.gains_ = np.sqrt(power_gains)  # (n_bands, n_untrusted)
-        lacking, errors = (wanted - power_gains * power).clip(0), spatial.error_covariance_
-        sizes = np.sqrt(lacking / diagonal(errors).clip(TINY))
+        errors = spatial.error_covariance_
+        sizes = np.sqrt(noise_power / diagonal(errors).clip(TINY))
         self.untrusted_roots_ = square_root(sizes[..., None] * errors * sizes[:, None])
 
         scale, scored = spatial.variance_scale_, spatial.bands_.scored
@@ -87,9 +176,6 @@ class Draw:
         """
         spatial, length = self.spatial, data.shape[1]
         trusted, untrusted = np.flatnonzero(spatial.trusted_), np.flatnonzero(~spatial.trusted_)
-        added = self._added_by_gains(data, first - origin)
-        if marked[untrusted].any():
-            added += self._noise(untrusted, self.untrusted_roots_, first, length)
         if marked[trusted].any():
             simulated = np.zeros_like(data)
             simulated[trusted] = self._noise(trusted, self.trusted_roots_, first, length)
@@ -97,21 +183,14 @@ class Draw:
             gaps, kriged = marked & spatial.trusted_[:, None], simulated.copy()
             self.kriging.transform(kriged, gaps, gaps, first - origin)
             data[trusted] += self.gap_gains_[:, None] * (simulated - kriged)[trusted]
+        if not marked[untrusted].any():
+            return
+        added = self._noise(untrusted, self.untrusted_roots_, first, length)
         for row, addition in zip(untrusted, added, strict=True):
             if marked[row].any():
                 change, residual = np.zeros(length), spatial.residuals_[row]
                 insert_estimate(change, addition, marked[row], residual, spatial.sensors.sfreq)
                 data[row] += change
-
-    def _added_by_gains(self, data: np.ndarray, first: int) -> np.ndarray:
-        """Return what `gains_` add to the untrusted channels, about the trusted ones' mean."""
-        bands, trusted = self.spatial.bands_, self.spatial.trusted_
-        if trusted.all():
-            return np.empty((0, data.shape[1]))
-        referenced = data[~trusted] - (trusted / trusted.sum()) @ data
-        padded, inside = stft.pad(referenced, first, bands.frame, np.arange(len(referenced)))
-        weights = (self.gains_ - 1)[..., None] * np.eye(len(referenced))
-        return stft.predict(weights, padded, bands.frame, bands.edges)[:, inside]
 
     def _noise(self, rows: np.ndarray, roots: np.ndarray, first: int, length: int) -> np.ndarray:
         """Return Gaussian noise (n_rows, length) whose covariance in a band is its root squared.
@@ -128,6 +207,14 @@ class Draw:
         frames = fft.irfft(stft.weigh(roots, spectra, bands.edges), bands.frame) * taper
         joined = (frames[:, 1:, :hop] + frames[:, :-1, hop:]).reshape(len(names), -1)
         return joined[:, first - start - hop :][:, :length]
+
+
+def _split_draw(spatial: SpatialFit, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a draw's weights for the untrusted channels, and the power that it adds as noise."""
+    power, wanted = spatial.power_of(weights), spatial.true_power_
+    scaled_power = np.minimum(power * (wanted / power) ** SCALED_SHARE, wanted)
+    weights = scale_weights(spatial, weights, scaled_power)
+    return weights, (wanted - spatial.power_of(weights)).clip(0)
 
 
 def _white_noise(key: tuple[int, int], names: list[str], start: int, stop: int) -> np.ndarray:

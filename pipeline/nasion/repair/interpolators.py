@@ -26,6 +26,7 @@ class Kriging(LinearInterpolator):
         "kriging, that is Gaussian-process regression over the scalp (Rasmussen and Williams, "
         "2006), with covariances fitted band by band to the recording's unmarked data"
     )
+    fills = ("scaled", "mean", "draw", "matrix")
     predicts_own_error = avoids_bursts = True
     reach = LONG_REACH
 

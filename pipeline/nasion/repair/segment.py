@@ -12,9 +12,9 @@ from nasion import spans
 from nasion.detection import Bursts, join_bursts, on_channels
 from nasion.dsp import SEGMENT_STEP_SECONDS, Hertz, Segment, Signal, levels_in, sample_at
 from nasion.repair.band_marks import BandMarks, band_margin
-from nasion.repair.base import Interpolator, LinearInterpolator
-from nasion.repair.expected_error import expected_errors
-from nasion.repair.fills import Draw, MatrixInterpolator
+from nasion.repair.base import Interpolator
+from nasion.repair.expected_error import STRETCH_SECONDS, expected_errors
+from nasion.repair.fills import Draw, Written, fit_fill
 from nasion.repair.interpolators import INTERPOLATORS
 from nasion.repair.self_check import Trial
 from nasion.repair.spatial_fit import SpatialFit
@@ -66,21 +66,16 @@ class Repairer:
         list_bursts: bool = True,
     ) -> Self:
         """Fit the interpolator of that name, for a `fill` that it takes."""
-        interpolator, draw = INTERPOLATORS[name]().fit(spatial), None
-        if isinstance(interpolator, LinearInterpolator) and fill == "draw":
-            draw = Draw(interpolator, spatial, seed)
-        elif isinstance(interpolator, LinearInterpolator) and fill == "matrix":
-            interpolator = MatrixInterpolator(interpolator).fit(spatial)
-            spatial = spatial.with_weights(spatial.matrix_[None])
-        margin = interpolator.margin + spatial.detector_.margin + (draw.margin if draw else 0)
+        interpolator, draw = fit_fill(INTERPOLATORS[name]().fit(spatial), spatial, fill, seed)
+        margin = max(interpolator.margin, math.ceil(STRETCH_SECONDS * spatial.sensors.sfreq))
+        margin += spatial.detector_.margin + (draw.margin if draw else 0)
         return cls(signal, spatial, interpolator, draw, margin, n_pieces, list_bursts)
 
     @classmethod
-    def for_trial(cls, trial: Trial, name: str, fill: str = "mean", n_pieces: int = 1) -> Self:
-        """Fit for a trial of the self-check, which scores a draw by its mean."""
-        fill = "mean" if fill == "draw" else fill
+    def for_trial(cls, trial: Trial, name: str, fill: str, seed: int, n_pieces: int) -> Self:
+        """Fit for a trial of the self-check."""
         signal = replace(trial.signal, bands={})  # only what is hidden is scored
-        fitted = cls.fit(signal, trial.spatial, name, fill, 0, n_pieces, list_bursts=False)
+        fitted = cls.fit(signal, trial.spatial, name, fill, seed, n_pieces, list_bursts=False)
         return replace(fitted, margin=round(TRIAL_MARGIN_SECONDS * trial.spatial.sensors.sfreq))
 
     def interpolate(self, segment: Segment, before: int = 0, after: int = 0) -> RepairedSegment:
@@ -182,15 +177,18 @@ class Repairer:
         of_rows = ([hertz for hertz, x in bands if row in x[:, 0]] for row in np.unique(rows))
         return max((band_margin(of_row, sfreq) for of_row in of_rows), default=0)
 
-    def expected_errors(self, repaired: RepairedSegment, rebuilt: np.ndarray) -> np.ndarray:
+    def expected_errors(
+        self, repaired: RepairedSegment, rebuilt: np.ndarray, written: Written
+    ) -> np.ndarray:
         """Return a row of sums for each of a segment's rebuilt spans: see `expected_error.py`."""
         segment, first = repaired.segment, repaired.first
         origin, _ = segment.extent
         return expected_errors(
             self.spatial,
+            written,
             repaired.data,
             repaired.mask(repaired.marked, on_channels(repaired.bursts)),
-            first - origin,
+            [start - first for start in (origin, *segment.cuts)],
             spans.shift(self.signal.recorded(segment.piece, repaired.marked), -first),
             spans.shift(rebuilt, -first),
         )

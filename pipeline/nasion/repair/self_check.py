@@ -36,6 +36,8 @@ WHOLE_CHANNEL_SEGMENTS, MANY_CHANNEL_SEGMENTS, MANY_CHANNELS = 6, 3, 4
 CHECK_BAND_HZ = (0.5, MAX_SCORED_HZ)
 #: A channel that is marked for this share of the time is treated as marked throughout.
 WHOLE_CHANNEL_SHARE = 0.9
+#: The trials hide at most this share of a channel's good time, or else one span of it.
+MAX_HIDDEN_SHARE = 0.5
 #: A trial's fit sees at least this much of the sample. More changes a score little.
 REFIT_SECONDS = 50
 #: A segment with this multiple of the median peak-to-peak range would outweigh all the others.
@@ -86,10 +88,7 @@ def plan_trials(
         many = len(whole) >= MANY_CHANNELS
         n_segments = min(n_segments, MANY_CHANNEL_SEGMENTS if many else WHOLE_CHANNEL_SEGMENTS)
     segments = _cleanest_segments(signal, spatial, blocks, rejected, n_segments)
-    copied = [
-        _copy_span(partial, (number + 1 / 2) / len(segments), segment)
-        for number, segment in enumerate(segments)
-    ]
+    copied, marked_with = _copy_marks(partial, segments, pieces)
     suspects = [suspect.row for suspect in spatial.suspects]
     good = np.setdiff1d(np.flatnonzero(spatial.trusted_), whole + suspects)
     to_match = whole if whole or len(partial) else good[:1].tolist()
@@ -109,7 +108,7 @@ def plan_trials(
         uses[stand_ins] += 1
         bounds = [(segment.start, segment.stop) for segment in segments[own]]
         hidden = spans.merge(spans.on_rows(stand_ins, bounds), *copied[own])
-        marked = measured.marking(stand_ins, hidden)
+        marked = measured.marking(stand_ins, spans.merge(hidden, *marked_with[own]))
         trials.append(Trial(marked, spatial.without(stand_ins), segments[own], hidden))
     return trials
 
@@ -152,16 +151,38 @@ def _stand_ins(
     return good[chosen[nearest_first[: len(good) // 2]]].tolist()
 
 
-def _copy_span(marks: np.ndarray, quantile: float, segment: Segment) -> np.ndarray:
-    """Centre in `segment` the mark at that quantile of length, on all channels marked with it."""
+def _copy_marks(
+    marks: np.ndarray, segments: list[Segment], pieces: list[Piece]
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Return for each segment the spans to score, and those to mark so that these are like `marks`.
+
+    The marks are taken at even quantiles of length, each on all channels that are marked with it.
+    A copy is centred in its segment. A mark that covers its piece has no ends to meet, so nor has
+    its copy. No channel loses over half of its good time, or a fit would no longer know it.
+    """
     if not len(marks):
-        return marks
-    _, starts, stops = marks.T
-    _, start, stop = marks[np.argsort(stops - starts)[int(quantile * len(marks))]]
-    middle = (start + stop) // 2
-    rows, _, _ = spans.clip(marks, middle, middle + 1).T
-    spare = max(0, segment.stop - segment.start - (stop - start))
-    return spans.on_rows(rows, [(segment.start + spare // 2, segment.stop - (spare + 1) // 2)])
+        return [marks] * len(segments), [marks] * len(segments)
+    rows, starts, stops = marks.T
+    good = np.diff(pieces).sum() - np.bincount(rows, stops - starts)
+    lost, scored, marked = np.zeros(len(good)), [], []
+    by_length = np.argsort(stops - starts)
+    for number, segment in enumerate(segments):
+        _, start, stop = marks[by_length[int((number + 1 / 2) / len(segments) * len(marks))]]
+        middle = (start + stop) // 2
+        together = spans.clip(marks, middle, middle + 1)[:, 0]
+        first, last = pieces[np.searchsorted(np.array(pieces)[:, 0], middle, "right") - 1]
+        covers_piece = start <= first and stop >= last
+        spare = 0 if covers_piece else max(0, segment.stop - segment.start - (stop - start))
+        bounds = segment.start + spare // 2, segment.stop - (spare + 1) // 2
+        # Where a channel is marked already, a copy hides nothing.
+        copy = spans.subtract(spans.on_rows(together, [bounds]), marks)
+        more = lost + np.bincount(copy[:, 0], copy[:, 2] - copy[:, 1], len(good))
+        if lost[together].any() and (more > MAX_HIDDEN_SHARE * good)[together].any():
+            together, more = together[:0], lost
+        lost = more
+        scored.append(spans.on_rows(together, [bounds]))
+        marked.append(spans.on_rows(together, [segment.extent if covers_piece else bounds]))
+    return scored, marked
 
 
 def score_trials(

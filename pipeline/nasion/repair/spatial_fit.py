@@ -19,12 +19,13 @@ from nasion.dsp.gaussian import (
     marginal,
     submatrices,
 )
-from nasion.dsp.kernels import LEFT_RIGHT
+from nasion.dsp.kernels import LEFT_RIGHT, over_temporalis
 from nasion.repair.blend import blend_into_field
 from nasion.repair.calibration import CalibrationFit
 from nasion.repair.covariance import estimate_offsets, initial_cross_spectra, shrink
 from nasion.repair.field import Field, fit_field
 from nasion.repair.gaps import UNKNOWN_RESIDUAL, measure_residuals
+from nasion.repair.scaling import scalable_bands
 
 #: A straight line across a brief gap follows most of what is slower than this.
 BRIEF_GAP_HZ = 15
@@ -39,7 +40,11 @@ NEIGHBOUR_SAY_EXPONENT = 1.5
 #: added the variances of an unknown mean, of the other side of the head, and of one electrode.
 POWER_SCALE_M = 0.06
 POWER_MEAN_VARIANCE, POWER_MIRRORED_VARIANCE, POWER_NOISE_VARIANCE = 10, 0.7, 0.05
-#: The weight of that kriged power in `true_power_`, against `modelled_power_`.
+#: Right over a temporal muscle, that logarithm is expected to be higher by this much. The rise
+#: begins at the first of these frequencies, and is complete at the second.
+MUSCLE_LOG_POWER, MUSCLE_HZ = 1.5, (10, 30)
+#: The weight of that kriged power in `true_power_`, against `modelled_power_`. It falls as a
+#: calibration gains weight, since that has seen the channel itself.
 KRIGED_POWER_SHARE = 0.4
 #: One frame in so many is enough to show the shape of the spectrum.
 SPECTRUM_FRAME_STEP = 4
@@ -78,6 +83,8 @@ class SpatialFit:
     error_power_, estimate_power_, modelled_power_, true_power_ : arrays, (n_bands, n_untrusted)
         The error to expect, the power of the estimate, the sum of those two, and the best guess at
         the power that the channel really had.
+    scalable_ : array of bool, shape (n_bands,)
+        The bands that a fill may scale: not the level, nor one that holds mains.
     bin_shares_ : array, shape (n_bins,)
         The share of its band's power that each frequency bin has, in a typical channel.
     fingerprint_ : int
@@ -101,6 +108,7 @@ class SpatialFit:
         self.variance_scale_ = fitted.test_error * diagonal(self.precision_)
         lost_in_gap = np.minimum(1, (self.bands_.hertz + 1) / BRIEF_GAP_HZ) ** 2
         self.step_precision_ = invert(np.tensordot(lost_in_gap, fitted.shrunk, 1))
+        self.scalable_ = scalable_bands(self.bands_, diagonal(self.covariance_).mean(axis=1))
         self.bin_shares_ = _bin_shares(waves)
 
         offsets = estimate_offsets(sample, self.precision_)
@@ -129,17 +137,6 @@ class SpatialFit:
         ]
         field = other._fit_field(other.covariance_, self._field_logs)
         other._predict_untrusted(field, self.offsets_[other.trusted_])
-        return other
-
-    def with_weights(self, weights: np.ndarray) -> Self:
-        """Return a copy whose expected error and power are those of other weights V.
-
-        The error of the conditional mean is independent of the data, so that of V is larger by
-        the power of (V - W) x.
-        """
-        other = copy(self)
-        other.error_power_ = self.error_power_ + self.power_of(weights - self.weights_)
-        other.estimate_power_ = self.power_of(weights)
         return other
 
     def power_of(self, weights: np.ndarray) -> np.ndarray:
@@ -200,9 +197,9 @@ class SpatialFit:
         self.estimate_power_ = self.power_of(self.weights_)
         self.modelled_power_ = self.estimate_power_ + self.error_power_
         # The two err in different ways, so their geometric mean is better than either.
+        share = KRIGED_POWER_SHARE * (1 - self.calibration_weight_)
         self.true_power_ = np.exp(
-            KRIGED_POWER_SHARE * self._kriged_log_power()
-            + (1 - KRIGED_POWER_SHARE) * np.log(self.modelled_power_)
+            share * self._kriged_log_power() + (1 - share) * np.log(self.modelled_power_)
         )
 
         # One matrix should keep each band's relative error low, so pool the bands in those terms.
@@ -239,9 +236,11 @@ class SpatialFit:
         kernel = POWER_MEAN_VARIANCE + direct + POWER_MIRRORED_VARIANCE * mirrored
         noise = POWER_NOISE_VARIANCE * np.eye(trusted.sum())
         weights = np.linalg.solve(kernel[trusted] + noise, kernel[~trusted].T)
-        logs = np.log(diagonal(self.covariance_).clip(TINY))
+        rise = np.interp(self.bands_.hertz, MUSCLE_HZ, (0, MUSCLE_LOG_POWER))
+        muscle = np.outer(rise, over_temporalis(positions))
+        logs = np.log(diagonal(self.covariance_).clip(TINY)) - muscle[:, trusted]
         mean, low, high = (of(logs, axis=1, keepdims=True) for of in (np.mean, np.min, np.max))
-        return (mean + (logs - mean) @ weights).clip(low, high)
+        return (mean + (logs - mean) @ weights).clip(low, high) + muscle[:, ~trusted]
 
     def _by_channel(self, trusted: np.ndarray | float, untrusted: np.ndarray | float) -> np.ndarray:
         joined = np.empty(len(self.trusted_))

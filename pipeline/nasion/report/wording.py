@@ -30,6 +30,8 @@ METHODS = {name: model.method for name, model in INTERPOLATORS.items()} | {
 }
 SAMPLERS = {"euler": "Euler", "adams": "Adams–Bashforth"}
 FILLS = {
+    "scaled": "Each frequency band of the estimate was scaled toward its expected true power, but "
+    "for offsets, drift and mains.",
     "draw": "Random signal with the covariance that the estimate lacks was added (seed {seed}).",
     "matrix": "Whole channels had one set of weights for all frequencies, and so add no rank.",
 }
@@ -138,6 +140,6 @@ def _what_ran(evidence: Evidence) -> list[str]:
             f"It drew on a calibration of {learnt.seconds:.0f} s, in which {learnt.channels} "
             f"channels worked, with a weight of {learnt.weight:.2f}."
         )
-    if fill := FILLS.get(options["fill"]):
+    if fill := FILLS.get(summary.fill or options["fill"]):
         said.append(fill.format(seed=options["seed"]))
     return said if options["mode"] == "denoise" else [*said, "No other sample was changed."]

@@ -7,11 +7,10 @@ import mne
 import numpy as np
 
 from benchmarks.accuracy_kit import command_line, recordings
-from nasion.detection import Findings
 from nasion.jobs import find_faults
 from nasion.options import Options
 from nasion.recording import open_recording
-from nasion.spans import on_rows, to_mask
+from nasion.spans import merge, to_mask
 
 PEAKS = (100e-6, 400e-6, 1500e-6)  # volts, at the electrode that gets most
 # Of the scalp's radius. The brain's shell ends at 0.9.
@@ -51,9 +50,9 @@ def dipole_field(info: mne.Info, row: int, eccentricity: float, radial: bool) ->
 def repaired_cells(data: np.ndarray, info: mne.Info) -> np.ndarray:
     """Return the mask of what `detect=true` would rebuild."""
     options = Options()
-    found: Findings = find_faults(open_recording(mne.io.RawArray(data, info), options), options)
-    rows, cells = found.marks(options.detect_kinds)
-    return to_mask(np.r_[cells, on_rows(rows, [(0, data.shape[1])])], data.shape)
+    found = find_faults(open_recording(mne.io.RawArray(data, info), options), options)
+    faults = found.to_act_on(options.detect_kinds)
+    return to_mask(merge(*(fault.spans for fault in faults)), data.shape)
 
 
 def main() -> None:

@@ -10,8 +10,10 @@ from nasion.errors import InputError, ModelError
 if TYPE_CHECKING:
     from nasion.api import (
         Calibration,
+        Findings,
         Result,
         calibrate,
+        detect,
         embed,
         preprocess,
         read_calibration,
@@ -28,10 +30,12 @@ METHOD_VERSION = 1
 __all__ = [
     "Calibration",
     "EpochDataset",
+    "Findings",
     "InputError",
     "ModelError",
     "Result",
     "calibrate",
+    "detect",
     "embed",
     "preprocess",
     "read_calibration",
@@ -49,8 +53,10 @@ __getattr__, _, _ = lazy_loader.attach(
     submod_attrs={
         "api": [
             "Calibration",
+            "Findings",
             "Result",
             "calibrate",
+            "detect",
             "embed",
             "preprocess",
             "read_calibration",

@@ -38,6 +38,7 @@ from nasion.recording import Inst, Writable, inputs_of, open_recording, output_f
 from nasion.repair import CalibrationFit, calibration_file
 from nasion.report import Evidence, gather, render_report, write_report
 from nasion.study import Server, run_study
+from nasion.summary import Summary
 from nasion.wording import count
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -64,8 +65,84 @@ def _options_among(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: x for name, x in arguments.items() if name not in ("recording", "precision")}
 
 
-@dataclass(frozen=True, repr=False)
-class Result:
+def _warn(summary: Summary) -> None:
+    for warning in summary.warnings:
+        warnings.warn(warning, RuntimeWarning, stacklevel=4)
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class _Reported:
+    """A finished job, which has a summary and a report."""
+
+    summary: dict[str, Any]
+    _evidence: Evidence = field(compare=False)
+    _inputs: Inputs = field(compare=False)
+
+    def __repr__(self) -> str:
+        warned = self.summary["warnings"]
+        suffix = f" {count(len(warned), 'warning')}." if warned else ""
+        said = f"{self.summary['verdict']} | {self.summary['message']}{suffix}"
+        return f"<{type(self).__name__} | {said}>"
+
+    def _repr_html_(self) -> str:
+        """Show the report in a notebook. The frame keeps the two pages' styles apart."""
+        page = html.escape(render_report(self._evidence))
+        style = "width: 100%; height: 40em; border: 0"
+        return f'<iframe title="nasion report" sandbox srcdoc="{page}" style="{style}"></iframe>'
+
+    def report(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Write one self-contained HTML page on the job, and return its path.
+
+        It shows the job as it was done, whatever has been done to any recording since.
+
+        Parameters
+        ----------
+        path : path
+            Ends in ``.html``.
+        overwrite : bool
+            Whether to replace a file of that name. An unedited report is replaced in any case.
+        """
+        return write_report(self._evidence, path, Guard(self._inputs, overwrite, is_sealed))
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Findings(_Reported):
+    """What `detect` found.
+
+    Attributes
+    ----------
+    bads : list of str
+        The channels that are broken throughout, as for ``raw.info["bads"]``.
+    annotations : mne.Annotations
+        The spans to repair, each with its channels, and the stretches to reject, as for
+        ``raw.set_annotations``. For epochs, onsets count as if these lay end to end.
+    summary : dict
+        With ``suspects``, ``stretches``, and the verdict that ``detect=True`` would get.
+    """
+
+    bads: list[str]
+    annotations: mne.Annotations
+    _detected: jobs.Detected = field(compare=False)
+
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Write the table of marks, to edit and then give as `reconstruct`'s ``marks``.
+
+        Parameters
+        ----------
+        path : path
+            Ends in ``.tsv``.
+        overwrite : bool
+            Whether to replace a file of that name, and any edits in it.
+        """
+        if (path := Path(path).expanduser()).suffix.lower() != ".tsv":
+            raise InputError(f"{path} is no .tsv file. Name one, such as marks.tsv.")
+        with Guard(self._inputs, overwrite).writing(path) as draft:
+            self._detected.save(draft)
+        return path
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Result(_Reported):
     """A finished repair.
 
     Attributes
@@ -79,21 +156,7 @@ class Result:
     """
 
     raw: Inst
-    summary: dict[str, Any]
-    _evidence: Evidence = field(compare=False)
     _writable: Writable = field(compare=False)
-    _inputs: Inputs = field(compare=False)
-
-    def __repr__(self) -> str:
-        warned = self.summary["warnings"]
-        suffix = f" {count(len(warned), 'warning')}." if warned else ""
-        return f"<Result | {self.summary['message']}{suffix}>"
-
-    def _repr_html_(self) -> str:
-        """Show the report in a notebook. The frame keeps the two pages' styles apart."""
-        page = html.escape(render_report(self._evidence))
-        style = "width: 100%; height: 40em; border: 0"
-        return f'<iframe title="nasion report" sandbox srcdoc="{page}" style="{style}"></iframe>'
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write the repair as it was made, whatever has been done to `raw` since.
@@ -118,20 +181,6 @@ class Result:
         for warning in output_for(self.summary, path).get("warnings", ()):
             warnings.warn(warning, RuntimeWarning, stacklevel=2)
         return path
-
-    def report(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write one self-contained HTML page on the repair, and return its path.
-
-        It shows the repair as it was made, whatever has been done to either recording since.
-
-        Parameters
-        ----------
-        path : path
-            Ends in ``.html``.
-        overwrite : bool
-            Whether to replace a file of that name. An unedited report is replaced in any case.
-        """
-        return write_report(self._evidence, path, Guard(self._inputs, overwrite, is_sealed))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -218,13 +267,16 @@ def calibrate(
     bad_spans: str | Sequence[str | Sequence[float | str]] = (),
     exclude: ChannelNames = (),
     add_channels: ChannelNames = (),
+    channels: ChannelNames | PathLike | mne.channels.DigMontage | None = None,
     montage: PathLike | mne.channels.DigMontage | None = None,
     mask: PathLike | ArrayLike | None = None,
+    marks: PathLike | None = None,
     sfreq: float | None = None,
     unit: Literal["V", "mV", "uV"] | None = None,
     channel_delays: str | Mapping[str, int] | None = None,
     detect: bool = False,
     detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
+    reject: bool = False,
     max_rebuilt: float | None = None,
 ) -> Calibration:
     """Learn each electrode's relation to the others, from a run in which they worked.
@@ -235,9 +287,9 @@ def calibrate(
         Not modified. A minute is enough. Channels that are plainly broken are left out.
     model : {"kriging"}
         No other model can be calibrated.
-    bad_channels, bad_spans, mask, detect, detect_kinds, max_rebuilt
+    bad_channels, bad_spans, mask, marks, detect, detect_kinds, reject, max_rebuilt
         Mark samples, as in `reconstruct`. Nothing is learnt from marked samples.
-    exclude, add_channels, montage, sfreq, unit, channel_delays
+    exclude, add_channels, channels, montage, sfreq, unit, channel_delays
         Say how to read the recording, as in `reconstruct`.
 
     Returns
@@ -282,13 +334,16 @@ def reconstruct(
     bad_spans: str | Sequence[str | Sequence[float | str]] = (),
     exclude: ChannelNames = (),
     add_channels: ChannelNames = (),
+    channels: ChannelNames | PathLike | mne.channels.DigMontage | None = None,
     montage: PathLike | mne.channels.DigMontage | None = None,
     mask: PathLike | ArrayLike | None = None,
+    marks: PathLike | None = None,
     sfreq: float | None = None,
     unit: Literal["V", "mV", "uV"] | None = None,
     channel_delays: str | Mapping[str, int] | None = None,
     detect: bool = False,
     detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
+    reject: bool = False,
     max_rebuilt: float | None = None,
     mode: Literal["repair", "denoise"] = "repair",
     fill: Literal["scaled", "mean", "draw", "matrix"] | None = None,
@@ -314,7 +369,8 @@ def reconstruct(
         ``"zuna1.1"``, ``"zuna1"`` or a checkpoint's folder refine kriging with a network.
         ``"best"`` tries all that are on this machine, and uses the one that does best.
     bad_channels : list of str
-        Channels to rebuild, besides the recording's own bad channels.
+        Channels to rebuild, besides the recording's own bad channels. In a bipolar recording, an
+        electrode stands for all its channels.
     bad_spans : list of tuple
         Times to rebuild, in seconds from the first sample: ``(start, stop, channel)``, or
         ``(start, stop)`` for all channels.
@@ -322,12 +378,17 @@ def reconstruct(
         Channels that are neither rebuilt nor used.
     add_channels : list of str
         Electrodes that were not recorded, by their standard names, or the name of a montage.
+    channels : list of str, str or mne.channels.DigMontage
+        Give back exactly these EEG channels, under these names and in this order: a list, or a
+        montage. What is missing is added. Other EEG feeds the repair, and is then dropped.
     montage : str, path or mne.channels.DigMontage
         The electrodes' positions: one of MNE's built-in montages, a file, or a DigMontage.
         Default: the recording's own positions, or else those of the channels' standard names.
     mask : array of bool, or path
         Samples to rebuild, with shape (n_channels, n_times) or (n_epochs, n_channels), or a
         ``.npz`` file that holds such an array.
+    marks : path
+        A table from `detect`, as a person has edited it.
     sfreq : float
         The sampling rate of a CSV file, in Hz.
     unit : {"V", "mV", "uV"}
@@ -335,11 +396,13 @@ def reconstruct(
     channel_delays : dict
         For each channel that lags the others, by how many samples.
     detect : bool
-        Also rebuild the channels and bursts that look broken. They are listed in either case.
+        Also rebuild what looks broken, and reject what is lost. Both are listed in either case.
     detect_kinds : list of str
         The kinds of fault that `detect` rebuilds. Default: all but ``"hum"``.
+    reject : bool
+        Put a ``BAD_nasion`` annotation on the stretches that are lost or loud. A seizure is loud.
     max_rebuilt : float
-        Refuse the recording if a larger share of its channels, from 0 to 1, would be rebuilt.
+        Refuse the recording if a larger share of its channels, from 0 to 1, is marked or broken.
     mode : {"repair", "denoise"}
         Replace only the marked samples, or all EEG with ZUNA's reconstruction.
     fill : {"scaled", "mean", "draw", "matrix"}
@@ -377,14 +440,58 @@ def reconstruct(
     if isinstance(calibration, Calibration):
         options["calibration"] = GivenCalibration(calibration._fit, "Calibration")
     repair = run_here(jobs.reconstruct, make_request("reconstruct", recording, precision, options))
-    evidence = gather(repair.request, repair.summary)
-    summary = repair.summary.model_dump(mode="json")
+    _warn(repair.summary)
     return Result(
-        repair.writable.own_copy(),
-        summary,
-        evidence,
-        repair.writable,
-        inputs_of(recording, options),
+        raw=repair.writable.own_copy(),
+        summary=repair.summary.model_dump(mode="json"),
+        _evidence=gather(repair.request, repair.summary),
+        _writable=repair.writable,
+        _inputs=inputs_of(recording, options),
+    )
+
+
+@_explaining_unknown_options
+def detect(
+    recording: Source,
+    *,
+    bad_channels: ChannelNames = (),
+    bad_spans: str | Sequence[str | Sequence[float | str]] = (),
+    exclude: ChannelNames = (),
+    montage: PathLike | mne.channels.DigMontage | None = None,
+    mask: PathLike | ArrayLike | None = None,
+    sfreq: float | None = None,
+    unit: Literal["V", "mV", "uV"] | None = None,
+    channel_delays: str | Mapping[str, int] | None = None,
+    detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
+    reject: bool = False,
+) -> Findings:
+    """List what looks broken in a recording, and give a verdict. Nothing is repaired.
+
+    Parameters
+    ----------
+    recording : path, mne.io.Raw or mne.Epochs
+        Not modified.
+    bad_channels, bad_spans, mask
+        Mark samples, as in `reconstruct`. They are not judged.
+    detect_kinds, reject
+        Say what would be repaired and rejected, as in `reconstruct`.
+    exclude, montage, sfreq, unit, channel_delays
+        Say how to read the recording, as in `reconstruct`.
+
+    Returns
+    -------
+    findings : Findings
+    """
+    options = _options_among(locals())
+    found = run_here(jobs.detect, request := make_request("detect", recording, "auto", options))
+    _warn(found.summary)
+    return Findings(
+        bads=found.bads,
+        annotations=found.annotations,
+        summary=found.summary.model_dump(mode="json"),
+        _evidence=gather(request, found.summary),
+        _detected=found,
+        _inputs=inputs_of(recording, options),
     )
 
 
@@ -396,20 +503,22 @@ def reconstruct_study(
     format: Literal["same", "fif", "edf", "bdf", "brainvision", "eeglab"] | None = None,
     overwrite: bool = False,
     report: bool | PathLike = False,
-    marks: PathLike | None = None,
     server: Server | None = None,
     model: PathLike = "kriging",
     bad_channels: ChannelNames = (),
     bad_spans: str | Sequence[str | Sequence[float | str]] = (),
     exclude: ChannelNames = (),
     add_channels: ChannelNames = (),
+    channels: ChannelNames | PathLike | mne.channels.DigMontage | None = None,
     montage: PathLike | mne.channels.DigMontage | None = None,
     mask: PathLike | ArrayLike | None = None,
+    marks: PathLike | None = None,
     sfreq: float | None = None,
     unit: Literal["V", "mV", "uV"] | None = None,
     channel_delays: str | Mapping[str, int] | None = None,
     detect: bool = False,
     detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
+    reject: bool = False,
     max_rebuilt: float | None = None,
     mode: Literal["repair", "denoise"] = "repair",
     fill: Literal["scaled", "mean", "draw", "matrix"] | None = None,
@@ -441,13 +550,11 @@ def reconstruct_study(
         is never replaced.
     report : bool or path
         Write an HTML report beside each output or, for one recording, to this file.
-    marks : path
-        A table from ``nasion detect``, as a person has edited it.
     server : nasion_service.Client
         Send the work to its server.
-    bad_channels, bad_spans, mask, detect, detect_kinds, max_rebuilt
+    bad_channels, bad_spans, mask, marks, detect, detect_kinds, reject, max_rebuilt
         Mark samples in every recording, as in `reconstruct`.
-    exclude, add_channels, montage, sfreq, unit, channel_delays
+    exclude, add_channels, channels, montage, sfreq, unit, channel_delays
         Say how to read every recording, as in `reconstruct`.
     model, mode, fill, calibration, check, max_error, annotate, steps, sampler, seed, precision
         Say how to repair, as in `reconstruct`.
@@ -477,7 +584,6 @@ def reconstruct_study(
             format=format,
             overwrite=overwrite,
             report=report if isinstance(report, bool) else Path(report).expanduser(),
-            marks=Path(marks).expanduser() if marks else None,
             precision=precision,
             server=server,
         )
@@ -497,13 +603,16 @@ def preprocess(
     bad_spans: str | Sequence[str | Sequence[float | str]] = (),
     exclude: ChannelNames = (),
     add_channels: ChannelNames = (),
+    channels: ChannelNames | PathLike | mne.channels.DigMontage | None = None,
     montage: PathLike | mne.channels.DigMontage | None = None,
     mask: PathLike | ArrayLike | None = None,
+    marks: PathLike | None = None,
     sfreq: float | None = None,
     unit: Literal["V", "mV", "uV"] | None = None,
     channel_delays: str | Mapping[str, int] | None = None,
     detect: bool = False,
     detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
+    reject: bool = False,
     max_rebuilt: float | None = None,
     stride: float = 5.0,
     tail: Literal["recipe", "pad", "drop"] = "recipe",
@@ -516,9 +625,9 @@ def preprocess(
         Not modified.
     model : str or path
         ``"zuna1.1"``, ``"zuna1"`` or a checkpoint's folder. It decides how windows are scaled.
-    bad_channels, bad_spans, mask, detect, detect_kinds, max_rebuilt
+    bad_channels, bad_spans, mask, marks, detect, detect_kinds, reject, max_rebuilt
         Mark samples, as in `reconstruct`. Marked samples are flagged as dropped.
-    exclude, add_channels, montage, sfreq, unit, channel_delays
+    exclude, add_channels, channels, montage, sfreq, unit, channel_delays
         Say how to read the recording, as in `reconstruct`.
     stride : float
         Seconds from the start of one window to the start of the next.
@@ -546,13 +655,16 @@ def embed(
     bad_spans: str | Sequence[str | Sequence[float | str]] = (),
     exclude: ChannelNames = (),
     add_channels: ChannelNames = (),
+    channels: ChannelNames | PathLike | mne.channels.DigMontage | None = None,
     montage: PathLike | mne.channels.DigMontage | None = None,
     mask: PathLike | ArrayLike | None = None,
+    marks: PathLike | None = None,
     sfreq: float | None = None,
     unit: Literal["V", "mV", "uV"] | None = None,
     channel_delays: str | Mapping[str, int] | None = None,
     detect: bool = False,
     detect_kinds: str | Sequence[DetectKind] = DEFAULT_DETECT_KINDS,
+    reject: bool = False,
     max_rebuilt: float | None = None,
     stride: float = 5.0,
     tail: Literal["recipe", "pad", "drop"] = "recipe",
@@ -568,9 +680,9 @@ def embed(
         Not modified. A path that ends in ``.safetensors`` is a batch of zuna-rs.
     model : str or path
         ``"zuna1.1"``, ``"zuna1"`` or a checkpoint's folder.
-    bad_channels, bad_spans, mask, detect, detect_kinds, max_rebuilt
+    bad_channels, bad_spans, mask, marks, detect, detect_kinds, reject, max_rebuilt
         Mark samples, as in `reconstruct`. The encoder does not see marked samples.
-    exclude, add_channels, montage, sfreq, unit, channel_delays
+    exclude, add_channels, channels, montage, sfreq, unit, channel_delays
         Say how to read the recording, as in `reconstruct`.
     stride, tail
         Say where the windows lie, as in `preprocess`.

@@ -17,6 +17,7 @@ from pydantic import (
     PlainSerializer,
     SerializationInfo,
     ValidationError,
+    ValidationInfo,
     WrapValidator,
     field_validator,
 )
@@ -27,12 +28,15 @@ if TYPE_CHECKING:
     import mne
     import numpy as np
 
-Kind = Literal["reconstruct", "preprocess", "embed"]
+Kind = Literal["reconstruct", "detect", "preprocess", "embed"]
 Precision = Literal["auto", "float32", "bfloat16", "int8"]
-DetectKind = Literal["flat", "saturated", "noisy", "bridged", "unrelated", "bursts", "drift", "hum"]
+DetectKind = Literal[
+    "flat", "saturated", "noisy", "bridged", "unrelated", "bursts", "drift", "reference", "hum"
+]
 DETECT_KINDS: tuple[DetectKind, ...] = get_args(DetectKind)
 DEFAULT_DETECT_KINDS: tuple[DetectKind, ...] = tuple(x for x in DETECT_KINDS if x != "hum")
-FILE_OPTIONS = ("montage", "mask", "calibration")  # those whose value may name a file
+#: The options whose value may name a file.
+FILE_OPTIONS = ("montage", "channels", "mask", "marks", "calibration")
 
 _SECONDS = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*"
 _SPAN = re.compile(rf"{_SECONDS}[-–]{_SECONDS}(?::(.+))?")
@@ -97,6 +101,16 @@ class GivenMontage:
         return "".join("\t".join(row) + "\n" for row in rows).encode()
 
 
+@dataclass(frozen=True)
+class GivenMarks:
+    """One recording's rows of a study's table of marks. In JSON it is their digest."""
+
+    tsv: bytes
+
+    def __str__(self) -> str:
+        return f"SHA-256 {_short_digest(self.tsv)}"
+
+
 @dataclass(frozen=True, eq=False)
 class GivenCalibration:
     """A calibration, or its recording, that was given as an object. In JSON it is its type."""
@@ -129,6 +143,12 @@ def _parse_mask(value: Any) -> Any:
 
 def _parse_montage(value: Any) -> Any:
     return GivenMontage(value.copy()) if hasattr(value, "get_positions") else value
+
+
+def _parse_channels(value: Any) -> Any:
+    if isinstance(value, list | tuple) or hasattr(value, "tolist"):
+        return ",".join(map(str, value)) or None
+    return _parse_montage(value)
 
 
 def _file_or_object(kind: type) -> GetPydanticSchema:
@@ -190,6 +210,10 @@ NameOrPath = Annotated[str, BeforeValidator(_path_text)]
 MontageOption = Annotated[
     str | GivenMontage | None, _file_or_object(GivenMontage), BeforeValidator(_parse_montage)
 ]
+ChannelsOption = Annotated[
+    str | GivenMontage | None, _file_or_object(GivenMontage), BeforeValidator(_parse_channels)
+]
+MarksOption = Annotated[str | GivenMarks | None, _file_or_object(GivenMarks)]
 MaskOption = Annotated[
     str | GivenMask | None, _file_or_object(GivenMask), BeforeValidator(_parse_mask)
 ]
@@ -204,7 +228,8 @@ class Options(BaseModel):
     model: NameOrPath = Field("zuna1.1", description="zuna1.1, zuna1 or a ZUNA checkpoint.")
     bad_channels: Names = Field(
         [],
-        description="Channels to rebuild, besides those that the file marks as bad.",
+        description="Channels to rebuild, besides those that the file marks as bad. In a bipolar "
+        "recording, an electrode stands for all its channels.",
         examples=["Cz,Pz"],
     )
     bad_spans: Spans = Field(
@@ -220,6 +245,12 @@ class Options(BaseModel):
         description="Electrodes that were not recorded, by standard name, or a montage's name.",
         examples=["Oz,POz"],
     )
+    channels: ChannelsOption = Field(
+        None,
+        description="Give back exactly these EEG channels, in this order: a list, a montage's name "
+        "or a positions file. What is missing is added.",
+        examples=["biosemi32"],
+    )
     montage: MontageOption = Field(
         None,
         description="Positions: one of MNE's built-in montages, or a positions file.",
@@ -229,6 +260,9 @@ class Options(BaseModel):
         None,
         description="Samples to rebuild, as a .npz file of booleans: channel by sample, "
         "epoch by channel, or a mask file of ZUNA.",
+    )
+    marks: MarksOption = Field(
+        None, description="A table from `nasion detect`, as a person has edited it."
     )
     sfreq: float | None = Field(None, gt=0, description="Sampling rate of a CSV file, in Hz.")
     unit: Literal["V", "mV", "uV"] | None = Field(
@@ -243,13 +277,31 @@ class Options(BaseModel):
         description="The kinds of fault that detect repairs. Hum is repaired only if you name it.",
         examples=["flat,saturated"],
     )
+    reject: bool = Field(
+        False,
+        description="Annotate as bad the stretches that are lost or loud. Without this, detect "
+        "rejects only what is lost, since a seizure is loud too.",
+    )
     max_rebuilt: float | None = Field(
         None,
         ge=0,
         le=1,
-        description="Refuse a recording of which a larger share of the channels would be rebuilt.",
+        description="Refuse a recording of which a larger share of the channels is bad.",
         examples=["0.2"],
     )
+
+    @property
+    def acting_kinds(self) -> list[str]:
+        """The kinds of fault that are repaired, and of stretch that are rejected, once found."""
+        found = [*self.detect_kinds, "lost"] if self.detect else []
+        return [*found, "lost", "loud"] if self.reject else found
+
+    @field_validator("detect")
+    @classmethod
+    def _not_with_marks(cls, detect: bool, info: ValidationInfo) -> bool:
+        if detect and info.data.get("marks"):
+            raise ValueError("it would also repair what marks says no to. Give one of them")
+        return detect
 
     @field_validator("bad_spans")
     @classmethod
@@ -314,6 +366,18 @@ class RepairOptions(Options):
     )
 
 
+class DetectOptions(Options):
+    """Options of a `detect` job."""
+
+    model: Literal["kriging"] = Field("kriging", description="The verdict is that of its repair.")
+    detect: bool = Field(True, description="A detect job always does.")
+
+    @property
+    def as_repair(self) -> RepairOptions:
+        """The options of the repair whose verdict it gives."""
+        return RepairOptions.parse(dict(self) | {"detect": True})
+
+
 class CalibrateOptions(Options):
     """Options of `calibrate`."""
 
@@ -343,6 +407,7 @@ class EmbedOptions(WindowOptions):
 
 OPTIONS: dict[Kind, type[Options]] = {
     "reconstruct": RepairOptions,
+    "detect": DetectOptions,
     "preprocess": WindowOptions,
     "embed": EmbedOptions,
 }

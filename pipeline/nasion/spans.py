@@ -84,6 +84,12 @@ def throughout(spans: np.ndarray, pieces: Iterable) -> list[int]:
     return np.setdiff1d(rows, subtract(on_rows(rows, pieces), spans)[:, 0]).tolist()
 
 
+def on_all_of(spans: np.ndarray, rows: Iterable[int]) -> np.ndarray:
+    """Return the times [n, 2] in which each of some rows is covered."""
+    covered = merge(spans * [0, 1, 1])
+    return subtract(covered, subtract(on_rows(rows, covered[:, 1:]), spans) * [0, 1, 1])[:, 1:]
+
+
 def holding(spans: np.ndarray, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Return for each cell the index of the span that it lies in, or -1. The spans are merged."""
     starts, stops = (np.r_[spans[:, 0] * _ROW + edge, 0] for edge in spans[:, 1:].T)

@@ -1,6 +1,6 @@
 """What a finished job says about itself. Fields may be added; none is ever renamed or removed."""
 
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
@@ -9,6 +9,10 @@ from pydantic.json_schema import SkipJsonSchema
 MOST_SPANS = 1000
 #: The frequency bands, in Hz, for which errors and power are estimated.
 BANDS = {"delta": (1, 4), "theta": (4, 8), "alpha": (8, 13), "beta": (13, 30), "gamma": (30, 45)}
+#: The highest NMSE of each word for a repair. They are a reading aid, not a clinical standard.
+GRADES = {"close": 0.2, "fair": 0.5, "rough": 0.8, "little better than a guess": float("inf")}
+Verdict = Literal["good", "check", "unusable"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
 # JSON has no infinity, and a corrupt sample can give one.
 Finite = Annotated[float, AfterValidator(lambda value: value if value < 1e30 else 1e30)]
@@ -81,8 +85,15 @@ class Left(Cells):
 
 
 class Suspect(Cells):
-    """Samples that look broken: a whole channel, or some spans of it."""
+    """Samples that look broken: a whole channel, or some spans of it.
 
+    Where channels are pairs of electrodes, `channel` may name an electrode.
+    """
+
+    channels: list[str] = Field(
+        default_factory=lambda given: [given.get("channel")],
+        description="The channels that show it.",
+    )
     kind: str
     reason: str
     repaired: bool
@@ -91,6 +102,28 @@ class Suspect(Cells):
     hertz: tuple[float, float] | None = Field(
         None, description="The lowest and highest frequency that is spoiled, or null for all."
     )
+
+
+class Stretch(BaseModel):
+    """A time in which many channels are wrong at once."""
+
+    start: float = Field(description="Seconds from the first sample, with epochs end to end.")
+    stop: float
+    epoch: int | None = Field(None, description="For a recording in epochs, counted from 0.")
+    kind: str = Field(
+        description="lost: too few sound channels to repair from. loud: far louder than usual "
+        "across the cap, as in a movement or a seizure."
+    )
+    reason: str
+    marked: bool = Field(description="Whether it is rejected.")
+
+
+class Place(BaseModel):
+    """Where to look for one of a verdict's reasons."""
+
+    channel: str | None = None
+    start: float | None = Field(None, description="Seconds, as for a stretch. Null for any time.")
+    stop: float | None = None
 
 
 class BandScore(NamedTuple):
@@ -138,6 +171,14 @@ class Calibrated(BaseModel):
 
 class Summary(BaseModel):
     message: str
+    verdict: Verdict | None = Field(
+        None, description="good means that nobody need look. Summaries of 0.2.0 have none."
+    )
+    reasons: list[str] = Field([], description="Why the verdict is not good.")
+    places: list[Place] = Field([], description="One for each reason.")
+    usable: float | None = Field(
+        None, description="The share of the time that is sound, or was mended."
+    )
     version: str
     model: str
     fill: str | None = Field(None, description="What a repair wrote. Summaries of 0.2.0 lack it.")
@@ -146,9 +187,12 @@ class Summary(BaseModel):
     sfreq: float | None = Field(None, description="The rate at which `spans` count samples.")
     rebuilt: list[Rebuilt] = []
     left: list[Left] = []
-    left_epochs: list[int] = Field([], description="Epochs with too little left to be filled.")
+    left_epochs: list[int] = Field(
+        [], description="Epochs that are rejected, or have too little left to be filled."
+    )
     passed: dict[str, str] = Field({}, description="Channels neither rebuilt nor used, and why.")
     suspects: list[Suspect] = []
+    stretches: list[Stretch] = []
     check: Check | None = None
     calibration: Calibrated | None = None
     measured_channels: int = Field(description="Recorded and not rebuilt: the rank to give ICA.")

@@ -1,11 +1,14 @@
 """Small turns of phrase that messages share."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
 FEW = 3
+# Where a spreadsheet would see a formula begin. Some split a line at semicolons or tabs instead.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@])")
 
 
 def count(number: int, noun: str) -> str:
@@ -27,6 +30,19 @@ def times(
 def printable(text: str) -> str:
     """A name from a file must not steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def as_text_cell(text: str) -> str:
+    """With an apostrophe before what a spreadsheet would run as a formula."""
+    return _FORMULA.sub(r"\1'", text)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    total, large, small = (seconds, "min", "s") if seconds < 3600 else (seconds / 60, "h", "min")
+    whole, rest = divmod(round(total), 60)
+    return f"{whole} {large}" + (f" {rest} {small}" if rest else "")
 
 
 def without_model_path(described: dict[str, Any]) -> dict[str, Any]:

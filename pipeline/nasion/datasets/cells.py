@@ -31,18 +31,17 @@ class RepairSpans(NamedTuple):
     marked: np.ndarray  # the same, unless all EEG is denoised
     left: np.ndarray  # marked, but given back as recorded
     banded: np.ndarray  # rebuilt only in a band
+    renewed: np.ndarray  # stored with `rebuilt`, but changed only by a new average reference
     bursts: Bursts
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "RepairSpans":
-        rebuilt, marked, left, banded = map(change, self[:-1])
         bursts = {cause: change(cells) for cause, cells in self.bursts.items()}
-        return RepairSpans(rebuilt, marked, left, banded, bursts)
+        return RepairSpans._make([*map(change, self[:-1]), bursts])
 
-    @staticmethod
-    def join(each: Sequence["RepairSpans"]) -> "RepairSpans":
+    @classmethod
+    def join(cls, each: Sequence["RepairSpans"]) -> "RepairSpans":
         *cells, met = zip(*each, strict=True)
-        rebuilt, marked, left, banded = (spans.merge(*groups) for groups in cells)
-        return RepairSpans(rebuilt, marked, left, banded, join_bursts(met))
+        return cls._make([*(spans.merge(*groups) for groups in cells), join_bursts(met)])
 
 
 def cell_batch(
@@ -66,14 +65,12 @@ def cell_batch(
 
 def found_in(batch: pa.RecordBatch) -> RepairSpans:
     listed = json.loads(batch.schema.metadata[b"found"])
-    rebuilt, marked, left, banded = (
-        spans.as_spans(listed.get(x, ())) for x in RepairSpans._fields[:-1]
-    )
+    cells = [spans.as_spans(listed.get(x, ())) for x in RepairSpans._fields[:-1]]
     met = listed.get("bursts") or {}
     if isinstance(met, list):  # 0.1.0 gave them no cause
         met = {"lone": met}
     bursts = {cause: spans.as_spans(found) for cause, found in met.items()}
-    return RepairSpans(rebuilt, marked, left, banded, bursts)
+    return RepairSpans._make([*cells, bursts])
 
 
 def figures_in(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:

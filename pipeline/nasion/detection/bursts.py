@@ -11,7 +11,7 @@ count coarse samples until `BurstDetector.find_all` converts them.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +63,7 @@ class BurstDetector:
     baseline: Baseline
     config: DetectionConfig
     no_head: bool = False  # the sample had too few sound channels, so all is lost
+    compares: bool = True  # if not, it looks only for the `CHANNEL_CAUSES`
 
     @property
     def margin(self) -> int:
@@ -97,7 +98,8 @@ class BurstDetector:
             arrays = [stretches[number][0][:, skip:] for number in numbers]
             stack = CoarseStack(arrays, self.sensors, self.baseline, self.config)
             blackouts = "blackout", find_blackouts(stack)
-            for cause, coarse in chain([blackouts], _apply_rules(stack) if enough else []):
+            rules = islice(_apply_rules(stack), None if self.compares else 1) if enough else []
+            for cause, coarse in chain([blackouts], rules):
                 if cause in ("hiss", "swing", "isolated"):
                     coarse = np.r_[coarse, self._whole_trials(coarse, stack)]
                 row, start, stop = coarse.T
@@ -139,7 +141,7 @@ def _by_stretch(found: dict[str, list[np.ndarray]], n_channels: int, count: int)
 
 
 def _apply_rules(stack: CoarseStack) -> SpansByCause:
-    """Cheap tests pick the few moments at which a channel is loud. Only those are examined."""
+    """Dropouts come first. Then cheap tests pick the few loud moments that are worth examining."""
     yield "dropout", (dropouts := find_dropouts(stack))
     yield "huge", (huge := find_huge(stack))
     yield "loose", (loose := find_loose(stack))

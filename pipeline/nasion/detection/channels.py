@@ -309,7 +309,7 @@ def _regress(
 def find_noisy(
     regression: NeighbourRegression, band_of: Callable[[int], Hertz | None], config: DetectionConfig
 ) -> Iterator[SuspectChannel]:
-    """Yield the channels that are noisy, unrelated, drifting, at a wrong gain or humming, or may be.
+    """Yield the channels that are, or may be, noisy, unrelated, drifting, amplified or humming.
 
     In each band, with P a channel's power and R its residual (see `regress_on_neighbours`):
 
@@ -326,6 +326,11 @@ def find_noisy(
     the lowest. It is then `noisy` if its power ratio passes `noisy_power_ratio` in any band, and
     `unrelated` if not. A channel is also `noisy` if it has a wrong gain: a power ratio over
     `gain_power_ratio`, and about the same, in every band.
+
+    Three faults spoil only some frequencies, which `band_of` tells. A channel *hisses* if its top
+    bands are unpredictable and hold much power, and is *isolated* if one band has
+    `isolated_power_ratio` times its nearest neighbours' power: both are `noisy`. It has `drift` if
+    the same tests as for a band, with the `drift_*` limits, hold for what is slower than 1 Hz.
     """
     neighbours, sound, edges = regression.neighbours, regression.sound, regression.band_edges_hz
     n_channels, n_bands = len(neighbours), len(edges) - 2

@@ -241,17 +241,27 @@ def distances(positions: np.ndarray) -> np.ndarray:
     return cdist(positions, positions).round(_DISTANCE_DECIMALS)
 
 
-def choose_neighbours(
-    positions: np.ndarray, rows: np.ndarray, config: DetectionConfig
-) -> np.ndarray:
-    """Return [rows, neighbours], all among `rows`: the nearest, then some from across the cap."""
-    distance = distances(positions[rows])
+def choose_neighbours(sensors: Sensors, rows: np.ndarray, config: DetectionConfig) -> np.ndarray:
+    """Return [rows, neighbours], all among `rows`: the nearest, then some from across the cap.
+
+    How one bipolar chain lies against the next is only an estimate, which every fault moves. So an
+    electrode of a long chain is compared with that chain alone.
+    """
+    distance = distances(sensors.positions[rows])
     np.fill_diagonal(distance, -1)
     others, near, far = len(rows) - 1, config.n_near_neighbours, config.n_far_neighbours
     ranks = np.arange(others)
     if others > near + far:
         ranks = np.r_[:near, np.linspace(near, others - 1, far + 1)[1:].round().astype(int)]
-    return rows[distance.argsort(axis=1, kind="stable")[:, 1 + ranks]]
+    by_distance = rows[distance.argsort(axis=1, kind="stable")[:, 1:]]
+    chosen = by_distance[:, ranks]
+    if sensors.chains is None:
+        return chosen
+    for index, row in enumerate(rows):
+        own = by_distance[index][sensors.chains[by_distance[index]] == sensors.chains[row]]
+        if len(own) >= config.chain_min_neighbours:  # its far half makes up the number
+            chosen[index] = np.r_[own, np.resize(own[len(own) // 2 :], len(ranks))][: len(ranks)]
+    return chosen
 
 
 def _first_readable(readable: np.ndarray) -> np.ndarray:
@@ -318,7 +328,7 @@ def learn_baseline(
     if len(rows) < config.burst_min_channels or volts.shape[2] < grid.shortest:
         return baseline
     volts -= volts.mean(axis=2, keepdims=True)
-    neighbours = choose_neighbours(sensors.positions, rows, config)
+    neighbours = choose_neighbours(sensors, rows, config)
     nearest = np.take_along_axis(neighbours[..., None], _first_readable(readable[neighbours]), 1)
 
     def residual(series: np.ndarray) -> np.ndarray:
@@ -396,7 +406,7 @@ class CoarseStack:
         baseline: Baseline,
         config: DetectionConfig,
     ) -> None:
-        self.stretches, self.positions, self.config = stretches, sensors.positions, config
+        self.stretches, self.sensors, self.config = stretches, sensors, config
         self.grid, self.n_channels = Grid.at(sensors.sfreq), len(sensors.names)
         self.judged, self.baseline = baseline.judged, baseline.tiled(len(stretches))
         self.volts = np.concatenate([self.grid.decimate(data) for data in stretches])
@@ -432,20 +442,20 @@ class CoarseStack:
         """Return the ticks [windows, ticks] of windows that cover a stretch, or of all of it."""
         count = self.means.shape[1]
         ticks = min(ticks, count)
-        return np.arange(0, count - ticks + hop, hop).clip(max=count - ticks)[:, None] + range(
-            ticks
-        )
+        starts = np.arange(0, count - ticks + hop, hop).clip(max=count - ticks)
+        return starts[:, None] + np.arange(ticks)
 
     @cached_property
     def _neighbours(self) -> np.ndarray:
-        chosen = choose_neighbours(self.positions, self.judged, self.config)
+        chosen = choose_neighbours(self.sensors, self.judged, self.config)
         neighbours = np.zeros((self.n_channels, chosen.shape[1]), int)
         neighbours[self.judged] = chosen
         return neighbours
 
     @cached_property
     def _distances(self) -> np.ndarray:
-        return np.linalg.norm(self.positions[self._neighbours] - self.positions[:, None], axis=2)
+        positions = self.sensors.positions
+        return np.linalg.norm(positions[self._neighbours] - positions[:, None], axis=2)
 
     def nearest(self, row: np.ndarray) -> np.ndarray:
         """Return the three rows [3, rows] nearest to each, readable or not."""

@@ -3,9 +3,9 @@
 Each comment says what a threshold judges, and what a higher value does. Each section names the
 function that applies its thresholds, whose docstring has the formula.
 
-A name ends in its unit: `_s` seconds, `_m` metres, `_hz` hertz, `_v` volts, `_share` a part of a whole from 0
-to 1, and `_ratio` a multiple of something else. A `power_ratio` compares squared volts, so 16 means
-four times the amplitude. The rest are counts, scores, quantiles or correlations.
+A name ends in its unit: `_s` seconds, `_m` metres, `_hz` hertz, `_v` volts, `_share` a part of a
+whole from 0 to 1, and `_ratio` a multiple of something else. A `power_ratio` compares squared
+volts, so 16 means four times the amplitude. The rest are counts, scores, quantiles or correlations.
 
 A change of a default changes results, so it needs a new `nasion.METHOD_VERSION`.
 """
@@ -200,6 +200,9 @@ class DetectionConfig:
     #: Channels from across the cap, whose median stands in for the reference. Higher: a steadier
     #: reference, and a slower search.
     n_far_neighbours: int = 8
+    #: An electrode with so many others in its bipolar chain is compared with those alone. Higher:
+    #: more pops in a chain seem to have a field, and are left.
+    chain_min_neighbours: int = 6
     #: The depth of the shallowest source. A radial dipole this deep gives 17% of its peak at 6 cm,
     #: about as one at the cortex's surface does in a four-shell sphere. Higher: wider fields are
     #: expected, so more focal activity is taken for a fault.
@@ -315,7 +318,7 @@ class DetectionConfig:
 
     #: One lasts while the channel is off its level by this share of the peak...
     huge_edge_share: float = 0.03
-    #: ...or, if it fades away, by this multiple of its usual RMS. Higher, for either: shorter spans.
+    #: ...or, if it fades away, by this multiple of its usual RMS. Higher, for either: less of it.
     huge_tail_ratio: float = 8
 
     # ---- A loose electrode: `gross.find_loose`, and `findings.Findings.listed`
@@ -353,6 +356,20 @@ class DetectionConfig:
     trial_max_s: float = 2.5
     #: Hiss or a swing in this share of a trial takes all of it. Higher: more are mended in part.
     trial_spoiled_share: float = 1 / 3
+
+    # ---- The verdict: `verdict.judge`
+
+    #: What is doubtful, loud or roughly repaired needs a look once it covers this share of the
+    #: time, or of one channel's. Higher: more recordings are called good.
+    look_time_share: float = 0.05
+    #: So does one rough repair that lasts this long. Higher: longer ones pass.
+    look_rough_s: float = 1
+    #: So does a repair of more than this share of the channels, or of the time if it is rejected.
+    #: Higher: recordings with less of their own are called good.
+    look_replaced_share: float = 0.25
+    #: A recording is unusable if more than this share of its time is lost or rejected, or of its
+    #: channels broken and left. Higher: more such recordings only need a look.
+    unusable_share: float = 0.5
 
     # ---- Streams: `stream.StreamDetector`
 

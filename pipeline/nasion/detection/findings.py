@@ -1,7 +1,7 @@
-"""What detection found: as marks for a repair, and as a summary lists it."""
+"""What detection found: as faults to act on, and as a summary lists them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ from nasion import spans
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
 from nasion.dsp import Hertz, Piece, Sensors
 from nasion.options import Options
-from nasion.recording import listing
-from nasion.summary import Cells, Suspect
+from nasion.recording import Fault, listing
+from nasion.summary import Suspect
 
 
 class Cause(NamedTuple):
@@ -44,6 +44,10 @@ BURSTS = {
         "doubtful", "A large event on this channel alone, but no pop: maybe muscle or brain."
     ),
 }
+
+#: The causes that show in a channel by itself. The others are an electrode's.
+CHANNEL_CAUSES = ("clipped", "dropout", "blackout")
+IN_THE_AVERAGE = "Its fault went into the average reference, so every channel holds a share of it."
 
 #: Each cause of a stretch, which concerns the whole cap. A moment goes to the first that claims it.
 STRETCHES = {
@@ -105,57 +109,79 @@ class SuspectChannel(NamedTuple):
     reason: str
     useless: bool = False  # nothing of the scalp is left in it, so it must not feed a repair
     hertz: Hertz | None = None
-
-
-class Finding(NamedTuple):
-    """One fault of one channel. The kind `doubtful` is never repaired."""
-
-    row: int
-    kind: str
-    reason: str
-    whole: bool  # it lasts throughout, and its spans are the recording's pieces
-    spans: np.ndarray  # [n, 3]: row, start and stop, in the channel's own samples
-    hertz: Hertz | None
-
-
-class Stretch(NamedTuple):
-    """A time in which many channels are wrong at once. It can run across epochs."""
-
-    start: int  # samples
-    stop: int
-    kind: str  # lost or loud
-    reason: str
+    electrode: int | None = None  # among pairs, the one that is at fault, if not the channel
 
 
 class Findings(NamedTuple):
-    """All that looks broken in a recording. Read it with `listed`, `stretches` and `unjudged`."""
+    """All that looks broken in a recording. Read it with `listed` and `unjudged`."""
 
     channels: list[SuspectChannel]
     bursts: Bursts  # in the channels' own samples
     sensors: Sensors
     pieces: list[Piece]
+    marked: np.ndarray  # the spans that were marked already, and so not judged
 
-    def listed(self, kinds: Container[str]) -> list[Finding]:
-        """Tell each fault once, whole channels first, given the kinds that are repaired.
+    def listed(self, acting: Container[str]) -> list[Fault]:
+        """Tell each fault once, given the kinds that are acted on. Whole channels come first.
 
-        A channel that is rebuilt whole has no bursts, nor has a lost stretch. A burst's edge is no
-        finding of its own.
+        A channel that is rebuilt whole has no bursts, nor has a stretch that is lost or rejected.
+        A burst's edge is no fault of its own.
         """
-        found = [
-            Finding(row, kind, reason, True, spans.on_rows([row], self.pieces), hertz)
-            for row, kind, reason, _, hertz in self.channels
-        ]
-        rebuilt = [one.spans for one in found if one.kind in kinds and one.hertz is None]
-        lost = [one[:2] for one in self.stretches if one.kind == "lost"]
-        told = spans.merge(*rebuilt, spans.on_rows(range(len(self.sensors.names)), lost))
+        found = list(self._throughout())
         bursts = first_claims(self.bursts | {"loose": self._loose()})
-        rest = {cause: spans.subtract(bursts[cause], told) for cause in bursts if cause in BURSTS}
+        stretches = [
+            Fault("", [], kind, reason, False, bursts[cause][:, 1:])
+            for cause, (kind, reason, _) in STRETCHES.items()
+            if len(bursts.get(cause, ()))
+        ]
+        told = [one.spans for one in found if one.kind in acting and one.hertz is None]
+        for one in (one for one in stretches if one.kind == "lost" or one.kind in acting):
+            told.append(spans.on_rows(range(len(self.sensors.names)), one.times))
+        known = spans.merge(*told)
+        rest = {cause: spans.subtract(bursts[cause], known) for cause in bursts if cause in BURSTS}
         for cause, each in _without_edges(rest).items():
-            kind, reason, hertz = BURSTS[cause]
-            rows, firsts = np.unique(each[:, 0], return_index=True)
-            for row, own in zip(rows.tolist(), np.split(each, firsts)[1:], strict=True):
-                found.append(Finding(row, kind, reason, False, own, hertz))
-        return found
+            found += self._in_spans(cause, each)
+        return [*found, *self._in_the_average(found), *stretches]
+
+    def to_act_on(self, acting: Container[str]) -> list[Fault]:
+        """Return the faults of these kinds. With nothing sound left, none can be repaired."""
+        faults = [one for one in self.listed(acting) if one.kind in acting]
+        return [one for one in faults if not one.rows] if "no_head" in self.bursts else faults
+
+    def _throughout(self) -> Iterator[Fault]:
+        alike = defaultdict(list)
+        for one in self.channels:
+            alike[one._replace(row=one.row if one.electrode is None else -1)].append(one.row)
+        for one, rows in alike.items():
+            names = self.sensors.names if one.electrode is None else self.sensors.electrodes.names
+            name = names[one.row if one.electrode is None else one.electrode]
+            yield Fault(name, rows, one.kind, one.reason, True, np.array(self.pieces), one.hertz)
+
+    def _in_spans(self, cause: str, found: np.ndarray) -> Iterator[Fault]:
+        """What all of an electrode's channels show at once is that electrode's fault."""
+        (kind, reason, hertz), pairs = BURSTS[cause], self.sensors.pairs
+        if pairs and cause not in CHANNEL_CAUSES:
+            unclaimed = found
+            for electrode in np.argsort(-np.count_nonzero(pairs.matrix, axis=0), kind="stable"):
+                rows = pairs.channels_of(electrode).tolist()
+                times = spans.on_all_of(found, rows)
+                if len(spans.intersect(spans.on_rows(rows, times), unclaimed)):
+                    own_kind = pairs_kind(kind, pairs.is_reference[electrode])
+                    yield Fault(pairs.names[electrode], rows, own_kind, reason, False, times, hertz)
+                    unclaimed = spans.subtract(unclaimed, spans.on_rows(rows, times))
+            found = unclaimed
+        rows, firsts = np.unique(found[:, 0], return_index=True)
+        for row, own in zip(rows.tolist(), np.split(found, firsts)[1:], strict=True):
+            yield Fault(self.sensors.names[row], [row], kind, reason, False, own[:, 1:], hertz)
+
+    def _in_the_average(self, faults: list[Fault]) -> Iterator[Fault]:
+        """A bridge leaves the average as it was, and what is doubtful may be signal."""
+        spoiled = [one.spans for one in faults if one.kind not in ("doubtful", "hum", "bridged")]
+        found = spans.merge(self.marked, *spoiled)
+        whole = spans.throughout(found, self.pieces)
+        for row in np.intersect1d(found[:, 0], self.sensors.averaged).astype(int).tolist():
+            name, times = self.sensors.names[row], found[found[:, 0] == row, 1:]
+            yield Fault(name, [row], "reference", IN_THE_AVERAGE, row in whole, times)
 
     def _loose(self) -> np.ndarray:
         """Follow loose electrodes through time, which no one segment can do.
@@ -169,30 +195,6 @@ class Findings(NamedTuple):
         while len(wider := _closed(loose, ends, config.loose_max_gap_s * sfreq)) < len(loose):
             loose = wider
         return wider[wider[:, 2] - wider[:, 1] >= config.loose_min_s * sfreq]
-
-    def to_repair(self, kinds: Container[str]) -> list[Finding]:
-        """Return the findings of these kinds, or none if there is nothing sound to repair from."""
-        if "no_head" in self.bursts:
-            return []
-        return [one for one in self.listed(kinds) if one.kind in kinds]
-
-    def marks(self, kinds: Container[str]) -> tuple[list[int], np.ndarray]:
-        """Return the whole rows and the spans of `to_repair`, whatever their frequencies."""
-        found = self.to_repair(kinds)
-        return (
-            [one.row for one in found if one.whole],
-            spans.merge(*(one.spans for one in found if not one.whole)),
-        )
-
-    @property
-    def stretches(self) -> list[Stretch]:
-        """What is lost or loud, in the order of time. No two overlap."""
-        bursts = first_claims({x: self.bursts[x] for x in STRETCHES if x in self.bursts})
-        return sorted(
-            Stretch(start, stop, STRETCHES[cause].kind, STRETCHES[cause].reason)
-            for cause, found in bursts.items()
-            for _, start, stop in found.tolist()
-        )
 
     @property
     def unjudged(self) -> str | None:
@@ -209,6 +211,11 @@ class Findings(NamedTuple):
                 f"fault may have gone unseen. That takes {config.burst_min_channels}."
             )
         return None
+
+
+def pairs_kind(kind: str, is_reference: bool) -> str:
+    """A reference's fault is common to its channels, whose differences are still sound."""
+    return "reference" if is_reference and kind not in ("doubtful", "hum") else kind
 
 
 def _closed(found: np.ndarray, ends: Piece, longest: float) -> np.ndarray:
@@ -237,35 +244,18 @@ def _without_edges(bursts: Bursts) -> Bursts:
     return {cause: spans.merge(spans.as_spans(found)) for cause, found in kept.items() if found}
 
 
-def list_suspects(
-    locate: Callable[[np.ndarray], dict[int, Cells]],
-    findings: Findings,
-    kinds: Sequence[str],
-    repairing: bool,
-    unfilled: np.ndarray,
-) -> list[Suspect]:
-    """Return the summary's `suspects`. Those of `kinds` are repaired, if `repairing`.
-
-    `locate` describes spans row by row, with the channel's name, the seconds and the epochs.
-    A burst in the spans `unfilled` is listed as not repaired, whatever its kind.
-    """
-    listed, repairing = [], repairing and "no_head" not in findings.bursts
-    for row, kind, reason, whole, found, hertz in findings.listed(kinds):
-        filled = found if repairing and kind in kinds else spans.as_spans()
-        filled = filled if whole else spans.subtract(filled, unfilled)
-        for repaired, part in ((True, filled), (False, spans.subtract(found, filled))):
-            if len(part):
-                said = dict(locate(part)[row], kind=kind, reason=reason, hertz=hertz)
-                listed.append(Suspect(**said, whole=whole, repaired=repaired))
-    return listed
-
-
 def suspect_warnings(suspects: list[Suspect], options: Options) -> list[str]:
     """Advice on the channels that look broken throughout, and were left so."""
     left = [suspect for suspect in suspects if suspect.whole and not suspect.repaired]
     warnings = []
+    way = "name its kind in detect_kinds" if options.detect else "set detect=true"
+    if averaged := [x.channel for x in suspects if x.reason == IN_THE_AVERAGE and not x.repaired]:
+        warnings.append(
+            f"The average reference includes {_listed(averaged)}, so the other channels hold a "
+            f"share of the artefact. To renew the average, {way}."
+        )
+    left = [one for one in left if one.reason != IN_THE_AVERAGE]
     if broken := [one.channel for one in left if one.kind not in ("hum", "doubtful")]:
-        way = "name its kind in detect_kinds" if options.detect else "set detect=true"
         warnings.append(
             f"{_listed(broken)}: suspect but not marked, so left as recorded. Mark what you agree "
             f"with, or {way}."
@@ -294,6 +284,7 @@ def _criteria(config: DetectionConfig) -> dict[str, str]:
         f"{bands}",
         "drift": "swings below 1 Hz on one electrode alone, of which only the lowest frequencies "
         "were rebuilt",
+        "reference": "the share of a fault that a reference had passed on to other channels",
         "bursts": "pops, broadband noise and dropouts that showed on one electrode alone",
         "hum": f"channels with over {config.hum_power_ratio} times their neighbours' power at the "
         "mains frequency",

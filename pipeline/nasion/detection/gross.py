@@ -60,7 +60,7 @@ def find_huge(stack: CoarseStack) -> np.ndarray:
 
 
 def _around(off: np.ndarray, since: np.ndarray, tick: int) -> np.ndarray:
-    """Keep of `off` [events, samples] what no calm tick parts from the time at which `since` is 0."""
+    """Keep of `off` [events, samples] what no calm tick parts from where `since` is 0."""
     calm = ~maximum_filter1d(off, tick) & (abs(since) > tick)
     before = np.where(calm & (since < 0), since, -np.inf).max(axis=1, keepdims=True)
     after = np.where(calm & (since > 0), since, np.inf).min(axis=1, keepdims=True)

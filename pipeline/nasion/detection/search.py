@@ -20,6 +20,7 @@ from nasion.detection.findings import (
     on_channels,
     on_the_cap,
 )
+from nasion.detection.pairs import PairsDetector, Potentials, judge_pairs, on_their_channels
 from nasion.detection.sound import MIN_SOUND_CHANNELS, NO_EEG, find_sound, list_huge, list_no_eeg
 from nasion.dsp import Piece, Segment, Sensors, Signal, Spectra
 
@@ -33,7 +34,9 @@ class Screening:
     suspects: list[SuspectChannel]
     useless: np.ndarray  # bool [channels], with nothing of the scalp left in them
     bursts: list[Bursts]  # of each block
-    detector: BurstDetector  # for the rest of the recording; it ignores the useless channels
+    detector: (
+        BurstDetector | PairsDetector
+    )  # for the rest of the recording; it ignores the useless channels
 
     @cached_property
     def spectra(self) -> Spectra:
@@ -76,6 +79,8 @@ def screen(
     suspects : list of SuspectChannel, optional
         An earlier judgement of the channels, to keep in place of a new one.
     """
+    if sensors.pairs:
+        return _screen_pairs(blocks, sensors, suspects, config)
     n_channels, grid = len(sensors.names), Grid.at(sensors.sfreq)
 
     def search(sound: np.ndarray, ignored: np.ndarray) -> tuple[BurstDetector, list[Bursts]]:
@@ -83,29 +88,57 @@ def screen(
         detector = BurstDetector(sensors, baseline, config)
         return detector, detector.find_all([(block, 0) for block in blocks])
 
-    coarse, searched = [grid.decimate(block) for block in blocks], None
+    coarse, ignored = [grid.decimate(block) for block in blocks], None
     if suspects is None and blocks and (volts := cut_frames(coarse, grid.frame)).size:
         sound, huge, no_field = find_sound(Frames.cut(coarse, grid), sensors, config)
         flat, still = find_flat(volts, sensors, sound, config)
         ignored = useless_mask(flat, n_channels) | huge
-        searched = ignored, search(sound, ignored)
-        judged = judge_channels(coarse, searched[1][1], sensors, sound, still | huge, config)
+        detector, bursts = search(sound, ignored)
+        judged = judge_channels(coarse, bursts, sensors, sound, still | huge, config)
         no_eeg = np.isfinite(volts).any(axis=(1, 2)) & no_field
         found = [*list_no_eeg(no_eeg), *judged, *list_huge(huge), *flat]
         suspects = sorted({one.row: one for one in found}.values())
     suspects = suspects or []
 
-    useless = useless_mask(suspects, n_channels)
-    if searched and (searched[0] == useless).all():
-        detector, bursts = searched[1]
-    else:
+    # With no head to compare with, as in a wrong unit, marks are repaired from whatever there is.
+    no_head = _has_no_head(blocks, suspects, n_channels)
+    useless = useless_mask([] if no_head else suspects, n_channels)
+    if ignored is None or (ignored != useless).any():
         detector, bursts = search(~useless, useless)
+    detector, bursts = replace(detector, no_head=no_head), [{}] * len(blocks) if no_head else bursts
+    return Screening(blocks, sensors, suspects, useless, bursts, detector)
+
+
+def _has_no_head(blocks: list[np.ndarray], suspects: list[SuspectChannel], size: int) -> bool:
     readable = np.any([np.isfinite(block).any(axis=1) for block in blocks], axis=0)
-    broken = np.isin(range(n_channels), [one.row for one in suspects if one.kind in NO_EEG])
-    no_head = broken.any() and (readable & ~broken).sum() < MIN_SOUND_CHANNELS
-    return Screening(
-        blocks, sensors, suspects, useless, bursts, replace(detector, no_head=bool(no_head))
-    )
+    broken = np.isin(range(size), [one.row for one in suspects if one.kind in NO_EEG])
+    return bool(broken.any() and (readable & ~broken).sum() < MIN_SOUND_CHANNELS)
+
+
+def _screen_pairs(
+    blocks: list[np.ndarray],
+    sensors: Sensors,
+    suspects: list[SuspectChannel] | None,
+    config: DetectionConfig,
+) -> Screening:
+    """Judge each channel by itself, and then the electrodes, on their estimated potentials."""
+    n_channels = len(sensors.names)
+    of_channels, broken = judge_pairs(blocks, sensors, config)
+    ignored = useless_mask(broken, n_channels)
+    potentials = Potentials.fit(blocks, sensors, ignored)
+    gaps = of_channels.find_all([(block, 0) for block in blocks])
+    electrodes = screen(list(map(potentials.of, blocks, gaps)), sensors.electrodes, None, config)
+    if suspects is None:
+        found = [*on_their_channels(electrodes.suspects, sensors), *broken]
+        found.sort(key=lambda one: (one.kind in NO_EEG, one.kind != "doubtful"))
+        suspects = sorted({one.row: one for one in found}.values(), key=lambda one: one.row)
+    no_head = _has_no_head(blocks, suspects, n_channels)
+    useless = useless_mask([] if no_head else suspects, n_channels)
+    assert isinstance(electrodes.detector, BurstDetector)
+    of_electrodes = replace(electrodes.detector, no_head=no_head)
+    detector = PairsDetector(sensors, of_channels, of_electrodes, potentials)
+    bursts = list(map(detector.join, gaps, electrodes.bursts))
+    return Screening(blocks, sensors, suspects, useless, bursts, detector)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +148,7 @@ class Search:
     signal: Signal
     pieces: list[Piece]
     channels: list[SuspectChannel]
-    detector: BurstDetector
+    detector: BurstDetector | PairsDetector
     batches: list[list[Segment]]
 
     def run(self) -> Findings:
@@ -124,7 +157,8 @@ class Search:
 
     def findings(self, results: Iterable[Bursts]) -> Findings:
         """Join what `bursts_in` gave for each batch."""
-        return Findings(self.channels, join_bursts(results), self.detector.sensors, self.pieces)
+        sensors, marked = self.detector.sensors, self.signal.marked_in(self.pieces)
+        return Findings(self.channels, join_bursts(results), sensors, self.pieces, marked)
 
     def bursts_in(self, batch: list[Segment]) -> Bursts:
         """Return the bursts of a batch, as spans in the channels' own samples."""

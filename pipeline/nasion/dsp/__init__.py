@@ -1,6 +1,7 @@
 """Signal processing that files and streams share: bands, the STFT and Gaussian algebra."""
 
 from nasion.dsp import stft
+from nasion.dsp.derivation import Derivation, Pairs, Sensors
 from nasion.dsp.gaps import BRIEF_GAP_SECONDS, CROWDED_GAP_SECONDS, fill_brief, gap_ends, rough_fill
 from nasion.dsp.sample import (
     Block,
@@ -19,7 +20,6 @@ from nasion.dsp.signal import (
     Piece,
     Reader,
     Segment,
-    Sensors,
     Signal,
     cut_segments,
     sample_at,

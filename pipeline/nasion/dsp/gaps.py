@@ -13,6 +13,7 @@ CROWDED_GAP_SECONDS = 0.3  # the same limit, where frames would lack most of the
 
 _SLICE_SECONDS = 0.008  # the samples of a slice share one set of weights
 _RIDGE = 1e-4  # of a channel's precision, so that a slice with every channel missing is solvable
+_ZERO_SUM_SHARE = 1e-7  # of a precision's trace, below which its entries count as summing to zero
 _MAX_ENTRIES = 2**19  # of the linear systems that are solved at once
 
 
@@ -88,6 +89,7 @@ def _predict_steps(
     known = ~unknown
     steps *= known
     common = steps.sum(axis=0) / known.sum(axis=0).clip(1)
+    common *= precision.sum() < _ZERO_SUM_SHARE * precision.trace()  # pairs have no common part
     steps -= common
     steps *= known
     pull = (precision @ steps.reshape(len(steps), -1)).reshape(steps.shape)

@@ -1,4 +1,4 @@
-"""The algebra of jointly Gaussian channels whose common reference is unknown.
+"""The algebra of jointly Gaussian channels, whose common reference is unknown if they have one.
 
 Covariances are in V² and precisions in 1/V². Both come in stacks, usually one matrix for each
 band, and are complex where they hold time lags. The source for conditioning is Rasmussen and
@@ -52,13 +52,16 @@ def difference_power(covariances: np.ndarray) -> np.ndarray:
     return (power[..., None] + power[..., None, :] - 2 * covariances).clip(TINY)
 
 
-def invert(covariance: np.ndarray) -> np.ndarray:
+def invert(covariance: np.ndarray, common: bool = True) -> np.ndarray:
     """Return precisions (..., n, n) that do not depend on the reference.
 
     This is the limit of inv(C + s) as the constant s grows, or the pseudo-inverse of `centre(C)`.
     Its rows sum to zero, so the weights drawn from it sum to one, as in ordinary kriging, and a
-    prediction comes out in the data's own reference.
+    prediction comes out in the data's own reference. Channels with no `common` reference, such as
+    bipolar ones, get the plain inverse.
     """
+    if not common:
+        return np.linalg.inv(covariance)
     size = covariance.shape[-1]
     matrices = covariance.reshape(-1, size, size)
     result = np.empty(matrices.shape, np.result_type(matrices, 1.0))
@@ -102,10 +105,12 @@ def condition(precision: np.ndarray, hidden: np.ndarray) -> tuple[np.ndarray, np
     return weights, errors
 
 
-def kriging_weights(covariances: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def kriging_weights(
+    covariances: np.ndarray, seen: np.ndarray, common: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
     """`condition` for covariances and a mask. The weights are (n_bands, n_others, n_seen)."""
     others = np.flatnonzero(~seen)
-    parts = [condition(invert(covariances[some]), others) for some in cache_sized(covariances)]
+    parts = [condition(invert(covariances[x], common), others) for x in cache_sized(covariances)]
     weights, errors = map(np.concatenate, zip(*parts, strict=True))
     return weights[:, :, seen], errors
 
@@ -140,6 +145,7 @@ def fit_mixture(
     prior_shares: np.ndarray,
     prior_strength: float,
     n_steps: int,
+    common: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit a covariance C as a weighted sum of given parts K_k and of each channel's own noise.
 
@@ -155,16 +161,18 @@ def fit_mixture(
         The weights to start from, and the share of the variance that each is expected to have.
     prior_strength : float
         How many channels' worth of evidence the prior counts for.
+    common : bool
+        As for `invert`.
 
     Returns
     -------
     weights, shares : arrays, shape (n_parts + n_channels,)
         The shares sum to one, and are those from before the last step.
     """
-    n_parts, flat = len(parts), centre(parts).reshape(len(parts), -1)
+    n_parts, flat = len(parts), (centre(parts) if common else parts).reshape(len(parts), -1)
     for _ in range(n_steps):
         fitted = (weights[:n_parts] @ flat).reshape(covariance.shape) + np.diag(weights[n_parts:])
-        precision = invert(fitted)
+        precision = invert(fitted, common)
         claimed, explained = (
             weights * np.r_[flat @ matrix.ravel(), matrix.diagonal()].clip(TINY)
             for matrix in (precision, precision @ covariance @ precision)

@@ -10,10 +10,10 @@ import numpy as np
 
 from nasion import spans
 from nasion.dsp import stft
+from nasion.dsp.derivation import Derivation, Sensors
 from nasion.dsp.gaps import CROWDED_GAP_SECONDS, fill_brief, rough_fill
-from nasion.dsp.gaussian import invert
 from nasion.dsp.kernels import generic_step_covariance
-from nasion.dsp.signal import Piece, Sensors, Signal
+from nasion.dsp.signal import Piece, Signal
 from nasion.dsp.stft import LEVEL, Bands
 
 MAX_SAMPLE_SECONDS = 120
@@ -115,10 +115,12 @@ class Spectra:
     columns: np.ndarray  # [bands + 1], each band's first column; wide bands skip some bins
     spectra: np.ndarray  # complex [channels, frames, columns], volts
     hidden: np.ndarray  # bool [channels, frames], where a channel is marked or in a burst
+    derivation: Derivation
 
     def pick(self, rows: np.ndarray) -> "Spectra":
         """Keep the frames of some channels."""
-        return replace(self, spectra=self.spectra[rows], hidden=self.hidden[rows])
+        picked = self.spectra[rows], self.hidden[rows], self.derivation.pick(rows)
+        return Spectra(self.bands, self.columns, *picked)
 
     def waves(self) -> "Spectra":
         """Drop frames with under two channels, and scale so that Σ |X|² is a band's power.
@@ -140,7 +142,7 @@ def block_spectra(
 
     `excluded` holds one array of spans for each block. Short blocks get short frames.
     """
-    n_channels, sfreq = len(sensors.names), sensors.sfreq
+    n_channels, sfreq, derivation = len(sensors.names), sensors.sfreq, sensors.derivation
     hop = max(1, min(Bands(sfreq).hop, typical_length(blocks) // _MIN_HOPS))
     bands = Bands(sfreq, hop)
     frame, edges = bands.frame, bands.edges
@@ -159,7 +161,8 @@ def block_spectra(
         block = np.where(gaps, 0, block) if gaps.any() else block
         hidden, missing = stft.hide(gaps, frame)
         if missing.any():  # too many channels have gaps for frames to do without them
-            precision = invert(generic_step_covariance(sensors.positions))
+            steps = derivation.covariance(generic_step_covariance(derivation.positions))
+            precision = derivation.step_precision(steps)
             gaps = fill_brief(block, gaps, precision, sfreq, CROWDED_GAP_SECONDS)
             hidden, missing = stft.hide(gaps, frame)
         hidden[:, missing > _MAX_MISSING_SHARE] = True
@@ -167,4 +170,4 @@ def block_spectra(
             rough_fill(block, gaps, frame)
         spectra += [stft.analyse(block, frame, tuple(bins)), spectra[0]]
         masks += [hidden, masks[0]]
-    return Spectra(bands, columns, np.hstack(spectra), np.hstack(masks))
+    return Spectra(bands, columns, np.hstack(spectra), np.hstack(masks), derivation)

@@ -6,7 +6,6 @@ each channel's delay has been undone; a channel's *own* samples count it as reco
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -27,16 +26,6 @@ Piece = tuple[int, int]  # its first sample, and the one after its last
 Hertz = tuple[float, float]  # a band, from its lowest frequency to its highest, which may be inf
 
 _ALL_TIME = [(0, 2**40)]  # in samples: a span that no recording outlasts
-
-
-@dataclass(frozen=True, eq=False)
-class Sensors:
-    """The EEG electrodes of one recording, in the order of the data's rows."""
-
-    names: Sequence[str]
-    positions: np.ndarray  # [channels, 3], metres in the head frame
-    origin: np.ndarray  # [3], centre of the sphere fitted to the head
-    sfreq: float
 
 
 class Reader(Protocol):
@@ -92,6 +81,10 @@ class Signal:
     def _marked_at_all_frequencies(self) -> np.ndarray:
         marked = spans.merge(spans.on_rows(self.bad_rows, _ALL_TIME), self.spans)
         return spans.subtract(marked, spans.merge(*self.bands.values()))
+
+    def marked_in(self, pieces: list[Piece]) -> np.ndarray:
+        """Return all that is marked as spans, whole channels too."""
+        return spans.merge(spans.on_rows(self.bad_rows, pieces), self.spans)
 
     def extent(self, piece: Piece) -> Piece:
         """Return the aligned samples that cover every channel's own samples of `piece`."""

@@ -16,11 +16,13 @@ from nasion.datasets.building import BatchWindows, describe_recording, require_w
 from nasion.errors import InputError, suggest
 from nasion.executors import RESULT, Executor, ThreadExecutor
 from nasion.jobs.calibration import calibrate_recording, inspect_calibration, load_calibration
-from nasion.jobs.detect import detect, find_faults, find_suspects, marked_signal
+from nasion.jobs.detect import Detected, detect
 from nasion.jobs.models import BEST, Catalog
 from nasion.jobs.reconstruct import reconstruct
 from nasion.jobs.repaired import CHANGES, Repair, StoredCells, reopen_repair
 from nasion.jobs.request import Given, Request, Uploaded
+from nasion.jobs.search import find_faults, marked_signal
+from nasion.jobs.summarise import find_suspects
 from nasion.jobs.survey import require_few_marks
 from nasion.jobs.windows import Windows, embed, preprocess
 from nasion.options import OPTIONS, GivenCalibration, Kind, Precision, WindowOptions
@@ -28,14 +30,15 @@ from nasion.recording import Inst
 
 R = TypeVar("R")
 
-JOBS: dict[Kind, Callable[[Request, Executor], Repair | Windows]] = {
+JOBS: dict[Kind, Callable[[Request, Executor], Repair | Detected | Windows]] = {
     "reconstruct": reconstruct,
+    "detect": detect,
     "preprocess": preprocess,
     "embed": embed,
 }
 
 
-def run(request: Request, executor: Executor) -> Repair | Windows:
+def run(request: Request, executor: Executor) -> Repair | Detected | Windows:
     """Run a job, or resume it from what its workspace holds."""
     return JOBS[request.kind](request, executor)
 
@@ -62,8 +65,7 @@ def inspect(request: Request) -> Inspection:
 
     recording = request.recording
     recording.require_few_spans()
-    signal, _ = marked_signal(recording, recording, options)
-    require_few_marks(recording, signal, options.max_rebuilt)
+    require_few_marks(recording, marked_signal(recording, recording, options), options.max_rebuilt)
     n_channels = len(recording.names)
     if refiner and isinstance(options, WindowOptions):
         require_windows(recording, refiner, options)

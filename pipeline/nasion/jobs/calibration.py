@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from nasion.errors import InputError
-from nasion.jobs.detect import find_faults
 from nasion.jobs.request import Request
+from nasion.jobs.search import find_faults
 from nasion.jobs.survey import Survey, survey_recording
 from nasion.options import GivenCalibration, Options
 from nasion.recording import Inst, Recording, open_recording
@@ -23,7 +23,7 @@ CalibrationSource = str | os.PathLike[str] | Inst | CalibrationFit
 
 def calibrate_recording(recording: Recording, options: Options) -> CalibrationFit:
     """Learn from the channels that are neither marked nor broken."""
-    findings = find_faults(recording, options) if options.detect else None
+    findings = find_faults(recording, options) if options.acting_kinds else None
     survey = survey_recording(recording, recording, options, findings)
     return learn_calibration(
         survey.read_sample(),
@@ -48,7 +48,8 @@ def load_calibration(
 def apply_calibration(survey: Survey, request: Request) -> Survey:
     """Fit the spatial covariances again, blended with those of the request's calibration."""
     calibration = load_calibration(_named_by(request), request.options, request.source.upload())
-    selected = calibration.select(survey.sensors.names, survey.sensors.positions)
+    sensors = survey.sensors
+    selected = calibration.select(sensors.names, sensors.positions, sensors.pairs)
     return replace(survey, spatial=survey.spatial.refit(survey.read_sample(), selected))
 
 

@@ -1,106 +1,79 @@
-"""The job `detect`: search a whole recording for faults. Nothing is fitted or repaired."""
+"""The job `detect`: list what looks broken, and give the verdict that a repair of it would get."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
+import mne
 import numpy as np
-import pyarrow as pa
 
-from nasion import detection, spans
-from nasion.dsp import Reader, Segment, Sensors, Signal
-from nasion.errors import InputError
-from nasion.executors import Executor, Work
+from nasion.executors import Executor
+from nasion.jobs.reconstruct import rebuild
 from nasion.jobs.request import Request
-from nasion.options import Options
-from nasion.recording import Recording
-from nasion.summary import MOST_SPANS, Cells, Suspect
-
-MAX_DELAY_SECONDS = 10
-
-
-def detect(request: Request, executor: Executor) -> detection.Findings:
-    """Judge whole channels on a sample of the recording, then search all of it for bursts."""
-    search = executor.call("plan", _plan_search_for, request)
-    work = Work("search", partial(_search_segments, search), search.batches)
-    [stored] = executor.map(request.workspace, work)
-    return search.findings([executor.call("plan", _join_bursts, stored)])
+from nasion.options import DetectOptions
+from nasion.recording import Fault, marks_table, provenance
+from nasion.summary import Summary
+from nasion.wording import count
 
 
-def find_faults(recording: Recording, options: Options) -> detection.Findings:
-    """Do the same in this thread, for a recording that is open already."""
-    return _plan_search(recording, recording, options).run()
+@dataclass(frozen=True, eq=False)
+class Detected:
+    """What `detect` returns. It holds no samples."""
 
+    summary: Summary
+    marks: list[marks_table.Mark]
+    faults: list[Fault]  # those that `detect=true` acts on, in samples at the summary's rate
+    names: Sequence[str]
 
-def find_suspects(recording: Recording, options: Options) -> list[Suspect]:
-    """List what `find_faults` finds. `repaired` tells what `detect=true` would repair."""
-    describe = partial(describe_spans, recording.names, recording.sfreq, recording.epoch_length)
-    findings = find_faults(recording, options)
-    return detection.list_suspects(describe, findings, options.detect_kinds, True, spans.as_spans())
+    @property
+    def bads(self) -> list[str]:
+        rows = {row for one in self._in_mne() if one.whole for row in one.rows}
+        return [self.names[row] for row in sorted(rows)]
 
-
-def marked_signal(recording: Recording, reader: Reader, options: Options) -> tuple[Signal, Sensors]:
-    """Return the recording as every method sees it: aligned in time, with the user's marks NaN."""
-    delays, bad_rows = read_delays(recording, options), tuple(recording.bad_rows)
-    return (
-        Signal(reader, bad_rows, recording.spans, delays, recording.rebuilt_before),
-        Sensors(recording.names, recording.positions, recording.origin, recording.sfreq),
-    )
-
-
-def read_delays(recording: Recording, options: Options) -> np.ndarray:
-    """Return each channel's delay, in samples at the rate of the recording's EEG."""
-    delays: dict[int, int] = {}
-    for name, given in options.channel_delays.items():
-        delay = round(given * recording.sfreq / recording.inst.info["sfreq"])
-        if abs(delay) > MAX_DELAY_SECONDS * recording.sfreq:
-            raise InputError(
-                f"channel_delays: {given} samples for {name!r} is past the limit of "
-                f"{MAX_DELAY_SECONDS} s. Align the channels before the job."
-            )
-        if delays.setdefault(recording.row(name, "channel_delays"), delay) != delay:
-            raise InputError(f"channel_delays: {name!r} has two delays. Give it one.")
-    return np.array([delays.get(row, 0) for row in range(len(recording.names))], np.int64)
-
-
-def describe_spans(
-    names: Sequence[str], sfreq: float, epoch_length: int | None, found: np.ndarray
-) -> dict[int, Cells]:
-    """Describe some spans as a summary does, for each row that has any."""
-
-    def epochs_of(own: np.ndarray) -> list[int] | None:
-        if epoch_length is None:
-            return None
-        return np.unique(spans.split(own, epoch_length)[:, 1] // epoch_length).tolist()
-
-    merged = spans.merge(found)
-    rows, firsts = np.unique(merged[:, 0], return_index=True)
-    return {
-        row: Cells(
-            channel=names[row],
-            seconds=np.diff(own[:, 1:]).sum() / sfreq,
-            n_spans=len(own),
-            spans=own[:MOST_SPANS, 1:].tolist(),
-            epochs=epochs_of(own),
+    @property
+    def annotations(self) -> mne.Annotations:
+        found = [(one, x) for one in self._in_mne() if not one.whole for x in one.times]
+        seconds = np.reshape([x for _, x in found], (-1, 2)) / (self.summary.sfreq or 1)
+        return mne.Annotations(
+            seconds[:, 0],
+            np.diff(seconds).ravel(),
+            [f"BAD_{one.kind}" if one.rows else provenance.REJECTED for one, _ in found],
+            ch_names=[[self.names[row] for row in one.rows] for one, _ in found],
         )
-        for row, own in zip(rows.tolist(), np.split(merged, firsts)[1:], strict=True)
+
+    def _in_mne(self) -> list[Fault]:
+        """MNE has no mark for a share of the average."""
+        return [one for one in self.faults if one.kind != "reference" or one.rows[1:]]
+
+    def file_name(self, stem: str) -> str:
+        return f"{stem}_marks.tsv"
+
+    def save(self, path: Path) -> list[Path]:
+        path.write_bytes(marks_table.as_tsv(self.marks))
+        return [path]
+
+
+def detect(request: Request, executor: Executor) -> Detected:
+    """The verdict depends on a repair's expected error, so that repair is tried, and dropped."""
+    options = DetectOptions.model_validate(request.options).as_repair
+    survey, *_, summary = rebuild(request.as_kind("reconstruct", options), executor, scores=False)
+    assert survey.findings
+    acting, sfreq = options.acting_kinds, survey.sensors.sfreq
+    acting = [] if "no_head" in survey.findings.bursts else acting
+    faults = survey.findings.listed(acting)
+    marks = marks_table.marks_of(
+        request.source.name, faults, [*acting, "lost"], sfreq, survey.epoch_length
+    )
+    found = f"{count(len(marks), 'suspect')}, {sum(mark.repair for mark in marks)} to repair"
+    without_repair = {
+        "message": f"Found {found}." if marks else "Found nothing suspect.",
+        "sfreq": sfreq,
+        "rebuilt": [],
+        "left": [],
+        "fill": None,
+        "warnings": survey.warnings,
+        "notes": survey.notes,
     }
-
-
-def _plan_search_for(request: Request) -> detection.Search:
-    return _plan_search(request.recording, request.reader(), request.options)
-
-
-def _plan_search(recording: Recording, reader: Reader, options: Options) -> detection.Search:
-    signal, sensors = marked_signal(recording, reader, options)
-    return detection.plan_search(signal, sensors, recording.pieces, recording.rejected)
-
-
-def _search_segments(search: detection.Search, segments: list[Segment]) -> pa.RecordBatch:
-    found = search.bursts_in(segments)
-    flat = pa.array([one.ravel() for one in found.values()], pa.list_(pa.int64()))
-    return pa.record_batch({"cause": pa.array(list(found), pa.string()), "spans": flat})
-
-
-def _join_bursts(stored: Iterable[pa.RecordBatch]) -> detection.Bursts:
-    rows = (row for batch in stored for row in batch.to_pylist())
-    return detection.join_bursts({row["cause"]: spans.as_spans(row["spans"])} for row in rows)
+    return Detected(
+        summary.model_copy(update=without_repair), marks, survey.faults, survey.sensors.names
+    )

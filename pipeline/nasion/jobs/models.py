@@ -81,7 +81,7 @@ class Catalog:
                 f"Unknown model {name!r}.{suggest(name, known)} Choose from {choices}."
             )
         denoises = getattr(options, "mode", None) == "denoise"
-        if name in (*INTERPOLATORS, BEST) and (denoises or kind != "reconstruct"):
+        if name in (*INTERPOLATORS, BEST) and (denoises or kind in ("preprocess", "embed")):
             needs = "mode=denoise" if denoises else kind
             raise ModelError(f"{needs} needs a ZUNA model, not {name}: use model=zuna1.1.")
         fill = getattr(options, "fill", None)

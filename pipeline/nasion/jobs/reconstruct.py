@@ -25,6 +25,7 @@ from nasion.repair import (
     CHECK_WINDOWS,
     BandMarks,
     ErrorSums,
+    JointMarks,
     RepairedSegment,
     Repairer,
     Trial,
@@ -32,7 +33,7 @@ from nasion.repair import (
     plan_trials,
     score_trials,
 )
-from nasion.summary import Check
+from nasion.summary import Check, Summary
 from nasion.zuna.refiner import Correction, Refiner
 
 #: Every self-check scores these too, to compare the job's own model with.
@@ -41,6 +42,16 @@ BASELINES = KRIGING, SPLINE = Model("kriging"), Model("spline")
 
 def reconstruct(request: Request, executor: Executor) -> Repair:
     """Run a repair, or resume one. What it rebuilt is then in the request's workspace."""
+    survey, segments, found, summary = rebuild(request, executor)
+    executor.announce("write")
+    executor.call("summarise", store_changes, request, survey, segments, found, summary)
+    return Repair(request, summary)
+
+
+def rebuild(
+    request: Request, executor: Executor, scores: bool = True
+) -> tuple[Survey, list[Segment], RepairSpans, Summary]:
+    """Repair every segment, and sum up. Without `scores` there is no self-check."""
     options = RepairOptions.model_validate(request.options)
     models, skipped = resume.begin(request, executor)
 
@@ -53,30 +64,29 @@ def reconstruct(request: Request, executor: Executor) -> Repair:
     resume.record_decisions(request.workspace, f"{model.name} {survey.digest}")
 
     segments = _cut(survey, model, options)
-    estimates = options.check and survey.spatial.has_signal_
+    repairer = survey.repairer(model.interpolator, model.interpolator_fill(options), options.seed)
+    written = Written.expect(survey.spatial, KRIGING.fill(options), survey.joint)
     repair_segment = SegmentRepair(
-        repairer=survey.repairer(
-            model.interpolator, model.interpolator_fill(options), options.seed
-        ),
+        repairer=repairer,
         refiner=model.refiner,
         n_recorded=survey.n_recorded,
         denoise=options.mode == "denoise",
         unfilled=spans.on_rows([0], survey.unfilled),
-        written=Written.expect(survey.spatial, KRIGING.fill(options)) if estimates else None,
+        joint=survey.joint,
+        dropped=sorted(set(range(len(survey.sensors.names))) - set(survey.output_rows)),
+        written=written if options.check and survey.spatial.has_signal_ else None,
     )
     [stored] = executor.map(request.workspace, repair_segment.work(RESULT, segments, options))
     found, error_sums = executor.call("tally", _add_up, stored)
     if len(found.marked) > limits.current().max_spans:
         executor.call("tally", _count_every_span, request)
 
-    if options.check and check is None and len(found.rebuilt):
+    if scores and options.check and check is None and len(found.rebuilt):
         check = _self_check([model], found.marked, found.rebuilt, survey, request, executor)
     summary = executor.call(
         "summarise", summarise_repair, survey, options, model, found, error_sums, check
     )
-    executor.announce("write")
-    executor.call("summarise", store_changes, request, survey, segments, found, summary)
-    return Repair(request, summary)
+    return survey, segments, found, summary
 
 
 def _choose_model(
@@ -129,7 +139,9 @@ class SegmentRepair:
     n_recorded: int
     denoise: bool  # replace all samples, and not only the marked ones
     unfilled: np.ndarray  # spans of row 0: the times at which marked samples stay as recorded
-    written: Written | None  # if expected errors are wanted: what kriging would write
+    joint: JointMarks | None = None
+    dropped: Sequence[int] = ()  # rows that the output does not hold
+    written: Written | None = None  # if expected errors are wanted: what kriging would write
 
     def work(self, series: str, segments: list[Segment], options: RepairOptions) -> Work:
         inference = self.refiner.inference(options) if self.refiner else None
@@ -142,36 +154,54 @@ class SegmentRepair:
         margins = refiner.margins(sensors.sfreq) if refiner else (0, 0)
         filled = repairer.interpolate(wide, *margins)
 
-        left = self._left_as_recorded(filled)
-        marked = wanted = spans.subtract(filled.marked, left)
-        if self.denoise:
-            everything = [(filled.first, filled.first + filled.data.shape[1])]
-            wanted = spans.subtract(spans.on_rows(range(len(filled.data)), everything), left)
+        everything = spans.on_rows(range(len(filled.data)), [filled.bounds])
+        unwanted = spans.on_rows(self.dropped, [filled.bounds])
+        left = spans.subtract(self._left_as_recorded(filled), unwanted)
+        marked = spans.subtract(filled.marked, np.r_[left, unwanted])
+        wanted = spans.subtract(everything, np.r_[left, unwanted]) if self.denoise else marked
+        renewed = spans.subtract(self._renewed(filled, left), np.r_[wanted, unwanted])
         band_marks = repairer.band_marks(segment, wide.start, wide.stop, left)
         bands = [spans.shift(band, wide.start) for band in band_marks.bands.values()]
+        stored = spans.merge(wanted, renewed)
         # The margins belong to other segments.
-        found = RepairSpans(wanted, marked, left, spans.merge(*bands), filled.bursts).map(
+        found = RepairSpans(stored, marked, left, spans.merge(*bands), renewed, filled.bursts).map(
             lambda x: signal.recorded(segment.piece, spans.clip(x, segment.start, segment.stop))
         )
         # A summary tells each band's spans apart, so each needs sums of its own.
-        found = found._replace(rebuilt=spans.cut(found.rebuilt, bands))
-        rows = np.unique(found.rebuilt[:, 0])
+        found = found._replace(rebuilt=spans.cut(found.rebuilt, [*bands, renewed]))
+        rows = changed = np.unique(found.rebuilt[:, 0])
+        joint = self.joint if len(rows) else None
+        if joint:
+            rows = np.union1d(rows, joint.rows_needed(wide.start, wide.stop)).astype(int)
 
         error_sums = np.empty((len(found.rebuilt), 0))
-        if len(rows):
+        if len(changed):
             if self.written:
                 error_sums = repairer.expected_errors(filled, found.rebuilt, self.written)
             repairer.add_draw(filled)
-        data = filled.data[rows, wide.start - filled.first : wide.stop - filled.first]
         draft = _RebuiltRows(
-            sensors.names, signal.delays, wide.start, rows, data, found, error_sums, band_marks
+            names=sensors.names,
+            delays=signal.delays,
+            start=wide.start,
+            rows=rows,
+            data=filled.data[rows, wide.start - filled.first : wide.stop - filled.first],
+            found=found,
+            error_sums=error_sums,
+            band_marks=band_marks,
+            joint=joint,
+            tied=joint.recorded(segment.piece, wide.start, wide.stop) if joint else [],
         )
-        if refiner is None or not len(rows):
-            return draft.as_batch()
         needed = signal.recorded(segment.piece, spans.clip(wanted, wide.start, wide.stop))
-        needed = needed[np.isin(needed[:, 0], rows)]
+        if refiner is None or not len(needed := needed[np.isin(needed[:, 0], changed)]):
+            return draft.as_batch()
         batch, correction = refiner.prepare(filled, repairer.spatial, wanted, needed)
-        return Pending(batch, partial(draft.corrected, correction))
+        return Pending(batch, partial(draft.corrected, correction, np.unique(needed[:, 0])))
+
+    def _renewed(self, filled: RepairedSegment, left: np.ndarray) -> np.ndarray:
+        """Return the spans in which the average is taken again: none where a fault stays in it."""
+        times = spans.on_rows([0], self.joint.renewed if self.joint else ())
+        times = spans.subtract(spans.clip(times, *filled.bounds), left * [0, 1, 1])
+        return spans.on_rows(range(len(filled.data)), times[:, 1:])
 
     def _left_as_recorded(self, filled: RepairedSegment) -> np.ndarray:
         """Return the marked spans that cannot be rebuilt.
@@ -191,7 +221,7 @@ class SegmentRepair:
         return spans.merge(left, spans.subtract(filled.marked, elsewhere))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class _RebuiltRows:
     """A segment's rebuilt rows, before they are stored. Its spans count aligned samples."""
 
@@ -203,13 +233,21 @@ class _RebuiltRows:
     found: RepairSpans
     error_sums: np.ndarray  # a row for each rebuilt span, with no columns if none are wanted
     band_marks: BandMarks
+    joint: JointMarks | None
+    tied: list[np.ndarray]  # what `joint` has recorded
 
-    def corrected(self, correction: Correction, outputs: list[np.ndarray]) -> pa.RecordBatch:
-        return replace(self, data=self.data + correction.change(outputs)).as_batch()
+    def corrected(
+        self, correction: Correction, rows: np.ndarray, outputs: list[np.ndarray]
+    ) -> pa.RecordBatch:
+        data = self.data.copy()
+        data[self.rows.searchsorted(rows)] += correction.change(outputs)
+        return replace(self, data=data).as_batch()
 
     def as_batch(self) -> pa.RecordBatch:
         for row, channel in zip(self.rows.tolist(), self.data, strict=True):
             self.band_marks.keep_other_frequencies(row, channel)
+        if self.joint:
+            self.joint.keep_measured(self.rows, self.data, self.tied, self.start)
         within = spans.shift(self.found.rebuilt, -self.start)
         within[:, 0] = self.rows.searchsorted(within[:, 0])
         samples = [self.data[row, start:stop] for row, start, stop in within.tolist()]
@@ -225,7 +263,8 @@ def _add_up(stored: Iterable[pa.RecordBatch]) -> tuple[RepairSpans, ErrorSums]:
         starts, sums = figures_in(batch)
         if sums.size:
             parts.append((starts, sums.copy()))  # a view would keep the samples in memory
-    return RepairSpans.join(each), parts
+    found = RepairSpans.join(each)
+    return found._replace(rebuilt=spans.subtract(found.rebuilt, found.renewed)), parts
 
 
 def _count_every_span(request: Request) -> None:
@@ -271,7 +310,6 @@ def _self_check(
             n_recorded=survey.n_recorded,
             denoise=options.mode == "denoise",
             unfilled=spans.as_spans(),
-            written=None,
         ).work(f"check-{trial_number}-{model_number}", trial.segments, options)
         for trial_number, trial in enumerate(trials)
         for model_number, model in enumerate(models)

@@ -99,6 +99,8 @@ def store_changes(
         "rebuilt": found.rebuilt.tolist(),
         "left": found.left.tolist(),
         "mended": [[hertz, x.tolist()] for hertz, x in rebuilt_by_band(survey, found).items()],
+        "renewed": bool(len(found.renewed)),
+        "rejected": survey.to_reject.tolist(),
         "still_bad": [names.index(one.channel) for one in summary.rebuilt if one.still_bad],
         "provenance": _provenance(request, survey, found, summary),
         "bounds": [survey.signal.own_range(one.piece, one.start, one.stop) for one in segments],
@@ -124,6 +126,8 @@ def _provenance(request: Request, survey: Survey, found: RepairSpans, summary: S
     )
     if mended := rebuilt_by_band(survey, found):
         facts["mended"] = provenance.describe_mended(names, mended, sfreq)
+    for fact, times in (("renewed", survey.joint.renewed), ("rejected", survey.to_reject)):
+        facts |= {fact: (times / sfreq).tolist()} if len(times) else {}
     return provenance.note(without_model_path(facts))
 
 
@@ -138,6 +142,8 @@ def _read_changes(request: Request) -> Changes:
         cells=StoredCells(request.workspace, np.array(stored["bounds"]).reshape(-1, 2)),
         annotate=options.annotate,
         exact=options.fill == "matrix",  # rounding would raise the rank
+        renewed=stored.get("renewed", False),
+        rejected=stored.get("rejected", ()),
         mended={tuple(hertz): spans.as_spans(x) for hertz, x in stored.get("mended", ())},
     )
 

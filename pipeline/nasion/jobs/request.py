@@ -2,6 +2,7 @@
 
 import os
 import threading
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -111,6 +112,12 @@ class Request:
                 "windows, which only embed takes: embed it, or give the recording itself."
             )
         return self.source.open(self.options)
+
+    def as_kind(self, kind: Kind, options: Options) -> "Request":
+        """Return the request for another job, whose options read the recording in the same way."""
+        other = copy(self)  # with the recording, if it is open
+        other.kind, other.options = kind, options
+        return other
 
     def reader(self) -> Reader:
         """Return what segments read their samples from. An upload's is small enough to send."""

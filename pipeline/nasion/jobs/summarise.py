@@ -8,14 +8,15 @@ from scipy.spatial.distance import cdist
 
 from nasion import __version__, detection, spans
 from nasion.datasets import RepairSpans
-from nasion.dsp import Hertz
+from nasion.dsp import Hertz, Sensors
 from nasion.jobs.models import Model
+from nasion.jobs.search import find_faults
 from nasion.jobs.survey import Survey, channels_worth
 from nasion.options import Options, RepairOptions
-from nasion.recording import listing
+from nasion.recording import STRETCH_KINDS, Fault, Recording, listing
 from nasion.repair import ErrorSums, add_expected_errors, describe_calibration
-from nasion.summary import Check, Left, Rebuilt, Summary, Suspect
-from nasion.wording import count
+from nasion.summary import MOST_SPANS, Cells, Check, Left, Rebuilt, Stretch, Summary, Suspect
+from nasion.wording import count, duration
 
 #: Above this expected NMSE, a repair is called little better than a guess.
 POOR_NMSE = 0.8
@@ -41,33 +42,175 @@ def new_summary(model: Model, message: str, **fields: Any) -> Summary:
 
 
 def summarise_survey(
-    survey: Survey, model: Model, message: str, unmeasured_rows: list[int], **fields: Any
+    survey: Survey,
+    options: Options,
+    model: Model,
+    message: str,
+    unmeasured_rows: list[int],
+    found: RepairSpans | None = None,
+    **fields: Any,
 ) -> Summary:
-    """Return what every job on a recording says. What an earlier repair made is not measured."""
-    unmeasured = {*unmeasured_rows, *spans.throughout(survey.signal.unmeasured, survey.pieces)}
-    return new_summary(
+    """Return what every job on a recording says, its verdict too.
+
+    `found` is what a repair's segments met. That includes bursts, where no search went before.
+    """
+    findings = survey.findings or detection.Findings(
+        survey.spatial.suspects,
+        found.bursts if found else {},
+        survey.sensors,
+        survey.pieces,
+        survey.signal.marked_in(survey.pieces),
+    )
+    faults, rows = findings.listed(options.acting_kinds), set(survey.output_rows)
+    told = [x for x in faults if rows.intersection(x.rows) or (x.kind == "reference" and x.rows)]
+    mended, unmended = _by_outcome(told, survey.faults, survey.unfilled)
+    stretches = _with_rejected([one for one in faults if not one.rows], survey.faults)
+    describe = partial(_as_suspect, survey.sensors, survey.epoch_length)
+    summary = new_summary(
         model,
         message,
         passed=survey.passed,
-        measured_channels=survey.n_recorded - sum(row < survey.n_recorded for row in unmeasured),
+        suspects=sorted(
+            [*(describe(one, True) for one in mended), *(describe(one, False) for one in unmended)],
+            key=lambda suspect: not suspect.whole,
+        ),
+        stretches=_list_stretches(survey, stretches),
+        left_epochs=(survey.unfilled[:, 0] // (survey.epoch_length or 1)).tolist(),
+        measured_channels=_count_measured(survey, unmeasured_rows),
         warnings=list(survey.warnings),
         notes=list(survey.notes),
         **fields,
     )
+    rejected, left = survey.to_reject, found.left if found else spans.as_spans()
+    if survey.epoch_length and len(rejected):  # a part of an epoch is of no use
+        epochs = spans.split(spans.on_rows([0], rejected), survey.epoch_length)[:, 1:2]
+        rejected = epochs - epochs % survey.epoch_length + [0, survey.epoch_length]
+    after = detection.Aftermath(
+        findings=findings,
+        unmended=unmended,
+        stretches=stretches,
+        rejected=rejected,
+        rejected_before=survey.rejected_before,
+        unfilled=np.r_[left[:, 1:], survey.unfilled],
+        n_channels=sum(row < survey.n_recorded for row in rows),
+    )
+    detection.judge(summary, after)
+    return summary
 
 
-def list_suspects(survey: Survey, met: detection.Bursts, options: Options) -> list[Suspect]:
-    """`met` are the bursts that the segments came across, where `detect` did not search first."""
-    findings = survey.findings or detection.Findings(
-        survey.spatial.suspects, met, survey.sensors, survey.pieces
+def find_suspects(recording: Recording, options: Options) -> list[Suspect]:
+    """Search a recording in this thread. `repaired` tells what `detect=true` would repair."""
+    findings, acting = find_faults(recording, options), options.detect_kinds
+    describe = partial(_as_suspect, findings.sensors, recording.epoch_length)
+    is_lost = "no_head" in findings.bursts
+    return [
+        describe(x, x.kind in acting and not is_lost) for x in findings.listed(acting) if x.rows
+    ]
+
+
+def _by_outcome(
+    faults: list[Fault], acted_on: list[Fault], unfilled: np.ndarray
+) -> tuple[list[Fault], list[Fault]]:
+    """Part the faults into what was mended and what was left. Unfilled epochs keep their bursts."""
+    mended, unmended = [], []
+    for one in faults:
+        alike = (x.times for x in acted_on if (x.rows, x.kind) == (one.rows, one.kind))
+        own, done = (
+            spans.on_rows([0], one.times),
+            spans.merge(*(spans.on_rows([0], x) for x in alike)),
+        )
+        left = spans.subtract(
+            own, done if one.whole else spans.subtract(done, spans.on_rows([0], unfilled))
+        )
+        mended.append(one._replace(times=spans.subtract(own, left)[:, 1:]))
+        unmended.append(one._replace(times=left[:, 1:]))
+    return [x for x in mended if len(x.times)], [x for x in unmended if len(x.times)]
+
+
+def _with_rejected(found: list[Fault], acted_on: list[Fault]) -> list[Fault]:
+    """Add to the stretches that were found those that only a table of marks rejects."""
+    for one in (one for one in acted_on if one.kind in STRETCH_KINDS):
+        known = spans.merge(*(spans.on_rows([0], other.times) for other in found))
+        if len(fresh := spans.subtract(spans.on_rows([0], one.times), known)):
+            found = [*found, one._replace(times=fresh[:, 1:])]
+    return found
+
+
+def _list_stretches(survey: Survey, stretches: list[Fault]) -> list[Stretch]:
+    length, sfreq, listed = survey.epoch_length, survey.sensors.sfreq, []
+    rejected = spans.on_rows([0], np.r_[survey.to_reject, survey.rejected_before])
+    for one in stretches:
+        for marked, part in ((True, spans.intersect), (False, spans.subtract)):
+            times = part(spans.on_rows([0], one.times), rejected)
+            listed += [
+                Stretch(
+                    start=start / sfreq,
+                    stop=stop / sfreq,
+                    epoch=start // length if length else None,
+                    kind=one.kind,
+                    reason=one.reason,
+                    marked=marked,
+                )
+                for _, start, stop in (spans.split(times, length) if length else times).tolist()
+            ]
+    return sorted(listed, key=lambda stretch: stretch.start)
+
+
+def _as_suspect(sensors: Sensors, epoch_length: int | None, fault: Fault, mended: bool) -> Suspect:
+    (cells,) = describe_spans(sensors, epoch_length, spans.on_rows([0], fault.times)).values()
+    return Suspect(
+        **dict(cells, channel=fault.name),
+        channels=[sensors.names[row] for row in fault.rows],
+        kind=fault.kind,
+        reason=fault.reason,
+        repaired=mended,
+        whole=fault.whole,
+        hertz=fault.hertz,
     )
-    return detection.list_suspects(
-        survey.describe_spans,
-        findings,
-        options.detect_kinds,
-        options.detect,
-        spans.on_rows(range(len(survey.sensors.names)), survey.unfilled),
-    )
+
+
+def describe_spans(
+    sensors: Sensors, epoch_length: int | None, found: np.ndarray
+) -> dict[int, Cells]:
+    """Describe some spans as a summary does, for each row that has any."""
+
+    def epochs_of(own: np.ndarray) -> list[int] | None:
+        if epoch_length is None:
+            return None
+        return np.unique(spans.split(own, epoch_length)[:, 1] // epoch_length).tolist()
+
+    merged = spans.merge(found)
+    rows, firsts = np.unique(merged[:, 0], return_index=True)
+    return {
+        row: Cells(
+            channel=sensors.names[row],
+            seconds=np.diff(own[:, 1:]).sum() / sensors.sfreq,
+            n_spans=len(own),
+            spans=own[:MOST_SPANS, 1:].tolist(),
+            epochs=epochs_of(own),
+        )
+        for row, own in zip(rows.tolist(), np.split(merged, firsts)[1:], strict=True)
+    }
+
+
+def _count_measured(survey: Survey, unmeasured_rows: list[int]) -> int:
+    """What an earlier repair made is not measured. Channels that are tied measure less."""
+    unmeasured = {*unmeasured_rows, *spans.throughout(survey.signal.unmeasured, survey.pieces)}
+    measured = [row for row in survey.output_rows if row < survey.n_recorded]
+    ties = [tie for tie in survey.joint.ties if unmeasured.issuperset(tie.rows)]
+    kept = sum(1 if tie.keeps_mean else len(tie.rows) - 1 for tie in ties)
+    return len(set(measured) - unmeasured) + kept
+
+
+def _rank(survey: Survey, summary: Summary, found: RepairSpans) -> int:
+    """The number of independent channels, which an average reference and each loop lower by one."""
+    replaced = {one.channel for one in summary.rebuilt if one.replaced}
+    rows = [row for row in survey.output_rows if survey.sensors.names[row] not in replaced]
+    if pairs := survey.sensors.pairs:
+        return summary.measured_channels - len(pairs.pick(np.array(rows, int)).loops)
+    averaged = set(survey.sensors.averaged)
+    sums_to_zero = averaged and (len(found.renewed) or averaged.issubset(rows))
+    return summary.measured_channels - bool(sums_to_zero and averaged.issubset(survey.output_rows))
 
 
 def summarise_repair(
@@ -82,21 +225,24 @@ def summarise_repair(
     rebuilt = _list_rebuilt(survey, options, model, found, error_sums, check)
     summary = summarise_survey(
         survey,
+        options,
         model,
-        _message(survey, options, model, rebuilt),
+        _message(survey, options, model, rebuilt, found),
         unmeasured_rows=_rows_throughout(survey, found.rebuilt, found),
+        found=found,
         rebuilt=rebuilt,
         left=_list_left(survey, found.left),
-        left_epochs=(survey.unfilled[:, 0] // (survey.epoch_length or 1)).tolist(),
-        suspects=list_suspects(survey, found.bursts, options),
         check=check,
         fill=model.fill(options),
     )
     if options.mode == "repair" and any(channel.replaced for channel in rebuilt):
-        summary.message += f" The rank for ICA is {summary.measured_channels}."
+        summary.message += f" The rank for ICA is {_rank(survey, summary, found)}."
     summary.warnings += _warnings_on_extent(survey, summary, found.marked, bad)
     summary.warnings += _warnings_on_quality(survey, summary, found)
-    summary.warnings += detection.suspect_warnings(summary.suspects, options)
+    if summary.usable and not (summary.verdict == "unusable" and options.detect):
+        summary.warnings += detection.suspect_warnings(summary.suspects, options)
+    if summary.verdict == "unusable":
+        summary.warnings.append(f"The recording is unusable. {summary.reasons[0]}")
     summary.notes += _notes(survey, options, summary)
     describe_calibration(summary, survey.spatial)
     return summary
@@ -127,7 +273,8 @@ def _list_rebuilt(
     check: Check | None,
 ) -> list[Rebuilt]:
     """List each channel once for its spans of all frequencies, and once for each band."""
-    replaced, listed = spans.subtract(found.rebuilt, found.banded), []
+    replaced = spans.subtract(found.rebuilt, found.banded)
+    listed: list[tuple[int, Rebuilt]] = []
     bad = _rows_throughout(survey, found.marked, found)
     for hertz, group in [(None, replaced), *rebuilt_by_band(survey, found).items()]:
         whole = spans.throughout(spans.merge(group, replaced, found.left), survey.pieces)
@@ -135,7 +282,7 @@ def _list_rebuilt(
             row: Rebuilt(
                 **dict(described), whole=row in whole, added=row >= survey.n_recorded, hertz=hertz
             )
-            for row, described in survey.describe_spans(group).items()
+            for row, described in describe_spans(survey.sensors, survey.epoch_length, group).items()
         }
         bands = survey.spatial.bands_
         add_expected_errors(by_row, group, error_sums, bands, model.name, check)
@@ -145,19 +292,27 @@ def _list_rebuilt(
     return [channel for _, channel in sorted(listed, key=lambda item: item[0])]
 
 
-def _message(survey: Survey, options: RepairOptions, model: Model, rebuilt: list[Rebuilt]) -> str:
+def _message(
+    survey: Survey, options: RepairOptions, model: Model, rebuilt: list[Rebuilt], found: RepairSpans
+) -> str:
     if options.mode == "denoise":
         return f"Replaced {len(rebuilt)} channels with the reconstruction of {model.name}."
+    also = " Renewed the average reference." if len(found.renewed) else ""
+    if len(rejected := survey.to_reject):
+        also += f" Rejected {duration(np.diff(rejected).sum() / survey.sensors.sfreq)}."
     if not rebuilt:
-        nothing = "rebuilt" if len(survey.signal.spans) else "marked"
-        return f"Nothing was {nothing}, so the recording is unchanged."
+        if len(survey.signal.spans) or also:
+            return f"Nothing was rebuilt.{also or ' The recording is unchanged.'}"
+        if options.detect:
+            return "Detection found nothing to repair, so the recording is unchanged."
+        return "Nothing was marked and detect is off, so the recording is unchanged."
     whole = [channel.label for channel in rebuilt if channel.whole]
     partly = [channel for channel in rebuilt if not channel.whole]
     parts = [_listed(whole)] if whole else []
     if partly:
         how_many = count(sum(channel.n_spans for channel in partly), "span")
         parts.append(f"{how_many} of {_listed(channel.label for channel in partly)}")
-    return f"Rebuilt {' and '.join(parts)} with {model.name}."
+    return f"Rebuilt {' and '.join(parts)} with {model.name}.{also}"
 
 
 def _notes(survey: Survey, options: RepairOptions, summary: Summary) -> list[str]:
@@ -179,7 +334,7 @@ def _notes(survey: Survey, options: RepairOptions, summary: Summary) -> list[str
     if quiet and summary.fill != "draw":
         notes.append(
             f"{_listed(quiet)}: expect as little as {min(quiet.values()):.0%} of the true power in "
-            "some bands. For spectra or connectivity use kriging with fill=draw: see docs/fill.md."
+            "some bands. For spectra or connectivity, use kriging with fill=draw."
         )
     return notes
 
@@ -222,7 +377,7 @@ def _list_left(survey: Survey, left: np.ndarray) -> list[Left]:
     return [
         Left(**dict(one), reason=reason)
         for reason, part in by_reason.items()
-        for one in survey.describe_spans(part).values()
+        for one in describe_spans(survey.sensors, survey.epoch_length, part).values()
     ]
 
 
@@ -250,8 +405,8 @@ def _warnings_on_extent(
         )
     if epochs := summary.left_epochs:
         warnings.append(
-            f"{count(len(epochs), 'epoch')} had too little left to repair from, and came back as "
-            f"recorded: {listing(map(str, epochs), most=8)}. Drop those in left_epochs."
+            f"{count(len(epochs), 'epoch')} came back as recorded, being rejected or with too "
+            f"little left to repair from: {listing(map(str, epochs), most=8)}. Drop those in left_epochs."
         )
     return warnings
 

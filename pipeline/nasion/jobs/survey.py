@@ -1,7 +1,7 @@
 """What every job works out once about a recording, whatever its model: marks, suspects, the fit."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,12 +23,11 @@ from nasion.dsp import (
 )
 from nasion.errors import InputError
 from nasion.executors import Executor, Work
-from nasion.jobs.detect import describe_spans, detect, marked_signal
 from nasion.jobs.request import Request
+from nasion.jobs.search import marked_signal, search, sensors_of
 from nasion.options import Options
-from nasion.recording import Recording, listing
-from nasion.repair import Repairer, SpatialFit
-from nasion.summary import Cells
+from nasion.recording import JOINT_KINDS, STRETCH_KINDS, Fault, Recording, listing
+from nasion.repair import JointMarks, Repairer, SpatialFit, Tie, tie_bridges
 from nasion.zuna.refiner import Refiner
 
 #: A repair needs this many channels with good samples.
@@ -44,12 +43,16 @@ class Survey:
     signal: Signal  # with all marks, those of `detect` too
     spatial: SpatialFit
     n_recorded: int  # the rows from here on are added electrodes
+    output_rows: list[int]  # the others only feed the repair
     pieces: list[Piece]
     epoch_length: int | None
+    faults: list[Fault]  # those that it acts on, from a table of marks and from `findings`
+    joint: JointMarks
+    rejected_before: np.ndarray  # (n, 2), the times under the recording's own BAD annotations
     rejected: np.ndarray  # (n, 2), the times that no fit may learn from
-    unfilled: np.ndarray  # (n, 2), the times of the epochs that have too little left
+    unfilled: np.ndarray  # (n, 2), the times of the epochs that come back as recorded
     blocks: list[Block]  # the sample that was fitted to
-    findings: detection.Findings | None  # what `detect` found, if it ran
+    findings: detection.Findings | None  # if the whole recording was searched first
     passed: dict[str, str]
     warnings: list[str]
     notes: list[str]
@@ -71,11 +74,13 @@ class Survey:
         """The channels that are marked throughout, and of which no frequency is kept."""
         return list(self.signal.without_band_marks.bad_rows)
 
+    @property
+    def to_reject(self) -> np.ndarray:
+        """The times (n, 2) that the job rejects."""
+        return _times_of(self.faults, STRETCH_KINDS)
+
     def read_sample(self) -> list[np.ndarray]:
         return read_blocks(self.signal, self.blocks, self.rejected)
-
-    def describe_spans(self, found: np.ndarray) -> dict[int, Cells]:
-        return describe_spans(self.sensors.names, self.sensors.sfreq, self.epoch_length, found)
 
     def repairer(self, interpolator: str, fill: str = "mean", seed: int = 0) -> Repairer:
         """Fit an interpolator. It lists the bursts that it meets, unless `detect` has done so."""
@@ -91,8 +96,12 @@ class Survey:
 
 
 def take_survey(request: Request, executor: Executor) -> Survey:
-    """Search the whole recording if `detect` is set, then merge the marks and fit to a sample."""
-    findings = detect(request, executor) if request.options.detect else None
+    """Search the whole recording, then merge the marks and fit to a sample.
+
+    A repair that acts on nothing which is found needs no search first: its segments list that.
+    """
+    searches = request.options.acting_kinds or request.kind != "reconstruct"
+    findings = search(request, executor) if searches else None
     return executor.call("plan", _survey_request, request, findings)
 
 
@@ -107,25 +116,29 @@ def survey_recording(
 
     Findings become marks like any other, so a table of them gives the same repair as `detect`.
     """
-    signal, sensors = marked_signal(recording, reader, options)
-    for found in findings.to_repair(options.detect_kinds) if findings else ():
-        if found.whole:
-            signal = signal.marking([found.row], hertz=found.hertz)
-        else:
-            signal = signal.marking([], spans.shift(found.spans, -signal.delays), found.hertz)
-    require_few_marks(recording, signal, options.max_rebuilt)
-
-    unfilled = _epochs_with_too_little(recording, signal)
-    rejected = spans.merge(spans.on_rows([0], np.r_[recording.rejected, unfilled]))[:, 1:]
+    faults = [*recording.faults, *(findings.to_act_on(options.acting_kinds) if findings else ())]
+    signal, sensors = marked_signal(recording, reader, options, faults), sensors_of(recording)
+    unfilled = _unfilled_epochs(recording, signal, to_reject := _times_of(faults, STRETCH_KINDS))
+    rejected = spans.merge(spans.on_rows([0], np.r_[recording.rejected, unfilled, to_reject]))[
+        :, 1:
+    ]
     blocks = choose_blocks(recording.pieces, rejected, sensors.sfreq, len(sensors.names))
     spatial = SpatialFit(detection.screen(read_blocks(signal, blocks, rejected), sensors))
+
+    suspects = [*spatial.suspects, *(findings.channels if findings else ())]
+    broken = [one.row for one in suspects if one.kind not in ("doubtful", "hum", "reference")]
+    require_few_marks(recording, signal.marking(broken), options.max_rebuilt)
     _require_good_channels(signal, blocks, len(sensors.names))
     return Survey(
         signal=signal,
         spatial=spatial,
         n_recorded=len(sensors.names) - recording.n_added,
+        output_rows=recording.output_rows,
         pieces=recording.pieces,
         epoch_length=recording.epoch_length,
+        faults=faults,
+        joint=_joint_marks(recording, reader, options, faults, blocks, rejected),
+        rejected_before=recording.rejected,
         rejected=rejected,
         unfilled=unfilled,
         blocks=blocks,
@@ -133,6 +146,36 @@ def survey_recording(
         passed=recording.passed,
         warnings=recording.warnings,
         notes=recording.notes,
+    )
+
+
+def _times_of(faults: list[Fault], kinds: Container[str]) -> np.ndarray:
+    return spans.merge(*(spans.on_rows([0], x.times) for x in faults if x.kind in kinds))[:, 1:]
+
+
+def _joint_marks(
+    recording: Recording,
+    reader: Reader,
+    options: Options,
+    faults: list[Fault],
+    blocks: list[Block],
+    rejected: np.ndarray,
+) -> JointMarks:
+    """A table does not say which channels are bridged with which, so the samples tell."""
+    others = [one for one in faults if one.kind not in JOINT_KINDS]
+    untied = marked_signal(recording, reader, options, others)
+    bridged = sorted({row for one in faults if one.kind == "bridged" for row in one.rows})
+    ties = tie_bridges(bridged, read_blocks(untied, blocks, rejected) if bridged else [])
+    shared = {tuple(one.rows) for one in faults if one.kind == "reference" and one.rows[1:]}
+    ties += [Tie(list(rows), keeps_mean=False) for rows in sorted(shared)]
+    renewed = _times_of(faults, ["reference"])
+    if len(renewed) and not (recording.averaged or recording.wiring):
+        raise InputError(
+            "A mark is of the kind reference, and the channels do not sum to zero, as they do "
+            "against their average. Give it another kind, or say no to it."
+        )
+    return JointMarks(
+        ties, untied, recording.averaged, renewed[: None if recording.averaged else 0]
     )
 
 
@@ -181,7 +224,7 @@ def require_few_marks(recording: Recording, signal: Signal, max_rebuilt: float |
         which = f": {listing(names[row] for row in whole)}" if whole else ""
         counting = ", counting spans by their length" if rebuilt > len(whole) else ""
         raise InputError(
-            f"{rebuilt} of {size} channels ({rebuilt / size:.0%}) would be rebuilt{counting}"
+            f"{rebuilt} of {size} channels ({rebuilt / size:.0%}) are marked or broken{counting}"
             f"{which}. That is past max_rebuilt={max_rebuilt:g}: mark fewer, or raise it."
         )
 
@@ -191,8 +234,8 @@ def channels_worth(marked: np.ndarray, pieces: list[Piece]) -> int:
     return int(np.diff(marked[:, 1:]).sum() // np.diff(pieces).sum())
 
 
-def _epochs_with_too_little(recording: Recording, signal: Signal) -> np.ndarray:
-    """Return the first and last sample of each epoch with too little left to rebuild it from."""
+def _unfilled_epochs(recording: Recording, signal: Signal, to_reject: np.ndarray) -> np.ndarray:
+    """Return the bounds of each epoch that is rejected, or has too little left to rebuild it."""
     length = recording.epoch_length
     if length is None:
         return np.empty((0, 2), np.int64)
@@ -203,6 +246,7 @@ def _epochs_with_too_little(recording: Recording, signal: Signal) -> np.ndarray:
     lost = np.bincount(start // length, stop - start == length, n_epochs)
     too_few = (n_good - lost < MIN_GOOD_CHANNELS) & (lost > 0)
     epochs = np.flatnonzero((marked > MAX_MARKED_SHARE_OF_EPOCH * n_good) | too_few)
+    epochs = np.union1d(epochs, spans.split(spans.on_rows([0], to_reject), length)[:, 1] // length)
     return length * (epochs[:, None] + [0, 1])
 
 

@@ -17,7 +17,7 @@ from nasion.executors import RESULT, Executor, Pending, Work
 from nasion.jobs import resume
 from nasion.jobs.models import Model
 from nasion.jobs.request import Request
-from nasion.jobs.summarise import list_suspects, new_summary, summarise_survey
+from nasion.jobs.summarise import new_summary, summarise_survey
 from nasion.jobs.survey import Survey, fit_refiner, take_survey
 from nasion.options import EmbedOptions, WindowOptions
 from nasion.summary import Summary
@@ -92,10 +92,10 @@ def _cut_recording(
     resume.record_decisions(request.workspace, survey.digest)
     summary = summarise_survey(
         survey,
+        request.options,
         model,
         f"Made {count(source.count, 'window')} of {len(survey.sensors.names)} channels.",
         unmeasured_rows=survey.unmeasured_rows,
-        suspects=list_suspects(survey, {}, request.options),
         windows=source.count,
     )
     return source, summary

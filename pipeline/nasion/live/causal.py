@@ -125,7 +125,7 @@ class OnlineCovariance:
     def __init__(self, calibration: CalibrationFit, bands: Bands) -> None:
         self.bands, self.known = bands, calibration.known
         measured = calibration.spectra.real[calibration.bands_at(bands.hertz)]
-        field = fit_field(measured, calibration.positions, self.known).covariance
+        field = fit_field(measured, calibration.derivation, self.known).covariance
         kernels = field_kernels(calibration.positions).values()
         fields = [field, *(np.broadcast_to(kernel, field.shape) for kernel in kernels)]
         self.blend_ = Blend(calibration, bands, fields, measured, np.flatnonzero(self.known))

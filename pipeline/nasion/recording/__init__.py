@@ -1,11 +1,11 @@
 """Recordings as labs have them: reading, names and positions, marks, and writing."""
 
-from nasion.recording import provenance
+from nasion.recording import marks_table, provenance
 from nasion.recording.formats.fif import with_true_names, write_to_send
 from nasion.recording.formats.format import Format
 from nasion.recording.formats.links import outside
 from nasion.recording.formats.table import INPUT_FORMATS, format_of
-from nasion.recording.marks import MARK_COLUMNS, Mark, read_marks
+from nasion.recording.marks import JOINT_KINDS, STRETCH_KINDS, Fault
 from nasion.recording.names import Index, listing
 from nasion.recording.opening import Recording, open_recording
 from nasion.recording.output.changes import Changes, Repaired, apply_changes

@@ -1,12 +1,11 @@
 """The marks on a recording, which say what to rebuild.
 
 They come from the recording's own bad channels and annotations, from the options, from a mask, or
-from a study's table of marks. All end as bad rows, and as spans on rows (see `nasion.spans`).
+from a table (`marks_table.py`). They end as bad rows, and as spans on rows (see `nasion.spans`).
 """
 
-import math
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,23 +13,43 @@ from typing import NamedTuple
 import numpy as np
 
 from nasion import limits, spans
-from nasion.errors import InputError
+from nasion.errors import InputError, suggest
 from nasion.options import Options, Span
-from nasion.recording import tables
-from nasion.recording.names import Index, listing
+from nasion.recording.names import Index, fold, listing
+from nasion.recording.pairs import Wiring
 from nasion.recording.quiet import refusing
 from nasion.recording.timeline import SampleAnnotation, Timeline
-
-MARK_COLUMNS = ("recording", "channel", "epoch", "start", "stop", "kind", "repair", "reason")
-_NEEDED_COLUMNS = ("recording", "channel", "repair")
-_TIME_COLUMNS = ("epoch", "start", "stop")
-_ANSWERS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 # The arrays of a mask file as upstream ZUNA writes it. Its columns may be tokens at ZUNA's rate.
 _MASK_KEYS = ("mask", "ch_names", "sfreq", "num_fine_time_pts", "n_times")
 _TOKEN_SAMPLES, _TOKEN_RATE_HZ = 32, 256
 # No mask is larger than one of float64, with room for the names.
 _MASK_BYTES_PER_SAMPLE, _MASK_SPARE_BYTES = 8, 2**20
+
+
+#: The kinds that concern all channels at once, and are rejected, not repaired.
+STRETCH_KINDS = ("lost", "loud")
+#: The kinds whose repair keeps what the marked channels still measure together.
+JOINT_KINDS = ("bridged", "reference")
+
+
+class Fault(NamedTuple):
+    """What is wrong with one channel, one electrode or the whole cap, and when.
+
+    Detection finds these, and a table of marks holds them.
+    """
+
+    name: str  # of the channel or the electrode; empty for a stretch
+    rows: list[int]  # the channels that it is on; none for a stretch
+    kind: str
+    reason: str
+    whole: bool  # it lasts throughout, and its times are the recording's pieces
+    times: np.ndarray  # [n, 2]: start and stop, in the channels' own samples
+    hertz: tuple[float, float] | None = None  # the band that it spoils, or None for all
+
+    @property
+    def spans(self) -> np.ndarray:
+        return spans.on_rows(self.rows, self.times)
 
 
 @dataclass(frozen=True)
@@ -40,6 +59,19 @@ class ChannelRows:
     number: dict[str, int]
     passed: dict[str, str]
     index: Index
+    wiring: Wiring | None = None
+
+    def find_all(self, name: str, option: str) -> list[int]:
+        """As `find`. Among pairs, an electrode stands for all its channels."""
+        if self.wiring is None or name in self.number or name in self.passed:
+            return [self.find(name, option)]
+        if rows := self.wiring.rows_of(name):
+            return rows
+        passed = Index(self.passed).matches(name)
+        if not (passed and fold(passed[0]) == fold(name)):
+            hint = suggest(name, self.number) or f" It has {listing(self.number)}."
+            raise InputError(f"{option}: there is no channel or electrode {name!r:.80}.{hint}")
+        return [self.find(passed[0], option)]
 
     def find(self, name: str, option: str) -> int:
         found = self.index.find(name, option)
@@ -68,6 +100,7 @@ class Marks(NamedTuple):
     bad_rows: list[int]  # marked throughout
     spans: np.ndarray  # [n, 3]: row, start and stop, merged
     rejected: np.ndarray  # [n, 2]: start and stop of BAD annotations that name no channel
+    faults: list[Fault]  # of a table: those that say more than which samples to rebuild
     warnings: list[str]
 
 
@@ -78,6 +111,7 @@ def gather_marks(
     rows: ChannelRows,
     options: Options,
     mask: Path | np.ndarray | None,
+    table: Sequence[Fault],
 ) -> Marks:
     """Merge the marks of the recording itself with those of the options.
 
@@ -86,8 +120,13 @@ def gather_marks(
     """
     n_times, bads = timeline.n_times, as_read.inst.info["bads"]
     bad_rows = {rows.number[name] for name in bads if name in rows.number}
-    bad_rows |= {rows.find(name, "bad_channels") for name in options.bad_channels}
+    bad_rows.update(*(rows.find_all(name, "bad_channels") for name in options.bad_channels))
     marked, warnings = _place_spans(options.bad_spans, rows, timeline)
+
+    faults = [x for x in table if x.hertz or x.kind in (*JOINT_KINDS, *STRETCH_KINDS)]
+    plain = [x for x in table if not x.hertz and x.kind not in (*JOINT_KINDS, *STRETCH_KINDS)]
+    bad_rows.update(*(one.rows for one in plain if one.whole))
+    marked = np.concatenate([marked, *(one.spans for one in plain if not one.whole)])
 
     if mask is not None:
         masked, names = _read_mask(mask, rows, as_read)
@@ -104,7 +143,7 @@ def gather_marks(
     warnings += rows.cannot_rebuild(bads, "the file's bads")
     warnings += rows.cannot_rebuild([name for name, _, _ in named], "an annotation")
     marked = spans.merge(marked, spans.as_spans(annotated))
-    return Marks(sorted(bad_rows), marked, spans.merge(rejected)[:, 1:], warnings)
+    return Marks(sorted(bad_rows), marked, spans.merge(rejected)[:, 1:], faults, warnings)
 
 
 def _place_spans(
@@ -127,7 +166,7 @@ def _place_spans(
         if channel is None:
             everywhere.append((0, first, last))
         else:
-            named.append((rows.find(channel, "bad_spans"), first, last))
+            named += [(row, first, last) for row in rows.find_all(channel, "bad_spans")]
     stretches = spans.merge(spans.as_spans(everywhere))[:, 1:]
     limits.require_spans(len(stretches) * len(rows.number))
     on_all = spans.on_rows(rows.number.values(), stretches)
@@ -227,99 +266,3 @@ def _samples_per_column(
         f"{name} was made for another recording: its {width} columns do not fit {n_times} samples "
         f"at {sfreq:g} Hz. It needs one column for each sample, or for each {per_token}."
     )
-
-
-# A study's table of marks, as `nasion detect` writes it and a spreadsheet saves it
-
-
-class Mark(NamedTuple):
-    """A row of the table. Times are seconds from the first sample, with epochs end to end."""
-
-    where: str  # its line and file, to begin a message with
-    recording: str
-    channel: str
-    epoch: int | None
-    times: tuple[float, float] | None
-    repair: bool
-
-
-def read_marks(path: Path) -> list[Mark]:
-    if not path.is_file():
-        raise InputError(f"There is no table of marks {path}. `nasion detect` writes one.")
-    rows, numbers = tables.rows(path), tables.Numbers(path.name)
-    header, marks = _table_header(rows, path.name), []
-    for line, cells in rows:
-        where = f"Line {line} of {path.name}"
-        row = dict.fromkeys(MARK_COLUMNS, "") | dict(zip(header, cells, strict=False))
-        for column in _NEEDED_COLUMNS:
-            if not row[column]:
-                raise InputError(f"{where} has nothing under {column}. Fill it, or delete the row.")
-        if (repair := _ANSWERS.get(row["repair"].casefold())) is None:
-            raise InputError(f"{where} has {row['repair']!r:.40} under repair. Write yes or no.")
-        epoch, start, stop = numbers.parse(line, [row[column] for column in _TIME_COLUMNS])
-        if not (math.isnan(epoch) or (epoch >= 0 and epoch.is_integer())):
-            raise InputError(f"{where} has epoch {row['epoch']}. Count epochs 0, 1, 2 and so on.")
-        untimed = math.isnan(start) and math.isnan(stop)
-        if not (untimed or 0 <= start < stop < math.inf):
-            raise InputError(
-                f"{where} has start {row['start']!r} and stop {row['stop']!r}. Give seconds from "
-                "0 on, the start first, or leave both empty."
-            )
-        number, times = None if math.isnan(epoch) else int(epoch), (start, stop)
-        # An apostrophe keeps a name such as "-1.edf" from being a formula.
-        recording, channel = (row[column].removeprefix("'") for column in _NEEDED_COLUMNS[:2])
-        marks.append(Mark(where, recording, channel, number, None if untimed else times, repair))
-    return marks
-
-
-def _table_header(rows: Iterator[tuple[int, list[str]]], name: str) -> list[str]:
-    """Skip any title. A column of times may be left out, but a misspelt one must not seem so."""
-    for line, cells in rows:
-        header = [cell.casefold() for cell in cells]
-        if len(set(header) & set(MARK_COLUMNS)) < 2:
-            continue
-        others = set(header) - {*MARK_COLUMNS, ""}
-        wanted = (*_NEEDED_COLUMNS, *_TIME_COLUMNS) if others else _NEEDED_COLUMNS
-        if missing := [column for column in wanted if column not in header]:
-            raise InputError(f"Line {line} of {name} has no column {listing(missing)}. Add it.")
-        if twice := [column for column in MARK_COLUMNS if header.count(column) > 1]:
-            raise InputError(f"Line {line} of {name} has {listing(twice)} twice. Keep one.")
-        return header
-    raise InputError(f"{name} is no table of marks: no line names {', '.join(MARK_COLUMNS)}.")
-
-
-def place_marks(
-    marks: list[Mark], rows: ChannelRows, timeline: Timeline
-) -> tuple[list[str], list[Span]]:
-    """Check one recording's rows, and return those to repair as `bad_channels` and `bad_spans`."""
-    index, channels, stretches = Index(timeline.inst.ch_names), [], []
-    for mark in marks:
-        channel, times = index.find(mark.channel, mark.where), _row_seconds(mark, timeline)
-        if mark.repair:
-            rows.find(channel, mark.where)
-            if times:
-                stretches.append(Span(*times, channel))
-            else:
-                channels.append(channel)
-    return channels, stretches
-
-
-def _row_seconds(mark: Mark, timeline: Timeline) -> tuple[float, float] | None:
-    """The start and stop that a row marks, or None for the whole channel."""
-    first, last, length = 0, timeline.n_times, timeline.epoch_length
-    if mark.epoch is not None:
-        if length is None or mark.epoch >= last // length:
-            has = f"epochs 0 to {last // length - 1}" if length else "none"
-            raise InputError(f"{mark.where} has epoch {mark.epoch}, and the recording has {has}.")
-        first, last = mark.epoch * length, (mark.epoch + 1) * length
-    low, high, slack = first / timeline.sfreq, last / timeline.sfreq, 1 / timeline.sfreq
-    if mark.times is None:
-        return None if mark.epoch is None else (low, high)
-    start, stop = mark.times
-    if not (low - slack <= start < high and low < stop <= high + slack):
-        what = "the recording" if mark.epoch is None else f"epoch {mark.epoch}"
-        raise InputError(
-            f"{mark.where} has {start:g} to {stop:g} s, and {what} runs from {low:g} to {high:g} "
-            "s. Give seconds from the recording's first sample."
-        )
-    return max(start, low), min(stop, high)

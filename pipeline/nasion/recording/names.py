@@ -5,8 +5,8 @@ A *site* is the electrode that a name stands for, in lower case and without a ty
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import mne
@@ -19,7 +19,6 @@ TEMPLATE = "colin27_1005"
 HEAD_RADIUS = 0.095  # metres, MNE's default
 
 _OLD_NAMES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}
-_EARS = {"a1", "a2", "m1", "m2"}
 _TYPE_PREFIX = re.compile(r"^(?:eeg|pol|raw)(?:[\s_.:-]+|(?=\d))")
 _NOT_EEG = re.compile(
     r"eog|ecg|ekg|emg|(?<![a-z])(?:status|trig|acc|gyro|marker|resp|s[ap]o2|photic|pulse|pleth"
@@ -45,7 +44,7 @@ def fold(name: str) -> str:
 
 def site(name: str) -> str:
     """The electrode that a name stands for: 'Fc5.' is 'fc5', and 'EEG T3-REF' is 't7'."""
-    return _site_and_reference(name)[0]
+    return site_and_reference(name)[0]
 
 
 @cache
@@ -99,24 +98,6 @@ def lost_types(names: Iterable[str], types: Iterable[str], stated: Iterable[str]
     return [f"These have the type misc in place of the file's: {listing(lost)}."] if lost else []
 
 
-def references(names: Iterable[str], standard: Container[str]) -> dict[str, str]:
-    """For each name of two `standard` sites, such as 'C3-M2', the second site."""
-    pairs = {name: _site_and_reference(name) for name in names}
-    return {name: b for name, (a, b) in pairs.items() if a in standard and b in standard}
-
-
-def bipolar(names: Sequence[str], standard: Container[str]) -> list[str]:
-    """Names of two electrodes, unless the second is an ear or the reference of most channels."""
-    second = references(names, standard)
-    uses = Counter(second.values())
-    electrodes = sum(site(name) in standard for name in names)
-    return [
-        name
-        for name, reference in second.items()
-        if 2 * uses[reference] <= electrodes and (reference not in _EARS or site(name) in _EARS)
-    ]
-
-
 def listing(names: Iterable[str], most: int = 6) -> str:
     """Names for a one-line message."""
     shown = [" ".join(name.split()) for name in names]
@@ -151,10 +132,10 @@ class Index:
 
 def _forms(name: str) -> list[tuple[int, object]]:
     """From the strictest to the loosest."""
-    return list(enumerate([name, fold(name), _site_and_reference(name), site(name)]))
+    return list(enumerate([name, fold(name), site_and_reference(name), site(name)]))
 
 
-def _site_and_reference(name: str) -> tuple[str, str]:
+def site_and_reference(name: str) -> tuple[str, str]:
     """'EEG FP1-A2' is ('fp1', 'a2'). A third part is MNE's number for a repeated name."""
     first, second, *_ = [*_TYPE_PREFIX.sub("", name.strip().casefold()).split("-"), ""]
     if second.strip().isdigit() and not re.search(r"[\dz]\W*$", first):

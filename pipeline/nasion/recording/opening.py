@@ -1,7 +1,7 @@
 """Open a recording: its working channels, their positions and the marks on them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,15 @@ import numpy as np
 
 from nasion import limits, spans
 from nasion.errors import InputError
-from nasion.options import FILE_OPTIONS, GivenMask, Options, Span
-from nasion.recording import marks, provenance
+from nasion.options import FILE_OPTIONS, GivenMarks, GivenMask, Options
+from nasion.recording import marks, marks_table, provenance, selection
 from nasion.recording.formats import fif
 from nasion.recording.formats.format import SourceFile
 from nasion.recording.formats.patching import FilePatcher
 from nasion.recording.formats.table import format_of
 from nasion.recording.names import Index, listing
-from nasion.recording.positions import MIN_GOOD, add_electrodes, find_layout
+from nasion.recording.pairs import Wiring, wire
+from nasion.recording.positions import MIN_GOOD, add_electrodes, find_layout, require_one_head
 from nasion.recording.quiet import refusing
 from nasion.recording.samples import Samples
 from nasion.recording.sources import read_source, recording_files
@@ -47,6 +48,9 @@ class Recording:
     info: mne.Info  # its header, with the positions in use and the added electrodes
     names: list[str]
     positions: np.ndarray  # [rows, 3], metres, head frame
+    wiring: Wiring | None  # unless all channels share one reference
+    averaged: list[int]  # the rows that sum to zero, if the reference is their average
+    selected: list[str] | None  # the output's channels, if the option `channels` chose them
     origin: np.ndarray  # the head's centre
     sfreq: float  # at which the working channels are stored: `inst` may have a faster signal
     n_times: int
@@ -56,6 +60,7 @@ class Recording:
     bad_rows: list[int]  # marked throughout, as all added rows are
     spans: np.ndarray  # [n, 3]: the marked ones
     rejected: np.ndarray  # [n, 2]: start and stop of BAD annotations that name no channel
+    faults: list[marks.Fault]  # the marks that say more than which samples to rebuild
     rebuilt_before: np.ndarray  # [n, 3]: the spans that an earlier repair made
     annotations: list[tuple[float, float, str]]  # start and stop in seconds, and the text
     passed: dict[str, str]  # a reason reads on from the name: "X1" "has no position"
@@ -69,9 +74,20 @@ class Recording:
     def patcher(self) -> FilePatcher | None:
         return self.file.patcher if self.file else None
 
-    def place_marks(self, table: list[marks.Mark]) -> tuple[list[str], list[Span]]:
-        """Check this recording's rows of a table of marks. Returns `bad_channels`, `bad_spans`."""
-        return marks.place_marks(table, self._rows, Timeline(self.samples.inst))
+    @property
+    def output_rows(self) -> list[int]:
+        """The rows that the output holds, in its order. The others only feed the repair."""
+        rows = {name: row for row, name in enumerate(self.names)}
+        return [rows[name] for name in self.selected or self.names if name in rows]
+
+    @property
+    def keeps_channels(self) -> bool:
+        """Whether the output has the input's channels, as a patched file must."""
+        return not self.n_added and self.selected is None
+
+    def require_placeable(self, table: list[marks_table.Mark]) -> None:
+        """Refuse rows of a table of marks that do not fit this recording."""
+        marks_table.place_marks(table, self._rows, Timeline(self.samples.inst), self.pieces)
 
     def row(self, name: str, option: str = "Channel") -> int:
         return self._rows.find(name, option)
@@ -129,16 +145,28 @@ def open_recording(
     inst, file = read_source(source, options, upload)
     _require_within_limits(inst)
     with refusing("The recording's header makes no sense", "Export the recording again."):
-        recording = _describe(inst, file, options, upload)
+        recording, renamed = _describe(inst, file, options, upload)
         if require_good:
             _require_good_channels(recording)
         if file and file.unstated_unit:
             note = file.unstated_unit.settle(recording.samples, recording.bad_rows, recording.spans)
             recording.notes.append(note)
-        marked = {recording.names[row] for row in {*recording.bad_rows, *recording.spans[:, 0]}}
-        stored, pieces = recording.samples.inst, recording.pieces
-        recording.warnings.extend(_sample_warnings(stored, pieces, recording.names, marked))
-    return recording
+        _check_samples(recording)
+        return _renamed(recording, renamed) if renamed else recording
+
+
+def _renamed(recording: Recording, names: dict[str, str]) -> Recording:
+    """Last of all, since the options and the file's own marks know the names as recorded."""
+    inst, stored = selection.with_names(recording.inst, names), recording.samples.inst
+    stored = inst if stored is recording.inst else selection.with_names(stored, names)
+    return replace(
+        recording,
+        inst=inst,
+        info=selection.header_with_names(recording.info, names),
+        names=[names.get(name, name) for name in recording.names],
+        passed={names.get(name, name): why for name, why in recording.passed.items()},
+        samples=replace(recording.samples, inst=stored),
+    )
 
 
 def _require_within_limits(inst: Inst) -> None:
@@ -150,9 +178,16 @@ def _require_within_limits(inst: Inst) -> None:
 
 def _describe(
     inst: Inst, file: SourceFile | None, options: Options, upload: Path | None
-) -> Recording:
+) -> tuple[Recording, dict[str, str]]:
+    """Also returns the new names that the option `channels` gives."""
     layout = find_layout(inst.info, options.montage, _option_file(options.montage, upload))
-    added = add_electrodes(layout, options.add_channels)
+    added, selected = add_electrodes(layout, options.add_channels), None
+    renamed: dict[str, str] = {}
+    if options.channels and options.add_channels:
+        raise InputError("channels adds what is missing: name there those of add_channels too.")
+    if options.channels:
+        named = _option_file(options.channels, upload)
+        selected, added, renamed = selection.select_channels(layout, options.channels, named)
     index = Index(layout.info.ch_names)
     excluded = [index.find(name, "exclude") for name in options.exclude]
     reasons = layout.passed_through | dict.fromkeys(excluded, "is excluded")
@@ -161,7 +196,14 @@ def _describe(
     passed = {name: reasons[name] for name in inst.ch_names if name in reasons}
     names = [name for name in layout.placed if name not in passed]
     limits.require_channels(len(names))
-    rows = marks.ChannelRows({name: row for row, name in enumerate(names)}, passed, index)
+    positions, wiring = np.array([layout.placed[name] for name in names], float), None
+    if layout.pairs and names:
+        wiring = wire([layout.pairs[name] for name in names], layout.sites)
+        positions = wiring.places()
+    else:
+        n_recorded = len(names) - len(added)
+        require_one_head(names[:n_recorded], positions[:n_recorded])
+    rows = marks.ChannelRows({name: row for row, name in enumerate(names)}, passed, index, wiring)
 
     column = {name: k for k, name in enumerate(inst.ch_names)}
     picks = np.array([column[name] for name in names if name in column], int)
@@ -177,12 +219,13 @@ def _describe(
     if not pieces:
         raise InputError("The recording holds no samples. Export it again.")
 
+    table = marks_table.place_marks(_table(options, file, upload), rows, timeline, pieces)
     found = marks.gather_marks(
-        timeline, Timeline(inst), annotated, rows, options, _mask(options, upload)
+        timeline, Timeline(inst), annotated, rows, options, _mask(options, upload), table
     )
     skips = spans.subtract(spans.as_spans([(0, 0, n_times)]), spans.on_rows([0], pieces))[:, 1:]
     marked = spans.subtract(found.spans, spans.on_rows(np.unique(found.spans[:, 0]), skips))
-    limits.require_spans(len(marked))
+    limits.require_spans(len(marked) + sum(len(fault.times) for fault in found.faults))
     if patcher:
         recorded = marked[marked[:, 0] < len(picks)]
         stored = patcher.without(stored, np.column_stack([picks[recorded[:, 0]], recorded[:, 1:]]))
@@ -191,12 +234,15 @@ def _describe(
     if file and patcher and not patcher.holds_note:
         noted.append(provenance.note_of_table(file.path, n_times / sfreq))
     before = provenance.rebuilt_before("\n".join(noted), annotated, rows.number, sfreq, n_times)
-    return Recording(
+    recording = Recording(
         inst=inst,
         file=file,
         info=layout.info,
         names=names,
-        positions=np.array([layout.placed[name] for name in names], float),
+        positions=positions,
+        wiring=wiring,
+        averaged=[],
+        selected=selected,
         origin=layout.origin,
         sfreq=sfreq,
         n_times=n_times,
@@ -207,6 +253,7 @@ def _describe(
         spans=marked,
         rebuilt_before=before,
         rejected=found.rejected,
+        faults=found.faults,
         annotations=timeline.events(),
         passed=passed,
         warnings=layout.warnings + found.warnings + fif.header_warnings(inst.info),
@@ -215,6 +262,24 @@ def _describe(
         _rows=rows,
         _upload=upload,
     )
+    return recording, renamed
+
+
+def _table(
+    options: Options, file: SourceFile | None, upload: Path | None
+) -> list[marks_table.Mark]:
+    if isinstance(options.marks, GivenMarks):
+        return marks_table.read_marks(options.marks)
+    if not options.marks:
+        return []
+    if (path := _option_file(options.marks, upload)) is None:
+        raise InputError(
+            f"There is no table of marks {options.marks!r:.200}. `nasion detect` writes one."
+        )
+    table = marks_table.read_marks(path)
+    # An upload may have been renamed or unpacked on its way, so a table of one is taken as its own.
+    is_own = upload and len({mark.recording for mark in table}) == 1
+    return marks_table.rows_for(table, file.path.name if file and not is_own else None)
 
 
 def _mask(options: Options, upload: Path | None) -> Path | np.ndarray | None:
@@ -250,18 +315,14 @@ def _require_good_channels(recording: Recording) -> None:
         )
 
 
-def _sample_warnings(
-    inst: Inst, pieces: list[tuple[int, int]], working: list[str], marked: set[str]
-) -> list[str]:
-    """Warn of a wrong unit, and of an average reference that includes a marked channel.
-
-    `working` names the channels that a repair uses, and `marked` those with any mark.
-    """
+def _check_samples(recording: Recording) -> None:
+    """Warn of a wrong unit, and set `averaged` if the reference is an average."""
+    inst, working, warnings = recording.samples.inst, recording.names, recording.warnings
+    marked = {working[row] for row in {*recording.bad_rows, *recording.spans[:, 0]}}
     picks = mne.pick_types(inst.info, eeg=True, exclude=())
-    start, stop = max(pieces, key=lambda piece: piece[1] - piece[0])
+    start, stop = max(recording.pieces, key=lambda piece: piece[1] - piece[0])
     data = Samples(inst, picks, 0, stop).read(start, min(start + CHECKED_SAMPLES, stop))
     eeg = dict(zip((inst.ch_names[pick] for pick in picks), data, strict=True))
-    warnings = []
     good = [eeg[name].std() for name in working if name not in marked]
     if good and np.median(good) > MAX_SWING_V:
         warnings.append(
@@ -273,16 +334,19 @@ def _sample_warnings(
             f"The EEG swings by {np.median(good):.2g} V, so its stated unit is probably wrong. It "
             "comes back as it was read. For ZUNA or detect, scale it to volts first."
         )
-    for group in (set(eeg), set(eeg) - set(inst.info["bads"]), set(eeg) & set(working)):
-        spread = [name for name in eeg if name in marked and name in group]
-        if 0 < len(spread) < len(group) and _sums_to_zero(np.array([eeg[name] for name in group])):
+    unmarked, in_use = set(eeg) - set(inst.info["bads"]), set(eeg) & set(working)
+    for group in () if recording.wiring else (in_use, in_use & unmarked, set(eeg), unmarked):
+        if len(group) < MIN_GOOD or not _sums_to_zero(np.array([eeg[name] for name in group])):
+            continue
+        if group <= in_use:
+            recording.averaged.extend(row for row, name in enumerate(working) if name in group)
+        else:
             warnings.append(
-                f"The data have an average reference that includes {listing(spread)}, so the other "
-                "channels hold a share of the marked artefact, which a repair cannot take out. "
-                "Re-reference the result, or repair before re-referencing."
+                f"The average reference includes {listing(sorted(group - in_use))}, which the "
+                "repair does not use, so it cannot be renewed. Any artefact that went into it "
+                "stays in all channels: re-reference the result."
             )
-            break
-    return warnings
+        break
 
 
 def _sums_to_zero(data: np.ndarray) -> bool:

@@ -12,9 +12,10 @@ from scipy.linalg import orthogonal_procrustes
 
 from nasion.errors import InputError, suggest
 from nasion.options import GivenMontage
-from nasion.recording import caps, mne_private, names, provenance
+from nasion.recording import caps, mne_private, names, pairs, provenance
 from nasion.recording.caps import Cap, is_position
 from nasion.recording.names import TEMPLATE, listing, site, standard_sites
+from nasion.recording.pairs import UNNAMED_REFERENCE
 
 #: The fewest electrodes that span a surface.
 MIN_GOOD = 3
@@ -27,6 +28,8 @@ MAX_CENTRE_SHIFT_M = 0.08
 MIN_RADIUS_M = 0.02
 #: Electrodes whose spread across their best plane is below this, in metres, lie in that plane.
 PLANE_THICKNESS_M = 0.01
+#: Positions that agree to so many decimals of a metre are one place.
+SAME_PLACE_DECIMALS = 4
 
 _TEMPLATE_CENTRE = np.array([0.0, 0.015, 0.045])  # metres, head frame
 _TEMPLATES = (TEMPLATE, "fsaverage_1005", "spherical_1005")
@@ -42,6 +45,9 @@ class Electrodes:
     passed_through: dict[str, str] = field(default_factory=dict)  # each name's reason
     origin: np.ndarray = field(default_factory=_TEMPLATE_CENTRE.copy)  # the head's centre
     cap: Cap | None = None  # the one that `montage` named
+    # Unless all channels share one reference: each one's two sites, and each site's name and place.
+    pairs: dict[str, tuple[str, str]] = field(default_factory=dict)
+    sites: dict[str, tuple[str, np.ndarray]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -54,14 +60,23 @@ def find_layout(
     if points := layout.info["dig"]:
         # EEGLAB's unplaced channels arrive as NaN points, which would break the head's fit.
         points[:] = [point for point in points if np.isfinite(point["r"]).all()]
-    eeg, bipolar = _scalp_channels(layout)
-    own = {ch["ch_name"]: ch["loc"][:3] for ch in layout.info["chs"] if ch["ch_name"] in eeg}
-    own = {name: xyz for name, xyz in own.items() if is_position(xyz)}
+    eeg = _scalp_channels(layout)
     if montage:
         layout.cap = caps.load(montage, montage_file, eeg)
-        _use_cap(layout, layout.cap, eeg)
         named = provenance.digest([montage_file]) if montage_file else montage
         layout.notes.append(f"Positions are from the montage {named}.")
+    if not (_is_numbered_cap(eeg) or pairs.has_one_reference(eeg, standard_sites())):
+        return _place_pairs(layout, eeg)
+
+    derived = FIFF.FIFFV_COIL_EEG_BIPOLAR
+    bipolar = [ch["ch_name"] for ch in layout.info["chs"] if ch["coil_type"] == derived]
+    bipolar += pairs.bipolar(eeg, standard_sites())
+    layout.passed_through |= {name: "is bipolar" for name in eeg if name in bipolar}
+    eeg, bipolar = [x for x in eeg if x not in bipolar], [x for x in eeg if x in bipolar]
+    own = {ch["ch_name"]: ch["loc"][:3] for ch in layout.info["chs"] if ch["ch_name"] in eeg}
+    own = {name: xyz for name, xyz in own.items() if is_position(xyz)}
+    if layout.cap:
+        _use_cap(layout, layout.cap, eeg)
     elif len({tuple(xyz) for xyz in own.values()}) >= MIN_GOOD:
         _use_own(layout, own, eeg)
     elif not _is_numbered_cap(eeg):
@@ -77,47 +92,104 @@ def find_layout(
             "The positions do not lie where their names say. Check that x points to the right "
             "ear, y to the nose and z up, or set montage."
         )
-    if len(set(names.references(layout.placed, standard_sites()).values())) > 1:
-        layout.warnings.append(
-            "The channels' names show more than one reference, which blurs a repair. "
-            "Re-reference them to one electrode first."
-        )
+    return layout
+
+
+def _place_pairs(layout: Electrodes, eeg: list[str]) -> Electrodes:
+    """Place the electrodes by their names. A pair has no one position, so the header gets none."""
+    template = caps.built_in(TEMPLATE)
+    placed = template.place(list(standard_sites().values()))
+    layout.origin = _sphere_centre(np.array(list(placed.values())))
+    placed |= (layout.cap.positions if layout.cap else {}) | {UNNAMED_REFERENCE: layout.origin}
+    layout.sites = {site(name): (name, xyz) for name, xyz in placed.items()}
+    layout.pairs = pairs.pairs_among(eeg, layout.sites)
+    layout.passed_through |= {name: "has no position" for name in eeg if name not in layout.pairs}
+    if len(layout.pairs) < MIN_GOOD:
+        raise InputError(_too_few(list(layout.pairs) or eeg))
+    layout.placed = {name: layout.sites[first][1] for name, (first, _) in layout.pairs.items()}
+    source = "" if layout.cap else f", with positions from the template {TEMPLATE}"
+    layout.notes.append(f"By their names, the channels are pairs of electrodes{source}.")
     return layout
 
 
 def add_electrodes(layout: Electrodes, wanted: list[str]) -> list[str]:
-    """Place electrodes that were not recorded, and return their names."""
-    present = {site(name) for name in layout.info.ch_names if name not in layout.passed_through}
-    present |= {site(name) for name in layout.passed_through if site(name) == names.fold(name)}
-    own_cap = layout.cap.positions if layout.cap else {}
-    known = standard_sites() | {site(name): name for name in own_cap}
-    added: dict[str, np.ndarray] = {}
+    """Place the electrodes of `add_channels` that were not recorded, and return their names."""
+    added: list[str] = []
     for item in wanted:
         if montage := caps.built_in_name(item):
             cap = caps.built_in(montage)
-            spellings = [known.get(site(name), name) for name in cap.positions]
-        elif site(item) not in known:
-            hint = suggest(item, [*known.values(), *mne.channels.get_builtin_montages()])
-            raise InputError(f"add_channels: {item!r:.80} is no standard electrode.{hint}")
-        elif site(item) in present and known[site(item)] not in added:
-            raise InputError(
-                f"add_channels: the recording already has {item}. To rebuild it, name it in "
-                "bad_channels."
-            )
+            spellings = [_known_sites(layout).get(site(name), name) for name in cap.positions]
         else:
-            cap, spellings = caps.built_in(TEMPLATE), [known[site(item)]]
-        new = list(dict.fromkeys(name for name in spellings if site(name) not in present))
-        exact = layout.cap.place(new) if layout.cap else {}
-        found = _estimate(layout, [name for name in new if name not in exact], cap) | exact
-        added |= {name: found[name] for name in new}
-        present |= set(map(site, new))
-    _append_channels(layout.info, list(added))
-    _set_positions(layout, added)
-    return list(added)
+            cap, spellings = None, [spelling_of(layout, item, "add_channels")]
+        present = {identity(layout, x) for x in layout.info.ch_names if x in layout.placed}
+        present |= {(site(x), "") for x in layout.passed_through if site(x) == names.fold(x)}
+        new = [name for name in dict.fromkeys(spellings) if identity(layout, name) not in present]
+        add_missing(layout, new, cap)
+        added += new
+    return added
 
 
-def _scalp_channels(layout: Electrodes) -> tuple[list[str], list[str]]:
-    """Return the referential and the bipolar EEG channels. All but the first pass through."""
+def identity(layout: Electrodes, name: str) -> tuple[str, str]:
+    """What two names of one channel share. A common reference is no part of that."""
+    return names.site_and_reference(name) if layout.pairs else (site(name), "")
+
+
+def spelling_of(layout: Electrodes, name: str, option: str) -> str:
+    """The standard spelling of a channel that can be added, or an InputError."""
+    known, (first, second) = _known_sites(layout), names.site_and_reference(name)
+    if first not in known:
+        hint = suggest(name, [*known.values(), *mne.channels.get_builtin_montages()])
+        raise InputError(f"{option}: {name!r:.80} is no standard electrode.{hint}")
+    if second not in known:
+        return known[first]
+    if not layout.pairs:
+        raise InputError(
+            f"{option}: {name} is a pair of electrodes, and this recording has one reference. "
+            "Name the electrodes, and take their difference afterwards."
+        )
+    return f"{known[first]}-{known[second]}"
+
+
+def add_missing(layout: Electrodes, new: list[str], cap: Cap | None) -> None:
+    """Append channels to the header, with positions from `cap` or from the template."""
+    cap = cap or caps.built_in(TEMPLATE)
+    _append_channels(layout.info, new)
+    if layout.pairs:
+        layout.sites = {site(x): (x, xyz) for x, xyz in cap.positions.items()} | layout.sites
+        layout.pairs |= {name: names.site_and_reference(name) for name in new}
+        layout.placed |= {name: layout.sites[site(name)][1] for name in new}
+        _set_positions(layout, {x: layout.placed[x] for x in new if not layout.pairs[x][1]})
+        return
+    is_same_cap = layout.cap and numbered_alike(list(layout.cap.positions), list(cap.positions))
+    exact = layout.cap.place(new) if layout.cap and is_same_cap else {}
+    found = _estimate(layout, [name for name in new if name not in exact], cap) | exact
+    _set_positions(layout, {name: found[name] for name in new})
+
+
+def numbered_alike(some: list[str], others: list[str]) -> bool:
+    """Whether a name that is in both lists means the same place: see `_is_numbered_cap`."""
+    return _is_numbered_cap(some) == _is_numbered_cap(others)
+
+
+def require_one_head(placed: list[str], positions: np.ndarray) -> None:
+    """Refuse one cap twice over, as when two people are recorded into one file."""
+    _, firsts = np.unique(positions.round(SAME_PLACE_DECIMALS), axis=0, return_index=True)
+    repeats = [name for row, name in enumerate(placed) if row not in firsts]
+    if len(repeats) >= max(MIN_GOOD, len(firsts) / 2):
+        raise InputError(
+            f"{len(repeats)} electrodes are there twice ({listing(repeats, 3)}), as if two heads "
+            "shared the file, and one must not repair the other. Repair each by itself: exclude "
+            "the other's channels."
+        )
+
+
+def _known_sites(layout: Electrodes) -> dict[str, str]:
+    own_cap = layout.cap.positions if layout.cap else {}
+    return standard_sites() | {site(name): name for name in own_cap}
+
+
+def _scalp_channels(layout: Electrodes) -> list[str]:
+    """Return the EEG channels. All others pass through."""
     kinds = dict(zip(layout.info.ch_names, layout.info.get_channel_types(), strict=True))
     for name, kind in kinds.items():
         if kind != "eeg":
@@ -130,11 +202,7 @@ def _scalp_channels(layout: Electrodes) -> tuple[list[str], list[str]]:
             f"The recording has no scalp EEG, only {listing(kinds, 3)} "
             f"({', '.join(sorted(set(kinds.values())))}). If some are scalp EEG, set their type."
         )
-    derived = FIFF.FIFFV_COIL_EEG_BIPOLAR
-    bipolar = {ch["ch_name"] for ch in layout.info["chs"] if ch["coil_type"] == derived}
-    bipolar |= set(names.bipolar(eeg, standard_sites()))
-    layout.passed_through |= {name: "is bipolar" for name in eeg if name in bipolar}
-    return [n for n in eeg if n not in bipolar], [n for n in eeg if n in bipolar]
+    return eeg
 
 
 def _is_numbered_cap(eeg: list[str]) -> bool:
@@ -274,18 +342,20 @@ def _set_positions(layout: Electrodes, positions: dict[str, np.ndarray]) -> None
     layout.placed |= positions
 
 
+def _too_few(eeg: list[str]) -> str:
+    return f"A repair needs at least {MIN_GOOD} good EEG channels; this has only {listing(eeg)}."
+
+
 def _why_unplaced(
     layout: Electrodes, eeg: list[str], bipolar: list[str], montage: str | GivenMontage | None
 ) -> str:
     if len(bipolar) > len(layout.placed):
         return (
-            f"The channels are bipolar ({listing(bipolar, 3)}): a difference of two electrodes has "
-            "no single position. Export the recording with one reference for all channels."
+            f"The channels are bipolar ({listing(bipolar, 3)}), and their names do not tell their "
+            "electrodes. Name each by its two, as in Fp1-F7."
         )
     if len(eeg) < MIN_GOOD:
-        return (
-            f"A repair needs at least {MIN_GOOD} good EEG channels; this has only {listing(eeg)}."
-        )
+        return _too_few(eeg)
     unplaced = listing([name for name in eeg if name not in layout.placed], 4)
     problem = (
         f"The montage {Path(str(montage)).name} has no position for {unplaced}."

@@ -19,7 +19,7 @@ from nasion import spans
 from nasion.recording import tables
 from nasion.recording.timeline import SampleAnnotation
 
-RECONSTRUCTED = "~reconstructed"
+RECONSTRUCTED, REJECTED = "~reconstructed", "BAD_nasion"  # our annotations
 REPAIRS_TABLE = "_repairs.tsv"  # follows the name of the file that it describes
 REPAIRS_COLUMNS = ("channel", "epoch", "start", "stop", "status")
 MENDED = "mended"  # in a table of repairs, how the status of a span with a band begins
@@ -89,6 +89,12 @@ def mended_in(text: str, rows: Mapping[str, int], sfreq: float) -> Mended:
     }
 
 
+def renewed_in(text: str, sfreq: float) -> np.ndarray:
+    """The samples (n, 2) in which the note that was just written says the average was renewed."""
+    seconds = [x for match in _NOTE.finditer(text) for x in json.loads(match[1]).get("renewed", ())]
+    return np.rint(np.multiply(seconds, sfreq)).astype(int)
+
+
 def with_repairs_table(path: Path) -> list[Path]:
     """A recording's file, and its table of repairs if it has one."""
     table = path.with_name(path.stem + REPAIRS_TABLE)
@@ -105,7 +111,7 @@ def note_of_table(path: Path, seconds: float) -> str:
             # A table of another kind, or a row that was spoilt, tells nothing.
             with suppress(KeyError, ValueError):
                 start, stop = (float(row[edge].replace(",", ".")) for edge in ("start", "stop"))
-                if not row["status"].startswith(("left", MENDED)):
+                if not row["status"].startswith(("left", "rejected", MENDED)):
                     rebuilt.append([start, stop, row["channel"].removeprefix("'")])
     return note({"rebuilt": {"channels": [], "spans": rebuilt, "seconds": seconds}})
 

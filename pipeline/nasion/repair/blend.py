@@ -44,13 +44,17 @@ class Blend:
         rows: np.ndarray,
     ) -> None:
         own, steadier = calibration.covariances(bands.hertz, fields[0])
-        self._scored, self._lags = bands.scored, own.imag
+        self._scored, self._lags, self._common = (
+            bands.scored,
+            own.imag,
+            calibration.derivation.common,
+        )
         self._parts = np.stack([own.real, steadier.real, *fields], axis=1)
         field_shares = np.full(len(fields), PRIOR_FIELD_SHARE / len(fields))
         self._prior = np.r_[PRIOR_CALIBRATION_SHARES, field_shares]
 
         ridge = WHITENING_RIDGE * diagonal(measured).mean(axis=1)[:, None, None]
-        whitening = invert(measured + ridge * np.eye(len(rows)))
+        whitening = invert(measured + ridge * np.eye(len(rows)), self._common)
         sizes = np.einsum("bij,bkij->bk", whitening, submatrices(self._parts, rows))
         wanted = np.einsum("bij,bij->b", whitening, measured)[:, None]
         self.shares_ = np.tile(self._prior, (len(measured), 1))  # (n_bands, n_parts)
@@ -68,6 +72,7 @@ class Blend:
             np.r_[self._prior, np.full(len(rows), PRIOR_NOISE_SHARE / len(rows))],
             PRIOR_STRENGTH,
             n_steps,
+            self._common,
         )
         self.weights_[band], self.shares_[band] = weights[:n_parts], shares[:n_parts]
         self._set_noise(band, rows, weights[n_parts:])
@@ -110,7 +115,7 @@ def blend_into_field(
     blended = field._replace(
         covariance=covariance,
         seen_covariance=fitted,
-        seen_precision=invert(fitted),
+        seen_precision=calibration.derivation.invert(fitted),
         excess_noise=field_weight[:, None] * field.excess_noise + blend.excess_noise()[:, rows],
     )
     return blended, blend.calibration_weight()

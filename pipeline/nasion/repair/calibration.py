@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nasion.detection import screen
-from nasion.dsp import LEVEL, MAX_SCORED_HZ, TINY
-from nasion.dsp.gaussian import centre, condition, diagonal, invert, submatrices
+from nasion.dsp import LEVEL, MAX_SCORED_HZ, TINY, Derivation, Pairs
+from nasion.dsp.gaussian import condition, diagonal, submatrices
 from nasion.errors import InputError
 from nasion.recording import Index, listing
 from nasion.repair.covariance import OWN_BAND_WEIGHT, cross_spectra, initial_cross_spectra
@@ -48,8 +49,13 @@ class CalibrationFit:
     known: np.ndarray  # bool (n_channels,), those that worked
     reference: np.ndarray  # bool (n_channels,), one that worked and yet was flat
     hertz: np.ndarray  # (n_bands,), each band's lowest frequency
-    spectra: np.ndarray  # complex (n_bands, n_known, n_known), V² in the average reference
+    spectra: np.ndarray  # complex (n_bands, n_known, n_known), V², as `derivation.centre` gives
     warnings: list[str] = field(default_factory=list)  # of what was wrong with the recording
+    pairs: Pairs | None = None  # unless all channels have one common reference
+
+    @cached_property
+    def derivation(self) -> Derivation:
+        return self.pairs or Derivation(self.positions)
 
     def rows_of(self, names: Sequence[str]) -> np.ndarray:
         """Return the row of each name, however it is spelt, or -1. No row is given twice."""
@@ -60,7 +66,9 @@ class CalibrationFit:
                 rows[at] = found[0]
         return rows
 
-    def select(self, names: Sequence[str], positions: np.ndarray) -> "CalibrationFit":
+    def select(
+        self, names: Sequence[str], positions: np.ndarray, pairs: Pairs | None = None
+    ) -> "CalibrationFit":
         """Return this for another list of channels, or raise an InputError if too few are known."""
         rows = self.rows_of(names)
         known = (rows >= 0) & self.known[rows]
@@ -70,6 +78,7 @@ class CalibrationFit:
                 f"needs {MIN_KNOWN_CHANNELS}: it has {listing(self.names)}. Calibrate on the same "
                 "cap, with the same names."
             )
+        spectra = submatrices(self.spectra, (self.known.cumsum() - 1)[rows[known]])
         return replace(
             self,
             names=list(names),
@@ -77,7 +86,8 @@ class CalibrationFit:
             offsets=np.where(rows >= 0, self.offsets[rows], self.offsets.mean()),
             known=known,
             reference=known & self.reference[rows],
-            spectra=centre(submatrices(self.spectra, (self.known.cumsum() - 1)[rows[known]])),
+            spectra=(pairs or Derivation(positions)).centre(spectra),
+            pairs=pairs,
         )
 
     def bands_at(self, hertz: np.ndarray) -> np.ndarray:
@@ -105,12 +115,12 @@ class CalibrationFit:
         if self.known.all():
             return learnt
         unknown = np.flatnonzero(~self.known)
-        weights, errors = condition(invert(fields), unknown)
+        weights, errors = condition(self.derivation.invert(fields), unknown)
         mixing = np.tile(np.eye(len(self.known)), (len(fields), 1, 1))
         mixing[:, unknown] = weights
         mixing = mixing[..., self.known]
         whole = mixing @ learnt @ mixing.mT
-        field_power = diagonal(centre(submatrices(fields, self.known))).sum(axis=-1)
+        field_power = diagonal(self.derivation.centre(submatrices(fields, self.known))).sum(axis=-1)
         louder = diagonal(learnt).sum(axis=-1) / field_power
         whole[..., unknown[:, None], unknown] += louder[..., None, None] * errors
         return whole
@@ -119,7 +129,8 @@ class CalibrationFit:
         measured, size = self.spectra.real, self.known.sum()
         shapes = measured / diagonal(measured).sum(axis=1)[:, None, None]
         # Sized in whitened terms, or one strong source would set the size of a band.
-        whitening = invert(shapes.mean(axis=0) + WHITENING_RIDGE * np.eye(size) / size)
+        ridge = WHITENING_RIDGE * np.eye(size) / size
+        whitening = self.derivation.invert(shapes.mean(axis=0) + ridge)
         sizes = np.tensordot(measured, whitening, 2)[:, None, None] + TINY
         bands_apart = abs(np.arange(len(measured))[:, None] - np.arange(len(measured)))
         widths = np.diff(self.hertz, append=np.inf).clip(max=MAX_SCORED_HZ)
@@ -158,7 +169,7 @@ def learn_calibration(
     if seconds < SHORT_SECONDS:
         warnings.append(f"The calibration has only {seconds:.0f} s: a minute would do better.")
 
-    initial = initial_cross_spectra(waves, sensors.positions[known]).mean(axis=0)
+    initial = initial_cross_spectra(waves).mean(axis=0)
     ridge = PREDICTION_RIDGE * diagonal(initial).mean(axis=1)[:, None, None] * np.eye(known.sum())
     power = np.square(abs(sample.spectra[..., LEVEL + 1 :])).sum(axis=(1, 2))
     return CalibrationFit(
@@ -172,8 +183,9 @@ def learn_calibration(
         known=known,
         reference=known & (power <= REFERENCE_POWER_SHARE * np.median(power[known])),
         hertz=sample.bands.hertz,
-        spectra=cross_spectra(waves, invert(initial + ridge)).mean(axis=0),
+        spectra=cross_spectra(waves, waves.derivation.invert(initial + ridge)).mean(axis=0),
         warnings=warnings,
+        pairs=sensors.pairs,
     )
 
 

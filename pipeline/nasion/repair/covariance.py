@@ -1,9 +1,9 @@
 """The cross-spectra and offsets of the trusted channels, measured on the sample.
 
-A cross-spectrum is a band's complex covariance, in V²; its imaginary part holds time lags. All are
-in the average reference. A channel that is hidden in a frame is replaced by its conditional mean,
-and its conditional covariance is added: a step of expectation maximisation (Dempster, Laird and
-Rubin 1977).
+A cross-spectrum is a band's complex covariance, in V²; its imaginary part holds time lags. Channels
+with a common reference are in the average reference. A channel that is hidden in a frame is
+replaced by its conditional mean, and its conditional covariance is added: a step of expectation
+maximisation (Dempster, Laird and Rubin 1977).
 """
 
 from itertools import pairwise
@@ -12,14 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nasion.dsp import LEVEL, TINY, Spectra, stft
-from nasion.dsp.gaussian import (
-    add_diagonal,
-    centre,
-    condition,
-    diagonal,
-    invert,
-    leave_one_out_error,
-)
+from nasion.dsp.gaussian import add_diagonal, condition, diagonal
 from nasion.dsp.kernels import generic_covariance
 
 #: A frame counts as at most this multiple of the typical power, so that no artefact sets the fit.
@@ -58,12 +51,15 @@ class ShrunkCovariance(NamedTuple):
     test_error: np.ndarray  # (n_bands, n_channels), leave-one-out error on held-out frames, in V²
 
 
-def initial_cross_spectra(waves: Spectra, positions: np.ndarray) -> np.ndarray:
+def initial_cross_spectra(waves: Spectra) -> np.ndarray:
     """Return `cross_spectra` before any precision is known, from the cleanest frames."""
     n_hidden = waves.hidden.sum(axis=0)
     few = np.sort(n_hidden)[: 1 + int(CLEANEST_SHARE * len(n_hidden))].max(initial=0)
     # The guess has no scale. So large a precision adds no conditional covariance.
-    guess = invert(generic_covariance(positions)) / TINY
+    derivation = waves.derivation
+    guess = (
+        derivation.invert(derivation.covariance(generic_covariance(derivation.positions))) / TINY
+    )
     precision = np.broadcast_to(guess, (len(waves.bands.hertz), *guess.shape))
     return cross_spectra(waves, precision, HIDDEN_CHANNEL_FACTOR ** np.maximum(0, n_hidden - few))
 
@@ -86,7 +82,8 @@ def cross_spectra(
         weights, errors = condition(precision, rows)
         spectra[rows[:, None], frames] = stft.weigh(weights, spectra[:, frames], waves.columns)
         result[:, :, rows[:, None], rows] += np.multiply.outer(shares[:, frames].sum(1), errors)
-    spectra -= spectra.mean(axis=0)
+    if waves.derivation.common:
+        spectra -= spectra.mean(axis=0)
     for band, (low, high) in enumerate(pairwise(waves.columns if n_frames else [])):
         part = np.ascontiguousarray(spectra[:, :, low:high])
         power = np.einsum("cfb,cfb->f", part.view(float), part.view(float)) + TINY
@@ -97,7 +94,7 @@ def cross_spectra(
     result[:, -1].imag = 0  # the top band is weighted without a transform, so it has no lags
     floor = NOISE_FLOOR_SHARE * diagonal(result).mean(axis=-1) + TINY
     for of_half in add_diagonal(result, floor[..., None]):
-        of_half[:] = centre(of_half)
+        of_half[:] = waves.derivation.centre(of_half)
     return result
 
 
@@ -107,7 +104,9 @@ def shrink(waves: Spectra, halves: np.ndarray, fields: np.ndarray) -> ShrunkCova
     The share s is the one with which each half of the frames best predicts the other. `halves` are
     the `initial_cross_spectra`, and `fields` the covariances that were fitted to them.
     """
-    whitening = invert((fields / diagonal(centre(fields)).sum(axis=1)[:, None, None]).mean(axis=0))
+    derivation = waves.derivation
+    sizes = diagonal(derivation.centre(fields)).sum(axis=1)[:, None, None]
+    whitening = derivation.step_precision((fields / sizes).mean(axis=0))
     shrinkages, test_error = _cross_validate(waves, halves, fields, whitening)
 
     def shrunk(halves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -117,8 +116,8 @@ def shrink(waves: Spectra, halves: np.ndarray, fields: np.ndarray) -> ShrunkCova
         covariance *= FULL_SAMPLE_SHRINKAGE * shrinkages[:, None, None]
         covariance += measured
         del measured  # on a dense cap, these arrays are most of a job's memory
-        add_diagonal(covariance, EXTRA_NOISE_SHARE / diagonal(invert(covariance)).clip(TINY))
-        return covariance.real.copy(), invert(covariance)
+        derivation.add_noise(covariance, EXTRA_NOISE_SHARE)
+        return covariance.real.copy(), derivation.invert(covariance)
 
     covariance, precision = shrunk(halves)
     if waves.hidden.any():  # now the frames with hidden channels can count too
@@ -149,6 +148,7 @@ def _cross_validate(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each band's best shrinkage, and the errors (n_bands, n_channels) that it leaves."""
     halves, choices = halves.real.copy(), np.arange(len(SHRINKAGES))[:, None]
+    derivation = waves.derivation
     targets = [_target(waves, half, fields, whitening) for half in halves]
     errors = np.full((len(SHRINKAGES), *diagonal(fields).shape), np.inf)
     # The error has one minimum, so each band starts in the middle and goes downhill.
@@ -158,7 +158,8 @@ def _cross_validate(
             errors[choice, bands] = 0
             for train, target, test in zip(halves, targets, halves[::-1], strict=True):
                 shrunk = train[bands] + SHRINKAGES[choice] * (target[bands] - train[bands])
-                errors[choice, bands] += leave_one_out_error(invert(shrunk), test[bands]) / 2
+                precision = derivation.invert(shrunk)
+                errors[choice, bands] += derivation.leave_one_out_error(precision, test[bands]) / 2
         best = np.log(errors).mean(axis=2).argmin(axis=0)
         to_try = (abs(choices - best) == 1) & np.isinf(errors).all(axis=2)
     return SHRINKAGES[best], errors[best, np.arange(len(best))]
@@ -179,6 +180,8 @@ def estimate_offsets(sample: Spectra, precision: np.ndarray) -> np.ndarray:
         without[:, rows] = 0
         normal += len(frames) * without
         target += without @ levels[:, frames].sum(axis=1)
+    if not sample.derivation.common:
+        return np.linalg.solve(normal + OFFSET_RIDGE * precision, target)
     ridge = OFFSET_RIDGE * precision + np.trace(precision) / len(precision) ** 2
     offsets = np.linalg.solve(normal + ridge, target)
     return offsets + (seen * (levels - offsets[:, None])).sum() / max(1, seen.sum())

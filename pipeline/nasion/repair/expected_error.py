@@ -108,6 +108,10 @@ def expected_errors(
     mean_power = np.maximum(power - error, MIN_KEPT_SHARE * power)[trusted]
     error[trusted], kept[trusted] = written.in_gaps(error[trusted], mean_power, spatial.scalable_)
 
+    renewed = spans.holding(spans.on_rows([0], written.renewed), 0 * rows, times) >= 0
+    if len(spatial.sensors.averaged) and not renewed.all():
+        error[~renewed] += _power_of_average(spatial, data, -origins[0], times[~renewed])
+
     sums = np.zeros(len(parts), _sums_type(bands))
     added = {"probes": 1, "usual": usual, "error": error, "power": power, "kept": kept}
     for name, values in added.items():
@@ -301,9 +305,27 @@ def _measure_moments(
     around = np.tensordot(closeness, ratios, 1)[row, frame] / (closeness @ seen)[row, frame, None]
     constant, in_band, in_all = MOMENT_SHARES
     error_ratio = constant + in_band * around + in_all * around.mean(axis=1, keepdims=True)
-    reference = np.einsum("cf,cfb->fb", seen / seen.sum(axis=0), waves)
+    if not spatial.among_.common:  # in a loop, a channel's residual is only the file's rounding
+        error_ratio[:] = 1
+    reference = np.einsum("cf,cfb->fb", spatial.among_.reference_weights(~hidden), waves)
     power = band_power(waves[wanted] - reference)
     return _Moments(error_ratio, power[row, frame], hidden[wanted][row, frame])
+
+
+def _power_of_average(
+    spatial: SpatialFit, data: np.ndarray, first: int, times: np.ndarray
+) -> np.ndarray:
+    """Return the power (n_times, n_bands) of the artefact that an average reference has spread.
+
+    The channels summed to zero with the fault, so what they sum to without it is that artefact.
+    """
+    hop, edges = spatial.bands_.hop, spatial.bands_.edges
+    centres, frame = np.unique((times + first + hop // 2) // hop, return_inverse=True)
+    average = data[list(spatial.sensors.averaged)].mean(axis=0, keepdims=True)
+    (waves,) = _spectra_around(
+        np.nan_to_num(average), np.array([0]), centres, first, hop, edges[-1]
+    )
+    return np.add.reduceat(abs(waves) ** 2, edges[:-1], axis=1)[frame]
 
 
 def _spectra_around(

@@ -1,10 +1,10 @@
 """A band's covariance as a field on the scalp, which reaches the channels that were not seen.
 
-    C = sum over k of w_k K_k + diag(noise)
+    C = D (sum over k of w_k K_k + diag(noise)) Dᵀ
 
-The K_k are `dsp.field_kernels`. The weights w_k and each channel's noise are fitted to the
-covariance of the channels that were seen, as the most probable under log-normal priors
-(Rasmussen and Williams 2006, section 5.4.1).
+D makes channels of electrodes (`dsp.Derivation`), and the K_k are `dsp.field_kernels`. The weights
+w_k and each electrode's noise are fitted to the covariance of the channels that were seen, as the
+most probable under log-normal priors (Rasmussen and Williams 2006, section 5.4.1).
 """
 
 from typing import NamedTuple
@@ -12,14 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from nasion.dsp import TINY
+from nasion.dsp import TINY, Derivation
 from nasion.dsp.gaussian import (
     add_diagonal,
     cache_sized,
     centre,
     diagonal,
     difference_power,
-    invert,
     submatrices,
 )
 from nasion.dsp.kernels import LEFT_RIGHT, field_kernels
@@ -39,6 +38,8 @@ PRIOR_LOG_WEIGHTS = {
 PRIOR_LOG_NOISE = -3.5
 #: Their standard deviations: of a weight, of one channel's noise, and of all channels' together.
 LOG_WEIGHT_SD, LOG_NOISE_SD, LOG_SHARED_NOISE_SD = 1.2, 0.6, 1.5
+#: That of a reference's noise. A reference lies on other skin, and is the first to come loose.
+LOG_REFERENCE_NOISE_SD = 2.5
 #: How far, from 0 to 1, each band's prior moves toward the mean of all bands' fits.
 BAND_COUPLING = 0.7
 #: A covariance of n channels counts as SAMPLES * (CHANNELS / n) ** EXPONENT samples. That is few,
@@ -69,12 +70,12 @@ class Field(NamedTuple):
     seen_precision: np.ndarray  # its inverse
     excess_noise: np.ndarray  # (n_bands, n_seen), each channel's noise less a typical channel's
     log_weights: np.ndarray  # (n_bands, n_kernels)
-    log_noise: np.ndarray  # (n_bands, n_channels), typical where a channel was not seen
+    log_noise: np.ndarray  # (n_bands, n_electrodes), typical where one was not seen
 
 
 def fit_field(
     measured: np.ndarray,
-    positions: np.ndarray,
+    derivation: Derivation,
     seen: np.ndarray,
     earlier: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Field:
@@ -83,13 +84,16 @@ def fit_field(
     Parameters
     ----------
     measured : array, shape (n_bands, n_seen, n_seen)
-        Real covariances in the average reference, in V².
-    positions : array, shape (n_channels, 3)
+        Real covariances in V², as `derivation.centre` gives them.
+    derivation : Derivation
+        Of all channels.
     seen : array of bool, shape (n_channels,)
     earlier : tuple of arrays, or None
         `log_weights` and `log_noise` of a fit that saw more channels, to save time on large caps.
     """
-    rows, positions = np.flatnonzero(seen), _symmetrised(positions)
+    among, rows = derivation.pick(seen), derivation.electrodes_of(seen)
+    measured, positions = among.on_electrodes(measured), _symmetrised(derivation.positions)
+    scalp = ~among.references if not among.references.all() else among.references
     kernels = _stacked(field_kernels(positions))
     across = _stacked(field_kernels(positions * LEFT_RIGHT, positions[rows]))
     sizes = diagonal(kernels).mean(axis=1) - kernels.mean(axis=(1, 2))
@@ -103,24 +107,28 @@ def fit_field(
     else:
         # One loud channel must not set the scale of the priors.
         typical = np.array([np.median(difference_power(band)) for band in measured])
-        scale = np.minimum(diagonal(measured).mean(axis=1), MAX_POWER_RATIO * typical)[:, None]
-        logs = _most_probable(measured / scale[..., None], centre(submatrices(kernels, rows)))
+        power = diagonal(measured)[:, scalp].mean(axis=1)
+        scale = np.minimum(power, MAX_POWER_RATIO * typical)[:, None]
+        of_seen = centre(submatrices(kernels, rows))
+        logs = _most_probable(measured / scale[..., None], of_seen, among)
         log_weights, seen_log_noise = np.split(logs + np.log(scale), [len(kernels)], axis=1)
-    typical_log_noise = seen_log_noise.mean(axis=1, keepdims=True)
+    typical_log_noise = seen_log_noise[:, scalp].mean(axis=1, keepdims=True)
     log_noise = typical_log_noise.repeat(len(positions), axis=1)
     log_noise[:, rows] = seen_log_noise
 
     weights, noise = np.exp(log_weights), np.exp(log_noise)
     covariance = add_diagonal(np.tensordot(weights, kernels, 1), noise)
     fitted = submatrices(covariance, rows)
-    precision = invert(fitted)
+    precision = among.electrode_precision(fitted)
     # A head is nearly symmetric. So krige the unexplained covariance to the mirror images.
     for some in cache_sized(measured):
         mirrored = np.tensordot(weights[some], across, 1)
         to_images = (mirrored - fitted[some].mean(axis=1, keepdims=True)) @ precision[some]
         unexplained = measured[some] - fitted[some]
         covariance[some] += MIRRORED_SHARE * to_images @ unexplained @ to_images.mT
-    excess_noise = noise[:, rows] - np.exp(typical_log_noise)
+    excess_noise = among.by_channel(noise[:, rows] - np.exp(typical_log_noise))
+    covariance, fitted = derivation.covariance(covariance), among.covariance(fitted)
+    precision = precision if derivation.common else among.invert(fitted)
     return Field(covariance, fitted, precision, excess_noise, log_weights, log_noise)
 
 
@@ -135,8 +143,8 @@ def _symmetrised(positions: np.ndarray) -> np.ndarray:
     return np.where(paired, (positions + images[distance.argmin(axis=1)]) / 2, positions)
 
 
-def _most_probable(measured: np.ndarray, kernels: np.ndarray) -> np.ndarray:
-    """Return the logs (n_bands, n_kernels + n_channels) of the weights and then of the noise.
+def _most_probable(measured: np.ndarray, kernels: np.ndarray, derivation: Derivation) -> np.ndarray:
+    """Return the logs (n_bands, n_kernels + n_electrodes) of the weights and then of the noise.
 
     This is Fisher scoring. With P the inverse of the fitted sum and N samples, the slope of the
     log likelihood in log w_k is N/2 w_k tr((P C P - P) K_k). A fixed number of damped steps
@@ -147,13 +155,16 @@ def _most_probable(measured: np.ndarray, kernels: np.ndarray) -> np.ndarray:
     prior_mean = np.r_[list(PRIOR_LOG_WEIGHTS.values()), np.full(n, PRIOR_LOG_NOISE)]
     prior_precision = np.zeros((k + n, k + n))
     prior_precision[:k, :k] = np.eye(k) / LOG_WEIGHT_SD**2
-    prior_precision[k:, k:] = np.eye(n) - 1 / (n + (LOG_NOISE_SD / LOG_SHARED_NOISE_SD) ** 2)
-    prior_precision[k:, k:] /= LOG_NOISE_SD**2
+    scalp = ~derivation.references
+    shared = np.outer(scalp, scalp) / (scalp.sum() + (LOG_NOISE_SD / LOG_SHARED_NOISE_SD) ** 2)
+    deviations = np.where(scalp, LOG_NOISE_SD, LOG_REFERENCE_NOISE_SD)
+    prior_precision[k:, k:] = (np.eye(n) - shared) / deviations**2
 
     logs, n_steps = np.tile(prior_mean, (len(measured), 1)), N_STEPS
-    if n > DENSE_CHANNELS:
+    if n > DENSE_CHANNELS and derivation.common:
         part = np.linspace(0, n - 1, DENSE_CHANNELS // 2).astype(int)
-        rough = _most_probable(*(centre(submatrices(x, part)) for x in (measured, kernels)))
+        fewer_measured, fewer_kernels = (centre(submatrices(x, part)) for x in (measured, kernels))
+        rough = _most_probable(fewer_measured, fewer_kernels, derivation.pick(part))
         logs[:, :k], logs[:, k:] = rough[:, :k], rough[:, k:].mean(axis=1, keepdims=True)
         n_steps = N_LAST_STEPS
     nearest = np.array([np.partition(difference_power(band), 1)[:, 1] for band in measured])
@@ -166,7 +177,7 @@ def _most_probable(measured: np.ndarray, kernels: np.ndarray) -> np.ndarray:
         for some in cache_sized(measured):
             weights = np.exp(logs[some])
             fields = (weights[:, :k] @ flat).reshape(-1, n, n)
-            precision = invert(add_diagonal(fields, weights[:, k:]))
+            precision = derivation.electrode_precision(add_diagonal(fields, weights[:, k:]))
             excess = precision @ measured[some] @ precision - precision
             slope = np.hstack([excess.reshape(-1, n * n) @ flat.T, diagonal(excess)])
             slope *= n_samples / 2 * weights

@@ -7,10 +7,11 @@ import numpy as np
 from scipy import fft
 
 from nasion.dsp import LEVEL, TINY, stft
-from nasion.dsp.gaussian import diagonal, invert, leave_one_out_error, square_root
+from nasion.dsp.gaussian import diagonal, square_root
 from nasion.repair.base import Interpolator, LinearInterpolator
 from nasion.repair.gaps import insert_estimate
 from nasion.repair.interpolators import Kriging
+from nasion.repair.joint import JointMarks
 from nasion.repair.scaling import band_gains, scale_matrix, scale_weights, scaled_gap_weights
 from nasion.repair.spatial_fit import SpatialFit
 
@@ -22,14 +23,15 @@ NOISE_RUN_SAMPLES = 4096
 
 
 class Written(NamedTuple):
-    """What kriging is expected to write with some fill. Arrays are (n_bands, n_untrusted), in V²."""
+    """What kriging is expected to write with a fill. Arrays are (n_bands, n_untrusted), in V²."""
 
     fill: str
     error_power: np.ndarray
     power: np.ndarray
+    renewed: np.ndarray  # (n, 2), the times in which an average reference loses its artefact
 
     @classmethod
-    def expect(cls, spatial: SpatialFit, fill: str) -> Self:
+    def expect(cls, spatial: SpatialFit, fill: str, joint: JointMarks) -> Self:
         """The mean's error is independent of the data, so other weights V add to it (V - W) x."""
         weights, noise = spatial.weights_, np.zeros_like(spatial.true_power_)
         if fill == "scaled":
@@ -39,7 +41,9 @@ class Written(NamedTuple):
         elif fill == "draw":
             weights, noise = _split_draw(spatial, weights)
         error = spatial.error_power_ + spatial.power_of(weights - spatial.weights_)
-        return cls(fill, error + noise, spatial.power_of(weights) + noise)
+        lost = joint.error_shares(spatial.trusted_, spatial.error_covariance_)
+        power = lost * (spatial.power_of(weights) + noise) + (1 - lost) * spatial.true_power_
+        return cls(fill, lost * (error + noise), power, joint.renewed)
 
     def in_gaps(
         self, error: np.ndarray, power: np.ndarray, scalable: np.ndarray
@@ -164,7 +168,9 @@ class Draw:
 
         scale, scored = spatial.variance_scale_, spatial.bands_.scored
         typical = np.exp(np.log(scale).mean(axis=1, keepdims=True))
-        self.trusted_roots_ = square_root(typical[..., None] * invert(spatial.precision_))
+        self.trusted_roots_ = square_root(
+            typical[..., None] * spatial.among_.invert(spatial.precision_)
+        )
         own_scale = np.exp(np.log(scale / typical)[scored].mean(axis=0))
         share = 1.0 if isinstance(mean, Kriging) else _share_lacking(spatial, precision)
         self.gap_gains_ = np.sqrt(share * own_scale)  # (n_trusted,)
@@ -232,7 +238,7 @@ def _share_lacking(spatial: SpatialFit, precision: np.ndarray) -> np.ndarray:
     """Return the power that another precision's estimates lack, as a share of kriging's error."""
     scored = spatial.bands_.scored
     measured = spatial.covariance_[scored]
-    weights = np.eye(measured.shape[1]) - precision / diagonal(precision)[..., None]
+    weights = np.eye(measured.shape[1]) - spatial.among_.residual_weights(precision)
     lacking = diagonal(measured) - (weights @ measured * weights).sum(axis=2)
-    errors = leave_one_out_error(spatial.precision_[scored], measured)
+    errors = spatial.among_.leave_one_out_error(spatial.precision_[scored], measured)
     return (lacking / errors).clip(0, 1).mean(axis=0)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import fft
 
 from nasion.dsp import LEVEL, TINY, Spectra, gap_ends, stft
-from nasion.dsp.gaussian import condition, diagonal
+from nasion.dsp.gaussian import condition
 from nasion.repair.covariance import MAX_POWER_RATIO
 from nasion.spans import from_mask
 
@@ -163,7 +163,7 @@ def measure_residuals(
     for rows, frames in stft.groups(sample.hidden & seen.any(axis=0)):
         weights, _ = condition(precision, rows)
         spectra[rows[:, None], frames] = stft.weigh(weights, spectra[:, frames], columns)
-    residuals = stft.weigh(precision / diagonal(precision)[..., None], spectra, columns)
+    residuals = stft.weigh(sample.derivation.residual_weights(precision), spectra, columns)
     lag = round(DRIFT_SECONDS * bands.sfreq / bands.hop)
     residuals[..., LEVEL], drift_shares = _remove_drift(residuals[..., LEVEL].real, seen, lag)
     power = (abs(residuals) ** 2).sum(axis=2) + TINY

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from nasion.dsp.gaussian import condition, invert, submatrices
+from nasion.dsp.gaussian import condition, submatrices
 from nasion.dsp.kernels import spline_kernel
 from nasion.repair.base import Interpolator, LinearInterpolator
 from nasion.repair.gaps import LONG_REACH, SHORT_REACH, UNKNOWN_RESIDUAL
@@ -49,6 +49,7 @@ class Spline(LinearInterpolator):
     """The spherical spline of Perrin et al. (1989), as in MNE's `interpolate_bads`.
 
     It is kriging under one fixed kernel for every head and band, and it trusts every channel.
+    For pairs, it is the smoothest surface through the electrodes that gives the good channels.
     """
 
     description = "MNE's spherical spline."
@@ -60,13 +61,17 @@ class Spline(LinearInterpolator):
         self.sfreq_, self.hop_ = sensors.sfreq, max(1, round(SPLINE_HOP_SECONDS * sensors.sfreq))
         self.edges_ = np.array([0, self.hop_ + 1])
         self.trusted_, self.offsets_ = np.ones(size, bool), np.zeros(size)
-        self.step_precision_ = invert(spline_kernel(sensors.positions, sensors.origin))
-        self.precision_ = self.step_precision_[None]
+        derivation = sensors.derivation
+        self.covariance_ = derivation.covariance(
+            spline_kernel(derivation.positions, sensors.origin)
+        )
+        self.step_precision_ = derivation.step_precision(self.covariance_)
+        self.precision_ = derivation.invert(self.covariance_[None])
         self.weights_, self.residuals_ = np.empty((1, 0, size)), [UNKNOWN_RESIDUAL] * size
         return self
 
     def among_trusted(self, spatial: SpatialFit) -> tuple[np.ndarray, np.ndarray]:
-        precision = invert(submatrices(invert(self.precision_), spatial.trusted_))
+        precision = spatial.among_.invert(submatrices(self.covariance_[None], spatial.trusted_))
         return precision, self.matrix(spatial)[None]
 
     def matrix(self, spatial: SpatialFit) -> np.ndarray:

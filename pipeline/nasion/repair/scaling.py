@@ -71,7 +71,7 @@ def scaling_matrices(
 
 def scale_weights(spatial: "SpatialFit", weights: np.ndarray, power: np.ndarray) -> np.ndarray:
     """Scale weights (n_bands, n_untrusted, n_trusted) toward a power (n_bands, n_untrusted)."""
-    reference = reference_weights(spatial, np.ones(weights.shape[-1], bool))
+    reference = spatial.among_.reference_weights(np.ones(weights.shape[-1], bool))
     estimates = _covariance_of(weights - reference, spatial.covariance_)
     scalable = spatial.scalable_.copy()
     scalable[LEVEL] = True  # `ScaledInterpolator` keeps drift out of that
@@ -80,8 +80,8 @@ def scale_weights(spatial: "SpatialFit", weights: np.ndarray, power: np.ndarray)
 
 
 def scale_matrix(spatial: "SpatialFit", matrix: np.ndarray) -> np.ndarray:
-    """Scale weights (n_untrusted, n_trusted) for all bands, by the geometric mean of their gains."""
-    reference = reference_weights(spatial, np.ones(matrix.shape[-1], bool))
+    """Scale weights (n_untrusted, n_trusted) for all bands, by their gains' geometric mean."""
+    reference = spatial.among_.reference_weights(np.ones(matrix.shape[-1], bool))
     if not len(bands := np.flatnonzero(spatial.scalable_ & spatial.bands_.scored)):
         return matrix
     estimates = _covariance_of(matrix - reference, spatial.covariance_)
@@ -118,17 +118,12 @@ def band_scaling(spatial: "SpatialFit", missing: np.ndarray) -> np.ndarray:
     return matrices[:, missing][:, :, missing]
 
 
-def reference_weights(spatial: "SpatialFit", seen: np.ndarray) -> np.ndarray:
-    """Return the weights (n_trusted,) of what an estimate is scaled about: the mean of a mask."""
-    return seen / seen.sum()
-
-
 def _scale_gaps(
     spatial: "SpatialFit", hidden: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return W, m and T for hidden trusted channels, whose error was measured on held-out frames."""
+    """Return W, m and T for hidden trusted channels, whose error held-out frames have shown."""
     weights, errors = condition(spatial.precision_, hidden)
-    reference = reference_weights(spatial, ~np.isin(np.arange(weights.shape[-1]), hidden))
+    reference = spatial.among_.reference_weights(~np.isin(np.arange(weights.shape[-1]), hidden))
     estimates = _covariance_of(weights - reference, spatial.covariance_)
     power = diagonal(estimates) + diagonal(errors) * spatial.variance_scale_[:, hidden]
     return weights, reference, scaling_matrices(estimates, errors, power, spatial.scalable_)
@@ -136,4 +131,5 @@ def _scale_gaps(
 
 def _covariance_of(weights: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """Return the real part of w C wᴴ. Taking w apart spares C a complex copy."""
-    return sum(part @ covariance @ part.mT for part in (weights.real, weights.imag))
+    real, imaginary = (part @ covariance @ part.mT for part in (weights.real, weights.imag))
+    return real + imaginary

@@ -10,7 +10,7 @@ import numpy as np
 
 from nasion import spans
 from nasion.detection import Bursts, join_bursts, on_channels
-from nasion.dsp import SEGMENT_STEP_SECONDS, Hertz, Segment, Signal, levels_in, sample_at
+from nasion.dsp import SEGMENT_STEP_SECONDS, Hertz, Piece, Segment, Signal, levels_in, sample_at
 from nasion.repair.band_marks import BandMarks, band_margin
 from nasion.repair.base import Interpolator
 from nasion.repair.expected_error import STRETCH_SECONDS, expected_errors
@@ -32,6 +32,10 @@ class RepairedSegment(NamedTuple):
     marked: np.ndarray  # the spans that were replaced
     blackout: np.ndarray  # their parts in which no channel was good
     bursts: Bursts
+
+    @property
+    def bounds(self) -> Piece:
+        return self.first, self.first + self.data.shape[1]
 
     def mask(self, *groups: np.ndarray) -> np.ndarray:
         """Return a mask of `data` that is set in some spans."""
@@ -152,7 +156,7 @@ class Repairer:
         """As `interpolate`, but what is marked in a band is mended, and then counts as measured."""
         margin = self._band_margin(segment, segment.start - before, segment.stop + after)
         repaired = self.interpolate(segment, before + margin, after + margin)
-        first, stop = repaired.first, repaired.first + repaired.data.shape[1]
+        first, stop = repaired.bounds
         marks = self.band_marks(segment, first, stop, spans.as_spans())
         for row in marks.recorded:
             marks.keep_other_frequencies(row, repaired.data[row])
@@ -185,7 +189,7 @@ class Repairer:
         origin, _ = segment.extent
         return expected_errors(
             self.spatial,
-            written,
+            written._replace(renewed=written.renewed - first),
             repaired.data,
             repaired.mask(repaired.marked, on_channels(repaired.bursts)),
             [start - first for start in (origin, *segment.cuts)],

@@ -144,11 +144,26 @@ def _stand_ins(
     spatial: SpatialFit, rows: list[int], good: np.ndarray, mirror: np.ndarray, uses: np.ndarray
 ) -> list[int]:
     """Match each of `rows` to a good channel near its mirror image. Half of those stay visible."""
-    positions = spatial.sensors.positions - spatial.sensors.origin
-    distance = cdist(positions[rows] * mirror, positions[good])
-    matched, chosen = scipy.optimize.linear_sum_assignment(distance + REUSE_PENALTY_M * uses[good])
-    nearest_first = np.argsort(distance[matched, chosen], kind="stable")
-    return good[chosen[nearest_first[: len(good) // 2]]].tolist()
+    sensors, pairs = spatial.sensors, spatial.sensors.pairs
+
+    def match(
+        places: np.ndarray, lost: np.ndarray, able: np.ndarray, used: np.ndarray
+    ) -> np.ndarray:
+        distance = cdist((places[lost] - sensors.origin) * mirror, places[able] - sensors.origin)
+        costs = distance + REUSE_PENALTY_M * used[able]
+        matched, chosen = scipy.optimize.linear_sum_assignment(costs)
+        return able[chosen[np.argsort(distance[matched, chosen], kind="stable")]]
+
+    every = np.arange(len(uses))
+    if pairs is None or not (lost := pairs.lost(np.isin(every, rows)) & ~pairs.is_reference).any():
+        return match(sensors.positions, np.array(rows, int), good, uses)[: len(good) // 2].tolist()
+    # One channel of a loop follows from the others, so an electrode stands in for an electrode.
+    able = np.flatnonzero(pairs.lost(np.isin(every, good)) & ~pairs.is_reference)
+    hidden: set[int] = set()
+    for one in match(pairs.positions, np.flatnonzero(lost), able, uses @ abs(pairs.matrix)):
+        more = hidden.union(pairs.channels_of(one).tolist())
+        hidden = more if len(more) <= len(good) // 2 else hidden
+    return sorted(hidden)
 
 
 def _copy_marks(
@@ -209,6 +224,7 @@ def score_trials(
                 continue
             visible = known & spatial.trusted_ & ~hidden.any(axis=1)
             reference = truth.mean(axis=0, where=(visible if visible.any() else known)[:, None])
+            reference *= spatial.among_.common
             truth, hidden = truth[rows], hidden[rows]
             # A sample that a model leaves alone scores as a guess of the channel's mean.
             guess = np.where(hidden, truth.mean(axis=1, keepdims=True), truth)

@@ -9,16 +9,7 @@ from scipy.spatial.distance import cdist
 
 from nasion.detection import Screening, screen
 from nasion.dsp import LEVEL, TINY, Spectra
-from nasion.dsp.gaussian import (
-    centre,
-    condition,
-    diagonal,
-    invert,
-    kriging_weights,
-    leave_one_out_error,
-    marginal,
-    submatrices,
-)
+from nasion.dsp.gaussian import condition, diagonal, kriging_weights, marginal, submatrices
 from nasion.dsp.kernels import LEFT_RIGHT, over_temporalis
 from nasion.repair.blend import blend_into_field
 from nasion.repair.calibration import CalibrationFit
@@ -57,11 +48,14 @@ class SpatialFit:
 
     *Trusted* channels were sound for long enough to show their covariance with each other. The
     *untrusted* ones, such as those marked throughout, are reached through a field on the scalp.
-    Powers and errors are in V², against the mean of the trusted channels.
+    Powers and errors are in V². With a common reference, they are against the mean of the trusted
+    channels.
 
     Attributes
     ----------
     trusted_ : array of bool, shape (n_channels,)
+    among_ : Derivation
+        Of the trusted channels.
     has_signal_ : bool
         False if no frame could be learnt from. The fit then rests on positions, and has no scale.
     offsets_ : array, shape (n_channels,)
@@ -97,17 +91,20 @@ class SpatialFit:
         self.n_clean_frames_, self.calibration_ = screening.clean_frames, calibration
         self.fingerprint_ = _fingerprint(screening.blocks)
         sample = screening.spectra.pick(self.trusted_)
-        self.bands_, waves = sample.bands, sample.waves()
+        self.bands_, self.among_, waves = sample.bands, sample.derivation, sample.waves()
         self.has_signal_ = waves.hidden.size > 0
 
-        halves = initial_cross_spectra(waves, self.sensors.positions[self.trusted_])
+        halves = initial_cross_spectra(waves)
         field = self._fit_field(halves.mean(axis=0).real)
         fitted = shrink(waves, halves, field.seen_covariance)
         del halves
         self.covariance_, self.precision_ = fitted.measured, fitted.precision
-        self.variance_scale_ = fitted.test_error * diagonal(self.precision_)
+        self.variance_scale_ = fitted.test_error / self.among_.leave_one_out_variance(
+            self.precision_
+        )
         lost_in_gap = np.minimum(1, (self.bands_.hertz + 1) / BRIEF_GAP_HZ) ** 2
-        self.step_precision_ = invert(np.tensordot(lost_in_gap, fitted.shrunk, 1))
+        of_steps = np.tensordot(lost_in_gap, fitted.shrunk, 1)
+        self.step_precision_ = self.among_.step_precision(of_steps)
         self.scalable_ = scalable_bands(self.bands_, diagonal(self.covariance_).mean(axis=1))
         self.bin_shares_ = _bin_shares(waves)
 
@@ -128,7 +125,8 @@ class SpatialFit:
         other, hidden = copy(self), np.isin(np.arange(len(self.trusted_)), rows)
         other.trusted_, kept = self.trusted_ & ~hidden, ~hidden[self.trusted_]
         other.detector_ = self.detector_.without(hidden)
-        other.covariance_ = centre(submatrices(self.covariance_, kept))
+        other.among_ = self.among_.pick(kept)
+        other.covariance_ = other.among_.centre(submatrices(self.covariance_, kept))
         other.precision_ = marginal(self.precision_, kept)
         (other.step_precision_,) = marginal(self.step_precision_[None], kept)
         other.variance_scale_ = self.variance_scale_[:, kept]
@@ -168,7 +166,7 @@ class SpatialFit:
         shift = (levels - self.offsets_)[self.trusted_]
         if (unseen := np.isnan(shift)).all():
             return None
-        shift = np.nan_to_num(shift - np.median(shift[~unseen]))
+        shift = np.nan_to_num(shift - self.among_.common * np.median(shift[~unseen]))
         if (shift**2 <= OFFSET_SHIFT_RATIO**2 * diagonal(self.covariance_).sum(axis=0)).all():
             return None
         (weights,), _ = condition(self.precision_[[LEVEL]].real, np.flatnonzero(unseen))
@@ -178,7 +176,7 @@ class SpatialFit:
     def _fit_field(
         self, measured: np.ndarray, earlier: tuple[np.ndarray, np.ndarray] | None = None
     ) -> Field:
-        field = fit_field(measured, self.sensors.positions, self.trusted_, earlier)
+        field = fit_field(measured, self.sensors.derivation, self.trusted_, earlier)
         self._field_logs, self.calibration_weight_ = (field.log_weights, field.log_noise), 0.0
         if self.calibration_:
             field, self.calibration_weight_ = blend_into_field(
@@ -188,7 +186,8 @@ class SpatialFit:
 
     def _predict_untrusted(self, field: Field, trusted_offsets: np.ndarray) -> None:
         """Set all that concerns the untrusted channels."""
-        self.weights_, self.error_covariance_ = kriging_weights(field.covariance, self.trusted_)
+        trusted, common = self.trusted_, self.among_.common
+        self.weights_, self.error_covariance_ = kriging_weights(field.covariance, trusted, common)
         others = self._predict_offsets(trusted_offsets, field.seen_precision[LEVEL])
         self.offsets_ = self._by_channel(trusted_offsets, others)
 
@@ -197,7 +196,8 @@ class SpatialFit:
         self.estimate_power_ = self.power_of(self.weights_)
         self.modelled_power_ = self.estimate_power_ + self.error_power_
         # The two err in different ways, so their geometric mean is better than either.
-        share = KRIGED_POWER_SHARE * (1 - self.calibration_weight_)
+        # A pair's power depends on both of its electrodes, so only the model can tell it.
+        share = KRIGED_POWER_SHARE * (1 - self.calibration_weight_) * common
         self.true_power_ = np.exp(
             share * self._kriged_log_power() + (1 - share) * np.log(self.modelled_power_)
         )
@@ -205,14 +205,15 @@ class SpatialFit:
         # One matrix should keep each band's relative error low, so pool the bands in those terms.
         shares = self.bands_.scored / claimed.sum(axis=1).clip(TINY)
         pooled = np.tensordot(shares / shares.sum(), field.covariance.real, 1)
-        (self.matrix_,), _ = kriging_weights(pooled[None], self.trusted_)
+        (self.matrix_,), _ = kriging_weights(pooled[None], trusted, common)
 
     def _predict_offsets(self, offsets: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """Krige the trusted channels' offsets, as far as they predict each other."""
-        centred = offsets - offsets.mean()
-        residuals = precision @ centred / np.diag(precision)
+        level = self.among_.common * offsets.mean()
+        centred = offsets - level
+        residuals = self.among_.residual_weights(precision) @ centred
         explained = max(0, 1 - np.mean(residuals**2) / (np.mean(centred**2) + TINY))
-        return offsets.mean() + explained * self.weights_[LEVEL].real @ centred
+        return level + explained * self.weights_[LEVEL].real @ centred
 
     def _local_error_ratio(self, field: Field) -> np.ndarray:
         """Return by what factor (n_untrusted,) the field misses each channel's neighbours.
@@ -220,8 +221,9 @@ class SpatialFit:
         It is relative to a typical channel. A repair is expected to be missed by as much.
         """
         scored, precision = self.bands_.scored, field.seen_precision
-        actual = leave_one_out_error(precision, self.covariance_)[scored].sum(axis=0)
-        claimed = (1 / diagonal(precision) - field.excess_noise)[scored].sum(axis=0)
+        actual = self.among_.leave_one_out_error(precision, self.covariance_)[scored].sum(axis=0)
+        variance = self.among_.leave_one_out_variance(precision)
+        claimed = (variance - field.excess_noise)[scored].sum(axis=0)
         ratios = np.sqrt(actual / claimed.clip(TINY))
         says = abs(self.weights_[scored].mean(axis=0)) ** NEIGHBOUR_SAY_EXPONENT
         return (says @ ratios / says.sum(axis=1) / np.exp(np.log(ratios).mean())) ** 2
@@ -251,7 +253,7 @@ class SpatialFit:
 def _bin_shares(waves: Spectra) -> np.ndarray:
     edges, seen = waves.bands.edges, ~waves.hidden[:, ::SPECTRUM_FRAME_STEP, None]
     spectra = waves.spectra[:, ::SPECTRUM_FRAME_STEP] * seen
-    spectra -= spectra.sum(axis=0) / seen.sum(axis=0).clip(1)
+    spectra -= (waves.derivation.reference_weights(seen) * spectra).sum(axis=0)
     logs = np.log((abs(spectra * seen) ** 2).sum(axis=1) + TINY).mean(axis=0)
     widths, counts = np.diff(edges), np.diff(waves.columns)
     logs -= np.repeat(np.log(widths / counts), counts)  # a column may stand for several bins

@@ -4,6 +4,3 @@ from nasion.report import display, table
 from nasion.report.display import Filter
 from nasion.report.document import render_report, write_report
 from nasion.report.evidence import Evidence, gather
-from nasion.report.marks import as_tsv, mark_lines
-from nasion.report.verdicts import concerns, verdict
-from nasion.report.wording import GRADES

@@ -1,5 +1,7 @@
 """From recordings to what fits a screen. The report and the web page both draw from this."""
 
+import math
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -11,7 +13,9 @@ from nasion.datasets import found_in
 from nasion.executors import RESULT, Workspace
 from nasion.jobs import StoredCells
 from nasion.recording import RebuiltSamples, Recording
+from nasion.summary import Summary
 
+STATES = ("sound", "mended in a band", "mended", "doubtful", "broken", "loud", "lost", "rejected")
 Filter = Literal["none", "drift", "band"]
 MOST_CELLS = 2**21  # of one read
 LOWEST, HIGHEST = 0.5, 35.0  # Hz
@@ -105,10 +109,57 @@ def in_columns(data: np.ndarray, step: int) -> np.ndarray:
 
 
 def from_above(recording: Recording) -> np.ndarray:
-    """Return each electrode's place on a map of the head: nose up, and the outline at radius 1."""
-    x, y, z = (recording.positions - recording.origin).T
+    """Return each channel's place on a map of the head: nose up, and the outline at radius 1."""
+    return _flattened(recording.positions - recording.origin)
+
+
+def bipolar_lines(recording: Recording) -> dict[str, list[list[float]]]:
+    """Return the places of the two electrodes of each bipolar channel, as `from_above` does."""
+    if (wiring := recording.wiring) is None:
+        return {}
+    places = _flattened(wiring.positions - recording.origin)
+    ends = (abs(wiring.matrix) == 1) & ~wiring.is_reference
+    pairs = zip(recording.names, ends, strict=True)
+    return {name: places[own].tolist() for name, own in pairs if own.sum() == 2}
+
+
+def _flattened(positions: np.ndarray) -> np.ndarray:
+    x, y, z = positions.T
     radius, angle = np.arctan2(np.hypot(x, y), z) / OUTLINE, np.arctan2(y, x)
     return np.column_stack([radius * np.cos(angle), radius * np.sin(angle)])
+
+
+def states(summary: Summary, names: list[str], n_times: int, n_columns: int) -> np.ndarray:
+    """Return the map of channels by time, as indices (n_channels, n_columns) into `STATES`.
+
+    `n_times` counts at the summary's rate. Of two states in a column, the later in `STATES` shows.
+    """
+    rows = {name: row for row, name in enumerate(names)}
+    shown = np.zeros((len(names), n_columns), np.uint8)
+
+    def paint(state: str, channels: Iterable[str], times: Iterable[Sequence[float]]) -> None:
+        own = [rows[name] for name in channels if name in rows]
+        for start, stop in times:
+            columns = slice(
+                int(start * n_columns // n_times), math.ceil(stop * n_columns / n_times)
+            )
+            shown[own, columns] = np.maximum(shown[own, columns], STATES.index(state))
+
+    for one in summary.rebuilt:
+        state = "broken" if one.still_bad else "mended in a band" if one.hertz else "mended"
+        paint(state, [one.channel], [(0, n_times)] if one.whole else one.spans)
+    for suspect in summary.suspects:
+        state = "doubtful" if suspect.kind in ("doubtful", "hum") else "broken"
+        if suspect.repaired:
+            state = "mended in a band" if suspect.hertz else "mended"
+        if suspect.kind != "reference" or suspect.channels[1:]:  # not the share of an average
+            paint(state, suspect.channels, [(0, n_times)] if suspect.whole else suspect.spans)
+    for left in summary.left:
+        paint("broken", [left.channel], left.spans)
+    for stretch in summary.stretches:
+        times = np.array([[stretch.start, stretch.stop]]) * (summary.sfreq or 1)
+        paint("rejected" if stretch.marked else stretch.kind, names, times.round().tolist())
+    return shown
 
 
 def _filter(data: np.ndarray, sfreq: float, filter: Filter, edges: list[int]) -> None:

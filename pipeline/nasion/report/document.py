@@ -10,8 +10,7 @@ from nasion.atomic import Guard, sealed
 from nasion.errors import InputError
 from nasion.report import wording
 from nasion.report.evidence import Evidence, worst_first
-from nasion.report.verdicts import concerns, verdict
-from nasion.summary import BANDS, Rebuilt
+from nasion.summary import BANDS, Rebuilt, Stretch
 from nasion.wording import times
 
 LISTED_SPANS = 5
@@ -49,7 +48,8 @@ def render_report(evidence: Evidence) -> str:
         "figures": lambda value, digits: f"{float(f'{value:.{digits}g}'):.12g}",
     }
     with figures.styled():
-        head = figures.head_map(evidence)
+        head, by_time = figures.head_map(evidence), figures.channel_map(evidence)
+        traces = figures.all_channels(evidence)
         cases = [(case, figures.before_and_after(case, evidence.sfreq)) for case in evidence.cases]
     summary = evidence.summary
     libraries = ["mne", "numpy", "scipy", *(["torch"] if summary.weights_sha256 else [])]
@@ -57,20 +57,28 @@ def render_report(evidence: Evidence) -> str:
         evidence=evidence,
         summary=summary,
         head=head,
+        by_time=by_time,
+        traces=traces,
+        colours=figures.STATE_COLOURS,
         cases=cases,
         rebuilt=worst_first(summary),
-        verdict=verdict(summary),
-        concerns=concerns(summary),
         grades=wording.GRADES,
         methods=wording.methods(evidence),
         options=wording.applied_options(evidence),
         bands=BANDS,
         times=times,
+        stretch_times=_stretch_times,
         worst_spans=_worst_spans,
         versions={"Python": platform.python_version()}
         | {name: version(name) for name in libraries},
         today=datetime.now(UTC),
     )
+
+
+def _stretch_times(stretches: list[Stretch], sfreq: float) -> str:
+    bounds = [(round(one.start * sfreq), round(one.stop * sfreq)) for one in stretches]
+    epochs = sorted({one.epoch for one in stretches if one.epoch is not None})
+    return times(bounds, len(bounds), sfreq, epochs)
 
 
 def _worst_spans(cells: Rebuilt) -> list[tuple[float, tuple[int, int]]]:

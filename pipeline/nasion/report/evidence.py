@@ -1,5 +1,6 @@
 """The little that a report needs of a recording, however long that is."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -11,20 +12,30 @@ from nasion.jobs import Request
 from nasion.recording import Recording
 from nasion.report import display
 from nasion.report.display import Filter, cells_so_far, from_above, longest_read
-from nasion.summary import Rebuilt, Summary
+from nasion.summary import Rebuilt, Summary, Suspect
 from nasion.wording import without_model_path
 
 MOST_CASES = 8
 NEIGHBOURS = 3
 SHOWN_SECONDS = 8
+MAP_COLUMNS = 400
 STRETCHES = 6  # for a spectrum
 SHORTEST_STRETCH = 0.5  # seconds
 
 
-class Case(NamedTuple):
-    """One rebuilt channel. Rows of its arrays, in µV: before, after, then the neighbours."""
+class Overview(NamedTuple):
+    """Every channel as recorded, in µV: where the verdict points, and over the whole recording."""
 
-    cells: Rebuilt
+    start: int
+    traces: np.ndarray
+    stretches: list[np.ndarray]  # unfiltered, for a spectrum
+    states: np.ndarray  # as `display.states` gives them
+
+
+class Case(NamedTuple):
+    """One rebuilt or suspect channel. Rows of its arrays, in µV: before, after, the neighbours."""
+
+    cells: Rebuilt | Suspect
     neighbours: list[str]
     start: int
     traces: np.ndarray
@@ -35,54 +46,80 @@ class Case(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Evidence:
     name: str
+    is_repair: bool  # or else what `detect` found
     summary: Summary
     options: dict[str, Any]
     channels: list[str]
     n_added: int
     places: np.ndarray
+    lines: dict[str, list[list[float]]]  # of bipolar channels
     sfreq: float
     n_times: int
     n_epochs: int | None
+    overview: Overview
     cases: list[Case]
 
 
 def gather(request: Request, summary: Summary) -> Evidence:
     recording, workspace, options = request.recording, request.workspace, request.options
     summary = summary.at_rate(recording.sfreq)
+    is_repair = request.kind == "reconstruct"
+    cells = cells_so_far(workspace, {}) if is_repair else None
     # Whole channels are all shown over the same stretches, which are then read once.
-    read = lru_cache(STRETCHES + 1)(
-        partial(display.in_volts, recording, cells_so_far(workspace, {}))
-    )
+    read = lru_cache(STRETCHES + 1)(partial(display.in_volts, recording, cells))
 
-    def case(channel: Rebuilt) -> Case:
-        row = recording.names.index(channel.channel)
-        start, stop = _shown(recording, channel)
+    def case(channel: Rebuilt | Suspect) -> Case:
+        name = channel.channels[0] if isinstance(channel, Suspect) else channel.channel
+        row = recording.names.index(name)
+        longest = max(channel.spans, key=lambda span: span[1] - span[0])
+        start, stop = _around(recording, getattr(channel, "worst_span", None) or longest)
         neighbours = _neighbours(recording, summary, row, start, stop)
 
         def picked(start: int, stop: int, filter: Filter) -> tuple[np.ndarray, np.ndarray]:
             first, last = display.with_margins(recording, start, stop, filter)
             before, rows, after, rebuilt = read(first, last)
-            traces = np.array([before[row], after[rows.index(row)], *before[neighbours]])
+            repaired = after[rows.index(row)] if is_repair else before[row]
+            traces = np.array([before[row], repaired, *before[neighbours]])
             traces = display.for_display(traces, recording, first, filter)
+            own = spans.shift(spans.on_rows([0], channel.spans), -first)
+            shaded = rebuilt[rows.index(row)] if is_repair else spans.to_mask(own, traces.shape)[0]
             kept = slice(start - first, stop - first)
-            return traces[:, kept].astype(np.float32), rebuilt[rows.index(row), kept].copy()
+            return traces[:, kept].astype(np.float32), shaded[kept].copy()
 
-        stretches = [picked(*bounds, "none")[0] for bounds in _stretches(recording, channel)]
+        stretches = [picked(*bounds, "none")[0] for bounds in _stretches(recording, channel.spans)]
         names = [recording.names[other] for other in neighbours]
         return Case(channel, names, start, *picked(start, stop, "drift"), stretches)
 
+    suspects = sorted(summary.suspects, key=lambda one: (one.kind == "doubtful", -one.seconds))
+    shown = worst_first(summary) if is_repair else suspects
     return Evidence(
         name=request.source.name,
+        is_repair=is_repair,
         summary=Summary.model_validate(without_model_path(summary.model_dump())),
         options=without_model_path(recording.describe_options(options)),
         channels=recording.names,
         n_added=recording.n_added,
         places=from_above(recording),
+        lines=display.bipolar_lines(recording),
         sfreq=recording.sfreq,
         n_times=recording.n_times,
         n_epochs=len(recording.inst.events) if hasattr(recording.inst, "events") else None,
-        cases=[case(channel) for channel in worst_first(summary)[:MOST_CASES]],
+        overview=_overview(recording, summary),
+        cases=[case(channel) for channel in shown[:MOST_CASES]],
     )
+
+
+def _overview(recording: Recording, summary: Summary) -> Overview:
+    def excerpt(start: int, stop: int, filter: Filter) -> np.ndarray:
+        return display.excerpt(recording, None, start, stop, filter).before.astype(np.float32)
+
+    places = [(one.start or 0, one.stop) for one in summary.places if one.stop]
+    around = np.multiply(places[0], recording.sfreq) if places else (0, recording.n_times)
+    start, stop = _around(recording, around)
+    bounds = _stretches(recording, recording.pieces)[::2]
+    states = display.states(summary, recording.names, recording.n_times, MAP_COLUMNS)
+    stretches = [excerpt(*each, "none") for each in bounds]
+    return Overview(start, excerpt(start, stop, "drift"), stretches, states)
 
 
 def worst_first(summary: Summary) -> list[Rebuilt]:
@@ -93,20 +130,17 @@ def _length(recording: Recording) -> int:
     return max(1, min(round(SHOWN_SECONDS * recording.sfreq), longest_read(recording)))
 
 
-def _shown(recording: Recording, channel: Rebuilt) -> tuple[int, int]:
-    """Centre on the span that is expected to be worst, or else on the longest."""
-    length = _length(recording)
-    middle = sum(channel.worst_span or max(channel.spans, key=lambda x: x[1] - x[0])) // 2
+def _around(recording: Recording, span: Iterable[float]) -> tuple[int, int]:
+    """Return the samples to show, centred on a span."""
+    length, middle = _length(recording), int(sum(span) // 2)
     start = max(0, min(middle - length // 2, recording.n_times - length))
     return start, min(start + length, recording.n_times)
 
 
-def _stretches(recording: Recording, channel: Rebuilt) -> list[tuple[int, int]]:
-    """Spread over the rebuilt cells, outside what is rejected and across no boundary."""
+def _stretches(recording: Recording, times: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Spread over some times, outside what is rejected and across no boundary."""
     length, edges = _length(recording), np.unique(recording.pieces)
-    usable = spans.subtract(
-        spans.on_rows([0], channel.spans), spans.on_rows([0], recording.rejected)
-    )
+    usable = spans.subtract(spans.on_rows([0], times), spans.on_rows([0], recording.rejected))
     stretches = [
         (start, min(start + length, last))
         for _, begin, end in usable.tolist()
@@ -123,7 +157,7 @@ def _neighbours(
     recording: Recording, summary: Summary, row: int, start: int, stop: int
 ) -> list[int]:
     """The nearest recorded channels, and of those the sound ones first."""
-    doubtful = {suspect.channel for suspect in summary.suspects if suspect.whole}
+    doubtful = {name for suspect in summary.suspects if suspect.whole for name in suspect.channels}
     doubtful |= {recording.names[bad] for bad in recording.bad_rows}
     touched = {
         cells.channel

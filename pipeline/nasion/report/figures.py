@@ -11,18 +11,26 @@ import numpy as np
 import scipy
 from matplotlib import style
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Ellipse
 from matplotlib.transforms import Bbox, TransformedBbox
 
-from nasion.report.display import extremes
+from nasion.report.display import STATES, extremes
 from nasion.report.evidence import Case, Evidence
-from nasion.summary import BANDS
+from nasion.summary import BANDS, Rebuilt
 
 INK, GREY, LINE = "#1c2733", "#7d8894", "#c9d0d8"
 BLUE, PALE_BLUE, RED, AMBER = "#1261c4", "#e3eefc", "#cf5a4b", "#b87400"
 COLUMNS = 900
-TOP_HZ = 70
+STATE_COLOURS = dict(
+    zip(
+        STATES, ("#eef1f4", "#9cc3f2", BLUE, "#f0c36a", RED, "#b79bd9", "#6d4c9f", INK), strict=True
+    )
+)
+COLUMN_BOUNDS = (0.1, 0.59), (0.785, 0.205)  # the left edge and width of traces, and of spectra
+TOP_HZ, FLOOR_DB = 70, -60
+MOST_ROWS_NAMED = 32
 ALL_NAMED = 40  # with more electrodes, only those that the report speaks of
 LABEL = (0.19, 0.1)  # the room that a name takes on the head
 STYLE = {
@@ -62,13 +70,16 @@ def head_map(evidence: Evidence) -> str:
     axes.plot([-0.12, 0, 0.12], [0.993, 1.14, 0.993], color=LINE, lw=1.2)
 
     summary = evidence.summary
-    looks = {suspect.channel: ("white", AMBER) for suspect in summary.suspects}
+    looks = {name: ("white", AMBER) for suspect in summary.suspects for name in suspect.channels}
     for cells in summary.rebuilt:
         colour = RED if cells.still_bad else BLUE
         looks[cells.channel] = (colour if cells.replaced else PALE_BLUE, colour)
     size = float(np.clip(1600 / len(evidence.channels), 14, 55))
     fills, edges = zip(*(looks.get(name, (LINE, LINE)) for name in evidence.channels), strict=True)
+    for name, ends in evidence.lines.items():
+        axes.plot(*np.transpose(ends), color=looks.get(name, (LINE, LINE))[1], lw=1.6, zorder=2)
     x, y = evidence.places.T
+    size /= 4 if evidence.lines else 1
     axes.scatter(x, y, size, c=fills, edgecolors=edges, linewidths=1.3, zorder=3)
     places = dict(zip(evidence.channels, evidence.places, strict=True))
     taken = np.empty((0, 2))
@@ -88,67 +99,120 @@ def head_map(evidence: Evidence) -> str:
     return _as_url(figure)
 
 
+def channel_map(evidence: Evidence) -> str:
+    """Channels by time, each coloured by its state."""
+    names, states = evidence.channels, evidence.overview.states
+    figure = Figure((9.2, height := 0.7 + min(3.6, 0.13 * len(names))))
+    axes = figure.add_axes((0.1, 0.5 / height, 0.89, 1 - 0.55 / height))
+    extent = 0, evidence.n_times / evidence.sfreq, len(names) - 1 / 2, -1 / 2
+    colours = to_rgba_array(list(STATE_COLOURS.values()))
+    axes.imshow(colours[states], aspect="auto", interpolation="none", extent=extent)
+    _name_rows(axes, names, np.arange(len(names)))
+    axes.set_xlabel("Seconds")
+    return _as_url(figure)
+
+
+def all_channels(evidence: Evidence) -> str:
+    """Every channel's trace as recorded, and its spectrum. Suspects are amber."""
+    overview, names, sfreq = evidence.overview, evidence.channels, evidence.sfreq
+    figure = Figure((9.2, height := 0.7 + min(7, max(2, 0.2 * len(names)))))
+    bottom, tall = 0.5 / height, 1 - 0.55 / height
+    axes, side = (figure.add_axes((x, bottom, wide, tall)) for x, wide in COLUMN_BOUNDS)
+    suspect = {name for one in evidence.summary.suspects if one.whole for name in one.channels}
+    colours = [AMBER if name in suspect else GREY for name in names]
+    gap = _round_up(3 * np.median(np.percentile(abs(np.nan_to_num(overview.traces)), 97, axis=1)))
+    times, lines = _lines(overview.traces, overview.start, sfreq, COLUMNS // 3)
+    for row, (line, colour) in enumerate(zip(lines, colours, strict=True)):
+        axes.plot(times, line.clip(-3 * gap, 3 * gap) - row * gap, color=colour, lw=0.5)
+    _name_rows(axes, names, -gap * np.arange(len(names)))
+    axes.set(xlim=(times[0], times[-1]), ylim=(-len(names) * gap, gap))
+    axes.set_xlabel(f"Seconds. Rows are {gap:g} µV apart.")
+    if spectrum := _decibels(side, overview.stretches, sfreq):
+        for line, colour in zip(spectrum[1], colours, strict=True):
+            side.plot(spectrum[0], line, color=colour, alpha=0.7, zorder=2 + (colour == AMBER))
+    return _as_url(figure)
+
+
+def _name_rows(axes: Axes, names: list[str], heights: np.ndarray) -> None:
+    step = -(-len(names) // MOST_ROWS_NAMED)
+    axes.set_yticks(heights[::step], map(_short, names[::step]), size=7)
+    axes.tick_params(left=False)
+    axes.spines["left"].set_visible(False)
+    axes.ticklabel_format(axis="x", useOffset=False)
+
+
+def _lines(traces: np.ndarray, start: int, sfreq: float, columns: int) -> tuple[np.ndarray, ...]:
+    """Return the seconds and the values to draw: each column's lowest and highest."""
+    step = -(-traces.shape[1] // columns)
+    lines = extremes(traces, step).reshape(len(traces), -1)
+    return (start + np.arange(lines.shape[1]) * step / 2) / sfreq, lines
+
+
 def before_and_after(case: Case, sfreq: float) -> str:
     figure = Figure((9.2, 2.7))
-    _traces(figure.add_axes((0.1, 0.16, 0.59, 0.82)), case, sfreq)
-    _spectra(figure.add_axes((0.785, 0.16, 0.205, 0.82)), case, sfreq)
+    left, right = (figure.add_axes((x, 0.16, width, 0.82)) for x, width in COLUMN_BOUNDS)
+    _traces(left, case, sfreq)
+    _spectra(right, case, sfreq)
     return _as_url(figure)
 
 
 def _traces(axes: Axes, case: Case, sfreq: float) -> None:
     """All rows share one scale, which the repair and the neighbours set."""
-    sound = np.abs(case.traces[1:])
-    gap = _round_up(2.5 * np.percentile(np.nan_to_num(sound), 97))
-    step = -(-case.traces.shape[1] // COLUMNS)
-    lines = extremes(case.traces, step).reshape(len(case.traces), -1)
-    times = (case.start + np.arange(lines.shape[1]) * step / 2) / sfreq
-    rebuilt = case.rebuilt[::step].repeat(2)
-    names = ["Recorded", "Repaired", *map(_short, case.neighbours)]
-    colours = [RED, INK, *[GREY] * len(case.neighbours)]
+    is_repair = isinstance(case.cells, Rebuilt)
+    gap = _round_up(2.5 * np.percentile(np.nan_to_num(abs(case.traces[2 - is_repair :])), 97))
+    times, lines = _lines(case.traces[1 - is_repair :], case.start, sfreq, COLUMNS)
+    rebuilt = case.rebuilt[:: -(-len(case.rebuilt) // COLUMNS)].repeat(2)
+    names = ["Recorded", *["Repaired"] * is_repair, *map(_short, case.neighbours)]
+    colours = [RED, *[INK] * is_repair, *[GREY] * len(case.neighbours)]
     drawn = [*zip(range(len(lines)), lines, colours, strict=True)]
-    for row, line, colour in [*drawn, (1, np.where(rebuilt, lines[1], np.nan), BLUE)]:
+    drawn += [(1, np.where(rebuilt, lines[1], np.nan), BLUE)] * is_repair
+    for row, line, colour in drawn:
         # A large swing leaves its band. Flattened, it would look like a saturated amplifier.
         [trace] = axes.plot(times, line.clip(-9 * gap, 9 * gap) - row * gap, color=colour)
         band = Bbox([[times[0], (-row - 0.8) * gap], [times[-1], (0.8 - row) * gap]])
         trace.set_clip_box(TransformedBbox(band, axes.transData))
-    axes.fill_between(times, -1.5 * gap, -0.5 * gap, where=rebuilt.tolist(), fc=PALE_BLUE)
+    bottom, top = (np.array([-1 / 2, 1 / 2]) - is_repair) * gap
+    axes.fill_between(times, bottom, top, where=rebuilt.tolist(), fc=PALE_BLUE)
     if np.isnan(lines[0]).all():
         axes.text(times.mean(), 0, "Not recorded", color=GREY, ha="center", va="center")
-    axes.set_yticks(-gap * np.arange(len(names)), names)
-    axes.tick_params(left=False)
-    axes.spines["left"].set_visible(False)
+    _name_rows(axes, names, -gap * np.arange(len(names)))
     axes.set_xlim(times[0], times[-1])
     axes.set_ylim((0.2 - len(names)) * gap, 0.8 * gap)
-    axes.ticklabel_format(axis="x", useOffset=False)
     axes.set_xlabel(f"Seconds. Rows are {gap:g} µV apart.")
 
 
-def _spectra(axes: Axes, case: Case, sfreq: float) -> None:
-    if not case.stretches:
+def _decibels(axes: Axes, stretches: list[np.ndarray], sfreq: float) -> tuple[np.ndarray, ...]:
+    """Set up the axes of a spectrum. Return its hertz and each row's power, if it can be had."""
+    if not stretches:
         axes.set_axis_off()
         axes.text(0.5, 0.5, "No stretch is long enough\nfor a spectrum.", color=GREY, ha="center")
-        return
-    lengths = [stretch.shape[1] for stretch in case.stretches]
+        return ()
+    lengths = [stretch.shape[1] for stretch in stretches]
     size = max(2, min(round(2 * sfreq), max(lengths), sum(lengths) // 5))  # several, to average
     spectra = [
         scipy.signal.welch(stretch, sfreq, nperseg=min(size, stretch.shape[1]), nfft=size)
-        for stretch in case.stretches
+        for stretch in stretches
     ]
-    frequencies = spectra[0][0]
-    power = np.ma.masked_invalid([power for _, power in spectra]).mean(axis=0)
-    kept = (frequencies > 0) & (frequencies <= TOP_HZ)
-    decibels = (10 * np.ma.log10(power[:, kept])).filled(np.nan)
-    axes.plot(frequencies[kept], decibels[2:].T, color=GREY, alpha=0.7)
-    axes.plot(frequencies[kept], decibels[0], color=RED, lw=0.9)
-    axes.plot(frequencies[kept], decibels[1], color=BLUE, lw=1.3)
-    # The true channel's, if the repair has the share of its power that is expected.
-    shares = np.full(kept.sum(), np.nan)
-    for name, band in case.cells.bands.items():
-        low, high = BANDS[name]
-        shares[(frequencies[kept] >= low) & (frequencies[kept] <= high)] = band.expected_power
-    expected = decibels[1] - 10 * np.log10(shares.clip(1e-3))
-    axes.plot(frequencies[kept], expected, color=INK, lw=0.9, dashes=(2.5, 1.5))
+    hertz, power = spectra[0][0], np.ma.masked_invalid([power for _, power in spectra]).mean(axis=0)
+    kept = (hertz > 0) & (hertz <= TOP_HZ)
     axes.set(xlabel="Hz", ylabel="dB (µV²/Hz)", xlim=(0, min(TOP_HZ, sfreq / 2)))
+    return hertz[kept], (10 * np.ma.log10(power[:, kept])).filled(np.nan).clip(FLOOR_DB)
+
+
+def _spectra(axes: Axes, case: Case, sfreq: float) -> None:
+    if not (spectrum := _decibels(axes, case.stretches, sfreq)):
+        return
+    hertz, decibels = spectrum
+    axes.plot(hertz, decibels[2:].T, color=GREY, alpha=0.7)
+    axes.plot(hertz, decibels[0], color=RED, lw=0.9)
+    if isinstance(case.cells, Rebuilt):
+        axes.plot(hertz, decibels[1], color=BLUE, lw=1.3)
+        # The true channel's, if the repair has the share of its power that is expected.
+        shares = np.full(len(hertz), np.nan)
+        for name, band in case.cells.bands.items():
+            shares[(hertz >= BANDS[name][0]) & (hertz <= BANDS[name][1])] = band.expected_power
+        expected = decibels[1] - 10 * np.log10(shares.clip(1e-3))
+        axes.plot(hertz, expected, color=INK, lw=0.9, dashes=(2.5, 1.5))
     if len(sound := decibels[1:][np.isfinite(decibels[1:])]):  # a flat channel lies far below
         axes.set_ylim(bottom=max(axes.get_ylim()[0], sound.min() - 20))
 

@@ -2,30 +2,27 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 
 from nasion.report.evidence import worst_first
-from nasion.report.verdicts import concerns, verdict
-from nasion.summary import Summary
+from nasion.summary import VERDICTS, Summary
+from nasion.wording import as_text_cell
 
 FILE_NAME = "nasion-summary.csv"
 COLUMNS = (
     *("recording", "status", "look_again", "worst_channel", "expected_nmse", "expected_uv"),
     *("model", "check_nmse", "check_spline_nmse", "rebuilt_channels", "rebuilt_spans"),
     *("rebuilt_span_seconds", "measured_channels", "warnings", "message"),
-    *("verdict", "job", "submitted"),
+    *("verdict", "job", "submitted", "usable", "notes"),
 )
 _NUMBERS = {
     **dict.fromkeys(("rebuilt_spans", "measured_channels"), pa.int64()),
     **dict.fromkeys(("expected_nmse", "expected_uv", "rebuilt_span_seconds"), pa.float64()),
-    **dict.fromkeys(("check_nmse", "check_spline_nmse"), pa.float64()),
+    **dict.fromkeys(("check_nmse", "check_spline_nmse", "usable"), pa.float64()),
 }
-# Where a spreadsheet would see a formula begin. Some split a line at semicolons or tabs instead.
-_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@])")
 
 Line = dict[str, Any]
 
@@ -38,8 +35,10 @@ def line(name: str, status: str, result: Summary | dict[str, Any] | None, error:
     facts = {
         "recording": name,
         "status": status,
-        "verdict": verdict(summary),
-        "look_again": " ".join(concerns(summary)),
+        "verdict": summary.verdict,
+        "look_again": " ".join(summary.reasons),
+        "usable": summary.usable,
+        "notes": " ".join(summary.notes),
         "model": summary.model,
         "rebuilt_channels": ", ".join(cells.label for cells in summary.rebuilt if cells.whole),
         "rebuilt_spans": sum(cells.n_spans for cells in partly),
@@ -76,11 +75,11 @@ def as_arrow(lines: Iterable[Line]) -> pa.Table:
     return pa.Table.from_pylist(rows, schema)
 
 
-def _urgency(facts: Line) -> tuple[bool, bool, bool, float, bool]:
+def _urgency(facts: Line) -> tuple[bool, int, bool, float, bool]:
     return (
         facts["status"] == "failed",
-        "model" in facts and bool(facts["look_again"]),
-        "model" not in facts,
+        VERDICTS.index(facts.get("verdict") or "good"),
+        not facts.get("verdict"),
         facts.get("expected_nmse", 0),
         bool(facts.get("warnings")),
     )
@@ -90,7 +89,3 @@ def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return round(value, 4)
     return as_text_cell(value) if isinstance(value, str) else value
-
-
-def as_text_cell(text: str) -> str:
-    return _FORMULA.sub(r"\1'", text)

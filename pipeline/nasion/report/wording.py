@@ -3,14 +3,12 @@
 from pathlib import Path
 
 from nasion.detection import CRITERIA
-from nasion.options import RepairOptions, as_text
+from nasion.options import DetectOptions, RepairOptions, as_text
 from nasion.repair import CHECK_BAND_HZ, INTERPOLATORS
 from nasion.report.evidence import Evidence
-from nasion.summary import Summary
-from nasion.wording import count
+from nasion.summary import GRADES, Summary
+from nasion.wording import count, duration
 
-# The highest NMSE of each grade.
-GRADES = {"close": 0.2, "fair": 0.5, "rough": 0.8, "little better than a guess": float("inf")}
 SOURCES = {
     "Gramfort et al., 2013": "Gramfort A, Luessi M, Larson E, et al. (2013). MEG and EEG data "
     "analysis with MNE-Python. Frontiers in Neuroscience 7:267. doi:10.3389/fnins.2013.00267",
@@ -41,14 +39,6 @@ def grade(nmse: float) -> str:
     return next(word for word, highest in GRADES.items() if not nmse > highest)
 
 
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.3g} s"
-    total, large, small = (seconds, "min", "s") if seconds < 3600 else (seconds / 60, "h", "min")
-    whole, rest = divmod(round(total), 60)
-    return f"{whole} {large}" + (f" {rest} {small}" if rest else "")
-
-
 def methods(evidence: Evidence) -> tuple[str, list[str]]:
     """Return the paragraph, and the sources that it cites."""
     summary = evidence.summary
@@ -63,13 +53,18 @@ def methods(evidence: Evidence) -> tuple[str, list[str]]:
             "neighbouring electrodes shared was taken as signal, whatever its size."
         )
     said += _what_ran(evidence) if summary.rebuilt else ["No samples were changed."]
+    if rejected := [one.stop - one.start for one in summary.stretches if one.marked]:
+        said.append(
+            f"Where too few channels were sound, or the whole cap was far louder than usual, "
+            f"{duration(sum(rejected))} were rejected."
+        )
     if still_bad := [cells.channel for cells in summary.rebuilt if cells.still_bad]:
         said.append(
             f"{', '.join(still_bad)} stayed marked as bad, since the expected normalised mean "
             f"squared error (NMSE) was above {evidence.options['max_error']:g}."
         )
     if epochs := summary.left_epochs:
-        said.append(f"Too little was left of {count(len(epochs), 'epoch')} to rebuild any of it.")
+        said.append(f"Nothing was rebuilt in {count(len(epochs), 'unusable epoch')}.")
     elif summary.left:
         said.append(f"Where every channel was marked ({longest_left(summary)}), none was rebuilt.")
     if check := summary.check:
@@ -94,11 +89,10 @@ def applied_options(evidence: Evidence) -> dict[str, str]:
         "steps": network,
         "sampler": network,
         "mode": network,
-        "seed": network or options["fill"] == "draw",
-        "fill": not network,
-        "max_error": options["check"],
+        "seed": network or evidence.summary.fill == "draw",
+        "max_error": options.get("check"),
     }
-    texts = as_text(RepairOptions.parse(options))
+    texts = as_text((RepairOptions if evidence.is_repair else DetectOptions).parse(options))
     return {name: text for name, text in texts.items() if text and applied.get(name, True)}
 
 
@@ -142,4 +136,6 @@ def _what_ran(evidence: Evidence) -> list[str]:
         )
     if fill := FILLS.get(summary.fill or options["fill"]):
         said.append(fill.format(seed=options["seed"]))
+    if any(one.kind == "reference" and one.repaired for one in summary.suspects):
+        return [*said, "What a faulty reference had passed on to other channels was taken out."]
     return said if options["mode"] == "denoise" else [*said, "No other sample was changed."]

@@ -261,15 +261,17 @@ def _seconds(table: Path, row: dict[str, str], column: str) -> float:
         ) from None
 
 
+def _naming_column(rows: list[dict[str, str]]) -> str | None:
+    columns = ("trial_type", "stim_type", "value")
+    return next((x for x in columns if any(row.get(x, MISSING) != MISSING for row in rows)), None)
+
+
 def _event_names(rows: list[dict[str, str]]) -> list[str | None]:
     """Name events as mne-bids does: by `trial_type`, with `/value` where a type has several.
 
     An event without a type gets no name, unless none has one.
     """
-    for column in ("trial_type", "stim_type", "value"):
-        if any(row.get(column, MISSING) != MISSING for row in rows):
-            break
-    else:
+    if (column := _naming_column(rows)) is None:
         return [MISSING] * len(rows)
     pairs = [(row[column], row.get("value", MISSING).replace(MISSING, "na")) for row in rows]
     values = defaultdict(set)
@@ -358,8 +360,10 @@ def write_run(
     rebuilt, mended = _rebuilt_cells(repaired)
     with refusing(f"{main.name} cannot be written", "Repair the run's file on its own."):
         patched = _write_samples(run, repaired, rebuilt, mended, main, summary)
-        if events := run.inherited.nearest("events.tsv"):
-            shutil.copyfile(events, folder / f"{stem}_events.tsv")
+        rejected = [x[:2] for x in Timeline(repaired).annotated(provenance.REJECTED.__eq__)]
+        _write_events(
+            run, np.divide(rejected, repaired.info["sfreq"]), folder / f"{stem}_events.tsv"
+        )
         for kind in ("events.json", "channels.json"):
             if fields := run.inherited.fields(kind):
                 write_json(folder / f"{stem}_{kind}", fields)
@@ -368,9 +372,26 @@ def write_run(
         names = repaired.ch_names
         still_bad = [names.index(x["channel"]) for x in summary["rebuilt"] if x["still_bad"]]
         timeline = Timeline(repaired)
-        table = sidecars.repairs_table(timeline, names, rebuilt, rebuilt[:0], still_bad, mended)
+        none = rebuilt[:0]
+        table = sidecars.repairs_table(timeline, names, rebuilt, none, still_bad, mended, rejected)
         (folder / (stem + sidecars.REPAIRS)).write_bytes(table)
     return [main, *sorted(set(folder.iterdir()) - {main})]
+
+
+def _write_events(run: Run, rejected: np.ndarray, path: Path) -> None:
+    """Copy the run's events. Rejected seconds (n, 2) join them, where mne-bids looks for a name."""
+    table = run.inherited.nearest("events.tsv")
+    if not len(rejected):
+        if table:
+            shutil.copyfile(table, path)
+        return
+    rows = read_table(table) if table else []
+    name = {_naming_column(rows) or "trial_type": provenance.REJECTED}
+    if "trial_type" in name and not _naming_column(rows):  # or mne-bids would drop these
+        rows = [row | {"trial_type": "event"} for row in rows]
+    for start, stop in rejected.tolist():
+        rows.append({"onset": f"{start:.6f}", "duration": f"{stop - start:.6f}"} | name)
+    write_table(path, sorted(rows, key=lambda row: np.nan_to_num(_seconds(path, row, "onset"))))
 
 
 def write_shared(
@@ -416,28 +437,33 @@ def _write_samples(
     """Patch the run's own file where it can be, and return whether it was."""
     raw, file = run.read()
     rebuilt = spans.merge(replaced, *mended.values())
+    eeg = mne.pick_types(raw.info, eeg=True, exclude=list(summary["passed"]))
+    renewed = spans.on_rows(eeg, provenance.renewed_in(_note_of(repaired), raw.info["sfreq"]))
+    changed = spans.merge(rebuilt, renewed)
     summary["notes"] += file.notes
-    patcher, same_channels = file.patcher, len(raw.ch_names) == len(repaired.ch_names)
+    patcher, same_channels = file.patcher, raw.ch_names == repaired.ch_names
     if not (patcher and path.suffix in patcher.endings and same_channels):
         exporting.check(repaired, path.suffix)
         exporting.export(repaired, path, patcher.units if patcher else None, _note_of(repaired))
         return False
 
     def cells(start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:
-        if len(within := spans.clip(rebuilt, start, stop)):
+        if len(within := spans.clip(changed, start, stop)):
             rows, first = np.unique(within[:, 0]), within[:, 1].min()
             data = repaired.get_data(rows, first, within[:, 2].max())
             for row, begin, end in within.tolist():
                 yield row, begin, data[rows.searchsorted(row), begin - first : end - first]
 
     whole = set(spans.throughout(replaced, [(0, raw.n_times)]))
-    ours = [x for x in Timeline(repaired).annotated() if provenance.RECONSTRUCTED in x.description]
+    texts = provenance.RECONSTRUCTED, provenance.REJECTED
+    ours = list(Timeline(repaired).annotated(lambda text: any(x in text for x in texts)))
     patch = Patch(
         names=raw.ch_names,
         n_times=int(raw.n_times),
         rebuilt=cells,
         whole=whole,
         in_part=set(rebuilt[:, 0].tolist()) - whole,
+        shifted=set(renewed[:, 0].tolist()),
         measured=sorted(set(mne.pick_types(raw.info, eeg=True, exclude=())) - whole),
         added=ours,
         note=_note_of(repaired) if len(rebuilt) else "",
@@ -497,7 +523,7 @@ def _about_run(
     fields = required | run.inherited.fields("eeg.json")
     if not patched:
         fields["SamplingFrequency"] = repaired.info["sfreq"]
-    if any(cells["added"] for cells in summary["rebuilt"]):
+    if not patched and ("EEGChannelCount" in fields or any(x["added"] for x in summary["rebuilt"])):
         fields["EEGChannelCount"] = repaired.get_channel_types().count("eeg")
     within = run.path.relative_to(run.root).as_posix()
     return fields | {

@@ -86,6 +86,8 @@ def make_recipe(
     named: dict[str, Path] = {}
     for option in FILE_OPTIONS:
         value = options.get(option)
+        if isinstance(value, list | tuple) and option == "channels":
+            value = ",".join(value)  # as the command gives it
         if isinstance(value, str | os.PathLike):
             found = list(_files_in(files_of(value)))
             named |= {f"{option}/{number}": file for number, file in enumerate(found)}

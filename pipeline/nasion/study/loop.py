@@ -83,7 +83,6 @@ def run_study(
     format: str | None = None,
     overwrite: bool = False,
     report: Path | bool = False,
-    marks: Path | None = None,
     precision: Precision = "auto",
     server: Server | None = None,
 ) -> StudyResult:
@@ -93,10 +92,14 @@ def run_study(
     """
     if server and precision != "auto":
         raise InputError("A server has its own --precision: set it on `nasion serve`.")
+    options = dict(options)  # a table of marks is dealt out, so that each recording has its own
+    marks = Path(given).expanduser() if (given := options.pop("marks", None)) else None
     parsed = OPTIONS[kind].parse({name: x for name, x in options.items() if name != "calibration"})
     result = StudyResult()
     if kind == "reconstruct":
-        items, result.left_out = find_repairs(inputs, output, format, bool(parsed.add_channels))
+        items, result.left_out = find_repairs(
+            inputs, output, format, bool(parsed.add_channels or parsed.channels)
+        )
     else:
         items, result.left_out = find_windows(inputs, output, kind, format or "arrow")
     in_folder = items[0].target != output

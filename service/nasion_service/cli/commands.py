@@ -31,10 +31,9 @@ JOBS: dict[Kind, str] = {
 }
 
 # The options that apply where no job is run.
-DETECTING = [
-    x for x in Options.model_fields if x not in ("model", "detect", "add_channels", "max_rebuilt")
-]
-CALIBRATING = [x for x in Options.model_fields if x not in ("model", "add_channels", "max_rebuilt")]
+_OF_AN_OUTPUT = ("model", "add_channels", "channels", "max_rebuilt")
+DETECTING = [x for x in Options.model_fields if x not in (*_OF_AN_OUTPUT, "detect", "marks")]
+CALIBRATING = [x for x in Options.model_fields if x not in _OF_AN_OUTPUT]
 LIVE = ["bad_channels", "detect", "montage", "exclude", "unit"]
 
 
@@ -80,6 +79,8 @@ def build_parser() -> argparse.ArgumentParser:
         _add_fields(job, OPTIONS[kind], "options")
     detect = command("detect", "List what looks broken, in a table to edit and give as --marks.")
     _add_inputs(detect, "A .tsv file.", "Replace that table, and any edits in it.")
+    said = "Write an HTML report for each recording, into a folder beside the table."
+    detect.add_argument("--report", action="store_true", help=said)
     _add_fields(detect, Options, "options", only=DETECTING)
     calibrate = command("calibrate", "Learn how a cap's electrodes relate, while they all work.")
     calibrate.add_argument("input", type=Path, metavar="INPUT", help="A minute is enough.")
@@ -139,7 +140,6 @@ def _add_job_flags(parser: argparse.ArgumentParser, kind: Kind) -> None:
         add("--format", choices=formats, help=said)
         said = "Write an HTML report beside each output or, for one input, to this file."
         add("--report", nargs="?", const=True, default=False, type=Path, metavar="FILE", help=said)
-        add("--marks", type=Path, metavar="FILE", help="A table from `nasion detect`, as edited.")
     else:
         layouts = ["arrow", "zuna-rs"]
         add("--layout", dest="format", choices=layouts, default="arrow", help="Of the files.")

@@ -1,12 +1,14 @@
 """What the command line says at the end."""
 
+import math
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nasion.wording import count, printable, times
+from nasion.summary import VERDICTS
+from nasion.wording import printable, times
 
 if TYPE_CHECKING:
     from nasion.study import Row, Searched, StudyResult
@@ -28,18 +30,27 @@ def show_study(result: "StudyResult") -> None:
     show_left_out(result.left_out)
     say(*(f"Warning: {warning}" for warning in result.warnings))
     if result.table_file:
-        say(f"Wrote {result.table_file}, which lists first what is worth a second look.")
+        say(f"Wrote {result.table_file}, which lists the worst first.")
+    summaries = [row.summary for row in rows if row.summary and row.summary.get("verdict")]
+    if summaries and len(rows) == 1:
+        say(verdict(summaries[0]))
+    elif summaries:
+        counts = Counter(summary["verdict"] for summary in summaries)
+        say(f"Verdicts: {', '.join(f'{counts[x]} {x}' for x in VERDICTS if counts[x])}.")
+
+
+def verdict(summary: dict[str, Any]) -> str:
+    said = f"Verdict: {summary['verdict']}, {math.floor(100 * summary['usable'])}% usable."
+    return " ".join([said, *summary["reasons"]])
 
 
 def show_searched(searched: Sequence["Searched"], table: Path) -> None:
-    for name, lines, warnings, error in searched:
-        if error:
+    for name, _, summary, error in searched:
+        if summary is None:
             complain(f"{name}: {error}")
-            continue
-        wanted = sum(line["repair"] == "yes" for line in lines)
-        found = f"{count(len(lines), 'suspect')}, {wanted} to repair"
-        say(f"{name}: {found if lines else 'nothing suspect'}.")
-        say(*(f"  Warning: {warning}" for warning in warnings))
+        else:
+            say(f"{name}: {summary['message']} {verdict(summary)}")
+            say(*(f"  Warning: {warning}" for warning in summary["warnings"]))
     if not all(one.error for one in searched):
         say(f"Wrote {table}. Edit it, and give it to `nasion reconstruct` as --marks.")
 
@@ -63,6 +74,13 @@ def describe(summary: dict[str, Any]) -> list[str]:
         lines.append(f"Self-check on hidden good samples, NMSE: {scores}")
         lines += [f"Not tried: {name}. {why}" for name, why in check["skipped"].items()]
     lines += [_suspect(found, summary.get("sfreq")) for found in summary["suspects"]]
+    for one in (stretches := summary.get("stretches", []))[:MOST_LISTED]:
+        when = f"in epoch {one['epoch']}"
+        when = "at {start:.2f}–{stop:.2f} s".format(**one) if one["epoch"] is None else when
+        outcome = "rejected" if one["marked"] else "kept"
+        lines.append(f"{one['kind'].capitalize()} {when}, and {outcome}. {one['reason']}")
+    if len(stretches) > MOST_LISTED:
+        lines.append(f"  and {len(stretches) - MOST_LISTED} more stretches")
     if passed := summary["passed"]:
         lines.append(f"Passed through: {', '.join(passed)}")
     lines += [f"Note: {note}" for note in summary["notes"]]
@@ -84,10 +102,13 @@ def _table(rows: Sequence["Row"]) -> list[str]:
     width = max(len(row.name) for row in rows)
     lines = []
     for row in rows:
-        said = row.summary["message"] if row.summary else row.error
+        summary = row.summary or {}
+        said = f"{summary.get('verdict') or '':8}  {summary['message']}" if summary else row.error
         lines.append(f"{row.name:{width}}  {row.status:7}  {said}")
-        warnings = row.summary["warnings"] if row.summary and row.status == "done" else []
-        more = [*row.remarks, *(f"Warning: {warning}" for warning in warnings)]
+        fresh = summary if row.status == "done" else {}
+        more = [*row.remarks, *fresh.get("reasons", ())]
+        more += [f"Note: {note}" for note in fresh.get("notes", ())]
+        more += [f"Warning: {warning}" for warning in fresh.get("warnings", ())]
         lines += [f"{'':{width + 11}}{line}" for line in more]
     counts = Counter(row.status for row in rows)
     return [*lines, ", ".join(f"{number} {status}" for status, number in sorted(counts.items()))]

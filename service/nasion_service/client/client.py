@@ -19,7 +19,16 @@ from httpx_sse import EventSource
 
 from nasion.atomic import Guard, Inputs, is_sealed, staging
 from nasion.errors import InputError
-from nasion.options import OPTIONS, GivenMask, GivenMontage, Kind, Options, as_text
+from nasion.options import (
+    FILE_OPTIONS,
+    OPTIONS,
+    GivenMarks,
+    GivenMask,
+    GivenMontage,
+    Kind,
+    Options,
+    as_text,
+)
 
 if TYPE_CHECKING:
     import mne
@@ -95,16 +104,19 @@ class Client:
         )
         fields = as_text(parsed) | {"kind": kind}
         arrays: list[tuple[str, tuple[str, Any]]] = []
-        if isinstance(parsed.montage, GivenMontage):
-            arrays.append(("montage", ("montage.tsv", parsed.montage.as_tsv())))
-            del fields["montage"]
-        if isinstance(parsed.mask, GivenMask):
-            arrays.append(("mask", ("mask.npz", parsed.mask.as_npz())))
-            del fields["mask"]
+        for name in FILE_OPTIONS:
+            match getattr(parsed, name, None):
+                case GivenMontage() as given:
+                    arrays.append((name, (f"{name}.tsv", given.as_tsv())))
+                case GivenMask() as given:
+                    arrays.append((name, (f"{name}.npz", given.as_npz())))
+                case GivenMarks(tsv):
+                    arrays.append((name, (f"{name}.tsv", tsv)))
+        fields = {name: text for name, text in fields.items() if name not in dict(arrays)}
         key = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
         with _as_files(recording) as paths, _calibration_file(calibration, parsed) as learnt:
             parts = [("file", path) for path in paths] + [("calibration", path) for path in learnt]
-            for name in ("montage", "mask"):
+            for name in ("montage", "channels", "mask", "marks"):
                 if os.path.isfile(path := fields.get(name, "")):  # noqa: PTH113
                     parts.append((name, Path(path)))
                     del fields[name]
@@ -192,9 +204,14 @@ class Client:
             return self._guard(job, overwrite, is_the_same).publish(files, Path(folder))
 
     def result(self, job: JobState | str) -> "Instance | pa.Table":
-        """Wait for the job and load its result: a Raw or Epochs, or the table of windows."""
+        """Wait for the job and load its result: a Raw or Epochs, or a table."""
         with staging() as folder:
-            if self.wait(job)["kind"] == "reconstruct":
+            if (kind := self.wait(job)["kind"]) == "detect":
+                from pyarrow import csv
+
+                tabs = csv.ParseOptions(delimiter="\t")
+                return csv.read_csv(self.download(job, folder)[0], parse_options=tabs)
+            if kind == "reconstruct":
                 # The input's own format would round the repair, and may hold no bad marks.
                 return read_fif(self.download(job, folder, "fif")[0], preload=True)
             with pa.ipc.open_file(pa.OSFile(str(self.download(job, folder)[0]))) as windows:

@@ -23,7 +23,8 @@ def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Opt
         )
     if "file" in fields:
         raise InputError("`file` came as text, not as a file: with curl, write -F file=@NAME.")
-    if kind == "reconstruct" or settings.default_model in settings.catalog.sources:
+    is_network = settings.default_model in settings.catalog.sources
+    if kind == "reconstruct" or (is_network and kind != "detect"):
         fields.setdefault("model", settings.default_model)
     options = OPTIONS[kind].parse(fields)
     settings.catalog.check(kind, options)

@@ -15,7 +15,7 @@ from nasion.datasets import zuna_rs
 from nasion.errors import InputError, StoreError
 from nasion.executors import Canceled
 from nasion.executors.ray import Cluster, RayExecutor
-from nasion.jobs import Repair, Request, Uploaded, Windows, reopen_repair, run
+from nasion.jobs import Detected, Repair, Request, Uploaded, Windows, reopen_repair, run
 from nasion.options import OPTIONS, Kind
 from nasion.recording import CHANNELS, FORMATS, REPAIRS, Writable, channels_table
 from nasion.store import Stored
@@ -30,6 +30,7 @@ from nasion_service.server.table import Job, Progress
 logger = logging.getLogger(__name__)
 
 LONG_WRITE_SAMPLES = 50_000_000  # which take a second or so
+OWN_FORMATS = ("fif", "tsv", "arrow")  # in which each kind of job can always write
 TABLES = {"channels": CHANNELS, "repairs": REPAIRS}  # by route, how each file's name ends
 
 
@@ -87,14 +88,14 @@ class ClusterExecution:
 def default_format(kind: Kind, summary: Summary | None) -> str:
     """What `/result` gives unless asked: the input's own format, wherever it can be patched."""
     if kind != "reconstruct":
-        return "arrow"
+        return "tsv" if kind == "detect" else "arrow"
     own = summary.outputs[0] if summary and summary.outputs else None
     return own.format if own and own.patched else "fif"
 
 
 def result_folder(job_files: Stored, format: str) -> Stored:
     """Where a job's result in one format lies: one file, with any tables that go beside it."""
-    return job_files / ("result" if format in ("fif", "arrow") else f"as-{format}")
+    return job_files / ("result" if format in OWN_FORMATS else f"as-{format}")
 
 
 def first_result(job: Job, job_files: Stored) -> Stored:
@@ -115,13 +116,15 @@ def stem_of(name: str) -> str:
     return Path(name).stem.removesuffix("_raw")
 
 
-def write_result(product: Repair | Windows, request: Request, job_files: Stored) -> Summary:
+def write_result(
+    product: Repair | Detected | Windows, request: Request, job_files: Stored
+) -> Summary:
     """Store the result in its default format, and return the completed summary."""
     stem = re.sub(r"(?i)([-_](raw|epo))?(\.[a-z]+)?(\.gz)?$", "", request.source.name, count=1)
     name, format = product.file_name(stem), default_format(request.kind, product.summary)
     for written_before in {format, "fif"}:  # by a run that was cut off
         result_folder(job_files, written_before).delete()
-    if format not in ("fif", "arrow"):
+    if format not in OWN_FORMATS:
         # The repair stands even if its file cannot be patched: asking for that file says why.
         with suppress(InputError):
             own_name = _file_name(request, stem_of(name), format)

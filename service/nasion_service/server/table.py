@@ -71,7 +71,8 @@ class Job(BaseModel):
     def urls(self) -> dict[str, str]:
         own = f"/jobs/{self.id}"
         routes = ["result", "events", "stream", "cancel"]
-        routes += ["report", "repairs", "channels"] if self.kind == "reconstruct" else []
+        routes += ["report"] if self.kind in ("reconstruct", "detect") else []
+        routes += ["repairs", "channels"] if self.kind == "reconstruct" else []
         return {"self": own} | {route: f"{own}/{route}" for route in routes}
 
 

@@ -25,7 +25,7 @@ from nasion_service.server import admission, sandbox
 KEPT_OPEN = 2  # recordings, by each actor
 IDLE_SECONDS = 600  # after which one is closed
 # The options that decide which rows a recording has, and which marks come with its files.
-READING = {"montage", "sfreq", "unit", "mask", "exclude", "add_channels"}
+READING = {"montage", "sfreq", "unit", "mask", "exclude", "add_channels", "channels"}
 MOST_ANNOTATIONS = 20_000
 MOST_COLUMNS = 1024
 
@@ -164,9 +164,7 @@ def tile(
     return b"".join(part.tobytes() for part in parts)
 
 
-def make_report(source: ViewedUpload, workspace: Workspace, summary: Summary, page: Stored) -> None:
-    request = source.request()
-    request.workspace = workspace
+def make_report(request: Request, summary: Summary, page: Stored) -> None:
     with page.put() as draft:
         named = draft.with_suffix(".html")  # as write_report demands
         write_report(gather(request, summary), named)

@@ -33,6 +33,7 @@ from nasion.recording.formats.patching import (
     range_remarks,
     ranges_to_change,
 )
+from nasion.recording.provenance import REJECTED
 from nasion.recording.text import decode, read_text
 from nasion.recording.timeline import SampleAnnotation
 
@@ -268,6 +269,10 @@ class BrainVisionPatcher(FilePatcher):
                 text = _with_markers(text, added, patch.note, removed)
             markers.write_bytes(text.encode(encoding))
 
+    @property
+    def holds_annotations(self) -> bool:
+        return bool(self.markers)
+
     def remarks(self, patch: Patch) -> Remarks:
         return range_remarks(patch, self._scales({}), self._scales(self._new_resolutions(patch)))
 
@@ -395,6 +400,7 @@ def _exported_markers(raw: mne.io.RawArray) -> Iterator[Marker]:
     columns = notes.onset, notes.duration, notes.description, notes.ch_names
     for k, (onset, duration, text, channels) in enumerate(zip(*columns, strict=True)):
         kind, description = text.split("/", 1) if typed and "/" in text else ("Comment", text)
+        kind = "Bad Interval" if text == REJECTED else kind  # so that MNE and Analyzer reject it
         if kind == "New Segment" and not k and raw.info["meas_date"] is None:
             yield Marker(kind, "", 0, 1, 0)  # readers take the first for the recording's start
         for channel in [numbers[name] for name in channels] or [0]:

@@ -291,7 +291,7 @@ class EdfPatcher(FilePatcher):
         header, old = self.signals.header, self._scales()
         new, fields = self._new_ranges(patch, old)
         fields |= self._flags(patch)
-        added = patch.added if header.annotation_signals else ()
+        added = patch.added if self.holds_annotations else ()
         length = patch.n_times // header.n_records
         editor = AnnotationEditor(header, self.clock, patch.names, length, added, patch.removed)
         if editor.extra_bytes:
@@ -309,6 +309,10 @@ class EdfPatcher(FilePatcher):
     def remarks(self, patch: Patch) -> Remarks:
         old = self._scales()
         return range_remarks(patch, old, self._new_ranges(patch, old)[0])
+
+    @property
+    def holds_annotations(self) -> bool:
+        return bool(self.signals.header.annotation_signals)
 
     def records(self, patch: Patch) -> bool:
         # A flag can say that a whole channel was rebuilt, but not which of its samples were.
@@ -365,7 +369,7 @@ class EdfPatcher(FilePatcher):
 
         changed = {
             channel: new[channel].encode(old[channel].decode(stored(channel))).astype("<i4")
-            for channel in (*patch.whole, *patch.in_part)
+            for channel in (*patch.whole, *patch.in_part, *patch.shifted)
             if new[channel] != old[channel]
         }
         rebuilt = patch.rebuilt(first * length, last * length)
@@ -403,7 +407,7 @@ class EdfPatcher(FilePatcher):
             _, _, gain = signals.calibration[channel]
             least, most = old[channel].least, old[channel].most
             # With all the steps that there are, the samples that stay move the least.
-            if most - least < _FEWEST_STEPS or channel in patch.in_part:
+            if most - least < _FEWEST_STEPS or channel not in patch.whole:
                 least, most = header.widest_range
             bottom = _as_field(low / gain, ROUND_FLOOR)
             top = _as_field(
@@ -417,7 +421,7 @@ class EdfPatcher(FilePatcher):
 
     def _not_annotated(self, patch: Patch) -> list[int]:
         """The rebuilt channels of which no annotation in the file will say so."""
-        added = patch.added if self.signals.header.annotation_signals else ()
+        added = patch.added if self.holds_annotations else ()
         annotated = {name for one in added for name in one.channels}
         rebuilt = (*patch.whole, *patch.in_part) if patch.note else ()
         return [channel for channel in rebuilt if patch.names[channel] not in annotated]

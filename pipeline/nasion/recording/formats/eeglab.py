@@ -29,7 +29,7 @@ from nasion.recording.formats.patching import (
     put_rebuilt,
 )
 from nasion.recording.names import listing
-from nasion.recording.timeline import Inst, mark_joins_at
+from nasion.recording.timeline import Inst, SampleAnnotation, mark_joins_at
 from nasion.recording.units import MICROVOLT
 
 _FDT = np.dtype("<f4")
@@ -159,6 +159,12 @@ class EeglabPatcher(FilePatcher):
             self._write_hdf5(patch, path, data_name)
         else:
             self._write_mat5(patch, path, data_name)
+
+    @property
+    def holds_annotations(self) -> bool:
+        one = Patch([], 0, added=[SampleAnnotation(0, 1, "", ())])
+        in_room = not (self.is_epoched or matlab.is_hdf5(self.path))
+        return in_room and bool(_with_events(MatFile.read(self.path), one))
 
     def remarks(self, patch: Patch) -> Remarks:
         return Remarks([_ICA_PREDATES] if self.has_ica and patch.note else [], [])

@@ -45,6 +45,7 @@ class Patch:
     rebuilt: RebuiltSamples = lambda start, stop: ()
     whole: Collection[int] = ()  # rebuilt channels that were marked throughout
     in_part: Collection[int] = ()  # the other rebuilt channels
+    shifted: Collection[int] = ()  # channels that change since their average reference is renewed
     left: Collection[int] = ()  # channels with marked samples that stay as recorded
     measured: Sequence[int] = ()  # working channels that were not rebuilt whole
     added: Sequence[SampleAnnotation] = ()
@@ -98,6 +99,11 @@ class FilePatcher(ABC):
     def remarks(self, patch: Patch) -> Remarks:
         """What the user should know about the patched file."""
         return Remarks([], [])
+
+    @property
+    def holds_annotations(self) -> bool:
+        """Whether the patched file has room for those that a patch adds."""
+        return False
 
     def records(self, patch: Patch) -> bool:
         """Whether the patched file itself will say what was rebuilt. If not, a table must."""
@@ -241,7 +247,7 @@ def put_rebuilt(
     block: np.ndarray, start: int, patch: Patch, old: Sequence[Scale], new: Sequence[Scale]
 ) -> None:
     """Change stored values, [channels, samples] from sample `start` on, in place."""
-    for channel in (*patch.whole, *patch.in_part):
+    for channel in {*patch.whole, *patch.in_part, *patch.shifted}:
         if new[channel] != old[channel]:
             block[channel] = new[channel].encode(old[channel].decode(block[channel]))
     for channel, first, volts in patch.rebuilt(start, start + block.shape[1]):

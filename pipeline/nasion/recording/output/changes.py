@@ -1,7 +1,7 @@
 """Give a recording back with its rebuilt samples, and with marks that say what was done."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -41,6 +41,8 @@ class Changes:
     annotate: bool = True
     exact: bool = False  # whether a FIF must hold the rebuilt samples unrounded
     mended: Mended = field(default_factory=dict)  # a part of `rebuilt`
+    renewed: bool = False  # whether an average reference was, which changes every row
+    rejected: Sequence[Sequence[int]] = ()  # the start and stop of stretches to do without
 
 
 class Repaired(NamedTuple):
@@ -87,11 +89,14 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
         if changes.annotate and not timeline.overlaps:
             bad_rows = {names.index(name) for name in info["bads"] if name in names}
             added, removed = _annotation_edits(timeline, names, rebuilt, left, mended, bad_rows)
+            added += [SampleAnnotation(a, b, provenance.REJECTED, ()) for a, b in changes.rejected]
         elif changes.annotate and touched:  # one epoch's annotation would lie in its neighbours too
             notes.append("The epochs overlap, so no annotation says what was rebuilt in one.")
         columns = [info.ch_names.index(name) for name in names]
         out = _with_rebuilt(recording, info, changes.cells, columns)
         mne_private.put_annotations(out, _edited_annotations(timeline, added, removed))
+        if recording.selected:
+            out.pick(recording.selected)
         out.orig_format = "single" if not changes.exact and fif.is_single(source) else "double"
 
         # A conversion leaves behind the file that told of earlier repairs, so a note repeats them.
@@ -101,15 +106,16 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
         out.info["description"] = "\n".join(line for line in lines if line) or None
 
         # A converted EDF has no room for the note, and tells of this repair only by annotations.
-        patch, untold = None, len(earlier) or (touched and not added)
+        patch, untold = None, len(earlier) or (touched and not any(x.channels for x in added))
         needing_table = {".edf", ".bdf"} if untold else set()
-        if patcher and not recording.n_added:
+        if patcher and recording.keeps_channels:
             patch = Patch(
                 names=source.ch_names,
                 n_times=recording.n_times,
                 rebuilt=_ByChannel(changes.cells, columns),
                 whole={columns[row] for row in touched.intersection(whole)},
                 in_part={columns[row] for row in touched.difference(whole)},
+                shifted={columns[row] for row in range(len(names)) if changes.renewed},
                 left={columns[row] for row in left[:, 0]},
                 measured=[column for row, column in enumerate(columns) if row not in whole],
                 added=added,
@@ -117,7 +123,8 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
                 note=changes.provenance if touched else "",
             )
             needing_table -= set(patcher.endings)
-            if not patcher.records(patch) or (len(earlier) and not patcher.holds_note):
+            no_room = changes.rejected and not patcher.holds_annotations
+            if no_room or not patcher.records(patch) or (len(earlier) and not patcher.holds_note):
                 needing_table |= set(patcher.endings)
         table = partial(
             sidecars.repairs_table,
@@ -127,6 +134,7 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
             left,
             changes.still_bad,
             mended,
+            changes.rejected,
             earlier,
         )
         writable = Writable(out, patcher, patch, note, table, needing_table)

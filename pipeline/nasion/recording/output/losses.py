@@ -16,6 +16,7 @@ from nasion.recording.opening import Recording
 from nasion.recording.output import exporting
 from nasion.recording.output.repaired import Writable
 from nasion.recording.output.writing import FORMATS, SAME
+from nasion.recording.provenance import REJECTED
 from nasion.recording.samples import BLOCK_SAMPLES, Samples
 from nasion.recording.timeline import Inst
 from nasion.summary import Output
@@ -44,11 +45,17 @@ def list_outputs(recording: Recording, repair: Writable, left: np.ndarray) -> li
     if file and repair.patcher and repair.patch:
         warnings, notes = repair.patcher.remarks(repair.patch)
         format, label = own if own in FORMATS else SAME, file.format.label
+        rejects = any(one.description == REJECTED for one in repair.patch.added)
+        if rejects and not (repair.patcher.holds_annotations or recording.epoch_length):
+            warnings.append(
+                f"This {label} file has no room for annotations, so only the table of repairs "
+                "beside it says what is rejected. Write .fif to have that in the file."
+            )
         outputs[own] = Output(
             format=format, label=label, patched=True, warnings=warnings, notes=notes
         )
     elif file and own not in outputs:
-        added = " with added channels" if file.format.is_patched else ""
+        added = " with other channels" if file.format.is_patched else ""
         said = f"nasion cannot write {file.format.label}{added}, so the format `same` is FIF."
         outputs["fif"].notes.insert(0, said)
     return [outputs.pop(own if own in outputs else "fif"), *outputs.values()]
@@ -90,7 +97,7 @@ def _conversion_notes(
     if file is None:
         why = "the input was a Raw or Epochs, which may differ from its file"
     elif file.format.name == format:
-        why = "channels were added"
+        why = "it has other channels"
     note = f"The {_LABELS[format]} file is converted, not patched, since {why}."
     if lost := [what for what in lost if what]:
         note += f" It loses {_joined(lost)}."

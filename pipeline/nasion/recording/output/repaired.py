@@ -91,7 +91,7 @@ class Downloaded:
 
 def check_output(recording: Recording, path: Path) -> None:
     """Refuse, before any work, a format that this recording's repair cannot be written in."""
-    patcher = recording.file.patcher if recording.file and not recording.n_added else None
+    patcher = recording.file.patcher if recording.file and recording.keeps_channels else None
     patched = patcher and writing.extension(path) in patcher.endings
     writing.check_target(path, inst=None if patched else recording.inst)
 

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from nasion.recording import provenance
 from nasion.recording.formats.patching import Unit
 from nasion.recording.timeline import Inst, Timeline
 from nasion.recording.units import VOLTAGE_TYPES
+from nasion.wording import as_text_cell
 
 CHANNELS, REPAIRS = "_channels.tsv", provenance.REPAIRS_TABLE  # each after the output's name
 _BIDS_TYPES = {"stim": "TRIG", "mag": "MEGMAG", "grad": "MEGGRADPLANAR", "temperature": "TEMP"}
@@ -18,7 +19,7 @@ _SAME_IN_BIDS = (*VOLTAGE_TYPES, "resp", "gsr")
 
 def channels_table(inst: Inst, units: Mapping[str, Unit]) -> bytes:
     """A BIDS channels.tsv, for the formats that have no place for types or bad channels."""
-    rows = (map(_as_text, row) for row in channel_rows(inst, units))
+    rows = (map(as_text_cell, row) for row in channel_rows(inst, units))
     return _table(["name", "type", "units", "status"], rows)
 
 
@@ -40,12 +41,13 @@ def repairs_table(
     left: np.ndarray,
     still_bad: Collection[int],
     mended: provenance.Mended,
+    rejected: Iterable[Sequence[int]] = (),
     earlier: np.ndarray | None = None,
 ) -> bytes:
     """A row for each span, and for each epoch that it touches. Seconds count as in `bad_spans`.
 
     `rebuilt` are the spans of all frequencies. `earlier` are the spans that an earlier repair
-    made, and this one kept.
+    made, and this one kept. A `rejected` stretch has no channel.
     """
     groups = {"rebuilt": rebuilt, "left": left, "earlier": earlier}
     groups |= {provenance.with_band(provenance.MENDED, band): mended[band] for band in mended}
@@ -54,9 +56,14 @@ def repairs_table(
         for status, group in groups.items():
             for row, start, stop in () if group is None else group.tolist():
                 said = "still_bad" if status == "rebuilt" and row in still_bad else status
-                for epoch, *edges in timeline.by_epoch(start, stop):
-                    seconds = [round(edge / timeline.sfreq, 7) for edge in edges]
-                    yield [_as_text(names[row]), epoch, *seconds, said]
+                yield from by_epoch(names[row], start, stop, said)
+        for start, stop in rejected:
+            yield from by_epoch("", start, stop, "rejected")
+
+    def by_epoch(name: str, start: int, stop: int, status: str) -> Iterator[list[object]]:
+        for epoch, *edges in timeline.by_epoch(start, stop):
+            seconds = [round(edge / timeline.sfreq, 7) for edge in edges]
+            yield [as_text_cell(name), epoch, *seconds, status]
 
     return _table(provenance.REPAIRS_COLUMNS, rows())
 
@@ -64,8 +71,3 @@ def repairs_table(
 def _table(heads: Iterable[str], rows: Iterable[Iterable[object]]) -> bytes:
     csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n").writerows([heads, *rows])
     return text.getvalue().encode()
-
-
-def _as_text(cell: str) -> str:
-    """With an apostrophe before what a spreadsheet would run as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -17,8 +17,8 @@ from nasion.atomic import link_or_copy
 from nasion.errors import InputError
 from nasion.options import RepairOptions
 from nasion.recording import INPUT_FORMATS
-from nasion.report import GRADES, Filter, concerns, table, verdict
-from nasion.summary import Output, Suspect
+from nasion.report import Filter, table
+from nasion.summary import GRADES, Output, Suspect
 from nasion_service.server import views
 from nasion_service.server.forms import controls, read_form
 from nasion_service.server.results import TABLES
@@ -223,8 +223,8 @@ def _entry(service: Service, job: Job) -> dict[str, Any]:
         "folder": listing.folder,
         "order": listing.order or 1000 * job.created_at.timestamp(),
         "origin": listing.origin or job.upload,
-        "verdict": summary and verdict(summary),
-        "concerns": concerns(summary) if summary else [],
+        "verdict": summary and summary.verdict,
+        "concerns": summary.reasons if summary else [],
     }
 
 

@@ -21,14 +21,12 @@ from werkzeug.http import http_date, parse_range_header
 
 from nasion.errors import InputError
 from nasion.executors import RESULT
-from nasion.options import RepairOptions
 from nasion.recording import FORMATS, SAME
 from nasion.store import Stored
 from nasion_service.server import results, views
 from nasion_service.server.problems import documented
 from nasion_service.server.service import Service, TheService
 from nasion_service.server.table import ACTIVE, Job
-from nasion_service.server.views import ViewedUpload
 
 CHUNK_BYTES = 4 << 20
 router = APIRouter(prefix="/jobs/{id}", tags=["Results"], responses=documented(404))
@@ -155,7 +153,7 @@ def download_result(
 ) -> Download:
     """`rename` gives the download another name than its file's, and so the files in a zip."""
     job, files = require_success(service.job(id)), service.folder.jobs / id
-    formats = REPAIR_FORMATS if job.kind == "reconstruct" else WINDOW_FORMATS
+    formats = {"reconstruct": REPAIR_FORMATS, "detect": ("tsv",)}.get(job.kind, WINDOW_FORMATS)
     if format not in (None, *formats):
         raise InputError(f"The result of {job.kind} comes as {', '.join(formats)}, not {format}.")
     if format == SAME and job.summary:
@@ -203,12 +201,11 @@ def download_table(
 def download_report(
     service: Service, id: str, rename: Callable[[str], str] = str, inline: bool = True
 ) -> Download:
-    job = _require_repair(service.job(id), "a report")
+    job = service.job(id)
+    job = require_success(job) if job.kind == "detect" else _require_repair(job, "a report")
     if not (page := service.folder.jobs / id / "report.html").exists():
-        options = RepairOptions.parse(job.options)
-        source = ViewedUpload(service.upload(job.upload), options)
-        arguments = source, service.folder.workspace(id), job.summary, page
-        service.add_to(id, "report", views.make_report, *arguments)
+        request = results.request_of(job, service.folder, service.settings)
+        service.add_to(id, "report", views.make_report, request, job.summary, page)
     return Download(page, rename(f"{Path(job.filename).stem}_report.html"), "text/html", inline)
 
 

@@ -62,8 +62,15 @@ class Relay(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
 
-def weed_shell(commands):
-    subprocess.run(["weed", "shell"], input=commands, text=True, capture_output=True, timeout=60)
+def weed(folder, *arguments):
+    """`folder` stands in for /tmp, where the sockets of another network's weed would lie too."""
+    script = 'mount --bind "$0" /tmp && exec weed "$@"'
+    return ["unshare", "--mount", "sh", "-c", script, folder, *arguments]
+
+
+def weed_shell(s3, commands):
+    shell = weed(s3.folder, "shell")
+    subprocess.run(shell, input=commands, text=True, capture_output=True, timeout=60)
 
 
 @pytest.fixture(scope="module")
@@ -75,13 +82,14 @@ def s3(tmp_path_factory):
         {"name": name, "actions": may, "credentials": [{"accessKey": name, "secretKey": "secret"}]}
         for name, may in KEYS.items()
     ]
-    (config := folder / "keys.json").write_text(json.dumps({"identities": identities}))
-    weed = ["weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-s3"]
-    weed += [f"-s3.config={config}", "-master.volumeSizeLimitMB=64", "-volume.max=40"]
+    (folder / "keys.json").write_text(json.dumps({"identities": identities}))
+    server = weed(folder, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-dir=/tmp", "-s3")
+    server += ["-s3.config=/tmp/keys.json", "-master.volumeSizeLimitMB=64", "-volume.max=40"]
     with (
-        subprocess.Popen(weed, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process,
+        subprocess.Popen(server, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process,
         ThreadingHTTPServer(("127.0.0.1", 0), Relay) as relay,
     ):
+        relay.folder = folder
         relay.fault = lambda method, path: None
         relay.handle_error = lambda *_: None
         threading.Thread(target=relay.serve_forever, daemon=True).start()
@@ -93,14 +101,14 @@ def s3(tmp_path_factory):
             NASION_CACHE_DIR=str(folder / "cache"),
         )
         try:
-            eventually(lambda: is_made("nasion"))
+            eventually(lambda: is_made(relay, "nasion"))
             yield relay
         finally:
             process.kill()
 
 
-def is_made(name):
-    weed_shell(f"s3.bucket.create -name {name}")
+def is_made(s3, name):
+    weed_shell(s3, f"s3.bucket.create -name {name}")
     with suppress(OSError):
         BucketStore(f"s3://{name}/trial").require_bucket()
         put(BucketStore(f"s3://{name}/trial"), "trial", b"x" * 100_000)
@@ -190,14 +198,14 @@ def test_keys_that_may_only_read_are_refused_for_good(store, monkeypatch):
 
 
 def test_a_full_quota_is_refused_for_good(s3, monkeypatch):
-    eventually(lambda: is_made("small"))
+    eventually(lambda: is_made(s3, "small"))
     put(store := BucketStore("s3://small/data"), "first", os.urandom(3_000_000))
 
     monkeypatch.setattr(bucket, "FAILING_SECONDS", 1)
 
     def refusal():
         quota = "s3.bucket.quota -name small -op set -sizeMB 1"
-        weed_shell(f"lock\n{quota}\ns3.bucket.quota.enforce -apply\nunlock")
+        weed_shell(s3, f"lock\n{quota}\ns3.bucket.quota.enforce -apply\nunlock")
         try:
             put(store, "second", os.urandom(100_000))
         except OSError as error:

@@ -74,12 +74,17 @@ SETTINGS = {
     # A connection that a node dropped while it was cut off shows only at the next ping. Ray waits
     # five minutes for that, and its servers refuse pings that are under a minute apart.
     "RAY_grpc_client_keepalive_time_ms": "61000",
+    # Ray doubles its pause between tries at an actor that is restarting. Work would wait for it.
+    "RAY_task_actor_unavailable_retry_max_delay_ms": "500",
 }
 EMBEDDED_SETTINGS = {
     # Without this, Ray finds its own address by a route to a public DNS server, and listens on it.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     # The dashboard then shows each call's own log, which names its job.
     "RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING": "1",
+    # Workers that Ray starts ahead lack the actors' variables, and would never be used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
     # If the driver is killed its Ray never comes back, so Ray's agents need not wait a minute.
     "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
 }

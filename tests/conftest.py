@@ -4,6 +4,8 @@ from pathlib import Path
 
 # Two test processes and their servers share the cores, and idle threads of theirs would spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A study's workers take seconds to start, so only the tests that ask for `jobs` have any.
+os.environ.setdefault("NASION_JOBS", "0")
 
 import mne
 import pytest

@@ -16,6 +16,7 @@ MODELS = {getattr(nasion, kind): model for kind, model in OPTIONS.items()}
 MODELS[nasion.calibrate] = CalibrateOptions
 MODELS[nasion.reconstruct_study] = OPTIONS["reconstruct"]
 OF_A_STUDY = ("inputs", "output", "format", "overwrite", "report", "marks", "server")
+OF_A_STUDY += ("participant_label", "shard", "jobs", "ray_address")
 each_function = pytest.mark.parametrize("function", MODELS, ids=lambda function: function.__name__)
 
 

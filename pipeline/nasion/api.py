@@ -39,7 +39,7 @@ from nasion.repair import CalibrationFit, calibration_file
 from nasion.report import Evidence, gather, render_report, write_report
 from nasion.study import Server, run_study
 from nasion.summary import Summary
-from nasion.wording import count
+from nasion.wording import count, spelt
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = PathLike | mne.io.BaseRaw | mne.BaseEpochs
@@ -504,6 +504,10 @@ def reconstruct_study(
     overwrite: bool = False,
     report: bool | PathLike = False,
     server: Server | None = None,
+    participant_label: str | Sequence[str] | None = None,
+    shard: str | None = None,
+    jobs: int | None = None,
+    ray_address: str | None = None,
     model: PathLike = "kriging",
     bad_channels: ChannelNames = (),
     bad_spans: str | Sequence[str | Sequence[float | str]] = (),
@@ -539,9 +543,9 @@ def reconstruct_study(
     Parameters
     ----------
     inputs : path, or list of path
-        Recordings, folders of them, or the root of a BIDS dataset.
+        Recordings, folders of them, or a BIDS dataset or part of one. Each may be ``s3://…``.
     output : path
-        A folder or, for one recording, a file.
+        A folder or, for one recording, a file. It may be ``s3://…``.
     format : {"same", "fif", "edf", "bdf", "brainvision", "eeglab"}
         Of the files in the folder. Default: ``"same"`` wherever a recording's file can be patched,
         and else ``"fif"``.
@@ -552,18 +556,28 @@ def reconstruct_study(
         Write an HTML report beside each output or, for one recording, to this file.
     server : nasion_service.Client
         Send the work to its server.
+    participant_label : str, or list of str
+        Only the recordings of these BIDS subjects, such as ``"01"``.
+    shard : str
+        ``"I/N"`` takes only the I-th of every N recordings, counted from 1.
+    jobs : int
+        How many recordings run at once, each in a process of its own. Default: one for each core,
+        as far as the memory allows. With 0 they run in this process.
+    ray_address : str
+        Run them on this Ray cluster, such as ``"auto"``. Its nodes must see the same files.
     bad_channels, bad_spans, mask, marks, detect, detect_kinds, reject, max_rebuilt
         Mark samples in every recording, as in `reconstruct`.
     exclude, add_channels, channels, montage, sfreq, unit, channel_delays
         Say how to read every recording, as in `reconstruct`.
     model, mode, fill, calibration, check, max_error, annotate, steps, sampler, seed, precision
-        Say how to repair, as in `reconstruct`.
+        Say how to repair, as in `reconstruct`. In a BIDS study, ``calibration="auto"`` takes the
+        nearest run of the same session in which the bad channels worked.
 
     Returns
     -------
     table : pyarrow.Table
-        One row for each recording, those worth a second look first. It has the columns of the
-        folder's ``nasion-summary.csv``. ``status`` is ``done``, ``skipped`` or ``failed``.
+        The folder's ``nasion-summary.csv``: one row for each recording that it holds, those worth
+        a second look first. ``status`` is ``done``, ``skipped`` or ``failed``.
 
     Raises
     ------
@@ -573,7 +587,9 @@ def reconstruct_study(
     given = _options_among(locals())
     options = {name: given[name] for name in RepairOptions.model_fields if given[name] is not None}
     paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    with staging() as folder:
+    # A cluster's nodes do not see this machine's temporary files.
+    on_ray = ray_address and isinstance(calibration, Calibration)
+    with staging(Path.cwd() if on_ray else None) as folder:
         if isinstance(calibration, Calibration):  # a ledger and a server both know it by its file
             options["calibration"] = calibration.save(folder / "given.calibration")
         result = run_study(
@@ -586,9 +602,13 @@ def reconstruct_study(
             report=report if isinstance(report, bool) else Path(report).expanduser(),
             precision=precision,
             server=server,
+            participant_label=participant_label,
+            shard=shard,
+            jobs=jobs,
+            ray_address=ray_address,
         )
     failures = [f"{row.name} failed: {row.error}" for row in result.rows if row.status == "failed"]
-    left_out = [f"Left out: {path} {reason}." for path, reason in result.left_out]
+    left_out = [f"Left out: {spelt(path)} {reason}." for path, reason in result.left_out]
     for warning in [*failures, *left_out, *result.warnings]:
         warnings.warn(warning, RuntimeWarning, stacklevel=3)
     return result.as_table()

@@ -235,6 +235,13 @@ class Inputs:
         inputs._permissions = Inputs(files)._permissions
         return inputs
 
+    def including(self, files: Iterable[Path]) -> Self:
+        """Protect these files too, and be no more readable than they are."""
+        inputs, more = copy(self), Inputs(files)
+        inputs._paths, inputs._by_inode = self._paths | more._paths, self._by_inode | more._by_inode
+        inputs._permissions = self._permissions | more._permissions
+        return inputs
+
     def restrict(self, output: Path) -> None:
         """Close `output` to the group, and to others, unless they can read every input."""
         before = output.stat()

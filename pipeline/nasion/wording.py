@@ -27,6 +27,11 @@ def times(
     return ", ".join(said) + (f" and {total - len(said)} more" if total > len(said) else "")
 
 
+def spelt(path: PurePath) -> str:
+    """A path as its user wrote it. pathlib drops one slash of `s3://`."""
+    return "/".join(["s3:/", *path.parts[1:]]) if path.parts[:1] == ("s3:",) else str(path)
+
+
 def printable(text: str) -> str:
     """A name from a file must not steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)

@@ -3,6 +3,8 @@
 import gc
 import os
 import secrets
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,6 +15,7 @@ import psutil
 import pytest
 from numpy.testing import assert_allclose
 
+import nasion
 import ray_kit
 from nasion.errors import InputError, ModelError, StoreError
 from nasion.executors import RESULT, Canceled, ThreadExecutor, Work, WorkerLost, Workspace
@@ -23,6 +26,7 @@ from nasion.zuna.checkpoint import locate
 from nasion.zuna.devices import has_gpu
 from nasion.zuna.inference import DiffusionSettings, Inference, Network
 from processes import alive
+from study_kit import assert_same_outputs, folder_of
 from waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -280,3 +284,17 @@ def test_a_gpu_that_fails_its_test_fails_jobs_with_the_cause(machines, start, ne
         assert (cluster.gpus, len(cluster.gpu_faults), cluster.models_up) == (0, 1, [])
     finally:
         machines.remove_node(added, allow_graceful=False)
+
+
+def test_a_study_runs_on_the_nodes_and_gives_the_same_outputs(machines, tmp_path, monkeypatch):
+    folder_of(tmp_path / "study", "a_raw.fif", "b.edf", "c.vhdr")
+    monkeypatch.chdir(tmp_path)
+    script = (
+        "import nasion, sys; nasion.reconstruct_study('study', 'there', ray_address=sys.argv[1])"
+    )
+
+    subprocess.run([sys.executable, "-c", script, machines.address], check=True)
+
+    nasion.reconstruct_study("study", "here")
+    assert_same_outputs(tmp_path / "here", tmp_path / "there")
+    assert not list(tmp_path.rglob(".nasion-*"))

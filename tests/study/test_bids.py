@@ -252,4 +252,4 @@ def test_someone_elses_sidecar_in_a_derivative_is_spared(tmp_path, capsys):
         ["reconstruct", str(tmp_path), "-o", str(tmp_path / "derivatives/nasion"), "--no-check"]
     )
 
-    assert (code, contents(tmp_path / "derivatives")) == (1, {theirs: b"mine"})
+    assert (code, contents(theirs.parent)) == (1, {theirs: b"mine"})

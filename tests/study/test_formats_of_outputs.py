@@ -13,6 +13,7 @@ import pytest
 import nasion
 from nasion.recording import simulate
 from nasion.study import run_study
+from nasion.study.ledger import Ledger
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 OPTIONS = {"model": "spline", "check": False, "bad_channels": "Fz"}
@@ -48,7 +49,8 @@ def test_each_output_is_patched_if_the_summary_says_that_it_can_be(study):
 
     assert made(result) == ["a.edf", "b.bdf", "c.vhdr", "d.set", "e.csv", "f_raw.fif", "g.edf"]
     for row in result.rows:  # by which the server chooses its default
-        assert row.summary["outputs"][0]["patched"] == (row.target.suffix != ".fif")
+        summary = Ledger(study.parent / "out").recall(row.target).summary
+        assert summary["outputs"][0]["patched"] == (row.target.suffix != ".fif")
     direct = nasion.reconstruct(study / "a.edf", **OPTIONS).save(study.parent / "direct.edf")
     assert result.rows[0].target.read_bytes() == direct.read_bytes()
 
@@ -79,7 +81,7 @@ def test_a_folder_that_a_release_filled_with_fifs_goes_on_with_them(study):
 
     assert made(again) == ["a.fif", "b.fif", "new.fif"] and not list(out.glob("*.edf"))
     assert "F3" in mne.io.read_raw(out / "a.fif").info["description"]
-    assert again.table_file == out / "nasion-summary.csv"
+    assert again.tables.files[0] == out / "nasion-summary.csv"
     assert ["--format same" in warning for warning in again.warnings] == [True]
     changed = run(study, format="same")
     assert changed.rows[0].remarks == ["a.fif is from an earlier run, and was not made again."]
@@ -92,7 +94,7 @@ def test_a_releases_report_and_table_are_renewed_unless_they_were_edited(
 ):
     monkeypatch.setattr("nasion.report.document.render_report", lambda x: x.summary.message)
     shutil.copy(study / "a.edf", study / "b.edf")
-    table = run(study, format="fif", report=True).table_file
+    table = run(study, format="fif", report=True).tables.files[0]
     (report := table.with_name("a_report.html")).write_text("with no checksum")
     as_released(table.parent)
     if edited:
@@ -102,7 +104,7 @@ def test_a_releases_report_and_table_are_renewed_unless_they_were_edited(
     again = run(study)
 
     assert (report.read_text() == "with no checksum") == edited
-    assert (again.rows[0].status == "failed", again.table_file != table) == (edited, edited)
+    assert (again.rows[0].status == "failed", again.tables.files[0] != table) == (edited, edited)
 
 
 def test_two_formats_of_one_recording_share_their_sidecars(study):

@@ -1,8 +1,6 @@
 """A study from Python."""
 
 import csv
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 
 import mne
 import numpy as np
@@ -11,7 +9,6 @@ from numpy.testing import assert_allclose
 
 import nasion
 from nasion.recording import simulate
-from nasion.study import loop
 from nasion_service import Client
 from nasion_service.cli import main
 
@@ -63,23 +60,6 @@ def test_an_option_that_is_an_object_counts_by_its_content(study):
     assert [run(2), run(2), run(3)] == ["done", "skipped", "done"]
     mask[2, 100:200] = True
     assert run(3) == "done"
-
-
-def test_recordings_can_be_processed_in_another_process(study, monkeypatch):
-    real = loop.process
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        rows = []
-
-        def elsewhere(*arguments):
-            with monkeypatch.context() as patch:
-                patch.setattr(loop, "process", real)  # by which name it is pickled
-                rows.append(pool.submit(real, *arguments).result())
-            return rows[-1]
-
-        monkeypatch.setattr(loop, "process", elsewhere)
-        table = nasion.reconstruct_study(study, study.parent / "out", **QUICK)
-
-    assert statuses(table) == {"a_raw.fif": "done", "b.edf": "done"} and len(rows) == 2
 
 
 def test_a_server_gives_the_same_files_and_as_privately(study, server):

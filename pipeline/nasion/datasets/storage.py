@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -148,3 +149,9 @@ def _all_of(windows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
             f"The reader gave {count} of {total} windows. It can be read only once, and a file "
             "holds all of a recording: call preprocess or embed again."
         )
+
+
+def subject_in(name: str) -> str | None:
+    """The label of the BIDS subject that a file's name or path begins a part with, if any."""
+    found = re.search(r"(?:^|[_/\\])sub-([a-zA-Z0-9+]+)", name)
+    return found[1] if found else None

@@ -174,7 +174,7 @@ def _event_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _on_loop(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+def on_loop(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(coroutine, _event_loop())
 
 
@@ -266,11 +266,11 @@ class Cluster:
         )
 
     def __enter__(self) -> Self:
-        _on_loop(self._open(self.nodes())).result()
+        on_loop(self._open(self.nodes())).result()
         return self
 
     def __exit__(self, *_: object) -> None:
-        _on_loop(self._close()).result()
+        on_loop(self._close()).result()
 
     @property
     def is_ready(self) -> bool:
@@ -361,7 +361,7 @@ class Cluster:
             variables = {"env_vars": {HIDE_GPUS: "0" if node.gpus else "1"}}
             task = run.options(name=stage, runtime_env=variables, **on_node(node))
             refs[node] = task.remote(function_for(node))
-        return dict(zip(refs, _on_loop(answers()).result(), strict=True))
+        return dict(zip(refs, on_loop(answers()).result(), strict=True))
 
     async def _open(self, nodes: list[Node]) -> None:
         if self._peeks:
@@ -474,20 +474,20 @@ class RayExecutor(Executor):
         self, stage: str, function: Callable[..., T], *args: Any, long: bool = False
     ) -> Future[T]:
         """Start a `call`, and return at once. Its failure harms no other call."""
-        return _on_loop(self._retry(lambda _: self._on_cpu(stage, function, *args, long=long)))
+        return on_loop(self._retry(lambda _: self._on_cpu(stage, function, *args, long=long)))
 
     def peek(self, stage: str, function: Callable[..., T], *args: Any) -> T:
         """Make a short call for someone who is waiting: apart from the jobs, however busy."""
         call = CpuCall(self._job, self._canceled, stage, function, args)
         ask = self._cluster.peek_queue.ask
-        return _on_loop(self._retry(lambda _: ask(call), wait_for_store=False)).result()
+        return on_loop(self._retry(lambda _: ask(call), wait_for_store=False)).result()
 
     def load(self, network: Network) -> Network:
         for actor in self._cluster.models_up:  # so that a job need not wait for a running batch
             if loaded := actor.loaded.get(network.key):
                 return replace(network, precision=loaded.precision)
         call = ModelCall(self._job, self._canceled, "load", Inference(network))
-        precision = _on_loop(self._retry(lambda _: self._cluster.model_queue.ask(call))).result()
+        precision = on_loop(self._retry(lambda _: self._cluster.model_queue.ask(call))).result()
         return replace(network, precision=precision)
 
     def run_segments(self, tasks: list[Task]) -> Iterator[None]:
@@ -498,7 +498,7 @@ class RayExecutor(Executor):
                 while waiting and len(running) < self._segments_in_flight():
                     task = waiting.popleft()
                     attempt = partial(self._run_segment, task, share(task.work))
-                    running.add(_on_loop(self._retry(attempt)))
+                    running.add(on_loop(self._retry(attempt)))
                 done, running = wait(running, return_when=FIRST_COMPLETED)
                 for future in done:
                     yield future.result()

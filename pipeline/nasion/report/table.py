@@ -16,7 +16,7 @@ COLUMNS = (
     *("recording", "status", "look_again", "worst_channel", "expected_nmse", "expected_uv"),
     *("model", "check_nmse", "check_spline_nmse", "rebuilt_channels", "rebuilt_spans"),
     *("rebuilt_span_seconds", "measured_channels", "warnings", "message"),
-    *("verdict", "job", "submitted", "usable", "notes"),
+    *("verdict", "job", "submitted", "usable", "notes", "output"),
 )
 _NUMBERS = {
     **dict.fromkeys(("rebuilt_spans", "measured_channels"), pa.int64()),
@@ -57,9 +57,9 @@ def line(name: str, status: str, result: Summary | dict[str, Any] | None, error:
 
 
 def as_csv(lines: Iterable[Line]) -> bytes:
-    writer = csv.DictWriter(text := io.StringIO(), COLUMNS)
+    writer = csv.DictWriter(text := io.StringIO(), COLUMNS, extrasaction="ignore")
     writer.writeheader()
-    for facts in sorted(lines, key=_urgency, reverse=True):
+    for facts in worst_lines_first(lines):
         writer.writerow({column: _cell(value) for column, value in facts.items()})
     return text.getvalue().encode("utf-8-sig", "replace")  # Excel needs the mark to read UTF-8
 
@@ -69,10 +69,14 @@ def as_arrow(lines: Iterable[Line]) -> pa.Table:
     rows = [
         # A file's name need not be valid Unicode, and Arrow's text must be.
         {name: x.encode(errors="replace") if isinstance(x, str) else x for name, x in facts.items()}
-        for facts in sorted(lines, key=_urgency, reverse=True)
+        for facts in worst_lines_first(lines)
     ]
     schema = pa.schema((name, _NUMBERS.get(name, pa.string())) for name in COLUMNS)
     return pa.Table.from_pylist(rows, schema)
+
+
+def worst_lines_first(lines: Iterable[Line]) -> list[Line]:
+    return sorted(lines, key=_urgency, reverse=True)
 
 
 def _urgency(facts: Line) -> tuple[bool, int, bool, float, bool]:

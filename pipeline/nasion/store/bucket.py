@@ -155,10 +155,10 @@ class BucketStore:
     def delete(self, key: str) -> None:
         # Markers first: a delete that is cut short must leave nothing that counts.
         if self._marker(key):
-            with self._reaching(writes=True), suppress(FileNotFoundError):
-                _s3().delete_file(self._path(f"{key}/{MARKER}"))
-        with self._reaching(writes=True), suppress(FileNotFoundError):
-            _s3().delete_dir(self._path(key))
+            with reaching(self.url, writes=True), suppress(FileNotFoundError):
+                s3().delete_file(self._path(f"{key}/{MARKER}"))
+        with reaching(self.url, writes=True), suppress(FileNotFoundError):
+            s3().delete_dir(self._path(key))
         self.drop_copies(key)
 
     def drop_copies(self, *keys: str) -> None:
@@ -176,7 +176,7 @@ class BucketStore:
         self._files("jobs/none")  # a refused listing says why, which a refused HEAD cannot
         # Keys that are good for one prefix may not ask about the bucket itself.
         with suppress(OSError):
-            if _s3().get_file_info(bucket).type != FileType.NotFound:
+            if s3().get_file_info(bucket).type != FileType.NotFound:
                 return
             bucket = ""
         if not bucket:
@@ -192,8 +192,8 @@ class BucketStore:
     def _files(self, key: str) -> "tuple[FileInfo, ...]":
         from pyarrow.fs import FileSelector
 
-        with self._reaching():
-            found = _s3().get_file_info(FileSelector(self._path(key), True, recursive=True))
+        with reaching(self.url):
+            found = s3().get_file_info(FileSelector(self._path(key), True, recursive=True))
         return tuple(info for info in found if info.is_file)
 
     def _find(self, key: str) -> FoundKey:
@@ -209,7 +209,7 @@ class BucketStore:
             if marker := _markers.get((self.url, key)):
                 return marker
         try:
-            with self._reaching(), _s3().open_input_file(self._path(f"{key}/{MARKER}")) as file:
+            with reaching(self.url), s3().open_input_file(self._path(f"{key}/{MARKER}")) as file:
                 marker = PutMarker.model_validate_json(file.read())
         except (FileNotFoundError, ValidationError):
             return None
@@ -225,8 +225,8 @@ class BucketStore:
 
     def _stream(self, found: FoundKey) -> BinaryIO:
         path = self._path(f"{found.key}/{found.marker.version}/{found.name}")
-        with self._reaching():
-            return cast(BinaryIO, _Reader(self, _s3().open_input_file(path)))
+        with reaching(self.url):
+            return cast(BinaryIO, _Reader(self, s3().open_input_file(path)))
 
     def _write(self, key: str, source: BinaryIO) -> None:
         """SeaweedFS answers a full quota or disk with status 500, as it does a passing fault.
@@ -237,8 +237,8 @@ class BucketStore:
         while True:
             try:
                 with (
-                    self._reaching(writes=True),
-                    _s3().open_output_stream(self._path(key), compression=None) as file,
+                    reaching(self.url, writes=True),
+                    s3().open_output_stream(self._path(key), compression=None) as file,
                 ):
                     return shutil.copyfileobj(source, file, CHUNK_BYTES)
             except StoreError as error:
@@ -246,44 +246,48 @@ class BucketStore:
                     raise
             self._files(key)  # in an outage this fails too
             if time.monotonic() > deadline:
-                raise self._refusal(f"status 500 for {FAILING_SECONDS} s, though it can be read")
+                raise _refusal(
+                    self.url, f"status 500 for {FAILING_SECONDS} s, though it can be read"
+                )
             time.sleep(1)
             source.seek(0)
 
-    def _refusal(self, cause: str) -> StoreRefusedError:
-        return StoreRefusedError(
-            f"The store {self.url}{_at_endpoint()} refuses to be written to ({cause}). Check that "
-            "the keys may write and delete there, and that its quota and its disk are not full."
-        )
 
-    @contextmanager
-    def _reaching(self, writes: bool = False) -> Iterator[None]:
-        """Say why a request failed, and whether trying it again may help.
+def _refusal(url: str, cause: str) -> StoreRefusedError:
+    return StoreRefusedError(
+        f"The store {url}{_at_endpoint()} refuses to be written to ({cause}). Check that "
+        "the keys may write and delete there, and that its quota and its disk are not full."
+    )
 
-        Wrong keys count as an outage: they may be one node's alone, and can be put right.
-        """
-        try:
-            yield
-        except FileNotFoundError:
-            raise
-        except OSError as error:
-            # What comes before names the key, and so a user's file.
-            answer = re.search(r"(?s).*(?:AWS Error |- key '.*': )(.*)", str(error))
-            cause = " ".join(answer[1].split())[:200].rstrip(".") if answer else "no answer"
-            if "NO_SUCH_KEY" in cause:  # deleted while it was being read
-                raise FileNotFoundError(self.url) from None
-            store = f"The store {self.url}{_at_endpoint()}"
-            if _WRONG_KEYS.search(cause) or (_FORBIDDEN.search(cause) and not writes):
-                raise StoreError(
-                    f"{store} refuses these keys ({cause}). Check AWS_ACCESS_KEY_ID and "
-                    "AWS_SECRET_ACCESS_KEY, and that they may list, read, write and delete there."
-                ) from None
-            if writes and (_FORBIDDEN.search(cause) or _NOT_WRITABLE.search(cause)):
-                raise self._refusal(cause) from None
+
+@contextmanager
+def reaching(url: str, writes: bool = False) -> Iterator[None]:
+    """Say why a request failed, and whether trying it again may help.
+
+    Wrong keys count as an outage: they may be one node's alone, and can be put right.
+    """
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        # What comes before names the key, and so a user's file.
+        answer = re.search(r"(?s).*(?:AWS Error |- key '.*': )(.*)", str(error))
+        cause = " ".join(answer[1].split())[:200].rstrip(".") if answer else "no answer"
+        if "NO_SUCH_KEY" in cause:  # deleted while it was being read
+            raise FileNotFoundError(url) from None
+        store = f"The store {url}{_at_endpoint()}"
+        if _WRONG_KEYS.search(cause) or (_FORBIDDEN.search(cause) and not writes):
             raise StoreError(
-                f"{store} cannot be used ({cause}). Check that it is up, AWS_ENDPOINT_URL and "
-                "AWS_REGION."
+                f"{store} refuses these keys ({cause}). Check AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY, and that they may list, read, write and delete there."
             ) from None
+        if writes and (_FORBIDDEN.search(cause) or _NOT_WRITABLE.search(cause)):
+            raise _refusal(url, cause) from None
+        raise StoreError(
+            f"{store} cannot be used ({cause}). Check that it is up, AWS_ENDPOINT_URL and "
+            "AWS_REGION."
+        ) from None
 
 
 class _Reader(io.RawIOBase):
@@ -293,7 +297,7 @@ class _Reader(io.RawIOBase):
         self._store, self._file = store, file
 
     def read(self, size: int = -1) -> bytes:
-        with self._store._reaching():
+        with reaching(self._store.url):
             return self._file.read(None if size < 0 else size)
 
     def seek(self, *where: Any) -> int:
@@ -308,7 +312,7 @@ def _at_endpoint() -> str:
     return f" at {_endpoint()}" if _endpoint() else ""
 
 
-def _s3() -> "S3FileSystem":
+def s3() -> "S3FileSystem":
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     return _connected(_endpoint(), region or ("us-east-1" if _endpoint() else None))
 

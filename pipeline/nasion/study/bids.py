@@ -8,11 +8,12 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
@@ -29,16 +30,19 @@ from nasion.options import Options
 from nasion.recording import caps, files_of, provenance
 from nasion.recording.formats.format import SourceFile
 from nasion.recording.formats.patching import Patch
-from nasion.recording.output import exporting, sidecars
-from nasion.recording.output.repaired import output_for
+from nasion.recording.output import exporting, sidecars, writing
+from nasion.recording.output.repaired import Writable, output_for
 from nasion.recording.quiet import refusing
 from nasion.recording.sources import read_source, reading
 from nasion.recording.text import read_text
 from nasion.recording.timeline import BOUNDARY, Timeline
+from nasion.store.mirror import Mirror
 from nasion.wording import without_model_path
 
 DESCRIPTION = "dataset_description.json"
 _EXTENSIONS = (".vhdr", ".edf", ".bdf", ".set", ".fif")  # of a run
+# A subject's folder or what lies in it, from the dataset's root, as far as that can hold a run.
+_WITHIN_SUBJECT = re.compile(r"sub-[^/]+(/ses-[^/]+)?(/eeg(/[^/]+_eeg\.[^/.]+)?)?")
 _BESIDE_THEM = (".json", ".vmrk", ".eeg", ".fdt")
 _ABOUT_DATASET = ("License", "HEDVersion")  # of the source's fields, those that its data keep
 MISSING = "n/a"
@@ -151,7 +155,6 @@ class Run:
     root: Path
     path: Path
     inherited: Inherited
-    target: Path  # its repair, unless the study gives that another ending
 
     @property
     def entities(self) -> dict[str, str]:
@@ -160,6 +163,28 @@ class Run:
     @property
     def files(self) -> tuple[Path, ...]:
         return (*files_of(self.path), *chain(*self.inherited.files.values()))
+
+    def moved(self, move: Callable[[Path], Path]) -> "Run":
+        files = {ending: list(map(move, paths)) for ending, paths in self.inherited.files.items()}
+        return replace(self, root=move(self.root), path=move(self.path), inherited=Inherited(files))
+
+    def target(self, output: Path, ending: str | None) -> Path:
+        """Its repair in a derivative. Without an `ending`, that keeps the run's own."""
+        entities = {key: value for key, value in self.entities.items() if key != "split"}
+        entities["desc"] = entities.pop("desc", "") + "nasion"
+        stem = "_".join(f"{key}-{value}" for key, value in entities.items())
+        ending = (ending or self.path.suffix.lower()).replace(".fif", ".vhdr")  # BIDS has no FIF
+        return output / self.path.parent.relative_to(self.root) / f"{stem}_eeg{ending}"
+
+    @property
+    def date(self) -> datetime | None:
+        """That in scans.tsv, which may have been shifted to protect the subject, and so counts."""
+        table = self.inherited.nearest("scans.tsv")
+        for row in read_table(table) if table else ():
+            if Path(row["filename"]).stem == self.path.stem:
+                with suppress(KeyError, ValueError):
+                    return datetime.fromisoformat(row["acq_time"]).astimezone(UTC)
+        return None
 
     def read(self) -> tuple[mne.io.BaseRaw, SourceFile]:
         """Return the run at its EEG's stored rate, with its bad channels, positions and events."""
@@ -183,7 +208,9 @@ class Run:
                 )
             if table := self.electrodes:
                 raw.set_montage(_read_montage(table, raw.ch_names), on_missing="ignore")
-            self._set_date(raw)
+            if date := self.date:
+                with suppress(ValueError):  # one that a FIF could not hold
+                    raw.set_meas_date(date)
             if table := self.inherited.nearest("events.tsv"):
                 raw.set_annotations(self._events(table, raw))
         return raw, file
@@ -214,14 +241,6 @@ class Run:
             if row.get("status", "").lower() == "bad":
                 bads.append(name)
         return types, bads
-
-    def _set_date(self, raw: mne.io.BaseRaw) -> None:
-        """The date in scans.tsv may have been shifted to protect the subject, so it counts."""
-        table = self.inherited.nearest("scans.tsv")
-        for row in read_table(table) if table else ():
-            if Path(row["filename"]).stem == self.path.stem:
-                with suppress(KeyError, ValueError):
-                    raw.set_meas_date(datetime.fromisoformat(row["acq_time"]).astimezone(UTC))
 
     def _events(self, table: Path, raw: mne.io.BaseRaw) -> mne.Annotations:
         """events.tsv replaces the file's annotations, but the joins are still there."""
@@ -300,50 +319,79 @@ def _read_montage(table: Path, names: list[str]) -> mne.channels.DigMontage | No
     return mne.channels.make_dig_montage(placed, coord_frame="head")
 
 
-def find_runs(root: Path, output: Path, ending: str | None) -> tuple[list[Run], list[Path]]:
-    """Return a dataset's runs, and the files in a run's place that have a format not allowed there.
+class Datasets:
+    """Finds runs. It lists each folder once, however many inputs lie in one dataset."""
 
-    Without an `ending`, each run's repair keeps the run's own.
-    """
-    from mne_bids import get_bids_path_from_fname  # slow to import
+    def __init__(self) -> None:
+        self._sidecars: dict[Path, _Sidecars] = {}
+        self._sessions: dict[Path, tuple[list[Run], list[Path]]] = {}
 
+    def runs_in(
+        self, root: Path, path: Path, subjects: Collection[str] = ()
+    ) -> tuple[list[Run], list[Path]]:
+        """Return the runs at or below `path`, and the files there in a format not allowed."""
+        within = Path(os.path.relpath(path, root)).parts
+        names = within[:1] or sorted(folder.name for folder in root.glob("sub-*"))
+        runs, others = [], []
+        with refusing(f"{root.name} cannot be read as BIDS", "Check it with the BIDS validator."):
+            for name in (x for x in names if not subjects or x.removeprefix("sub-") in subjects):
+                for folder in [root / name / "eeg", *sorted((root / name).glob("ses-*/eeg"))]:
+                    found = self._session(root, folder)
+                    runs += found[0]
+                    others += found[1]
+        top = root.joinpath(*within)
+        runs = [run for run in runs if run.path.is_relative_to(top)]
+        return runs, [other for other in others if other.is_relative_to(top)]
+
+    def run_at(self, file: Path) -> Run | None:
+        root = root_of(file)
+        return next(iter(self.runs_in(root, file)[0]), None) if root and file.is_file() else None
+
+    def beside(self, run: Run) -> list[Run]:
+        """The runs of the same subject and session, with this one, in the order of their names."""
+        return self._session(run.root, run.path.parent)[0]
+
+    def _session(self, root: Path, folder: Path) -> tuple[list[Run], list[Path]]:
+        if folder not in self._sessions:
+            listed = self._sidecars.setdefault(root, _Sidecars(root))
+            runs, others = self._sessions[folder] = [], []
+            for path in sorted(folder.glob("sub-*_eeg.*")):
+                if (suffix := path.suffix.lower()) not in (*_EXTENSIONS, *_BESIDE_THEM):
+                    others.append(path)
+                elif suffix in _EXTENSIONS and _is_first_part(path):
+                    runs.append(Run(root, path, listed.inherited_by(path)))
+        return self._sessions[folder]
+
+
+def _is_first_part(path: Path) -> bool:
+    return int(_Name.parse(path.name).entities.get("split", 1)) == 1
+
+
+def root_of(path: Path) -> Path | None:
+    """The dataset that `path` is, or in which it is a subject's folder or lies there as runs do."""
+    if (path / DESCRIPTION).is_file():
+        return path
+    whole = Path(os.path.abspath(path))  # noqa: PTH100 (DataLad's files are links to elsewhere)
+    for root in whole.parents[:4]:
+        fits = _WITHIN_SUBJECT.fullmatch(whole.relative_to(root).as_posix())
+        if fits and (root / DESCRIPTION).is_file():
+            return root if path.is_absolute() else Path(os.path.relpath(root))
+    return None
+
+
+def require_derivative(root: Path, output: Path) -> None:
     if output.resolve() == root.resolve():
         raise InputError(
             "The output is the dataset itself. Give a folder such as derivatives/nasion."
         )
-    with refusing(f"{root.name} cannot be read as BIDS", "Check it with the BIDS validator."):
-        _require_derivative(output)
-        runs, others, listed = [], [], _Sidecars(root)
-        for path in sorted(
-            [*root.glob("sub-*/eeg/*_eeg.*"), *root.glob("sub-*/ses-*/eeg/*_eeg.*")]
-        ):
-            suffix = path.suffix.lower()
-            if suffix in _BESIDE_THEM or path.name.startswith("."):
-                continue
-            if suffix not in _EXTENSIONS:
-                others.append(path)
-                continue
-            named = get_bids_path_from_fname(path.absolute(), check=False)
-            if int(named.split or 1) == 1:
-                named.update(
-                    root=output,
-                    split=None,
-                    description=f"{named.description or ''}nasion",
-                    extension=(ending or suffix).replace(".fif", ".vhdr"),  # BIDS has no FIF
-                )
-                target = named.directory / named.basename
-                runs.append(Run(root, path, listed.inherited_by(path), target))
-        return runs, others
-
-
-def _require_derivative(output: Path) -> None:
-    if (output / DESCRIPTION).exists():
-        makers = read_json(output / DESCRIPTION).get("GeneratedBy", [])
-        if [maker.get("Name") for maker in makers] != ["nasion"]:
-            raise InputError(
-                f"{output.name} is a BIDS dataset that nasion did not make. Give another output "
-                "folder, such as derivatives/nasion."
-            )
+    with refusing(f"{output.name} cannot be read as BIDS", "Check it with the BIDS validator."):
+        described = read_json(output / DESCRIPTION) if (output / DESCRIPTION).exists() else None
+        makers = [maker.get("Name") for maker in (described or {}).get("GeneratedBy", [])]
+    if described is not None and makers != ["nasion"]:
+        raise InputError(
+            f"{output.name} is a BIDS dataset that nasion did not make. Give another output "
+            "folder, such as derivatives/nasion."
+        )
 
 
 # Writing. All goes into drafts, which the study then puts in place.
@@ -360,22 +408,38 @@ def write_run(
     rebuilt, mended = _rebuilt_cells(repaired)
     with refusing(f"{main.name} cannot be written", "Repair the run's file on its own."):
         patched = _write_samples(run, repaired, rebuilt, mended, main, summary)
-        rejected = [x[:2] for x in Timeline(repaired).annotated(provenance.REJECTED.__eq__)]
-        _write_events(
-            run, np.divide(rejected, repaired.info["sfreq"]), folder / f"{stem}_events.tsv"
-        )
+        rejected = np.divide(_rejected(repaired), repaired.info["sfreq"])
+        _write_events(run, rejected, folder / f"{stem}_events.tsv")
         for kind in ("events.json", "channels.json"):
             if fields := run.inherited.fields(kind):
                 write_json(folder / f"{stem}_{kind}", fields)
         write_table(folder / f"{stem}_channels.tsv", _channels(run, repaired, summary, patched))
         write_json(main.with_suffix(".json"), _about_run(run, repaired, summary, patched))
-        names = repaired.ch_names
-        still_bad = [names.index(x["channel"]) for x in summary["rebuilt"] if x["still_bad"]]
-        timeline = Timeline(repaired)
-        none = rebuilt[:0]
-        table = sidecars.repairs_table(timeline, names, rebuilt, none, still_bad, mended, rejected)
-        (folder / (stem + sidecars.REPAIRS)).write_bytes(table)
+        (folder / (stem + sidecars.REPAIRS)).write_bytes(_repairs_table(repaired, summary))
     return [main, *sorted(set(folder.iterdir()) - {main})]
+
+
+def write_alone(run: Run, repair: Writable, summary: dict[str, Any], main: Path) -> list[Path]:
+    """The same outside a derivative, where a run's repair has the files of any recording's."""
+    repaired = repair.inst
+    if main.suffix.lower() != run.path.suffix.lower() or main.suffix.lower() == ".fif":
+        return repair.save(main, table=True)
+    with writing.drafting(main, writing.REPLACING) as draft:
+        _write_samples(run, repaired, *_rebuilt_cells(repaired), draft.main, summary)
+        draft.beside(sidecars.CHANNELS, sidecars.channels_table(repaired, repair.units))
+        draft.beside(sidecars.REPAIRS, _repairs_table(repaired, summary))
+    return draft.published
+
+
+def _repairs_table(repaired: mne.io.BaseRaw, summary: dict[str, Any]) -> bytes:
+    names, (rebuilt, mended) = repaired.ch_names, _rebuilt_cells(repaired)
+    still_bad = [names.index(x["channel"]) for x in summary["rebuilt"] if x["still_bad"]]
+    timeline, none, rejected = Timeline(repaired), rebuilt[:0], _rejected(repaired)
+    return sidecars.repairs_table(timeline, names, rebuilt, none, still_bad, mended, rejected)
+
+
+def _rejected(repaired: mne.io.BaseRaw) -> list[tuple[int, int]]:
+    return [x[:2] for x in Timeline(repaired).annotated(provenance.REJECTED.__eq__)]
 
 
 def _write_events(run: Run, rejected: np.ndarray, path: Path) -> None:
@@ -395,10 +459,16 @@ def _write_events(run: Run, rejected: np.ndarray, path: Path) -> None:
 
 
 def write_shared(
-    run: Run, repaired: mne.io.BaseRaw, summary: dict[str, Any], root: Path, drafts: Path
+    run: Run,
+    repaired: mne.io.BaseRaw,
+    summary: dict[str, Any],
+    root: Path,
+    drafts: Path,
+    mirror: Mirror,
 ) -> None:
     """Write the files that a run shares with others, laid out as in the derivative at `root`."""
-    (beside := drafts / run.target.parent.relative_to(root)).mkdir(parents=True)
+    mirror.fetch(run.root / DESCRIPTION, root / ".bidsignore")
+    (beside := drafts / run.path.parent.relative_to(run.root)).mkdir(parents=True)
     with refusing(f"{root.name} cannot be written", "Check its source with the BIDS validator."):
         _write_electrodes(run, repaired, summary, beside)
         _describe_dataset(run.root, root, drafts)
@@ -406,8 +476,9 @@ def write_shared(
         events = run.inherited.nearest("events.tsv")
         named = {row.get("stim_file", "") for row in read_table(events)} if events else ()
         paths = (Path(os.path.normpath(f"stimuli/{name}")) for name in named)
-        stimuli = [x for x in paths if x.parts[:1] == ("stimuli",) and not (root / x).exists()]
+        stimuli = [x for x in paths if x.parts[:1] == ("stimuli",) and not mirror.exists(root / x)]
         for path in [*stimuli, Path("participants.tsv"), Path("participants.json")]:
+            mirror.fetch(run.root / path)
             if (run.root / path).is_file():
                 (drafts / path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(run.root / path, drafts / path)
@@ -592,4 +663,4 @@ def _describe_dataset(source: Path, root: Path, drafts: Path) -> None:
     }
     write_json(drafts / DESCRIPTION, fields)
     if not (root / ".bidsignore").exists():  # BIDS's way to declare files of one's own
-        (drafts / ".bidsignore").write_text("*_repairs.tsv\n*_report.html\nnasion-summary*.csv\n")
+        (drafts / ".bidsignore").write_text("*_repairs.tsv\n*_report.html\nnasion-summary*\n")

@@ -1,15 +1,17 @@
 """The recordings among a study's inputs, and where each one's output goes."""
 
 import os
+import re
 import zipfile
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nasion.datasets import zuna_rs
+from nasion.datasets import subject_in, zuna_rs
 from nasion.errors import InputError
 from nasion.options import Kind
 from nasion.recording import (
@@ -20,6 +22,7 @@ from nasion.recording import (
     extension,
     files_of,
     format_of,
+    listing,
     reading,
 )
 from nasion.recording.formats import csv
@@ -39,7 +42,11 @@ class Item:
     name: str  # as the study's tables show it
     target: Path  # the main file of its output
     files: tuple[Path, ...]  # all whose content can change the result, the main one first
+    root: Path  # the folder or the dataset in which it was found
+    size: int  # of its own files, in bytes
     run: bids.Run | None = None
+    in_derivative: bool = False  # whether its output is a run of a BIDS derivative
+    session: tuple[bids.Run, ...] = ()  # for `calibration=auto`: its session's runs, with its own
     marks: dict[str, Any] = field(default_factory=dict)  # the options that a marks table sets
 
     def open(self) -> Path | Inst:
@@ -48,7 +55,54 @@ class Item:
 
     def as_fif(self) -> "Item":
         """The same, with the output that the format `fif` gives. BIDS allows no FIF for EEG."""
-        return replace(self, target=self.target.with_suffix(".vhdr" if self.run else ".fif"))
+        ending = ".vhdr" if self.in_derivative else ".fif"
+        return replace(self, target=self.target.with_suffix(ending))
+
+    def moved(self, move: Callable[[Path], Path]) -> "Item":
+        """The same, with each of its paths at another place."""
+        return replace(
+            self,
+            target=move(self.target),
+            files=tuple(map(move, self.files)),
+            root=move(self.root),
+            run=self.run and self.run.moved(move),
+            session=tuple(run.moved(move) for run in self.session),
+        )
+
+
+@dataclass(frozen=True)
+class Part:
+    """Which of a study's recordings to run. By default, all."""
+
+    subjects: frozenset[str] = frozenset()  # their BIDS labels, without `sub-`
+    shard: tuple[int, int] | None = None  # the I-th of N, counted from 1
+
+    @classmethod
+    def parse(cls, participant_label: str | Collection[str] | None, shard: str | None) -> "Part":
+        given = [participant_label] if isinstance(participant_label, str) else participant_label
+        labels = " ".join(map(str, given or ())).replace(",", " ").split()
+        if participant_label is not None and not labels:  # as from a script's empty variable
+            raise InputError("--participant-label is empty. Give a label, such as 01.")
+        subjects = frozenset(label.removeprefix("sub-") for label in labels)
+        if shard is None:
+            return cls(subjects)
+        numbers = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", str(shard))
+        if not (numbers and 1 <= int(numbers[1]) <= int(numbers[2])):
+            raise InputError(f"--shard: give I/N with I from 1 to N, such as 1/8, not {shard!r}.")
+        return cls(subjects, (int(numbers[1]), int(numbers[2])))
+
+    def of(self, items: list[Item]) -> list[Item]:
+        """Shards take the recordings in turn, so that each gets some of every folder."""
+        if self.subjects:
+            items = [item for item in items if _subject_of(item) in self.subjects]
+            if absent := self.subjects - set(map(_subject_of, items)):
+                names = listing(f"sub-{label}" for label in sorted(absent))
+                raise InputError(f"--participant-label: the study has no recording of {names}.")
+        return items[self.shard[0] - 1 :: self.shard[1]] if self.shard else items
+
+
+def _subject_of(item: Item) -> str | None:
+    return subject_in(item.files[0].name) or subject_in(item.name)
 
 
 class LeftOut(NamedTuple):
@@ -58,13 +112,22 @@ class LeftOut(NamedTuple):
     reason: str  # it reads on from the path
 
 
+Found = tuple[list[Item], list[LeftOut]]
+
+
 def find_repairs(
-    inputs: list[Path], output: Path, format: str | None, adds_channels: bool = False
-) -> tuple[list[Item], list[LeftOut]]:
+    inputs: list[Path],
+    output: Path,
+    format: str | None,
+    adds_channels: bool = False,
+    subjects: Collection[str] = (),
+    with_sessions: bool = False,
+) -> Found:
     """Return one item for each file, each recording in a folder and each run of a BIDS dataset.
 
     `output` is a folder or, for one recording, a file. Without a `format`, a recording keeps its
-    own wherever its file can be patched, and becomes a FIF otherwise.
+    own wherever its file can be patched, and becomes a FIF otherwise. `subjects` spares the search
+    the other subjects of a dataset.
     """
     if format not in (None, *(known := [*FORMATS, SAME])):
         raise InputError(f"There is no format {format!r}. Choose from {', '.join(known)}.")
@@ -72,37 +135,57 @@ def find_repairs(
         raise InputError("There is no input. Give a recording, a folder or a BIDS dataset.")
     if missing := [path for path in inputs if not path.exists()]:
         raise InputError(f"There is no file or folder {missing[0]}. Check the name.")
+    datasets = bids.Datasets()
+
+    def item(name: str, target: Path, file: Path, root: Path, run: bids.Run | None) -> Item:
+        files = parts.get(file) or files_of(file)
+        size = sum(part.stat().st_size for part in files)
+        session = tuple(datasets.beside(run)) if run and with_sessions else ()
+        if run:
+            files = [*run.files, *chain.from_iterable(other.files for other in session)]
+        return Item(name, target, tuple(dict.fromkeys(files)), root, size, run, session=session)
+
+    parts: dict[Path, list[Path]] = {}
     if not output.is_dir() and (extension(output) or output.suffix.lower() == ".gdf"):
         if len(inputs) != 1 or _is_folder(inputs[0]):
             raise InputError(f"{output.name} is one file. For several recordings, give a folder.")
-        return [Item(inputs[0].name, output, tuple(files_of(inputs[0])))], []
+        [file] = inputs
+        return [item(file.name, output, file, file.parent, datasets.run_at(file))], []
     if output.exists() and not output.is_dir():
         raise InputError(f"{output.name} is a file. Give a folder, or a name that ends in .fif.")
     # A file cannot be patched with a channel that it has no place for.
     format = format or ("fif" if adds_channels else SAME)
 
-    items: list[Item] = []
     left_out: list[LeftOut] = []
-    found: dict[Path, tuple[Path, Path]] = {}  # each file, and its path within the study
+    runs: dict[Path, bids.Run] = {}
+    found: dict[Path, tuple[Path, Path]] = {}  # each file, and the folder that it was found in
     for path in inputs:
-        if (path / bids.DESCRIPTION).is_file():
-            runs, others = bids.find_runs(path, output, FORMATS.get(format))
-            items += [Item(run.path.name, run.target, run.files, run) for run in runs]
+        if (root := bids.root_of(path)) and (path.is_dir() or datasets.run_at(path)):
+            bids.require_derivative(root, output)
+            within, others = datasets.runs_in(root, path, subjects)
+            runs |= {run.path.absolute(): run for run in within}
             reason = "is in a format that BIDS does not allow for EEG"
             left_out += [LeftOut(other, reason) for other in others]
         elif _is_folder(path):
             for file in _walk(path, output, left_out):
-                found.setdefault(file.resolve(), (file, file.relative_to(path)))
+                found.setdefault(file.resolve(), (file, path))
         else:
-            found.setdefault(path.resolve(), (path, Path(path.name)))
-    parts = {file: files_of(file) for file, _ in found.values()}
+            found.setdefault(path.resolve(), (path, path.parent))
+    items = [
+        replace(item(x.path.name, target, x.path, x.root, x), in_derivative=True)
+        for x in runs.values()
+        for target in [x.target(output, FORMATS.get(format))]
+    ]
+    parts |= {file: files_of(file) for file, _ in found.values()}
     companions = {part.resolve() for files in parts.values() for part in files[1:]}
     mains = [pair for resolved, pair in found.items() if resolved not in companions]
-    for (file, relative), stem in zip(mains, _distinct_stems(mains), strict=True):
+    stems = _distinct_stems([(file, file.relative_to(root)) for file, root in mains])
+    for (file, root), stem in zip(mains, stems, strict=True):
+        relative = file.relative_to(root)
         ending = FORMATS.get(format) or _own_ending(file, adds_channels)
         target = output / relative.parent / (stem + ending)
-        items.append(Item(str(relative), target, tuple(parts[file])))
-    if not items:
+        items.append(item(str(relative), target, file, root, datasets.run_at(file)))
+    if not items and not subjects:
         why = "".join(f" {path} {reason}." for path, reason in left_out[:3])
         raise InputError(f"There is no recording in {', '.join(map(str, inputs))}.{why}")
     if len({item.target for item in items}) < len(items):
@@ -110,18 +193,18 @@ def find_repairs(
     return items, left_out
 
 
-def find_recordings(inputs: list[Path]) -> tuple[list[Item], list[LeftOut]]:
+def find_recordings(inputs: list[Path], subjects: Collection[str] = ()) -> Found:
     """The same, for a job that writes no recording. The targets are relative paths."""
     nowhere = Path(".nasion-unwritten")
-    items, left_out = find_repairs(inputs, nowhere, "fif")
+    items, left_out = find_repairs(inputs, nowhere, "fif", subjects=subjects)
     return [replace(item, target=item.target.relative_to(nowhere)) for item in items], left_out
 
 
 def find_windows(
-    inputs: list[Path], output: Path, kind: Kind, layout: str
-) -> tuple[list[Item], list[LeftOut]]:
+    inputs: list[Path], output: Path, kind: Kind, layout: str, subjects: Collection[str] = ()
+) -> Found:
     """The same, for `preprocess` and `embed`."""
-    items, left_out = find_recordings(inputs)
+    items, left_out = find_recordings(inputs, subjects)
     if output.suffix in WINDOW_ENDINGS.values() and len(items) == 1:
         return [replace(items[0], target=output)], left_out
     ending = f"_{'latents' if kind == 'embed' else 'epochs'}{WINDOW_ENDINGS[layout]}"

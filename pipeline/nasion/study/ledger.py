@@ -12,8 +12,8 @@ import json
 import os
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,10 +21,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_validator
 from xxhash import xxh3_128
 
-from nasion.atomic import Guard, Inputs
+from nasion.atomic import Guard, Inputs, exclusive
 from nasion.options import FILE_OPTIONS, OPTIONS, Kind
 from nasion.recording import OUTPUT_ENDINGS, extension, files_of
 from nasion.report import table
+from nasion.store.mirror import Mirror
 
 FOLDER = ".nasion"
 
@@ -69,15 +70,11 @@ class Recipe(BaseModel):
 
 
 def make_recipe(
-    files: tuple[Path, ...],
-    kind: Kind,
-    options: Mapping[str, Any],
-    method: dict[str, str],
-    known: Stamps,
+    origin: str, recording: Stamps, kind: Kind, options: Mapping[str, Any], method: dict[str, str]
 ) -> Recipe:
-    """Describe a job on a recording's `files`, alike for the command's text and Python's values.
+    """Describe a job on a recording, alike for the command's text and Python's values.
 
-    `options` include the model and the precision. `known` spares unchanged files a reading.
+    `origin` says where the recording lies. `options` include the model and the precision.
     """
     plain = {name: x for name, x in options.items() if name not in (*FILE_OPTIONS, "precision")}
     parsed = OPTIONS[kind].parse(plain)
@@ -94,10 +91,9 @@ def make_recipe(
             described[option] = f"{len(found)} file(s)" if found else os.fspath(value)
         elif value is not None:  # an array, a montage, a calibration or a Raw
             described[option] = hashlib.sha256(pickle.dumps(value)).hexdigest()
-    main = files[0].absolute()
     return Recipe(
-        origin=digest(str(main.resolve())),
-        recording=stamp_all(main.parent, (file.absolute() for file in files), known),
+        origin=digest(origin),
+        recording=recording,
         named={key: stamp(file) for key, file in named.items()},
         names={key: file.name for key, file in named.items()},
         options=described,
@@ -110,6 +106,9 @@ class Entry(BaseModel):
 
     format: Literal[2] = 2
     recipe: Recipe
+    # For the folder's table, and so within the study and the folder. 0.2.0 recorded neither.
+    name: str = ""
+    target: str = ""
     files: Stamps = {}  # by their names, the main one first
     replacing: Stamps = {}  # the earlier files, which a killed run may leave in place
     report: str | None = None  # the key of the recipe that the report beside it shows
@@ -176,32 +175,49 @@ class SharedEntry(BaseModel):
     contents: list[str | None]  # its digest, and meanwhile that of the file which it replaces
 
 
-_ANY_ENTRY: TypeAdapter[Entry | FirstEntry | SharedEntry] = TypeAdapter(
-    Annotated[Entry | FirstEntry | SharedEntry, Field(discriminator="format")]
-)
+class FailedEntry(BaseModel):
+    """A recording whose last run failed. It lies apart from the entry of any earlier output."""
+
+    format: Literal["failed/1"] = "failed/1"
+    name: str
+    target: str
+    error: str
+    root: str  # a digest of the folder in which the recording was found
+    source: str  # its path from there
+
+
+AnyEntry = Entry | FirstEntry | SharedEntry | FailedEntry
+_ANY_ENTRY: TypeAdapter[AnyEntry] = TypeAdapter(Annotated[AnyEntry, Field(discriminator="format")])
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """The entries for all outputs in a folder and below it, one JSON file each."""
+    """The entries for all outputs in a folder and below it, one JSON file each.
+
+    For a folder in a bucket, `folder` is its place in `mirror`, and entries pass through that.
+    """
 
     folder: Path
+    mirror: Mirror = field(default_factory=Mirror)
 
     @classmethod
-    def of_file(cls, target: Path) -> "Ledger":
+    def of_file(cls, target: Path, mirror: Mirror) -> "Ledger":
         """For an output that is given by name: the ledger that knows it, or else its folder's."""
+        if mirror.remote(target) != target:  # a bucket's keys may not be good for what lies above
+            return cls(target.parent, mirror)
         ledgers = [cls(folder) for folder in _plain(target).parents]
         return next((ledger for ledger in ledgers if ledger.recall(target)), ledgers[0])
 
     def recall(self, target: Path) -> Entry | FirstEntry | None:
-        entry = self._read(self._place(target))
-        return None if isinstance(entry, SharedEntry) else entry
+        entry = self.read(self.place(target))
+        return entry if isinstance(entry, Entry | FirstEntry) else None
 
-    def record(self, target: Path, entry: Entry | SharedEntry, inputs: Inputs) -> None:
+    def record(self, target: Path, entry: AnyEntry, inputs: Inputs, apart: str = "") -> None:
         """An entry holds a summary, so it is as private as the output."""
-        with Guard(inputs, overwrite=True).writing(self._place(target)) as draft:
+        with Guard(inputs, overwrite=True).writing(place := self.place(target, apart)) as draft:
             # Python's own JSON, since a file's name need not be valid Unicode.
             draft.write_text(json.dumps(entry.model_dump()))
+        self.mirror.push(place)
 
     def outputs_like(self, target: Path, recipe: Recipe) -> dict[Path, Entry | FirstEntry]:
         """The outputs that were made from this recording under the target's name, in any format."""
@@ -224,15 +240,22 @@ class Ledger:
         return (isinstance(entry, Entry) and entry.report is not None) or bool(self.recall(report))
 
     def made_shared(self, file: Path) -> bool:
-        entry = self._read(self._place(file))
-        return isinstance(entry, SharedEntry) and stamp(file).content in entry.contents
+        content = stamp(file).content
+        entries = (self.read(self.place(file, apart)) for apart in ("", content or ""))
+        return any(isinstance(x, SharedEntry) and content in x.contents for x in entries)
 
     def publish_shared(self, draft: Path, path: Path, guard: Guard) -> None:
-        """Put a shared file in place, once `guard` has allowed it."""
+        """Put a shared file in place, once `guard` has allowed it. Hold `one_writer` meanwhile."""
         contents = [stamp(draft).content, stamp(path).content]
-        self.record(path, SharedEntry(contents=contents), guard.inputs)
-        guard.publish([draft], path.parent)
-        self.record(path, SharedEntry(contents=contents[:1]), guard.inputs)
+        # A bucket has no locks, so of two writers one's entry could end beside the other's file.
+        apart = str(contents[0]) if self.mirror.remote(path) != path else ""
+        self.record(path, SharedEntry(contents=contents), guard.inputs, apart)
+        self.mirror.push(*guard.publish([draft], path.parent))
+        self.record(path, SharedEntry(contents=contents[:1]), guard.inputs, apart)
+
+    def one_writer(self) -> AbstractContextManager[bool]:
+        """Wait for any other process that is writing the folder's shared files."""
+        return exclusive(self.folder, digest("shared"), lambda: None)
 
     # Release 0.2.0 and those before it kept no digest of a report, a table or a shared file.
     # The methods below tell whether such a file is as they left it.
@@ -251,7 +274,7 @@ class Ledger:
         else:
             return 0
         kept_times = target.exists() and recorded in ((), _stat(target)[:2])
-        return _stat(self._place(target))[1] if kept_times else 0
+        return _stat(self.place(target))[1] if kept_times else 0
 
     def _unedited_since_release(self, file: Path, target: Path) -> bool:
         return _stat(file)[1] <= self.finished_by_release(target)
@@ -263,13 +286,13 @@ class Ledger:
 
     def adopt_released_table(self, path: Path, inputs: Inputs) -> None:
         """Record a study's table as ours, before the summaries that prove it are replaced."""
-        if path.is_file() and not self._read(self._place(path)) and self._agrees_with(path):
+        if path.is_file() and not self.read(self.place(path)) and self._agrees_with(path):
             self.record(path, SharedEntry(contents=[stamp(path).content]), inputs)
 
     def _agrees_with(self, path: Path) -> bool:
         """Whether each row of a study's table says what a summary in this ledger does."""
         lines = []
-        for entry in map(self._read, self.folder.glob(f"{FOLDER}/*.json")):
+        for entry in map(self.read, self.folder.glob(f"{FOLDER}/*.json")):
             with suppress(ValidationError):
                 if summary := getattr(entry, "summary", None):
                     lines.append(table.line("", "done", summary, ""))
@@ -277,22 +300,28 @@ class Ledger:
         if not (rows and {"status", "message"} <= set(columns) <= set(table.COLUMNS)):
             return False
         # The others are not in a summary, or are worded by each release in its own way.
-        facts = [x for x in columns if x not in ("recording", "status", "verdict", "look_again")]
+        others = ("recording", "status", "verdict", "look_again", "output")
+        facts = [x for x in columns if x not in others]
         known = {tuple(row[x] for x in facts) for row in _read_csv(table.as_csv(lines))[1]}
         return all(
             None not in row and (row["status"] == "failed" or tuple(row[x] for x in facts) in known)
             for row in rows
         )
 
-    def _read(self, place: Path) -> Entry | FirstEntry | SharedEntry | None:
+    def read(self, place: Path) -> AnyEntry | None:
+        self.mirror.fetch(place)
         try:
             return _ANY_ENTRY.validate_python(json.loads(place.read_text()))
         except (OSError, ValueError):  # none, another user's, a damaged one, or a later release's
             return None
 
-    def _place(self, target: Path) -> Path:
-        within = _plain(target).relative_to(_plain(self.folder))
-        return self.folder / FOLDER / f"{digest(within.as_posix())}.json"
+    def within(self, target: Path) -> str:
+        return _plain(target).relative_to(_plain(self.folder)).as_posix()
+
+    def place(self, target: Path, apart: str = "") -> Path:
+        """Where a file's entry lies. With `apart`, a further entry for the same file."""
+        key = self.within(target) + (apart and f"\0{apart}")
+        return self.folder / FOLDER / f"{digest(key)}.json"
 
 
 def stem_of(target: Path) -> str:

@@ -11,7 +11,7 @@ from nasion import METHOD_VERSION
 from nasion.atomic import staging
 from nasion.datasets import zuna_rs
 from nasion.jobs import BEST, Catalog, Repair, make_request, run, run_here
-from nasion.options import Kind, Options
+from nasion.options import GivenCalibration, Kind, Options
 from nasion.recording import (
     Downloaded,
     Inst,
@@ -22,10 +22,12 @@ from nasion.recording import (
     with_remarks,
 )
 from nasion.report import gather, write_report
+from nasion.store.mirror import Mirror
 from nasion.study import bids
 from nasion.study.finding import Item
 
 JobState = dict[str, Any]  # a job as a server showed it at one moment
+Remarks = dict[str, list[str]]  # further `notes` and `warnings` for a job's summary
 
 
 class Server(Protocol):
@@ -34,7 +36,7 @@ class Server(Protocol):
     def models(self) -> dict[str, Any]: ...
 
     def submit(
-        self, recording: Path | Inst, *, kind: Kind, idempotency_key: str | None, **options: Any
+        self, recording: Path | Inst, *, kind: Kind, idempotency_key: str | None, **more: Any
     ) -> JobState: ...
 
     def watch(self, job: JobState) -> Iterator[JobState]: ...
@@ -54,6 +56,7 @@ class Drafts(NamedTuple):
     own: Path  # for the output's files
     shared: Path  # for those that a BIDS run shares with others, laid out as under `root`
     root: Path  # the study's output folder
+    mirror: Mirror  # of any of the study's files that lie in a bucket
 
 
 class Written(NamedTuple):
@@ -84,8 +87,8 @@ class LocalJob:
             check_output(request.recording, item.target)
         self.item, self.result = item, run_here(run, request)
 
-    def write(self, drafts: Drafts) -> Written:
-        summary = self.result.summary.model_dump(mode="json")
+    def write(self, drafts: Drafts, remarks: Remarks) -> Written:
+        summary = _adding(remarks, self.result.summary.model_dump(mode="json"))
         if isinstance(self.result, Repair):
             return _write_repair(self.item, self.result.writable, summary, drafts)
         return Written(self.result.save(drafts.own / self.item.target.name), summary)
@@ -101,8 +104,11 @@ def submit(
 ) -> JobState:
     """Upload a recording. With the same `key`, a run that was interrupted finds its job again."""
     options = {name: value for name, value in options.items() if name != "precision"}
+    if isinstance(given := options.get("calibration"), GivenCalibration):
+        options["calibration"] = given.source
     source = item.open()
     key = key if isinstance(source, Path) else None  # a Raw's upload differs each time
+    options |= {"name": item.run.path.stem} if item.run else {}
     job = server.submit(source, kind=kind, idempotency_key=key, **options)
     if key and job["status"] in ("failed", "canceled"):
         job = server.submit(source, kind=kind, idempotency_key=None, **options)
@@ -119,8 +125,8 @@ class RemoteJob:
                 bar.set_postfix_str(state["progress"]["stage"] or state["status"])
         self.item, self.server, self.job = item, server, server.wait(job)
 
-    def write(self, drafts: Drafts) -> Written:
-        target, summary = self.item.target, self.job["summary"]
+    def write(self, drafts: Drafts, remarks: Remarks) -> Written:
+        target, summary = self.item.target, _adding(remarks, self.job["summary"])
         with staging(target.parent) as downloads:
             if self.job["kind"] == "reconstruct":
                 return _write_repair(self.item, self._fetch_repair(downloads), summary, drafts)
@@ -142,6 +148,10 @@ class RemoteJob:
         self.server.report(self.job, draft)
 
 
+def _adding(remarks: Remarks, summary: dict[str, Any]) -> dict[str, Any]:
+    return summary | {key: [*summary[key], *lines] for key, lines in remarks.items()}
+
+
 def _write_repair(
     item: Item, repair: Writable | Downloaded, summary: dict[str, Any], drafts: Drafts
 ) -> Written:
@@ -149,6 +159,8 @@ def _write_repair(
     if item.run is None:
         return Written(repair.save(main, table=True), summary)
     assert isinstance(repair, Writable)
+    if not item.in_derivative:
+        return Written(bids.write_alone(item.run, repair, summary, main), summary)
     files = bids.write_run(item.run, repair.inst, summary, main)
-    bids.write_shared(item.run, repair.inst, summary, drafts.root, drafts.shared)
+    bids.write_shared(item.run, repair.inst, summary, drafts.root, drafts.shared, drafts.mirror)
     return Written(files, summary)

@@ -103,9 +103,18 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_inputs(parser: argparse.ArgumentParser, output: str, overwrite: str) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", type=Path, metavar="INPUT", help="Files, folders or a BIDS root.")
+    said = "Files, folders, or a BIDS dataset or part of one. Each may be s3://bucket/prefix."
+    add("inputs", nargs="+", type=Path, metavar="INPUT", help=said)
     add("-o", "--output", required=True, type=Path, help=output)
     add("--overwrite", action="store_true", help=overwrite)
+    add = parser.add_argument_group("a study").add_argument
+    said = "Only these BIDS subjects, such as 01 02."
+    add("--participant-label", nargs="+", action="extend", metavar="LABEL", help=said)
+    add("--shard", metavar="I/N", help="Only the I-th of every N recordings, counted from 1.")
+    said = "Recordings at once. Default: one for each core, as far as the memory allows."
+    add("--jobs", metavar="N", help=said)
+    said = "Run on this Ray cluster, such as auto. Its nodes must see the same files."
+    add("--ray-address", metavar="ADDRESS", help=said)
 
 
 def _add_live_flags(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nasion.summary import VERDICTS
-from nasion.wording import printable, times
+from nasion.wording import count, printable, spelt, times
 
 if TYPE_CHECKING:
     from nasion.study import Row, Searched, StudyResult
@@ -20,17 +20,20 @@ def show_study(result: "StudyResult") -> None:
     rows = result.rows
     if len(rows) > 1:
         say(*_table(rows))
+    elif not rows:
+        say("This shard holds no recording.")
     elif rows[0].status == "skipped":
-        say(f"{rows[0].target} is already done. --overwrite makes it again.")
+        say(f"{spelt(rows[0].target)} is already done. --overwrite makes it again.")
     elif (summary := rows[0].summary) is None:
         complain(rows[0].error)
     else:
         written = filter(None, [rows[0].target, rows[0].report])
-        say(*rows[0].remarks, *describe(summary), *(f"Wrote {path}" for path in written))
+        say(*rows[0].remarks, *describe(summary), *(f"Wrote {spelt(path)}" for path in written))
     show_left_out(result.left_out)
     say(*(f"Warning: {warning}" for warning in result.warnings))
-    if result.table_file:
-        say(f"Wrote {result.table_file}, which lists the worst first.")
+    if files := " and ".join(map(spelt, result.tables.files)):
+        held = count(len(result.tables.lines), "recording")
+        say(f"Wrote {files}: the folder's {held}, the worst first.")
     summaries = [row.summary for row in rows if row.summary and row.summary.get("verdict")]
     if summaries and len(rows) == 1:
         say(verdict(summaries[0]))
@@ -51,12 +54,12 @@ def show_searched(searched: Sequence["Searched"], table: Path) -> None:
         else:
             say(f"{name}: {summary['message']} {verdict(summary)}")
             say(*(f"  Warning: {warning}" for warning in summary["warnings"]))
-    if not all(one.error for one in searched):
-        say(f"Wrote {table}. Edit it, and give it to `nasion reconstruct` as --marks.")
+    if not (searched and all(one.error for one in searched)):
+        say(f"Wrote {spelt(table)}. Edit it, and give it to `nasion reconstruct` as --marks.")
 
 
 def show_left_out(left_out: Sequence[tuple[Path, str]]) -> None:
-    say(*(f"Left out: {path} {reason}." for path, reason in left_out))
+    say(*(f"Left out: {spelt(path)} {reason}." for path, reason in left_out))
 
 
 def describe(summary: dict[str, Any]) -> list[str]:

@@ -91,9 +91,13 @@ class Client:
         *,
         kind: Kind = "reconstruct",
         idempotency_key: str | None = None,
+        name: str = "recording",
         **options: Any,
     ) -> JobState:
-        """Upload a path, a Raw or an Epochs with the options of `kind`, and return the job."""
+        """Upload a path, a Raw or an Epochs with the options of `kind`, and return the job.
+
+        `name` is what the server calls a Raw or an Epochs, which have no file's name.
+        """
         from nasion.recording import inputs_of
 
         if kind not in OPTIONS:
@@ -104,22 +108,22 @@ class Client:
         )
         fields = as_text(parsed) | {"kind": kind}
         arrays: list[tuple[str, tuple[str, Any]]] = []
-        for name in FILE_OPTIONS:
-            match getattr(parsed, name, None):
+        for option in FILE_OPTIONS:
+            match getattr(parsed, option, None):
                 case GivenMontage() as given:
-                    arrays.append((name, (f"{name}.tsv", given.as_tsv())))
+                    arrays.append((option, (f"{option}.tsv", given.as_tsv())))
                 case GivenMask() as given:
-                    arrays.append((name, (f"{name}.npz", given.as_npz())))
+                    arrays.append((option, (f"{option}.npz", given.as_npz())))
                 case GivenMarks(tsv):
-                    arrays.append((name, (f"{name}.tsv", tsv)))
+                    arrays.append((option, (f"{option}.tsv", tsv)))
         fields = {name: text for name, text in fields.items() if name not in dict(arrays)}
         key = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
-        with _as_files(recording) as paths, _calibration_file(calibration, parsed) as learnt:
+        with _as_files(recording, name) as paths, _calibration_file(calibration, parsed) as learnt:
             parts = [("file", path) for path in paths] + [("calibration", path) for path in learnt]
-            for name in ("montage", "channels", "mask", "marks"):
-                if os.path.isfile(path := fields.get(name, "")):  # noqa: PTH113
-                    parts.append((name, Path(path)))
-                    del fields[name]
+            for option in ("montage", "channels", "mask", "marks"):
+                if os.path.isfile(path := fields.get(option, "")):  # noqa: PTH113
+                    parts.append((option, Path(path)))
+                    del fields[option]
 
             def send() -> httpx.Response:
                 with ExitStack() as stack:
@@ -357,7 +361,7 @@ def _url(job: JobState | str) -> str:
 
 
 @contextmanager
-def _as_files(recording: "Source") -> Iterator[list[Path]]:
+def _as_files(recording: "Source", name: str) -> Iterator[list[Path]]:
     import mne
 
     from nasion.recording import recording_files, write_to_send
@@ -367,7 +371,7 @@ def _as_files(recording: "Source") -> Iterator[list[Path]]:
         return
     ending = EPOCHS_ENDING if isinstance(recording, mne.BaseEpochs) else "_raw.fif"
     with staging() as folder:
-        path = Path(folder) / f"recording{ending}"
+        path = folder / Path(name + ending).name
         write_to_send(recording, path)
         yield recording_files(path)
 

@@ -1,0 +1,83 @@
+"""A `Pool` of Ray's actors, on every node of a cluster. Use it within `executors.ray.connect`."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nasion.errors import InputError
+from nasion.executors._ray_pools import fetch, on_node
+from nasion.executors.processes import THREAD_VARIABLES
+from nasion.executors.ray import Node, on_loop
+from nasion.executors.spread import Needs, Place
+
+R = TypeVar("R")
+
+
+class ActorPool:
+    """A node takes as many actors as its CPUs and memory allow. ZUNA takes one for each GPU."""
+
+    def __init__(self, needs: Needs) -> None:
+        import ray
+
+        self._needs = needs
+        self._nodes: dict[str, Node] = {}
+        self._on_gpus = needs.network and "GPU" in ray.cluster_resources()
+        if self._on_gpus and not ray.available_resources().get("GPU"):
+            raise InputError(
+                "Another program holds all GPUs of that cluster. If it is nasion's service, send "
+                "the work there with --server."
+            )
+        # Only the file system's call can read the mask, and it also sets one.
+        os.umask(umask := os.umask(0o077))
+        self._like_the_driver = Path.cwd(), umask
+
+    def places(self) -> list[Place]:
+        import ray
+
+        places = []
+        for found in filter(lambda node: node["Alive"], ray.nodes()):
+            has = found["Resources"]
+            cpus, gpus = int(has.get("CPU", 0)), int(has.get("GPU", 0))
+            node = Node(found["NodeID"], found["NodeManagerHostname"], cpus, gpus, True)
+            self._nodes[name := f"The node {node}"] = node
+            workers = cpus and self._needs.workers_on(cpus, has.get("memory", 0))
+            workers = gpus if self._on_gpus else workers
+            places += [Place(name, n, max(1, cpus // workers)) for n in range(workers)]
+        return sorted(places, key=lambda place: (place.number, place.machine))[: self._needs.jobs]
+
+    def start(self, place: Place) -> "_Actor":
+        import ray
+
+        node = self._nodes[place.machine]
+        remote: Any = ray.remote(StudyWorker)
+        variables = dict.fromkeys(THREAD_VARIABLES, str(place.threads))
+        options = {"num_gpus": int(self._on_gpus), "runtime_env": {"env_vars": variables}}
+        return _Actor(remote.options(**options, **on_node(node)).remote(*self._like_the_driver))
+
+
+class _Actor:
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+
+    def submit(self, function: Callable[..., R], *args: Any) -> Future[R]:
+        return on_loop(fetch(self._handle.run.remote(function, *args)))
+
+    def stop(self) -> None:
+        import ray
+
+        ray.kill(self._handle)
+
+
+class StudyWorker:
+    """Runs in an actor, where a relative path means what it does to the driver."""
+
+    def __init__(self, folder: Path, umask: int) -> None:
+        os.umask(umask)
+        with suppress(OSError):  # a study in a bucket needs no such folder
+            os.chdir(folder)
+
+    def run(self, function: Callable[..., R], *args: Any) -> R:
+        return function(*args)

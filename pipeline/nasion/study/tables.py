@@ -1,0 +1,188 @@
+"""An output folder's table and its page, of all that it holds, whichever runs made it.
+
+Any run may be one part of a study: a shard, a subject or a rerun. So each ends by recording its own
+failures in the folder's ledger, and then reading all of that.
+"""
+
+import os
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import chain, count
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from nasion.atomic import Guard, sealed, staging
+from nasion.report import overview, table
+from nasion.store.mirror import Mirror, Version, below, in_bucket, version_of
+from nasion.study import ledger
+from nasion.study.buckets import REQUESTS
+from nasion.study.finding import Item
+from nasion.study.ledger import Entry, FailedEntry, Ledger
+from nasion.study.output import Row, Study, report_beside
+from nasion.wording import spelt
+
+#: In a bucket's ledger: a file that each run changes before it reads the entries.
+LAST_RUN = "last-run"
+FAILED = "failed"  # sets a failure's entry apart from that of the same output
+
+
+@dataclass
+class Tables:
+    """A folder's lines, and the files that they were written to."""
+
+    lines: list[table.Line] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def write_tables(study: Study, items: list[Item], rows: Sequence[Row], is_part: bool) -> Tables:
+    """Write nothing for one recording, unless it `is_part` of a study or the folder holds more."""
+    with Mirror.temporary() as mirror:
+        folder = _Folder(study, mirror, items, rows)
+        if is_part or len(rows) > 1 or len(folder.lines()) > 1:
+            folder.record_failures()
+            return folder.write_in_bucket() if in_bucket(study.output) else folder.write()
+        return Tables(folder.lines())
+
+
+class _Read(NamedTuple):
+    """An entry of the ledger as it last was, with its line if it has one."""
+
+    version: Version
+    line: table.Line | None = None
+    target: str = ""
+
+
+class _Folder:
+    def __init__(
+        self, study: Study, mirror: Mirror, items: list[Item], rows: Sequence[Row]
+    ) -> None:
+        self.study, self.mirror, self.items, self.rows = study, mirror, items, rows
+        self.book = Ledger(mirror.local(study.output), mirror)
+        self.targets = [mirror.local(row.target) for row in rows]
+        self.roots = {_digest_of(root): root for root in {item.root for item in items}}
+        # This run's own entries need no reading.
+        self.own = {self.book.place(x, apart).name for x in self.targets for apart in ("", FAILED)}
+        self.others: dict[str, _Read] = {}
+        self.objects: dict[Path, Version | None] = {}  # all in a bucket's folder, as last listed
+
+    def record_failures(self) -> None:
+        entries = self._listed()
+        for item, row, target in zip(self.items, self.rows, self.targets, strict=True):
+            if row.status == "failed":
+                entry = FailedEntry(
+                    name=row.name,
+                    target=self.book.within(target),
+                    error=row.error,
+                    root=_digest_of(item.root),
+                    source=item.files[0].relative_to(item.root).as_posix(),
+                )
+                inputs = self.study.inputs.as_readable_as(item.files)
+                self.book.record(target, entry, inputs, FAILED)
+            elif (place := self.book.place(target, FAILED)).name in entries:
+                self._forget(place)
+
+    def lines(self) -> list[table.Line]:
+        """One for each recording: this run's or else the latest, of any format or failure."""
+        listed = {name: x for name, x in self._listed().items() if name not in self.own}
+        known = {name: x for name, x in self.others.items() if listed.get(name) == x.version}
+        new = [name for name in listed if name not in known]
+        with ThreadPoolExecutor(REQUESTS if in_bucket(self.study.output) else 1) as pool:
+            read = pool.map(self._read, new, map(listed.__getitem__, new))
+            self.others = known | dict(zip(new, read, strict=True))
+        earlier = sorted(self.others.values(), key=lambda read: read.version.mtime_ns)
+        lines = {_recording_of(read.target): read.line for read in earlier if read.line}
+        for row, target in zip(self.rows, self.targets, strict=True):
+            within = self.book.within(target)
+            lines[_recording_of(within)] = line = row.as_line()
+            line |= {} if row.status == "failed" else self._links(within)
+        return [lines[recording] for recording in sorted(lines)]
+
+    def write(self) -> Tables:
+        self.lines()  # the long part, for which no other run need wait
+        with self.book.one_writer():
+            tables = Tables(self.lines())
+            self._publish(table.FILE_NAME, table.as_csv(tables.lines), tables)
+            self._publish(overview.FILE_NAME, overview.render(tables.lines), tables)
+        return tables
+
+    def write_in_bucket(self) -> Tables:
+        """There is no lock. A run that another may have overtaken meanwhile writes again."""
+        (last_run := self.book.folder / ledger.FOLDER / LAST_RUN).parent.mkdir(0o700, True, True)
+        last_run.write_text(seen := uuid.uuid4().hex)
+        self.mirror.push(last_run)
+        while True:
+            tables = self.write()
+            self.mirror.forget()
+            self.mirror.fetch(last_run)
+            if seen == (seen := last_run.read_text()):
+                return tables
+
+    def _listed(self) -> dict[str, Version]:
+        folder = self.study.output / ledger.FOLDER
+        if in_bucket(folder):
+            self.objects = below(self.study.output)
+            found = {path: x for path, x in self.objects.items() if path.parent == folder}
+        else:
+            found = {path: version_of(path) for path in folder.glob("*.json")}
+        return {x.name: version for x, version in found.items() if version and x.suffix == ".json"}
+
+    def _holds(self, within: str | Path) -> bool:
+        path = self.study.output / within
+        return path in self.objects if in_bucket(path) else path.exists()
+
+    def _links(self, target: str) -> table.Line:
+        report = report_beside(Path(target))
+        return {"output": target, "report": report.as_posix() if self._holds(report) else None}
+
+    def _read(self, name: str, version: Version) -> _Read:
+        self.mirror.versions.pop(place := self.book.folder / ledger.FOLDER / name, None)
+        entry = self.book.read(place)
+        if isinstance(entry, FailedEntry):
+            if (root := self.roots.get(entry.root)) and not _exists(root / entry.source):
+                self._forget(place)  # its recording has been taken out of the study
+                return _Read(version)
+            return _Read(version, table.line(entry.name, "failed", None, entry.error), entry.target)
+        is_finished = isinstance(entry, Entry) and entry.summary and entry.target
+        if isinstance(entry, Entry) and is_finished and self._holds(entry.target):
+            line = overview.line(entry.name, "done", entry.summary, "")
+            return _Read(version, line | self._links(entry.target), entry.target)
+        return _Read(version)
+
+    def _forget(self, place: Path) -> None:
+        place.unlink(missing_ok=True)
+        self.mirror.push(place)
+
+    def _publish(self, name: str, content: bytes, tables: Tables) -> None:
+        """People take notes in the table. Such a one is kept, and the new one gets a number."""
+        # An entry is as private as its output, and the table holds what the entries do.
+        entries = [self.book.folder / ledger.FOLDER / x for x, y in self.others.items() if y.line]
+        inputs = self.study.inputs.including(entries)
+        guard = Guard(inputs, self.study.overwrite, self.book.made_shared)
+        usual = self.book.folder / name
+        for path in chain([usual], (usual.with_stem(f"{usual.stem}-{n}") for n in count(2))):
+            self.mirror.fetch(path)
+            if guard.allows(path):
+                break
+        with staging(self.book.folder) as folder:
+            (draft := folder / path.name).write_bytes(content)
+            self.book.publish_shared(draft, path, guard)
+        tables.files.append(self.mirror.remote(path))
+        if path != usual:
+            kept = spelt(self.mirror.remote(usual))
+            tables.warnings.append(f"{kept} is not as nasion left it, so it was kept.")
+
+
+def _recording_of(target: str) -> str:
+    """An output's path without the ending of its format."""
+    return str((path := PurePosixPath(target)).with_name(ledger.stem_of(Path(path))))
+
+
+def _digest_of(root: Path) -> str:
+    return ledger.digest(spelt(root if in_bucket(root) else root.resolve()))
+
+
+def _exists(path: Path) -> bool:
+    return bool(version_of(path) or below(path)) if in_bucket(path) else os.path.lexists(path)

@@ -125,7 +125,9 @@ def test_detection_in_workers_writes_the_same_table(tmp_path):
         simulate(10, 128).apply_function(lambda x: 0 * x, name).save(study / f"{name}_raw.fif")
 
     for jobs in "02":
-        assert main(["detect", str(study), "-o", str(tmp_path / f"{jobs}.tsv"), "--jobs", jobs]) == 0
+        assert (
+            main(["detect", str(study), "-o", str(tmp_path / f"{jobs}.tsv"), "--jobs", jobs]) == 0
+        )
 
     assert (table := (tmp_path / "2.tsv").read_text()) == (tmp_path / "0.tsv").read_text()
     assert table.count("\tflat\t") == 3

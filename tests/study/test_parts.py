@@ -3,12 +3,11 @@
 import json
 import stat
 from concurrent.futures import ThreadPoolExecutor
-
 from urllib.parse import unquote, urlsplit
 
 import mne
-from lxml import html
 import pytest
+from lxml import html
 from numpy.testing import assert_allclose
 
 import nasion

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Collection, Generator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from nasion.atomic import Guard, clear_abandoned_drafts, staging
+from nasion.atomic import Guard, clear_abandoned_drafts
 from nasion.errors import InputError
 from nasion.jobs import Catalog
 from nasion.options import OPTIONS, Kind, Options, Precision

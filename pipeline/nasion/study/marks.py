@@ -3,24 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
-from functools import partial
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tqdm import tqdm
-
 from nasion.atomic import Guard, Inputs, is_sealed
+from nasion.datasets import subject_in
 from nasion.errors import InputError
 from nasion.jobs import detect, make_request, run_here
 from nasion.options import DetectOptions, GivenMarks, Options
 from nasion.recording import listing, open_recording, option_files
 from nasion.recording.marks_table import Mark, as_tsv, read_marks, recording_key
 from nasion.report import gather, write_report
-from nasion.study.finding import Item, LeftOut, Part, find_recordings
-from nasion.study import buckets
 from nasion.store.mirror import Mirror
-from nasion.datasets import subject_in
+from nasion.study import buckets
+from nasion.study.finding import Item, LeftOut, Part, find_recordings
 from nasion.study.output import brief, explain
 from nasion.study.running import Where, with_progress
 from nasion.wording import count, spelt

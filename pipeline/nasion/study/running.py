@@ -11,13 +11,13 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from nasion.atomic import staging
-from nasion.study.output import folders_made
 from nasion.errors import InputError
 from nasion.executors import WorkerLost
 from nasion.executors.processes import ProcessPool
 from nasion.executors.spread import MAX_TRIES, Needs, Pool, spread
 from nasion.store.mirror import in_bucket, version_of
 from nasion.study.finding import Item
+from nasion.study.output import folders_made
 from nasion.wording import spelt
 
 R = TypeVar("R")

@@ -13,7 +13,7 @@ from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from nasion.atomic import Guard, sealed, staging
+from nasion.atomic import Guard, staging
 from nasion.report import overview, table
 from nasion.store.mirror import Mirror, Version, below, in_bucket, version_of
 from nasion.study import ledger

@@ -225,7 +225,8 @@ def test_one_private_recording_makes_only_its_own_output_and_the_table_private(h
     run("reconstruct a.edf run1.edf -o out --format fif")
 
     found = {path.name: stat.S_IMODE(path.stat().st_mode) for path in here.glob("out/[!.]*")}
-    assert found == {"a.fif": 0o600, "run1.fif": 0o644, "nasion-summary.csv": 0o600}
+    private = ("a.fif", "nasion-summary.csv", "nasion-summary.html")
+    assert found == dict.fromkeys(private, 0o600) | {"run1.fif": 0o644}
 
 
 def test_an_output_goes_to_its_inputs_group_or_to_none(here, monkeypatch):

@@ -13,7 +13,7 @@ from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from nasion.atomic import Guard, staging
+from nasion.atomic import Guard, is_sealed, sealed, staging
 from nasion.report import overview, table
 from nasion.store.mirror import Mirror, Version, below, in_bucket, version_of
 from nasion.study import ledger
@@ -105,7 +105,7 @@ class _Folder:
         with self.book.one_writer():
             tables = Tables(self.lines())
             self._publish(table.FILE_NAME, table.as_csv(tables.lines), tables)
-            self._publish(overview.FILE_NAME, overview.render(tables.lines), tables)
+            self._publish(overview.FILE_NAME, sealed(overview.render(tables.lines)), tables)
         return tables
 
     def write_in_bucket(self) -> Tables:
@@ -160,7 +160,9 @@ class _Folder:
         # An entry is as private as its output, and the table holds what the entries do.
         entries = [self.book.folder / ledger.FOLDER / x for x, y in self.others.items() if y.line]
         inputs = self.study.inputs.including(entries)
-        guard = Guard(inputs, self.study.overwrite, self.book.made_shared)
+        guard = Guard(
+            inputs, self.study.overwrite, lambda x: self.book.made_shared(x) or is_sealed(x)
+        )
         usual = self.book.folder / name
         for path in chain([usual], (usual.with_stem(f"{usual.stem}-{n}") for n in count(2))):
             self.mirror.fetch(path)

@@ -636,6 +636,7 @@ def preprocess(
     max_rebuilt: float | None = None,
     stride: float = 5.0,
     tail: Literal["recipe", "pad", "drop"] = "recipe",
+    notch: Literal["auto", "50", "60", "none", 50, 60] = "auto",
 ) -> pa.RecordBatchReader:
     """Turn a recording into ZUNA's input, one row for each window of 5 s. Needs no weights.
 
@@ -653,6 +654,9 @@ def preprocess(
         Seconds from the start of one window to the start of the next.
     tail : {"recipe", "pad", "drop"}
         Treat a short last window as the model's training did, pad it, or drop it.
+    notch : {"auto", 50, 60, "none"}
+        Remove mains hum at this frequency and its harmonics. ``"auto"`` does so if it is over a
+        tenth of any channel's power.
 
     Returns
     -------
@@ -688,6 +692,7 @@ def embed(
     max_rebuilt: float | None = None,
     stride: float = 5.0,
     tail: Literal["recipe", "pad", "drop"] = "recipe",
+    notch: Literal["auto", "50", "60", "none", 50, 60] = "auto",
     pool: Literal["token", "channel", "window"] = "token",
     latents: Literal["float32", "int8"] = "float32",
     precision: Precision = "auto",
@@ -704,8 +709,8 @@ def embed(
         Mark samples, as in `reconstruct`. The encoder does not see marked samples.
     exclude, add_channels, channels, montage, sfreq, unit, channel_delays
         Say how to read the recording, as in `reconstruct`.
-    stride, tail
-        Say where the windows lie, as in `preprocess`.
+    stride, tail, notch
+        Say how the windows are made, as in `preprocess`.
     pool : {"token", "channel", "window"}
         Give one latent vector for each token, or their mean for each channel or each window.
     latents : {"float32", "int8"}

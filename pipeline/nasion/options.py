@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import (
@@ -198,6 +199,10 @@ def _parse_delays(value: Any) -> Any:
     if len(delays) < len(pairs):
         raise ValueError("a channel is named twice: give each one delay")
     return delays
+
+
+def _parse_notch(value: Any) -> Any:
+    return "none" if value is None else f"{value:g}" if isinstance(value, Real) else value
 
 
 def _path_text(value: Any) -> Any:
@@ -393,6 +398,11 @@ class WindowOptions(Options):
     tail: Literal["recipe", "pad", "drop"] = Field(
         "recipe",
         description="Treat a short last window as the model's training did, pad it, or drop it.",
+    )
+    notch: Annotated[Literal["auto", "50", "60", "none"], BeforeValidator(_parse_notch)] = Field(
+        "auto",
+        description="Mains hum to remove, in Hz. auto: where it is over a tenth of a channel's "
+        "power.",
     )
 
 

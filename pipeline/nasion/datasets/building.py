@@ -12,8 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from nasion import spans
 from nasion.datasets import zuna_rs
-from nasion.datasets.windows import fif_info, to_batch, token_columns, window_row, window_schema
+from nasion.datasets.windows import (
+    fif_info,
+    rejects,
+    to_batch,
+    token_columns,
+    window_row,
+    window_schema,
+)
 from nasion.dsp import Segment, segment_seconds
 from nasion.errors import InputError, ModelError
 from nasion.options import Options, WindowOptions
@@ -54,13 +62,22 @@ class _WindowGroup(NamedTuple):
 
 
 class RecordingWindows:
-    """A recording's windows. `repairer` fills marked samples, whose tokens are then dropped."""
+    """A recording's windows. `repairer` fills marked samples, whose tokens are then dropped.
+
+    A window is `bad` if it overlaps the `rejected` times (n, 2), in samples.
+    """
 
     def __init__(
-        self, recording: Recording, repairer: Repairer, refiner: Refiner, options: WindowOptions
+        self,
+        recording: Recording,
+        repairer: Repairer,
+        refiner: Refiner,
+        options: WindowOptions,
+        rejected: np.ndarray,
     ) -> None:
         require_windows(recording, refiner, options)
         self.repairer, self.refiner = repairer, refiner
+        self._rejected = rejected / recording.sfreq
         self.segments = _group_windows(recording, refiner, options)
         self.count = sum(len(group.windows) for group in self.segments)
         info = describe_recording(recording) | {"n_epochs": self.count}
@@ -74,6 +91,9 @@ class RecordingWindows:
         segment, spatial = group.segment, self.repairer.spatial
         sfreq = spatial.sensors.sfreq
         filled = self.repairer.mend(segment, *self.refiner.filter_margins(sfreq))
+        signal = self.repairer.signal
+        made = spans.clip(spans.shift(signal.unmeasured, -signal.delays), *filled.bounds)
+        filled = filled._replace(marked=spans.merge(filled.marked, made))  # by an earlier repair
         tokeniser = self.refiner.tokeniser(filled, spatial)
         end = segment.piece[1] / sfreq  # a last sample at 256 Hz can reach past it
         rows = []
@@ -81,7 +101,11 @@ class RecordingWindows:
             window, _ = tokeniser.tokenise(placement, "constant")  # a dataset's padding is empty
             stop = min(window.onset + window.real / SFREQ, end)
             annotations = self._overlapping(window.onset, stop)
-            rows.append(window_row(window, spatial.sensors) | {"annotations": annotations})
+            starts, stops = self._rejected.T
+            bad = (starts < stop - ROUNDING_SECONDS) & (stops > window.onset + ROUNDING_SECONDS)
+            instants = [x for x in annotations if not x["duration"] and rejects(x["description"])]
+            row = window_row(window, spatial.sensors)
+            rows.append(row | {"annotations": annotations, "bad": bool(bad.any() or instants)})
         return to_batch(rows, self.schema)
 
     def _overlapping(self, start: float, stop: float) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import os
 import warnings
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from numbers import Integral
@@ -21,8 +21,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, default_collate
 
 from nasion.datasets.latents import decoded
-from nasion.datasets.storage import open_arrow, refusing_damage
-from nasion.datasets.windows import FORMAT
+from nasion.datasets.storage import open_arrow, refusing_damage, subject_in
+from nasion.datasets.windows import FORMAT, rejects
 from nasion.errors import InputError, suggest
 from nasion.zuna.inference import matrices
 from nasion.zuna.recipes import SFREQ
@@ -34,6 +34,7 @@ _PLAIN = ("n_channels", "tc", "window", "onset", "channels")
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Item = dict[str, Any]
+Groups = Iterable[Hashable] | Mapping[Any, Hashable] | Callable[[Path], Hashable]
 
 
 class EpochDataset(Dataset[Item]):
@@ -45,7 +46,8 @@ class EpochDataset(Dataset[Item]):
         Arrow files, one per recording. A folder stands for all ``*.arrow`` below it, by name.
     labels : list of str or dict of str to int, optional
         Annotations' descriptions in the order of their classes, or with them. A window's
-        ``label`` is the class that covers most of it, or -100 if there is none.
+        ``label`` is the class that covers most of it, or -100 if there is none or the window
+        is ``bad``.
 
     Attributes
     ----------
@@ -83,42 +85,73 @@ class EpochDataset(Dataset[Item]):
         else:
             real_steps = arrays["valid"].reshape(item["tc"], -1).any(axis=1)
             arrays["mask"] = np.tile(real_steps, item["n_channels"])
+        start, stop = item["onset"], item["onset"] + arrays["valid"].sum() / SFREQ
+        annotations = row["annotations"][0].as_py()
+        named_bad = any(rejects(one["description"]) for one in annotations)  # for files of 0.2.0
+        item["bad"] = row["bad"][0].as_py() if "bad" in names else named_bad
         if self._labels is not None:
-            stop = item["onset"] + arrays["valid"].sum() / SFREQ
-            item["label"] = _label(row["annotations"][0].as_py(), item["onset"], stop, self._labels)
+            label = _label(annotations, start, stop, self._labels)
+            item["label"] = NO_LABEL if item["bad"] else label
         # Copies, since the map is read-only and torch has no such tensors.
         return item | {name: torch.from_numpy(values.copy()) for name, values in arrays.items()}
 
-    def split(self, fractions: Sequence[float], *, seed: int = 0) -> list[Self]:
-        """Deal whole recordings into parts, since a split by window leaks the subject.
+    def split(
+        self, fractions: Sequence[float], *, seed: int = 0, groups: Groups | None = None
+    ) -> list[Self]:
+        """Deal whole subjects into parts, since a model knows a head that it has seen.
 
         Parameters
         ----------
         fractions : list of float
-            Each part's share of the recordings. They add up to 1. No part is left empty.
+            Each part's share of the groups. They add up to 1. No part is left empty.
         seed : int
             With the files' names, it decides the split. Their order does not.
+        groups : list, dict or callable, optional
+            What keeps files together: a value for each of `paths`, a dict by path or file name, or
+            a function of a path. Default: the BIDS subject in a file's name or in its folders
+            within the dataset, and else the recording.
 
         Returns
         -------
         parts : list of EpochDataset
         """
-        shares, count = np.ravel(fractions), len(self._files)
+        members: dict[Hashable, list[_File]] = {}
+        for file, group in sorted(zip(self._files, self._groups(groups), strict=True)):
+            members.setdefault(group, []).append(file)
+        shares, count = np.ravel(fractions), len(members)
         if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
             raise InputError(f"Give a whole number from 0 to 2**32 - 1 as the seed, not {seed!r}.")
         if shares.dtype.kind not in "if" or (shares <= 0).any() or not np.isclose(shares.sum(), 1):
             raise InputError(f"Give fractions above 0 that add up to 1, not {fractions!r:.80}.")
         if len(shares) > count:
-            raise InputError(f"{len(shares)} parts need as many recordings, not {count}: add some.")
+            raise InputError(
+                f"{len(shares)} parts need as many recordings of different subjects or groups, not "
+                f"{count}. Add some, or give groups=dataset.paths to split by recording."
+            )
         sizes = np.ones(len(shares), int)
         for _ in range(count - len(shares)):
             sizes[np.argmax(shares * count - sizes)] += 1
         # RandomState's stream is frozen, so a published split outlives NumPy's releases.
-        files, order = sorted(self._files), np.random.RandomState(seed).permutation(count)
+        files, order = list(members.values()), np.random.RandomState(seed).permutation(count)
         parts = [copy.copy(self) for _ in sizes]
         for part, chosen in zip(parts, np.split(order, sizes.cumsum()[:-1]), strict=True):
-            part._hold([files[number] for number in sorted(chosen)])
+            part._hold(sorted(file for number in chosen for file in files[number]))
         return parts
+
+    def _groups(self, groups: Groups | None) -> list[Hashable]:
+        if groups is None:
+            return [file.subject or file.path for file in self._files]
+        if callable(groups):
+            return list(map(groups, self.paths))
+        if isinstance(groups, Mapping):
+            known = {os.fspath(key): group for key, group in groups.items()}
+            known |= {str(Path(key).absolute()): group for key, group in known.items()}
+            found = [known.get(str(path), known.get(path.name)) for path in self.paths]
+        else:
+            found = [] if isinstance(groups, str) else list(groups)
+        if len(found) != len(self.paths) or any(group is None for group in found):
+            raise InputError(f"Give groups with a value for each of the {len(self.paths)} paths.")
+        return [x.item() if isinstance(x, torch.Tensor) else x for x in found]
 
     @staticmethod
     def collate(items: Sequence[Item], *, padded: bool = False) -> Item:
@@ -151,9 +184,11 @@ class _File(NamedTuple):
     stamp: tuple[int, int, int]
     length: int
     pooled: bool
+    subject: str | None
 
 
-def _listed(paths: Paths) -> list[Path]:
+def _listed(paths: Paths) -> list[tuple[Path, str | None]]:
+    """Return each file with its subject."""
     found = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = Path(given).expanduser().absolute()
@@ -161,21 +196,21 @@ def _listed(paths: Paths) -> list[Path]:
         inside = sorted(path.rglob("[!.]*.arrow")) if path.is_dir() else [path]
         if not inside:
             raise InputError(f"There is no .arrow file in {path}. Run preprocess or embed first.")
-        found += inside
+        found += [(x, subject_in(x.name) or subject_in(os.path.relpath(x, path))) for x in inside]
     if not found:
         raise InputError("A dataset needs files: give those of preprocess or embed, or a folder.")
-    [(path, times)] = Counter(path.resolve() for path in found).most_common(1)
+    [(path, times)] = Counter(path.resolve() for path, _ in found).most_common(1)
     if times > 1:
         raise InputError(f"{path.name} is given twice, which would leak in a split. Give it once.")
     return found
 
 
-def _survey(paths: list[Path], labels: Mapping[str, int]) -> list[_File]:
+def _survey(paths: list[tuple[Path, str | None]], labels: Mapping[str, int]) -> list[_File]:
     """Check that the files belong together, from their metadata alone."""
     files: list[_File] = []
     seen: set[str] = set()
     complete, first = True, None
-    for path in paths:
+    for path, subject in paths:
         reader = open_arrow(path)
         metadata = reader.schema.metadata
         facts = {
@@ -187,11 +222,11 @@ def _survey(paths: list[Path], labels: Mapping[str, int]) -> list[_File]:
         first = first or facts
         if name := next((name for name in facts if facts[name] != first[name]), None):
             raise InputError(
-                f"{paths[0].name} and {path.name} differ in {name} ({first[name]:.12} and "
+                f"{files[0].path.name} and {path.name} differ in {name} ({first[name]:.12} and "
                 f"{facts[name]:.12}). Make all files of a dataset with one model and one pool."
             )
         length = json.loads(metadata[b"info"])["n_epochs"]
-        files.append(_File(path, _stamp(path), length, facts["pool"] != "token"))
+        files.append(_File(path, _stamp(path), length, facts["pool"] != "token", subject))
         descriptions = json.loads(metadata[b"descriptions"])
         complete &= descriptions is not None
         seen.update(descriptions or ())

@@ -17,8 +17,8 @@ from nasion.datasets.windows import FORMAT, WINDOWS, WINDOWS_FORMAT
 from nasion.errors import InputError
 
 _COLUMNS = {
-    WINDOWS_FORMAT: set(WINDOWS.names),
-    LATENTS_FORMAT: {*WINDOWS.names, "latent"} - set(INPUT_ONLY),
+    WINDOWS_FORMAT: set(WINDOWS.names) - {"bad"},  # which 0.2.0 did not write
+    LATENTS_FORMAT: {*WINDOWS.names, "latent"} - {*INPUT_ONLY, "bad"},
 }
 _KEYS = {"info", "recipe", "summary", "descriptions"}
 _WAY_OUT = "Give an Arrow file as preprocess or embed wrote it."

@@ -37,6 +37,7 @@ WINDOWS = pa.schema(
         ("mean", pa.list_(pa.float32())),
         ("scale", pa.list_(pa.float32())),
         ("annotations", pa.list_(_ANNOTATION)),
+        ("bad", pa.bool_()),
     ]
 )
 
@@ -60,6 +61,12 @@ def fif_info(
         "target_sfreq": float(SFREQ),
         "epoch_dur_s": float(WINDOW_SECONDS),
     }
+
+
+def rejects(description: str) -> bool:
+    """Whether an annotation makes a window bad. A boundary or a skip lies between windows."""
+    text = description.lower()
+    return text.startswith("bad") and not text.startswith(("bad boundary", "bad_acq_skip"))
 
 
 def window_row(window: "Tokenised", sensors: "Sensors") -> dict[str, Any]:
@@ -89,6 +96,7 @@ def token_columns(
         "dropped": dropped.ravel(),
         "valid": np.arange(steps * TOKEN) < real,
         "annotations": [],
+        "bad": False,
     }
 
 

@@ -3,6 +3,7 @@
 from nasion.dsp import stft
 from nasion.dsp.derivation import Derivation, Pairs, Sensors
 from nasion.dsp.gaps import BRIEF_GAP_SECONDS, CROWDED_GAP_SECONDS, fill_brief, gap_ends, rough_fill
+from nasion.dsp.mains import NOTCH_SECONDS, harmonics, mains_shares, without_lines
 from nasion.dsp.sample import (
     Block,
     Spectra,

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from nasion.datasets import latent_batch, write_arrow, zuna_rs
 from nasion.datasets.building import BatchWindows, RecordingWindows
+from nasion.dsp import harmonics, mains_shares
 from nasion.executors import RESULT, Executor, Pending, Work
 from nasion.jobs import resume
 from nasion.jobs.models import Model
@@ -20,13 +21,17 @@ from nasion.jobs.request import Request
 from nasion.jobs.summarise import new_summary, summarise_survey
 from nasion.jobs.survey import Survey, fit_refiner, take_survey
 from nasion.options import EmbedOptions, WindowOptions
+from nasion.recording import listing
 from nasion.summary import Summary
 from nasion.wording import count, without_model_path
 from nasion.zuna.inference import Inference, require_finite
+from nasion.zuna.recipes import SFREQ
 from nasion.zuna.refiner import Refiner
 
 #: More descriptions of annotations are not listed: a file opens quickly only with small metadata.
 MAX_DESCRIPTIONS = 1000
+#: `notch=auto` removes mains that is a larger share of a channel's power, within ZUNA's band.
+MAX_MAINS_SHARE, ZUNA_HERTZ = 0.1, (0.5, SFREQ / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +92,10 @@ def _cut_recording(
 ) -> tuple[RecordingWindows, Summary]:
     assert model.refiner  # the catalog gives these jobs no other model
     survey = take_survey(request, executor)
-    refiner = fit_refiner(model.refiner, survey, request, executor)
+    lines = executor.call("plan", _lines_to_remove, request, survey)
+    refiner = fit_refiner(replace(model.refiner, lines=lines), survey, request, executor)
     source = executor.call("plan", _windows_of, request, survey, refiner)
-    resume.record_decisions(request.workspace, survey.digest)
+    resume.record_decisions(request.workspace, survey.digest + "".join(f" {x:g}" for x in lines))
     summary = summarise_survey(
         survey,
         request.options,
@@ -98,12 +104,30 @@ def _cut_recording(
         unmeasured_rows=survey.unmeasured_rows,
         windows=source.count,
     )
+    if lines:
+        summary.notes.append(f"Mains hum was removed at {listing(f'{x:g}' for x in lines)} Hz.")
+        summary.warnings = [said for said in summary.warnings if "mains hum" not in said]
+    if rows := sorted(set(survey.signal.unmeasured[:, 0].tolist())):
+        names = listing(survey.sensors.names[row] for row in rows)
+        said = f"What an earlier repair made of {names} is dropped, like any marked sample."
+        (summary.warnings if len(rows) >= survey.n_recorded else summary.notes).append(said)
     return source, summary
+
+
+def _lines_to_remove(request: Request, survey: Survey) -> tuple[float, ...]:
+    notch, sfreq = WindowOptions.model_validate(request.options).notch, survey.sensors.sfreq
+    if notch == "auto":
+        shares = mains_shares(survey.read_sample(), sfreq, ZUNA_HERTZ)
+        mains = [hertz for hertz, share in shares.items() if share > MAX_MAINS_SHARE]
+    else:
+        mains = [] if notch == "none" else [int(notch)]
+    return tuple(sorted(x for hertz in mains for x in harmonics(hertz, min(sfreq, SFREQ) / 2)))
 
 
 def _windows_of(request: Request, survey: Survey, refiner: Refiner) -> RecordingWindows:
     options = WindowOptions.model_validate(request.options)
-    return RecordingWindows(request.recording, survey.repairer("kriging"), refiner, options)
+    repairer = survey.repairer("kriging")
+    return RecordingWindows(request.recording, repairer, refiner, options, survey.rejected)
 
 
 def _open_batch(request: Request, model: Model, executor: Executor) -> tuple[BatchWindows, Summary]:

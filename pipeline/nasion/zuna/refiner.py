@@ -14,7 +14,7 @@ import pyarrow as pa
 from scipy.ndimage import uniform_filter1d
 
 from nasion import spans
-from nasion.dsp import Piece, Segment
+from nasion.dsp import NOTCH_SECONDS, Piece, Segment
 from nasion.errors import ModelError
 from nasion.options import RepairOptions
 from nasion.zuna import recipes
@@ -55,7 +55,7 @@ class Refiner:
         Which recipe the weights were trained with.
     network : Network or None
         None if only the recipe is needed, as for `preprocess`.
-    n_recorded, deviation
+    n_recorded, deviation, lines
         What it must know of a recording, as in `Tokeniser`. A job sets them.
     in_trial : bool
         A segment of the self-check need not meet a next one, so it is one window.
@@ -67,6 +67,7 @@ class Refiner:
     n_recorded: int = 0
     deviation: float = 0.0
     in_trial: bool = False
+    lines: tuple[float, ...] = ()
 
     max_segment_seconds: ClassVar[int] = DRAW_SEGMENT_SECONDS
     fills: ClassVar[tuple[str, ...]] = ("mean",)
@@ -120,7 +121,8 @@ class Refiner:
 
     def filter_margins(self, sfreq: float) -> tuple[int, int]:
         """Return how many interpolated samples its filters need before a window, and after it."""
-        margin = math.ceil((recipes.reach(sfreq) + TOKEN / SFREQ) * sfreq)
+        notch = NOTCH_SECONDS if self.lines else 0
+        margin = math.ceil((recipes.reach(sfreq) + notch + TOKEN / SFREQ) * sfreq)
         return margin, margin
 
     def margins(self, sfreq: float) -> tuple[int, int]:
@@ -130,7 +132,7 @@ class Refiner:
         return before + window, after + window
 
     def tokeniser(self, filled: "RepairedSegment", spatial: "SpatialFit") -> Tokeniser:
-        return Tokeniser(self.recipe, filled, spatial, self.n_recorded, self.deviation)
+        return Tokeniser(self.recipe, filled, spatial, self.n_recorded, self.deviation, self.lines)
 
     def prepare(
         self,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from nasion import spans
-from nasion.dsp import Piece, sample_at
+from nasion.dsp import Piece, sample_at, without_lines
 from nasion.options import WindowOptions
 from nasion.zuna import recipes
 from nasion.zuna.recipes import SFREQ, TOKEN, WINDOW, TrainingRecipe
@@ -149,6 +149,8 @@ class Tokeniser:
         The rows that make the average. Later ones are added electrodes.
     deviation : float
         The standard deviation of the whole recording in volts, for a recipe that scales by it.
+    lines : tuple of float
+        The frequencies of mains hum to remove, in Hz.
 
     Attributes
     ----------
@@ -163,6 +165,7 @@ class Tokeniser:
         spatial: "SpatialFit",
         n_recorded: int,
         deviation: float,
+        lines: tuple[float, ...] = (),
     ) -> None:
         self.recipe, self.spatial, self.deviation = recipe, spatial, deviation
         self.origin = filled.segment.extent[0]
@@ -171,10 +174,12 @@ class Tokeniser:
         self.first = math.ceil(offset / step)
         stop = length_at_256((self.origin, filled.first + data.shape[1]), sfreq)
         resampled = recipes.resample(data, self.first * step - offset, step, stop - self.first)
+        touched = spans.shift(spans_at_256(filled.marked, self.origin, sfreq), -self.first)
+        self.marked = spans.to_mask(touched, resampled.shape)
+        if lines:
+            resampled = without_lines(resampled, SFREQ, lines, self.marked)
         self.volts = recipes.highpass(resampled)
         self.volts -= self.volts[:n_recorded].mean(axis=0)
-        touched = spans.shift(spans_at_256(filled.marked, self.origin, sfreq), -self.first)
-        self.marked = spans.to_mask(touched, self.volts.shape)
 
     def tokenise(
         self, window: Placement, padding: Literal["constant", "reflect"]

@@ -15,8 +15,10 @@ from nasion.recording import simulate
 MODELS = {getattr(nasion, kind): model for kind, model in OPTIONS.items()}
 MODELS[nasion.calibrate] = CalibrateOptions
 MODELS[nasion.reconstruct_study] = OPTIONS["reconstruct"]
-OF_A_STUDY = ("inputs", "output", "format", "overwrite", "report", "marks", "server")
+OF_A_STUDY = ("inputs", "output", "format", "overwrite", "report", "server")
 OF_A_STUDY += ("participant_label", "shard", "jobs", "ray_address")
+#: What concerns a repaired output, or goes without saying.
+NOT_OF_DETECT = {"model", "detect", "marks", "add_channels", "channels", "max_rebuilt"}
 each_function = pytest.mark.parametrize("function", MODELS, ids=lambda function: function.__name__)
 
 
@@ -30,7 +32,8 @@ def options_of(function):
 def test_the_keywords_are_the_options_with_their_defaults(function):
     model, keywords = MODELS[function], options_of(function)
 
-    assert set(keywords) == set(model.model_fields)
+    left_out = NOT_OF_DETECT if function is nasion.detect else set()
+    assert set(keywords) == set(model.model_fields) - left_out
     assert model.parse({name: x.default for name, x in keywords.items()}) == model()
     for name, keyword in keywords.items():
         assert keyword.kind is keyword.KEYWORD_ONLY
@@ -57,7 +60,7 @@ def test_a_misspelt_keyword_gets_a_suggestion(function, raw):
 def test_a_result_shows_itself_in_a_line_and_in_a_notebook(raw, tmp_path):
     result = nasion.reconstruct(raw, bad_channels="Cz")
 
-    assert repr(result) == "<Result | Rebuilt Cz with kriging.>"
+    assert repr(result) == "<Result | good | Rebuilt Cz with kriging. The rank for ICA is 18.>"
     [framed] = re.fullmatch(
         r'<iframe [^<>]*srcdoc="([^"]*)"[^<>]*></iframe>', result._repr_html_()
     ).groups()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 from nasion import zuna
-from nasion.errors import InputError, ModelError
+from nasion.errors import InputError, ModelError, RepairWarning
 
 if TYPE_CHECKING:
     from nasion.api import (
@@ -33,6 +33,7 @@ __all__ = [
     "Findings",
     "InputError",
     "ModelError",
+    "RepairWarning",
     "Result",
     "calibrate",
     "detect",

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from nasion import jobs
 from nasion.atomic import Guard, Inputs, is_sealed, staging
 from nasion.datasets import made_from
-from nasion.errors import InputError
+from nasion.errors import InputError, RepairWarning
 from nasion.executors import OnDemandExecutor
 from nasion.jobs import calibrate_recording, load_calibration, make_request, run_here
 from nasion.live import Live, require_live_model
@@ -67,7 +67,7 @@ def _options_among(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _warn(summary: Summary) -> None:
     for warning in summary.warnings:
-        warnings.warn(warning, RuntimeWarning, stacklevel=4)
+        warnings.warn(warning, RepairWarning, stacklevel=4)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -179,7 +179,7 @@ class Result(_Reported):
         path = self._writable.save(Path(path).expanduser(), Guard(self._inputs, overwrite))[0]
         self.summary.update(with_remarks(self.summary, path))
         for warning in output_for(self.summary, path).get("warnings", ()):
-            warnings.warn(warning, RuntimeWarning, stacklevel=2)
+            warnings.warn(warning, RepairWarning, stacklevel=2)
         return path
 
 
@@ -610,7 +610,7 @@ def reconstruct_study(
     failures = [f"{row.name} failed: {row.error}" for row in result.rows if row.status == "failed"]
     left_out = [f"Left out: {spelt(path)} {reason}." for path, reason in result.left_out]
     for warning in [*failures, *left_out, *result.warnings]:
-        warnings.warn(warning, RuntimeWarning, stacklevel=3)
+        warnings.warn(warning, RepairWarning, stacklevel=3)
     return result.as_table()
 
 

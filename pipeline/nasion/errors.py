@@ -34,6 +34,10 @@ class StoreRefusedError(OSError):
     """A bucket answers, and will not take a write: trying again would not help."""
 
 
+class RepairWarning(RuntimeWarning):
+    """One of a summary's `warnings`, as Python raises it."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean 'X'?" for the nearest known name, or nothing if none is near."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

@@ -26,7 +26,7 @@ def test_some_rule_reads_each_threshold():
 @pytest.mark.parametrize(
     ("fault", "size", "threshold", "value", "before", "after"),
     [
-        ("white noise", 0.4, "noisy_power_ratio", 1e4, {"noisy"}, {"unrelated"}),
+        ("slow noise", 0.5, "noisy_power_ratio", 1e4, {"noisy"}, {"unrelated"}),
         ("unrelated", 1, "min_residual_power_ratio", 1e4, {"unrelated"}, {"doubtful"}),
         ("gain", 0.7, "gain_power_ratio", 1e4, {"noisy"}, {"doubtful"}),
         ("bridged", 0.8, "bridge_power_ratio", 1e6, {"bridged"}, {"doubtful"}),

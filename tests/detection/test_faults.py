@@ -8,7 +8,7 @@ from nasion.detection import screen
 from nasion.recording.simulation import simulate
 from spatial_kit import blocks_of, mask_of, recording, repair, sensors_of
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::nasion.RepairWarning")
 CZ = 9
 
 

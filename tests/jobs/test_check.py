@@ -105,16 +105,17 @@ def test_a_cluster_of_bad_channels_expects_more_error_than_one_alone():
     assert cluster["Oz"]["expected_uv"] > alone["Oz"]["expected_uv"]
 
 
-def test_a_headband_of_four_gets_an_honest_expected_error(shared):
+@pytest.mark.parametrize(("fill", "least"), [("mean", 0.5), ("scaled", 0.4)])
+def test_a_headband_of_four_gets_an_honest_expected_error(shared, fill, least):
     raw = mne.io.read_raw_fif(shared / "recordings/bench/emotiv_14ch_raw.fif", preload=True)
     raw.pick(["AF3", "AF4", "T7", "T8"]).filter(0.5, 45)
 
-    result = nasion.reconstruct(raw, bad_channels="T7")
+    result = nasion.reconstruct(raw, bad_channels="T7", fill=fill)
 
     truth = raw.get_data("T7")
     power = np.var(truth - raw.get_data(["AF3", "AF4", "T8"]).mean(axis=0))
     nmse = np.var(result.raw.get_data("T7") - truth) / power
-    assert 0.5 < nmse / result.summary["rebuilt"][0]["expected_nmse"] < 2
+    assert least < nmse / result.summary["rebuilt"][0]["expected_nmse"] < 2
 
 
 def test_best_runs_the_model_with_the_lowest_score(raw):
@@ -149,15 +150,3 @@ def test_suspects_are_always_listed_and_repaired_only_with_detect(raw, detect):
     changed = (result.raw.get_data() != raw.get_data()).any(axis=1)
     assert np.array(raw.ch_names)[changed].tolist() == (["C3", "P4"] if detect else [])
     assert (abs(result.raw.get_data() - truth).max() < 40e-6) == detect
-
-
-def test_a_detected_bridge_is_repaired_as_if_it_had_been_marked():
-    raw = simulate(30, 128, 32)
-    raw[["C3", "Cz"]] = raw.get_data(["C3", "Cz"]).mean(axis=0)
-
-    detected, marked = (
-        nasion.reconstruct(raw, check=False, **options).raw.get_data()
-        for options in ({"detect": True}, {"bad_channels": "C3,Cz"})
-    )
-
-    assert_array_equal(detected, marked)

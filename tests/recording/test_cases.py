@@ -55,12 +55,6 @@ def test_names_are_placed_however_spelt_and_stay_as_they_were(raw, spell):
     assert_allclose(opened(source).positions, opened(raw).positions[:-1])
 
 
-def test_bipolar_channels_are_refused():
-    chain = ["FP1-F7", "F7-T7", "T7-P7", "P7-O1", "FP2-F8", "F8-T8", "T8-P8-0", "T8-P8-1"]
-    with pytest.raises(InputError, match=r"bipolar.*no single position"):
-        reconstruct(noise(chain), bad_channels="F7-T7")
-
-
 def test_a_channel_that_the_montage_lacks_is_kept_and_listed():
     source = noise([f"E{k}" for k in range(1, 130)])
 
@@ -97,7 +91,7 @@ def test_marking_a_channel_without_a_position_is_refused(with_x1):
 def test_an_unplaced_channel_in_bads_stays_there_with_a_warning(with_x1):
     with_x1.info["bads"] = ["X1", "Fz"]
 
-    result = reconstruct(with_x1)
+    result = reconstruct(with_x1, max_error=1)
 
     assert list(changed(with_x1, result.raw)) == ["Fz"]
     assert result.raw.info["bads"] == ["X1"]

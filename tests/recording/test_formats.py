@@ -46,7 +46,6 @@ NEED_A_MONTAGE = {
     "gdf/biosig_sample.gdf": ("Channel 2", "positions file", None),
 }
 REFUSED = {
-    "edf/chbmit_bipolar_labels_noise.edf": ("F7-T7", "bipolar.*Export .* one reference"),
     "edf/duplicate_channel_labels.edf": ("F2", "at least 3 good"),
     "fif/test-ave.fif.gz": ("EEG 007", "averaged responses. Repair the continuous"),
 }

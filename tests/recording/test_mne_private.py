@@ -32,7 +32,9 @@ class Doubled(mne_private.DerivedRaw):
 
 
 def test_no_other_module_uses_a_private_name():
-    private = re.compile(r"(?<!self)(?<=[\w)\]])\._[a-z]|from mne\S* import .*\b_[a-z]")
+    private = re.compile(
+        r"(?<!self)(?<=[\w)\]])\._(?!replace\b)[a-z]|from mne\S* import .*\b_[a-z]"
+    )
     for module in Path(nasion.recording.__file__).parent.rglob("*.py"):
         if module.name != "mne_private.py":
             code = re.sub(r"(?m)^from nasion\S*", "", module.read_text())  # our own private modules

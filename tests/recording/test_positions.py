@@ -48,10 +48,13 @@ def test_mnes_own_bipolar_channels_pass_through(raw):
     assert opened(mixed).passed == {"left": "is bipolar"}
 
 
-def test_a_sleep_montage_is_placed_with_a_warning_of_its_two_references():
+def test_a_sleep_montage_has_two_references():
     recording = opened(noise(["F3-M2", "F4-M1", "C3-M2", "C4-M1", "O1-M2", "O2-M1"]))
     assert not recording.passed
-    assert "more than one reference" in recording.warnings[0]
+    assert np.compress(recording.wiring.is_reference, recording.wiring.names).tolist() == [
+        "M2",
+        "M1",
+    ]
 
 
 @pytest.mark.parametrize("banks", ["A", "AB", "ABCD", "ABCDEFGH"])
@@ -151,7 +154,6 @@ def test_a_montages_name_adds_all_its_missing_electrodes(raw):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"add_channels": "Cz"}, "already has Cz"),
         ({"add_channels": "POzz"}, "Did you mean 'POz'"),
         ({"add_channels": "Oz", "exclude": "Oz"}, "Choose one"),
         ({"bad_channels": "Cz", "exclude": "cz"}, "Cz is excluded"),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError
-from nasion.recording import read_marks
+from nasion.recording.marks_table import read_marks
 from nasion.recording.simulation import simulate
 from recording.recording_kit import annotations, changed, locations, opened, repair, unplaced
 

@@ -43,11 +43,11 @@ def marking(monkeypatch):
 
     def mark(*marks):
         def marked_signal(*arguments):
-            signal, sensors = plain(*arguments)
+            signal = plain(*arguments)
             for hertz, bounds in marks:
                 where = ([], spans.on_rows([0], [bounds])) if bounds else ([0], None)
                 signal = signal.marking(*where, hertz)
-            return signal, sensors
+            return signal
 
         monkeypatch.setattr(survey, "marked_signal", marked_signal)
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import mne
 import numpy as np
@@ -12,7 +13,7 @@ from nasion.recording.simulation import simulate
 from nasion.repair.interpolators import Kriging
 from spatial_kit import blocks_of, fit, recording, repair, repair_with, scatter
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::nasion.RepairWarning")
 C3, CZ, PZ = 8, 9, 14
 SPAN = slice(10 * 128, 12 * 128)
 
@@ -27,9 +28,10 @@ def without(data, *cells):
 def refitted_and_kriged(spatial, data):
     """No burst is looked for, so this is the interpolator alone."""
     data, marked = data.copy(), np.isnan(data)
-    Kriging().fit(spatial.refit(blocks_of(data, spatial.sensors))).transform(
-        data, marked, marked, 0
-    )
+    # How loud a stretch is does depend on the reference.
+    with patch("nasion.detection.search.on_the_cap", return_value=[]):
+        refitted = spatial.refit(blocks_of(data, spatial.sensors))
+    Kriging().fit(refitted).transform(data, marked, marked, 0)
     return data
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from nasion.repair import INTERPOLATORS
 from spatial_kit import blocks_of, fit, mask_of, recording, repair, repair_with, scatter, sensors_of
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::nasion.RepairWarning")
 models = pytest.mark.parametrize("model", ["kriging", "spline"])
 seeds = st.integers(0, 2**32 - 1)
 

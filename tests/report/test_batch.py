@@ -36,7 +36,7 @@ def test_the_table_has_every_file_and_the_worst_first(study, tmp_path):
         assert (failed["recording"], failed["status"]) == ("'=c_raw.fif", "failed")
         assert failed["message"].startswith("'=c_raw.fif")
         assert (suspect["recording"], suspect["status"]) == ("b_raw.fif", status)
-        assert "Suspect but not repaired: P3" in suspect["look_again"]
+        assert "Suspect (flat), and left as recorded: P3." in suspect["look_again"]
         assert (sound["look_again"], sound["worst_channel"]) == ("", "Cz")
         assert 0 < float(sound["expected_nmse"]) < 0.5
 

@@ -76,7 +76,7 @@ def test_the_report_says_what_the_summary_does_and_needs_no_other_file(raw, repo
     assert "1 of 18 EEG channels (Cz)" in methods(page)
     assert "1 unrecorded electrode (Oz)" in methods(page)
     assert authors(page) == ["Gramfort", "Rasmussen"]
-    assert len(page.xpath("//img")) == 1 + len(rows)
+    assert len(page.xpath("//img")) == 3 + len(rows)  # the head, the map and all traces
     assert all(link.startswith("data:") for _, _, link, _ in page.iterlinks())
 
 

@@ -234,7 +234,8 @@ def test_an_output_goes_to_its_inputs_group_or_to_none(here, monkeypatch):
     if not others:
         pytest.skip("This user is in one group only.")
     os.chown("a.edf", -1, group := min(others))
-    Path("a.edf").chmod(0o640)
+    for name, mode in {"a.edf": 0o640, "cap.tsv": 0o644, "marks.tsv": 0o644}.items():
+        Path(name).chmod(mode)
 
     def refuse(*_):
         raise PermissionError

@@ -79,7 +79,7 @@ class BurstDetector:
     def find_all(self, stretches: Sequence[tuple[np.ndarray, int]]) -> list[Bursts]:
         """Return the bursts of each stretch, as spans that count from its first sample.
 
-        A stretch is volts [channels, samples], and its first sample's index in its piece. Frames
+        A stretch is volts [channels, samples], and its first sample's index in its piece. Seconds
         count from the piece's start, so what is found does not depend on where a stretch begins.
         """
         if self.no_head:
@@ -87,7 +87,7 @@ class BurstDetector:
         grid, n_channels = Grid.at(self.sensors.sfreq), len(self.sensors.names)
         alike = defaultdict(list)  # stretches of one length, as epochs are, share the work
         for number, (data, first) in enumerate(stretches):
-            alike[data.shape[1], -first % (grid.factor * grid.frame)].append(number)
+            alike[data.shape[1], -first % (grid.factor * grid.second)].append(number)
         # Until the end, row `number * n_channels + channel` is that channel in that stretch.
         found = {cause: [spans.as_spans()] for cause in BURSTS | STRETCHES}
         found["clipped"] += self._clipped([data for data, _ in stretches])
@@ -167,9 +167,7 @@ def _apply_rules(stack: CoarseStack) -> SpansByCause:
 def _loud_ticks(stack: CoarseStack) -> np.ndarray:
     """Return the [rows, ticks] in which the slopes of both a channel and its residual are loud."""
     limits = stack.config.candidate_power_ratio * stack.baseline.slope_power[:, None]
-    # Around a neighbour's NaN, the closer look takes another neighbour in its place.
-    unknown = maximum_filter1d(np.isnan(stack.residual_slope_power), 2 * FRAME_TICKS + 1)
-    return (stack.slope_power > limits) & (unknown | (stack.residual_slope_power > limits))
+    return (stack.slope_power > limits) & (stack.residual_slope_power > limits)
 
 
 class FieldTest(NamedTuple):

@@ -65,6 +65,8 @@ def judge_channels(
     frames = Frames.cut(coarse, grid)
     bursting = [one for one in find_mostly_bursts(shares, config) if not ignored[one.row]]
     judged = ~ignored & ~useless_mask(bursting, len(ignored))
+    if not judged.any():
+        return bursting
     sound = sound & judged if (sound & judged).any() else judged
     band_of = cache(lambda row: spoiled_hertz(coarse, sensors, row, sound, config))
     regression = regress_on_neighbours(frames, sensors, judged, judged, sound, config)
@@ -405,7 +407,7 @@ def find_noisy(
     )
     for row in np.flatnonzero(suspect).tolist():
         kind, useless, hertz = "doubtful", False, None
-        if isolated[row] and not even[row]:
+        if isolated[row] and not (even[row] or broken[row]):
             kind, times = "noisy", np.sqrt(power_ratio[row].max())
             reason = f"It is up to {times:.0f} times its neighbours' size, which no head can make."
             hertz = band_of(row)

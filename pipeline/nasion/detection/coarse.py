@@ -420,14 +420,24 @@ class CoarseStack:
 
     @cached_property
     def residual_slope_power(self) -> np.ndarray:
-        """[rows, ticks] against the three nearest channels, and NaN where one of them is."""
+        """[rows, ticks], as `less_nearest` gives it."""
         power = np.full(self.means.shape, np.nan)
         rows = np.flatnonzero(np.isfinite(self.baseline.variance))
         step = 1 + _VALUES_IN_CACHE // self.length
         for some in (rows[at : at + step] for at in range(0, len(rows), step)):
-            residual = self.slopes[some] - median_of_three(self.slopes[self.nearest(some)])
-            power[some] = mean_square(self.grid.by_tick(residual))
+            power[some] = mean_square(self.grid.by_tick(self.less_nearest(self.slopes, some)))
         return power
+
+    def less_nearest(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return some rows of [rows, times] less the median of their three nearest channels.
+
+        The cap's median stands in for a neighbour that is marked.
+        """
+        nearest = values[self.nearest(rows)]
+        if len(times := np.flatnonzero(np.isnan(nearest.sum(axis=(0, 1))))):
+            cap = median(self.by_stretch(values[:, times]), axis=1)[rows // self.n_channels]
+            nearest[..., times] = np.where(np.isnan(nearest[..., times]), cap, nearest[..., times])
+        return values[rows] - median_of_three(nearest)
 
     def by_stretch(self, values: np.ndarray) -> np.ndarray:
         """Split the first axis into [stretches, channels], and keep the judged channels."""

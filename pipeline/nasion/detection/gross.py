@@ -19,7 +19,6 @@ from nasion.detection.coarse import (
     in_batches,
     mean_square,
     median,
-    median_of_three,
     true_bounds,
 )
 from nasion.detection.sound import MIN_SOUND_CHANNELS
@@ -76,12 +75,8 @@ def find_loose(stack: CoarseStack) -> np.ndarray:
     """
     config, baseline, tick = stack.config, stack.baseline, stack.grid.tick
     windows = stack.windows(_LOOSE_TICKS, _LOOSE_HOP_TICKS)
-    nearest = stack.steps[stack.nearest(np.arange(len(stack.steps)))]
-    # Beside a neighbour's NaN the channel's own power stands in, and the closer look decides.
-    steps = stack.steps - np.nan_to_num(median_of_three(nearest))
-    slope_power = np.where(
-        np.isnan(stack.residual_slope_power), stack.slope_power, stack.residual_slope_power
-    )
+    steps = stack.less_nearest(stack.steps, np.arange(len(stack.steps)))
+    slope_power = stack.residual_slope_power
     least = np.maximum(
         config.loose_step_power_ratio * baseline.quiet_step_power,
         config.loose_size_ratio * median(baseline.own_step_power, axis=0),

@@ -21,7 +21,14 @@ from nasion.detection.findings import (
     on_the_cap,
 )
 from nasion.detection.pairs import PairsDetector, Potentials, judge_pairs, on_their_channels
-from nasion.detection.sound import MIN_SOUND_CHANNELS, NO_EEG, find_sound, list_huge, list_no_eeg
+from nasion.detection.sound import (
+    MIN_SOUND_CHANNELS,
+    NO_EEG,
+    find_sound,
+    in_unit_of,
+    list_huge,
+    list_no_eeg,
+)
 from nasion.dsp import Piece, Segment, Sensors, Signal, Spectra
 
 
@@ -79,8 +86,18 @@ def screen(
     suspects : list of SuspectChannel, optional
         An earlier judgement of the channels, to keep in place of a new one.
     """
+    config = in_unit_of(blocks, config)
     if sensors.pairs:
         return _screen_pairs(blocks, sensors, suspects, config)
+    return _screen(blocks, sensors, suspects, config)
+
+
+def _screen(
+    blocks: list[np.ndarray],
+    sensors: Sensors,
+    suspects: list[SuspectChannel] | None,
+    config: DetectionConfig,
+) -> Screening:
     n_channels, grid = len(sensors.names), Grid.at(sensors.sfreq)
 
     def search(sound: np.ndarray, ignored: np.ndarray) -> tuple[BurstDetector, list[Bursts]]:
@@ -100,7 +117,7 @@ def screen(
         suspects = sorted({one.row: one for one in found}.values())
     suspects = suspects or []
 
-    # With no head to compare with, as in a wrong unit, marks are repaired from whatever there is.
+    # With no head to compare with, marks are repaired from whatever there is.
     no_head = _has_no_head(blocks, suspects, n_channels)
     useless = useless_mask([] if no_head else suspects, n_channels)
     if ignored is None or (ignored != useless).any():
@@ -127,7 +144,7 @@ def _screen_pairs(
     ignored = useless_mask(broken, n_channels)
     potentials = Potentials.fit(blocks, sensors, ignored)
     gaps = of_channels.find_all([(block, 0) for block in blocks])
-    electrodes = screen(list(map(potentials.of, blocks, gaps)), sensors.electrodes, None, config)
+    electrodes = _screen(list(map(potentials.of, blocks, gaps)), sensors.electrodes, None, config)
     if suspects is None:
         found = [*on_their_channels(electrodes.suspects, sensors), *broken]
         found.sort(key=lambda one: (one.kind in NO_EEG, one.kind != "doubtful"))

@@ -4,6 +4,7 @@ Every other rule compares a channel with these, and not with the whole cap, so i
 most of the cap is bad. Being left out of the set is no finding: a focal discharge can do that.
 """
 
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from nasion.detection.findings import SuspectChannel
 from nasion.dsp import TINY, Sensors
 from nasion.dsp.gaussian import centre, diagonal, fit_mixture
 from nasion.dsp.kernels import field_kernels
+from nasion.recording.opening import MAX_SWING_V, MIN_SWING_V
 
 MIN_SOUND_CHANNELS = 3  # that a repair needs
 NO_EEG = ("flat", "saturated", "noisy", "unrelated")  # the kinds that do not count among them
@@ -22,6 +24,7 @@ _BAND_EDGES_HZ = (1, 13, 45)  # after the levels, which hold what is slower
 _MIN_FITTED_FRAMES, _MAX_FITTED_FRAMES = 12, 60
 _KERNELS = ("narrow", "wide", "glances", "blinks")
 _FIT_STEPS = 15
+_PRIOR_STRENGTH = 0.01  # in channels; only so that no weight falls to zero
 _NOISE_FLOOR_SHARE = 1e-6  # of each power, so that two channels that are the same can be fitted
 
 
@@ -50,10 +53,13 @@ def find_sound(frames: Frames, sensors: Sensors, config: DetectionConfig) -> Sou
     possible = (size > config.min_range_v) & ~huge
     usual = possible & (size > config.quiet_range_v)
     sound = usual if usual.sum() >= MIN_SOUND_CHANNELS else possible
-    if sound.sum() < MIN_SOUND_CHANNELS:
+    if sound.sum() < config.head_min_channels:
+        return SoundChannels(sound, huge, no_head=False)
+    covariances = _quiet_covariances(frames, sound)
+    covariances = covariances[np.median(diagonal(covariances), axis=1) > 0]
+    if len(covariances) < 2:  # too short, or too much of it is marked
         return SoundChannels(sound, huge, no_head=False)
 
-    covariances = _quiet_covariances(frames, sound)
     kernels = field_kernels(sensors.positions[sound])
     parts = centre(np.array([kernels[name] for name in _KERNELS]))
     fits = [_field_and_noise(covariance, parts) for covariance in covariances]
@@ -64,9 +70,19 @@ def find_sound(frames: Frames, sensors: Sensors, config: DetectionConfig) -> Sou
     excess = (noise / (usual_power + TINY)).max(axis=0)
     limit = max(config.sound_noise_power_ratio, np.sort(excess)[MIN_SOUND_CHANNELS - 1])
     in_field = (field > config.head_field_power_ratio * noise)[1:].any(axis=0)
-    no_head = len(excess) >= config.head_min_channels and in_field.sum() < MIN_SOUND_CHANNELS
     sound[sound] = excess <= limit
-    return SoundChannels(sound, huge, bool(no_head))
+    return SoundChannels(sound, huge, no_head=bool(in_field.sum() < MIN_SOUND_CHANNELS))
+
+
+def in_unit_of(blocks: list[np.ndarray], config: DetectionConfig) -> DetectionConfig:
+    """Return limits for samples that are plainly a million times too large, or too small."""
+    steps = [np.fmax.reduce(abs(np.diff(block)), axis=1, initial=0) for block in blocks[:1]]
+    if not len(moving := np.extract(np.ravel(steps) > 0, steps)):
+        return config
+    size = np.median(moving)
+    factor = 1e6 if size > MAX_SWING_V else 1e-6 if size < MIN_SWING_V else 1
+    limits = {x.name: getattr(config, x.name) for x in fields(config) if x.name.endswith("_v")}
+    return replace(config, **{name: volts * factor for name, volts in limits.items()})
 
 
 def list_huge(huge: np.ndarray) -> list[SuspectChannel]:
@@ -100,10 +116,11 @@ def _quiet_covariances(frames: Frames, rows: np.ndarray) -> np.ndarray:
 
 def _field_and_noise(covariance: np.ndarray, parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each channel's variance in V² that a field explains, and that is its own."""
-    power = diagonal(covariance) + TINY
-    scale = np.median(power)
+    scale = np.median(diagonal(covariance))
+    power = diagonal(covariance).clip(_NOISE_FLOOR_SHARE * scale)
     parts = parts / (diagonal(parts).mean(axis=1)[:, None, None] + TINY)
     start = np.r_[np.full(len(parts), np.quantile(power, 1 / 4) / len(parts)), power / 2] / scale
     covariance = (covariance + _NOISE_FLOOR_SHARE * np.diag(power)) / scale
-    weights, _ = fit_mixture(covariance, parts, start, np.zeros(len(start)), 0, _FIT_STEPS)
+    shares = np.full(len(start), 1 / len(start))
+    weights, _ = fit_mixture(covariance, parts, start, shares, _PRIOR_STRENGTH, _FIT_STEPS)
     return scale * weights[: len(parts)] @ diagonal(parts), scale * weights[len(parts) :]

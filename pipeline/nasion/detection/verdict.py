@@ -37,6 +37,7 @@ class Aftermath:
     rejected: np.ndarray  # times that this job rejects
     rejected_before: np.ndarray  # times under the recording's own BAD annotations
     unfilled: np.ndarray  # times in which marked samples came back as recorded
+    doubts: list[str]  # why a fault could have gone unseen
     n_channels: int  # of the output, without added ones
 
     def seconds(self, times: np.ndarray) -> float:
@@ -60,7 +61,7 @@ def judge(summary: Summary, after: Aftermath, config: DetectionConfig = DEFAULT_
         *_of_time(after, config),
         *_of_channels(after, config),
         *_of_repairs(summary, after, config),
-        *(Reason(text) for text in [after.findings.unjudged] if text),
+        *(Reason(text) for text in after.doubts),
     ]
     reasons.sort(key=lambda reason: not reason.is_fatal)
     summary.reasons, summary.places = [x.text for x in reasons], [x.place for x in reasons]

@@ -108,13 +108,6 @@ class Derivation:
         """Return the squared error (n_bands, n_channels) that it makes on data of a covariance."""
         return gaussian.leave_one_out_error(precision, covariance)
 
-    def close_loops(self, data: np.ndarray, marked: np.ndarray, sound: np.ndarray) -> None:
-        """Change the marked samples as little as makes every loop sum to zero, in place.
-
-        `data` and `marked` are (n_channels, n_samples). A loop counts if each of its channels is
-        marked or in the mask `sound`.
-        """
-
 
 @dataclass(frozen=True, eq=False)
 class Pairs(Derivation):
@@ -209,6 +202,11 @@ class Pairs(Derivation):
         return self.by_channel((weights @ covariance * weights.conj()).real.sum(axis=-1)).clip(TINY)
 
     def close_loops(self, data: np.ndarray, marked: np.ndarray, sound: np.ndarray) -> None:
+        """Change the marked samples as little as makes every loop sum to zero, in place.
+
+        `data` and `marked` are (n_channels, n_samples). A loop counts if each of its channels is
+        marked or in the mask `sound`.
+        """
         for rows, times in stft.groups(marked) if len(self.loops) else ():
             used = np.union1d(rows, np.flatnonzero(sound))
             loops = self.pick(used).loops

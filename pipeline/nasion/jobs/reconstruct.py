@@ -247,7 +247,7 @@ class _RebuiltRows:
         for row, channel in zip(self.rows.tolist(), self.data, strict=True):
             self.band_marks.keep_other_frequencies(row, channel)
         if self.joint:
-            self.joint.keep_measured(self.rows, self.data, self.tied, self.start)
+            self.joint.keep_measured(self.rows, self.data, self.found.rebuilt, self.tied, self.start)
         within = spans.shift(self.found.rebuilt, -self.start)
         within[:, 0] = self.rows.searchsorted(within[:, 0])
         samples = [self.data[row, start:stop] for row, start, stop in within.tolist()]

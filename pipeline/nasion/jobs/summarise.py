@@ -20,8 +20,9 @@ from nasion.wording import count, duration
 
 #: Above this expected NMSE, a repair is called little better than a guess.
 POOR_NMSE = 0.8
-#: A model did worse than the spline above this ratio of their errors. Less is the check's noise.
-WORSE_THAN_SPLINE_RATIO = 1.05
+#: A model did worse than the spline above this ratio of their errors. Less is the check's noise,
+#: and what scaling costs a waveform.
+WORSE_THAN_SPLINE_RATIO = 1.15
 #: Below this share of a band's true power, a note says that the repair is too weak for spectra.
 LOW_POWER_SHARE = 0.5
 #: Rebuilding more than this share of the cap gets a warning.
@@ -32,6 +33,7 @@ N_NEIGHBOURS = 6
 MAX_BAD_NEIGHBOURS = 3
 
 NO_NEIGHBOURS = "Every channel is marked there, so there are no neighbours to repair from."
+NOT_IN_VOLTS = "The samples are far from any EEG's size in volts: check the unit."
 TOO_LITTLE = "Too little of the epoch is left to repair from."
 _listed = partial(listing, most=8)
 
@@ -85,6 +87,7 @@ def summarise_survey(
     if survey.epoch_length and len(rejected):  # a part of an epoch is of no use
         epochs = spans.split(spans.on_rows([0], rejected), survey.epoch_length)[:, 1:2]
         rejected = epochs - epochs % survey.epoch_length + [0, survey.epoch_length]
+    in_other_unit = survey.spatial.detector_.config != detection.DetectionConfig()
     after = detection.Aftermath(
         findings=findings,
         unmended=unmended,
@@ -92,6 +95,7 @@ def summarise_survey(
         rejected=rejected,
         rejected_before=survey.rejected_before,
         unfilled=np.r_[left[:, 1:], survey.unfilled],
+        doubts=[*filter(None, [findings.unjudged]), *[NOT_IN_VOLTS] * in_other_unit],
         n_channels=sum(row < survey.n_recorded for row in rows),
     )
     detection.judge(summary, after)
@@ -406,7 +410,8 @@ def _warnings_on_extent(
     if epochs := summary.left_epochs:
         warnings.append(
             f"{count(len(epochs), 'epoch')} came back as recorded, being rejected or with too "
-            f"little left to repair from: {listing(map(str, epochs), most=8)}. Drop those in left_epochs."
+            f"little left to repair from: {listing(map(str, epochs), most=8)}. Drop those in "
+            "left_epochs."
         )
     return warnings
 

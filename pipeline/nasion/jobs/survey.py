@@ -137,7 +137,7 @@ def survey_recording(
         pieces=recording.pieces,
         epoch_length=recording.epoch_length,
         faults=faults,
-        joint=_joint_marks(recording, reader, options, faults, blocks, rejected),
+        joint=_joint_marks(recording, reader, options, faults, blocks, rejected, spatial),
         rejected_before=recording.rejected,
         rejected=rejected,
         unfilled=unfilled,
@@ -160,6 +160,7 @@ def _joint_marks(
     faults: list[Fault],
     blocks: list[Block],
     rejected: np.ndarray,
+    spatial: SpatialFit,
 ) -> JointMarks:
     """A table does not say which channels are bridged with which, so the samples tell."""
     others = [one for one in faults if one.kind not in JOINT_KINDS]
@@ -174,9 +175,9 @@ def _joint_marks(
             "A mark is of the kind reference, and the channels do not sum to zero, as they do "
             "against their average. Give it another kind, or say no to it."
         )
-    return JointMarks(
-        ties, untied, recording.averaged, renewed[: None if recording.averaged else 0]
-    )
+    renewed = renewed if recording.averaged else renewed[:0]
+    pairs, sound = spatial.sensors.pairs, spatial.trusted_
+    return JointMarks(ties, untied, recording.averaged, renewed, pairs, sound)
 
 
 def fit_refiner(refiner: Refiner, survey: Survey, request: Request, executor: Executor) -> Refiner:

@@ -6,7 +6,8 @@ rebuilt ones, a group of channels then gets back the part of r that is sound:
     a bridged pair                     the mean of r, since only their difference is lost
     the channels of a loose reference  r less its mean, since only what they share is lost
 
-That is Gaussian conditioning on those sums, for channels whose errors are alike.
+That is Gaussian conditioning on those sums, for channels whose errors are alike. The channels
+around a bipolar loop are likewise brought to sum to zero.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from nasion import spans
-from nasion.dsp import TINY, Piece, Signal
+from nasion.dsp import TINY, Pairs, Piece, Signal
 from nasion.dsp.gaussian import diagonal, submatrices
 
 
@@ -46,16 +47,18 @@ def tie_bridges(rows: list[int], sample: list[np.ndarray]) -> list[Tie]:
 
 @dataclass(frozen=True, eq=False)
 class JointMarks:
-    """The marks of kind `bridged` and `reference`."""
+    """The marks of kind `bridged` and `reference`, and the loops of a bipolar recording."""
 
     ties: list[Tie]
     untied: Signal  # with every mark but those of the ties
     averaged: list[int]  # the rows whose average is the reference, if it is one
     renewed: np.ndarray  # (n, 2), the times in which that average is taken again
+    pairs: Pairs | None
+    sound: np.ndarray  # bool (n_channels,), those that may close a loop
 
     def rows_needed(self, start: int, stop: int) -> list[int]:
         """Return the rows that `keep_measured` needs for some samples, marked or not."""
-        if len(spans.clip(spans.on_rows([0], self.renewed), start, stop)):
+        if self.pairs or len(spans.clip(spans.on_rows([0], self.renewed), start, stop)):
             return list(range(len(self.untied.delays)))
         return [row for tie in self.ties for row in tie.rows]
 
@@ -65,14 +68,22 @@ class JointMarks:
         return [data[tie.rows] for tie in self.ties]
 
     def keep_measured(
-        self, rows: np.ndarray, data: np.ndarray, recorded: list[np.ndarray], start: int
+        self,
+        rows: np.ndarray,
+        data: np.ndarray,
+        rebuilt: np.ndarray,
+        recorded: list[np.ndarray],
+        start: int,
     ) -> None:
-        """Correct the rebuilt `data` of some sorted rows, from sample `start` on, in place."""
+        """Correct the `rebuilt` spans in the `data` of some sorted rows, from `start` on."""
         for tie, samples in zip(self.ties, recorded, strict=True):
             residual = samples - data[own := rows.searchsorted(tie.rows)]
             present = np.isfinite(residual)
             mean = residual.sum(axis=0, where=present) / present.sum(axis=0).clip(1)
             data[own] += mean if tie.keeps_mean else np.nan_to_num(residual - mean)
+        if self.pairs:
+            marked = spans.to_mask(spans.shift(rebuilt, -start), data.shape)
+            self.pairs.close_loops(data, marked, self.sound)
         renewed = spans.shift(spans.on_rows([0], self.renewed), -start)
         for _, first, last in spans.clip(renewed, 0, data.shape[1]).tolist():
             data[:, first:last] -= data[self.averaged, first:last].mean(axis=0)

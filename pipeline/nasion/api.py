@@ -351,9 +351,9 @@ def reconstruct(
     check: bool = True,
     max_error: float = 0.8,
     annotate: bool = True,
-    steps: int = 50,
-    sampler: Literal["euler", "adams"] = "euler",
-    seed: int = 0,
+    steps: int | None = None,
+    sampler: Literal["euler", "adams"] | None = None,
+    seed: int | None = None,
     precision: Precision = "auto",
 ) -> Result:
     """Rebuild the marked channels and spans of a recording.
@@ -408,6 +408,7 @@ def reconstruct(
     fill : {"scaled", "mean", "draw", "matrix"}
         ``"scaled"`` for averages and spectra, ``"mean"`` for the closest waveform, ``"draw"`` for
         connectivity, and ``"matrix"`` for ICA. Default: ``"scaled"``, but the spline's is its mean.
+        ZUNA takes the first three, and draws if only `steps`, `sampler` or `seed` is given.
     calibration : Calibration, path, mne.io.Raw or mne.Epochs
         What `calibrate` returned, its file, or a recording of the same head in which the bad
         channels still worked.
@@ -419,11 +420,11 @@ def reconstruct(
     annotate : bool
         Add annotations that say what was rebuilt.
     steps : int
-        The number of steps of ZUNA's sampler.
+        The number of steps of ZUNA's draw. Default: 50.
     sampler : {"euler", "adams"}
-        ZUNA's own sampler, or a second-order one whose steps cost the same.
+        For ZUNA's draw: its own sampler, the default, or a second-order one of the same cost.
     seed : int
-        The seed of the random numbers of ZUNA, and of ``fill="draw"``.
+        The seed of a draw's random numbers. Default: 0.
     precision : {"auto", "float32", "bfloat16", "int8"}
         The arithmetic of ZUNA's large matrix products.
 
@@ -530,9 +531,9 @@ def reconstruct_study(
     check: bool = True,
     max_error: float = 0.8,
     annotate: bool = True,
-    steps: int = 50,
-    sampler: Literal["euler", "adams"] = "euler",
-    seed: int = 0,
+    steps: int | None = None,
+    sampler: Literal["euler", "adams"] | None = None,
+    seed: int | None = None,
     precision: Precision = "auto",
 ) -> pa.Table:
     """Repair many recordings into a folder, as ``nasion reconstruct`` does.

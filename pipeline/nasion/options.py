@@ -64,6 +64,14 @@ class Span(NamedTuple):
     channel: str | None = None
 
 
+class DrawSettings(NamedTuple):
+    """The options that only a draw uses, with their defaults."""
+
+    steps: int = 50
+    sampler: str = "euler"
+    seed: int = 0
+
+
 @dataclass(frozen=True)
 class GivenMask:
     """A mask that was given as an array. In JSON, such as in the provenance, it is its digest."""
@@ -362,13 +370,31 @@ class RepairOptions(Options):
     annotate: bool = Field(
         True, description="Add annotations to the output that say what was rebuilt."
     )
-    steps: int = Field(50, ge=1, description="Steps of ZUNA's sampler.")
-    sampler: Literal["euler", "adams"] = Field(
-        "euler", description="ZUNA's own sampler, or a second-order one whose steps cost the same."
+    steps: int | None = Field(
+        None,
+        ge=1,
+        description="Steps of ZUNA's draw: 50 by default. With no fill, asks for a draw.",
     )
-    seed: int = Field(
-        0, ge=0, lt=2**63, description="Seed of the random numbers of ZUNA, and of fill=draw."
+    sampler: Literal["euler", "adams"] | None = Field(
+        None,
+        description="For ZUNA's draw: its own euler, the default, or adams, which is of second "
+        "order at the same cost. With no fill, asks for a draw.",
     )
+    seed: int | None = Field(
+        None,
+        ge=0,
+        lt=2**63,
+        description="Seed of a draw: 0 by default. With ZUNA and no fill, asks for a draw.",
+    )
+
+    @property
+    def given_for_a_draw(self) -> list[str]:
+        """Which of `steps`, `sampler` and `seed` were given."""
+        return [name for name in DrawSettings._fields if getattr(self, name) is not None]
+
+    @property
+    def draw(self) -> DrawSettings:
+        return DrawSettings(**{name: getattr(self, name) for name in self.given_for_a_draw})
 
 
 class DetectOptions(Options):

@@ -11,7 +11,9 @@ from nasion.executors import ThreadExecutor
 from nasion.recording.simulation import simulate
 
 SECONDS, CHANNELS = 23, 8
-each_model = pytest.mark.parametrize("model", ["kriging", "spline", "zuna1.1", "zuna1"])
+each_model = pytest.mark.parametrize(
+    "model", ["kriging", "spline", "zuna1.1", "zuna1", "zuna1.1 scaled"]
+)
 
 
 @st.composite
@@ -40,8 +42,9 @@ def cases(draw):
 
 
 def repair(raw, model, checkpoints, **options):
+    model, _, fill = model.partition(" ")
     model = checkpoints.get(model, model)
-    settings = {"steps": 2, "check": False, "precision": "float32"}
+    settings = {"fill": fill or None, "steps": 2, "check": False, "precision": "float32"}
     return nasion.reconstruct(raw, model=model, **settings | options).raw.get_data()
 
 

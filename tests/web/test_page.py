@@ -96,10 +96,12 @@ def test_segments_appear_while_a_job_started_by_keyboard_runs(page, http, tmp_pa
     expect(page.get_by_label("Bad spans")).to_have_value("10-20:F7")
     assert page.evaluate("document.documentElement.scrollWidth") == 768
     page.get_by_label("Model").select_option("zuna1.1-random")
+    page.get_by_text("More options").click()
+    page.get_by_label("Fill").select_option("draw")
     page.locator("#start").press("Enter")
 
     until_shaded(page, "rebuilt-pale")
-    expect(page.locator("#summary")).to_contain_text("of 90")
+    expect(page.locator("#summary")).to_contain_text("of 45")
     page.locator("#cancel").press("Enter")
     expect(page.locator("#summary")).to_have_text("Canceled")
     assert job_on_show(page, http)["status"] == "canceled"

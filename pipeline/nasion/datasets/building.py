@@ -80,7 +80,11 @@ class RecordingWindows:
         self._rejected = rejected / recording.sfreq
         self.segments = _group_windows(recording, refiner, options)
         self.count = sum(len(group.windows) for group in self.segments)
-        info = describe_recording(recording) | {"n_epochs": self.count}
+        assert refiner.electrodes
+        shown = refiner.electrodes
+        info = fif_info(
+            shown.names, shown.positions, recording.sfreq, recording.n_times, self.count
+        )
         self.schema = window_schema(info, refiner.version)
         self.options = recording.describe_options(options)
         self._annotations = recording.annotations  # start and stop in seconds, and description
@@ -104,7 +108,7 @@ class RecordingWindows:
             starts, stops = self._rejected.T
             bad = (starts < stop - ROUNDING_SECONDS) & (stops > window.onset + ROUNDING_SECONDS)
             instants = [x for x in annotations if not x["duration"] and rejects(x["description"])]
-            row = window_row(window, spatial.sensors)
+            row = window_row(window, tokeniser.electrodes)
             rows.append(row | {"annotations": annotations, "bad": bool(bad.any() or instants)})
         return to_batch(rows, self.schema)
 

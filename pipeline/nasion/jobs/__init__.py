@@ -55,7 +55,7 @@ def inspect(request: Request) -> Inspection:
     """Open the request's source, and refuse all that its header can show. Fetches no weights."""
     options = request.options
     request.catalog.check(request.kind, options)
-    limits.require_steps(options.model_dump(exclude_unset=True).get("steps", 0))
+    limits.require_steps(getattr(options, "steps", None) or 0)
     refiner = request.catalog.refiner_at_hand(options.model)
     if request.kind == "embed" and request.is_batch:
         batch = BatchWindows(request.source.path, refiner, options)

@@ -34,11 +34,11 @@ class Model:
 
     def fill(self, options: RepairOptions) -> str:
         """Return the fill that it writes: the one that was given, or its own default."""
-        return options.fill or self.fills[0]
+        return Refiner.fill(options) if self.refiner else options.fill or self.fills[0]
 
     def interpolator_fill(self, options: RepairOptions) -> str:
-        """A refiner starts from the mean, whatever it then writes."""
-        return "mean" if self.refiner else self.fill(options)
+        """A refiner makes its own draw, from the mean."""
+        return "mean" if self.refiner and self.fill(options) == "draw" else self.fill(options)
 
     @property
     def network(self) -> Network | None:
@@ -88,9 +88,7 @@ class Catalog:
         if fill and name != BEST and fill not in INTERPOLATORS.get(name, Refiner).fills:
             takers = " or ".join(key for key, one in INTERPOLATORS.items() if fill in one.fills)
             which = name if name in INTERPOLATORS else "ZUNA"
-            raise ModelError(
-                f"{which} takes no fill but the default, mean. For fill={fill}, use {takers}."
-            )
+            raise ModelError(f"{which} takes no fill={fill}: use {takers}.")
         if getattr(options, "calibration", None) and name not in ("kriging", BEST):
             raise ModelError(f"Only kriging can use a calibration, not {name}: use model=kriging.")
 

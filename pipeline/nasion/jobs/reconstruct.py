@@ -1,9 +1,10 @@
 """The job `reconstruct`: rebuild the marked samples, and measure how far to trust them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +35,7 @@ from nasion.repair import (
     score_trials,
 )
 from nasion.summary import Check, Summary
-from nasion.zuna.refiner import Correction, Refiner
+from nasion.zuna.refiner import DRAW_SEGMENT_SECONDS, Correction, Refiner
 
 #: Every self-check scores these too, to compare the job's own model with.
 BASELINES = KRIGING, SPLINE = Model("kriging"), Model("spline")
@@ -64,13 +65,12 @@ def rebuild(
     resume.record_decisions(request.workspace, f"{model.name} {survey.digest}")
 
     segments = _cut(survey, model, options)
-    repairer = survey.repairer(model.interpolator, model.interpolator_fill(options), options.seed)
     written = Written.expect(survey.spatial, KRIGING.fill(options), survey.joint)
-    repair_segment = SegmentRepair(
-        repairer=repairer,
-        refiner=model.refiner,
+    repair_segment = SegmentRepair.of(
+        model,
+        options,
+        survey.repairer,
         n_recorded=survey.n_recorded,
-        denoise=options.mode == "denoise",
         unfilled=spans.on_rows([0], survey.unfilled),
         joint=survey.joint,
         dropped=sorted(set(range(len(survey.sensors.names))) - set(survey.output_rows)),
@@ -122,8 +122,8 @@ def _choose_model(
 def _cut(survey: Survey, model: Model, options: RepairOptions) -> list[Segment]:
     signal, sfreq = survey.signal, survey.sensors.sfreq
     seconds = segment_seconds(len(survey.sensors.names), sfreq)
-    if model.refiner:
-        seconds = min(seconds, model.refiner.max_segment_seconds)
+    if model.refiner and model.fill(options) == "draw":
+        seconds = min(seconds, DRAW_SEGMENT_SECONDS)
     segments = cut_segments(signal, survey.pieces, sfreq, seconds)
     if model.refiner or options.fill == "draw":  # these two work piece by piece
         return segments
@@ -136,12 +136,37 @@ class SegmentRepair:
 
     repairer: Repairer
     refiner: Refiner | None
+    mean: Repairer | None  # what the refiner starts from, if not `repairer`'s fill
+    scaled: bool
     n_recorded: int
     denoise: bool  # replace all samples, and not only the marked ones
     unfilled: np.ndarray  # spans of row 0: the times at which marked samples stay as recorded
     joint: JointMarks | None = None
     dropped: Sequence[int] = ()  # rows that the output does not hold
     written: Written | None = None  # if expected errors are wanted: what kriging would write
+
+    @classmethod
+    def of(
+        cls, model: Model, options: RepairOptions, fit: Callable[..., Repairer], **fields: Any
+    ) -> Self:
+        """`fit` takes an interpolator's name, a fill and a seed."""
+        fill, seed = model.interpolator_fill(options), options.draw.seed
+        repairer, denoise = fit(model.interpolator, fill, seed), options.mode == "denoise"
+        # Kriging does without a broken channel that nobody marked. So must ZUNA, whose average
+        # reference would spread it.
+        spatial, mean = repairer.spatial, None
+        broken = [one.row for one in spatial.suspects if not spatial.trusted_[one.row]]
+        if model.refiner and not denoise and (broken or fill == "scaled"):
+            mean = fit(model.interpolator, "mean", seed)
+            mean = replace(mean, signal=mean.signal.marking(broken), list_bursts=False)
+        return cls(
+            repairer=repairer,
+            refiner=model.refiner,
+            mean=mean,
+            scaled=fill == "scaled",
+            denoise=denoise,
+            **fields,
+        )
 
     def work(self, series: str, segments: list[Segment], options: RepairOptions) -> Work:
         inference = self.refiner.inference(options) if self.refiner else None
@@ -194,7 +219,13 @@ class SegmentRepair:
         needed = signal.recorded(segment.piece, spans.clip(wanted, wide.start, wide.stop))
         if refiner is None or not len(needed := needed[np.isin(needed[:, 0], changed)]):
             return draft.as_batch()
-        batch, correction = refiner.prepare(filled, repairer.spatial, wanted, needed)
+        mean = self.mean.interpolate(wide, *margins) if self.mean else filled
+        # An electrode is rebuilt in all its channels, also those that the output does not hold.
+        wanted = spans.subtract(everything if self.denoise else filled.marked, left)
+        prepared = refiner.prepare(mean, repairer.spatial, wanted, needed, self.scaled)
+        if prepared is None:
+            return draft.as_batch()
+        batch, correction = prepared
         return Pending(batch, partial(draft.corrected, correction, np.unique(needed[:, 0])))
 
     def _renewed(self, filled: RepairedSegment, left: np.ndarray) -> np.ndarray:
@@ -247,7 +278,9 @@ class _RebuiltRows:
         for row, channel in zip(self.rows.tolist(), self.data, strict=True):
             self.band_marks.keep_other_frequencies(row, channel)
         if self.joint:
-            self.joint.keep_measured(self.rows, self.data, self.found.rebuilt, self.tied, self.start)
+            self.joint.keep_measured(
+                self.rows, self.data, self.found.rebuilt, self.tied, self.start
+            )
         within = spans.shift(self.found.rebuilt, -self.start)
         within[:, 0] = self.rows.searchsorted(within[:, 0])
         samples = [self.data[row, start:stop] for row, start, stop in within.tolist()]
@@ -298,17 +331,11 @@ def _self_check(
 
     models = list({model.name: model for model in [*BASELINES, *models]}.values())
     works = [
-        SegmentRepair(
-            repairer=Repairer.for_trial(
-                trial,
-                model.interpolator,
-                model.interpolator_fill(options),
-                options.seed,
-                len(survey.pieces),
-            ),
-            refiner=replace(model.refiner, in_trial=True) if model.refiner else None,
+        SegmentRepair.of(
+            replace(model, refiner=model.refiner and replace(model.refiner, in_trial=True)),
+            options,
+            partial(Repairer.for_trial, trial, n_pieces=len(survey.pieces)),
             n_recorded=survey.n_recorded,
-            denoise=options.mode == "denoise",
             unfilled=spans.as_spans(),
         ).work(f"check-{trial_number}-{model_number}", trial.segments, options)
         for trial_number, trial in enumerate(trials)

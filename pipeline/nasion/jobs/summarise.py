@@ -17,6 +17,7 @@ from nasion.recording import STRETCH_KINDS, Fault, Recording, listing
 from nasion.repair import ErrorSums, add_expected_errors, describe_calibration
 from nasion.summary import MOST_SPANS, Cells, Check, Left, Rebuilt, Stretch, Summary, Suspect
 from nasion.wording import count, duration
+from nasion.zuna.electrodes import ESTIMATED
 
 #: Above this expected NMSE, a repair is called little better than a guess.
 POOR_NMSE = 0.8
@@ -80,7 +81,7 @@ def summarise_survey(
         left_epochs=(survey.unfilled[:, 0] // (survey.epoch_length or 1)).tolist(),
         measured_channels=_count_measured(survey, unmeasured_rows),
         warnings=list(survey.warnings),
-        notes=list(survey.notes),
+        notes=[*survey.notes, *([ESTIMATED] if model.refiner and survey.sensors.pairs else [])],
         **fields,
     )
     rejected, left = survey.to_reject, found.left if found else spans.as_spans()
@@ -328,6 +329,11 @@ def _notes(survey: Survey, options: RepairOptions, summary: Summary) -> list[str
         notes.append(
             "A draw has the right power, and two to three times the mean's error in its waveform. "
             "Repeat with other seeds to see what a result owes to it."
+        )
+    elif summary.weights_sha256 and summary.fill != "draw" and options.given_for_a_draw:
+        notes.append(
+            f"ZUNA's mean takes one pass, so {listing(options.given_for_a_draw)} played no part. "
+            "For a draw, set fill=draw."
         )
     quiet = {
         one.label: weakest

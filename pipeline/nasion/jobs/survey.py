@@ -28,6 +28,7 @@ from nasion.jobs.search import marked_signal, search, sensors_of
 from nasion.options import Options
 from nasion.recording import JOINT_KINDS, STRETCH_KINDS, Fault, Recording, listing
 from nasion.repair import JointMarks, Repairer, SpatialFit, Tie, tie_bridges
+from nasion.zuna.electrodes import Electrodes
 from nasion.zuna.refiner import Refiner
 
 #: A repair needs this many channels with good samples.
@@ -182,7 +183,9 @@ def _joint_marks(
 
 def fit_refiner(refiner: Refiner, survey: Survey, request: Request, executor: Executor) -> Refiner:
     """Tell a refiner about the recording. One that is scaled by all of it costs one more pass."""
-    refiner = replace(refiner, n_recorded=survey.n_recorded)
+    chooses = request.kind != "reconstruct" and request.options.channels  # a repair sees them all
+    chosen = survey.output_rows if chooses else None
+    refiner = replace(refiner, electrodes=Electrodes.of(survey.sensors, survey.n_recorded, chosen))
     if not refiner.needs_deviation:
         return refiner
     sfreq = survey.sensors.sfreq

@@ -96,11 +96,12 @@ def _cut_recording(
     refiner = fit_refiner(replace(model.refiner, lines=lines), survey, request, executor)
     source = executor.call("plan", _windows_of, request, survey, refiner)
     resume.record_decisions(request.workspace, survey.digest + "".join(f" {x:g}" for x in lines))
+    assert refiner.electrodes
     summary = summarise_survey(
         survey,
         request.options,
         model,
-        f"Made {count(source.count, 'window')} of {len(survey.sensors.names)} channels.",
+        f"Made {count(source.count, 'window')} of {len(refiner.electrodes.names)} channels.",
         unmeasured_rows=survey.unmeasured_rows,
         windows=source.count,
     )

@@ -103,14 +103,16 @@ def scaled_gap_weights(spatial: "SpatialFit", hidden: np.ndarray) -> np.ndarray:
 def band_scaling(spatial: "SpatialFit", missing: np.ndarray) -> np.ndarray:
     """Return T (n_bands, n_missing, n_missing) for the channels in a mask, missing together.
 
-    It is what kriging's mean of them gets, and applies to them less the mean of the others.
+    It is what kriging's mean of them gets, and applies to them less the mean of the others, and
+    less their drift.
     """
     trusted = spatial.trusted_
     matrices = np.tile(np.eye(len(trusted)), (len(spatial.scalable_), 1, 1))
     estimates = _covariance_of(spatial.weights_, spatial.covariance_)
-    rows = np.flatnonzero(~trusted)
+    rows, scalable = np.flatnonzero(~trusted), spatial.scalable_.copy()
+    scalable[LEVEL] = True
     matrices[:, rows[:, None], rows] = scaling_matrices(
-        estimates, spatial.error_covariance_, spatial.true_power_, spatial.scalable_
+        estimates, spatial.error_covariance_, spatial.true_power_, scalable
     )
     if 0 < len(rows := np.flatnonzero(missing & trusted)) < trusted.sum():
         *_, of_gaps = _scale_gaps(spatial, np.flatnonzero(missing[trusted]))

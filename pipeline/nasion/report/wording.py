@@ -84,12 +84,13 @@ def methods(evidence: Evidence) -> tuple[str, list[str]]:
 def applied_options(evidence: Evidence) -> dict[str, str]:
     """Those that had a say in this repair, as text."""
     options, network = evidence.options, bool(evidence.summary.weights_sha256)
+    draws = (evidence.summary.fill or options.get("fill")) == "draw"
     applied = {
         "detect_kinds": options["detect"],
-        "steps": network,
-        "sampler": network,
+        "steps": network and draws,
+        "sampler": network and draws,
         "mode": network,
-        "seed": network or evidence.summary.fill == "draw",
+        "seed": draws,
         "max_error": options.get("check"),
     }
     texts = as_text((RepairOptions if evidence.is_repair else DetectOptions).parse(options))
@@ -104,11 +105,15 @@ def _what_ran(evidence: Evidence) -> list[str]:
     summary, options = evidence.summary, evidence.options
     own = f"{Path(summary.model).name}, a checkpoint of ZUNA's architecture (Warner et al., 2026a)"
     method = METHODS.get(summary.model, own)
+    fill, draw = summary.fill or options["fill"], RepairOptions.parse(options).draw
     if summary.weights_sha256:
+        made = "as its conditional mean, in one decoder pass, with"
+        if fill == "draw":
+            steps = f"{count(draw.steps, 'step')} of the {SAMPLERS[draw.sampler]} sampler"
+            made = f"as one random draw, with {steps}, seed {draw.seed},"
         method += (
-            f", with {count(options['steps'], 'step')} of the {SAMPLERS[options['sampler']]} "
-            f"sampler, seed {options['seed']}, "
-            f"{summary.precision} arithmetic and weights of SHA-256 {summary.weights_sha256:.12}"
+            f", {made} {summary.precision} arithmetic and weights of SHA-256 "
+            f"{summary.weights_sha256:.12}"
         )
     recorded = len(evidence.channels) - evidence.n_added
     whole = [cells.channel for cells in summary.rebuilt if cells.replaced and not cells.added]
@@ -134,8 +139,8 @@ def _what_ran(evidence: Evidence) -> list[str]:
             f"It drew on a calibration of {learnt.seconds:.0f} s, in which {learnt.channels} "
             f"channels worked, with a weight of {learnt.weight:.2f}."
         )
-    if fill := FILLS.get(summary.fill or options["fill"]):
-        said.append(fill.format(seed=options["seed"]))
+    if fill in FILLS and not (summary.weights_sha256 and fill == "draw"):
+        said.append(FILLS[fill].format(seed=draw.seed))
     if any(one.kind == "reference" and one.repaired for one in summary.suspects):
         return [*said, "What a faulty reference had passed on to other channels was taken out."]
     return said if options["mode"] == "denoise" else [*said, "No other sample was changed."]

@@ -2,23 +2,26 @@
 
 Kriging comes first because ZUNA's filters, reference and scale would otherwise carry marked
 values into the repair. Only what the network changes is added to the fill, so that frequencies
-outside its 0.5 to 128 Hz stay kriging's.
+outside its 0.5 to 128 Hz stay kriging's. For `fill=scaled`, the change gets kriging's gains in
+each band, and is added to kriging's scaled fill: T (mean + change) = T mean + T change.
 """
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+from scipy import fft
 from scipy.ndimage import uniform_filter1d
 
-from nasion import spans
-from nasion.dsp import NOTCH_SECONDS, Piece, Segment
+from nasion.dsp import NOTCH_SECONDS, Bands, Piece, Segment
 from nasion.errors import ModelError
 from nasion.options import RepairOptions
+from nasion.repair import RepairedSegment, SpatialFit
 from nasion.zuna import recipes
 from nasion.zuna.checkpoint import locate
+from nasion.zuna.electrodes import Electrodes
 from nasion.zuna.inference import (
     TOK_IDX_TYPE,
     TOKENS_TYPE,
@@ -30,9 +33,6 @@ from nasion.zuna.inference import (
 )
 from nasion.zuna.recipes import RECIPES, SFREQ, TOKEN, WINDOW, WINDOW_SECONDS, TrainingRecipe
 from nasion.zuna.windows import RepairWindow, Tokeniser, length_at_256, repair_windows
-
-if TYPE_CHECKING:
-    from nasion.repair import RepairedSegment, SpatialFit
 
 #: ZUNA's change fades out over this time at a span's ends, where the fill already fits.
 TAPER_SECONDS = 0.03
@@ -55,7 +55,7 @@ class Refiner:
         Which recipe the weights were trained with.
     network : Network or None
         None if only the recipe is needed, as for `preprocess`.
-    n_recorded, deviation, lines
+    electrodes, deviation, lines
         What it must know of a recording, as in `Tokeniser`. A job sets them.
     in_trial : bool
         A segment of the self-check need not meet a next one, so it is one window.
@@ -64,13 +64,12 @@ class Refiner:
     name: str
     version: str
     network: Network | None = None
-    n_recorded: int = 0
+    electrodes: Electrodes | None = None
     deviation: float = 0.0
     in_trial: bool = False
     lines: tuple[float, ...] = ()
 
-    max_segment_seconds: ClassVar[int] = DRAW_SEGMENT_SECONDS
-    fills: ClassVar[tuple[str, ...]] = ("mean",)
+    fills: ClassVar[tuple[str, ...]] = ("scaled", "mean", "draw")
 
     @classmethod
     def find(cls, name: str, source: str, weights: bool, download: bool) -> Self:
@@ -109,11 +108,19 @@ class Refiner:
                 f"{longest / SFREQ:.4g} s: use zuna1.1 or kriging."
             )
 
+    @staticmethod
+    def fill(options: RepairOptions) -> str:
+        """Return the fill that it writes. Denoising loses no channel, so it has no gains."""
+        fill = options.fill or ("draw" if options.given_for_a_draw else "scaled")
+        return "mean" if (fill, options.mode) == ("scaled", "denoise") else fill
+
     def inference(self, options: RepairOptions) -> Inference:
         """Return what the network is to do with the batches from `prepare`."""
         assert self.network
-        diffusion = DiffusionSettings(options.steps, options.sampler)
-        return Inference(self.network, diffusion, options.seed)
+        if self.fill(options) != "draw":
+            return Inference.of_mean(self.network)
+        steps, sampler, seed = options.draw
+        return Inference(self.network, DiffusionSettings(steps, sampler), seed)
 
     def check_seconds(self, rebuilt_seconds: float) -> float:
         """Return how much the self-check may hide: never more than the job has rebuilt."""
@@ -131,25 +138,31 @@ class Refiner:
         window = math.ceil(WINDOW_SECONDS * sfreq)
         return before + window, after + window
 
-    def tokeniser(self, filled: "RepairedSegment", spatial: "SpatialFit") -> Tokeniser:
-        return Tokeniser(self.recipe, filled, spatial, self.n_recorded, self.deviation, self.lines)
+    def tokeniser(self, filled: RepairedSegment, spatial: SpatialFit) -> Tokeniser:
+        assert self.electrodes
+        return Tokeniser(self.recipe, filled, spatial, self.electrodes, self.deviation, self.lines)
 
     def prepare(
         self,
-        filled: "RepairedSegment",
-        spatial: "SpatialFit",
+        filled: RepairedSegment,
+        spatial: SpatialFit,
         wanted: np.ndarray,
         rebuilt: np.ndarray,
-    ) -> tuple[pa.RecordBatch, "Correction"]:
+        scaled: bool,
+    ) -> tuple[pa.RecordBatch, "Correction"] | None:
         """Return the batch that the network must see, and what makes use of its outputs.
 
-        `wanted` are the spans to rebuild, margins included, and `rebuilt` the segment's own.
+        `filled` is kriging's mean. `wanted` are the spans to rebuild, margins included, and
+        `rebuilt` the segment's own. If these lose no electrode, there is nothing for it to do.
         """
-        segment, sfreq, rows = filled.segment, spatial.sensors.sfreq, np.unique(rebuilt[:, 0])
-        mask = spans.to_mask(spans.shift(wanted, -filled.first), filled.data.shape)[rows]
+        assert self.electrodes
+        segment, sfreq = filled.segment, spatial.sensors.sfreq
+        lost = self.electrodes.lost(filled.mask(wanted))
+        if not len(rows := np.flatnonzero(lost.any(axis=1))):
+            return None
         width = 2 * round(TAPER_SECONDS * sfreq) + 1
         middle = slice(segment.start - filled.first, segment.stop - filled.first)
-        weight = (2 * uniform_filter1d(mask * 1.0, width, mode="nearest") - 1)[:, middle].clip(0)
+        weight = (2 * uniform_filter1d(lost[rows] * 1.0, width, mode="nearest") - 1).clip(0)
 
         tokeniser, windows, parts = self.tokeniser(filled, spatial), [], []
         covered = (segment.start, segment.stop) if self.in_trial else segment.extent
@@ -157,7 +170,8 @@ class Refiner:
             # Padding with zeros would ask the network to fill the padding in.
             window, centred = tokeniser.tokenise(one.placement, "reflect")
             windows.append(window)
-            parts.append(_Part(one, centred[rows], window.scale[rows]))
+            gains = tokeniser.gains(one.placement, rows) if scaled else None
+            parts.append(_Part(one, centred[rows], window.scale[rows], gains))
         batch = pa.record_batch(
             {
                 "eeg_tokens": to_column([x.tokens for x in windows], TOKENS_TYPE),
@@ -168,15 +182,18 @@ class Refiner:
                 "scale": [x.scale for x in windows],
             }
         )
-        return batch, Correction(self.name, segment, sfreq, rows, weight, parts)
+        to_channels = self.electrodes.to_channels[np.unique(rebuilt[:, 0])][:, rows]
+        return batch, Correction(
+            self.name, segment, spatial.bands_, rows, weight[:, middle], to_channels, parts
+        )
 
     def sum_of_squares(
-        self, filled: "RepairedSegment", spatial: "SpatialFit", times: np.ndarray
+        self, filled: RepairedSegment, spatial: SpatialFit, times: np.ndarray
     ) -> tuple[float, int]:
         """For `deviation`: the sum of squares in V² at the times of some spans, and its count."""
         seen, sfreq = self.tokeniser(filled, spatial), spatial.sensors.sfreq
         bounds = np.ceil((times[:, 1:] - seen.origin) * SFREQ / sfreq).astype(int) - seen.first
-        parts = [seen.volts[: self.n_recorded, start:stop] for start, stop in bounds]
+        parts = [seen.volts[seen.electrodes.is_recorded, start:stop] for start, stop in bounds]
         return sum(float(np.square(part).sum()) for part in parts), sum(part.size for part in parts)
 
 
@@ -186,6 +203,7 @@ class _Part(NamedTuple):
     window: RepairWindow
     centred: np.ndarray  # what the window held before its tokens were dropped, in volts
     scale: np.ndarray
+    gains: np.ndarray | None  # (n_bands, n_rows, n_rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,23 +212,36 @@ class Correction:
 
     model: str
     segment: Segment
-    sfreq: float
-    rows: np.ndarray
+    bands: Bands
+    rows: np.ndarray  # the electrodes that may change
     weight: np.ndarray  # (n_rows, n_times), the share of ZUNA's change that each sample takes
+    to_channels: np.ndarray  # (n_rebuilt_channels, n_rows)
     parts: list[_Part]
 
     def change(self, outputs: list[np.ndarray]) -> np.ndarray:
-        """Return the volts to add to the segment's rebuilt rows, at the recording's own rate.
+        """Return the volts to add to the segment's rebuilt channels, at the recording's own rate.
 
         It is the network's output less its input, so the reference and the offsets cancel out.
         """
         require_finite(outputs, self.model)
-        change, segment, step = np.zeros_like(self.weight), self.segment, SFREQ / self.sfreq
+        change, segment, step = np.zeros_like(self.weight), self.segment, SFREQ / self.bands.sfreq
         for part, output in zip(self.parts, outputs, strict=True):
             placement, start, share = part.window
             rows = output.reshape(-1, placement.length)[self.rows]
             difference = recipes.volts(rows, part.scale) - part.centred
+            if part.gains is not None:
+                difference = _scale_bands(difference, part.gains, self.bands)
             first = (start - segment.extent[0]) * step - placement.onset
             columns = slice(start - segment.start, start - segment.start + len(share))
             change[:, columns] += share * recipes.resample(difference, first, step, len(share))
-        return change * self.weight
+        return self.to_channels @ (change * self.weight)
+
+
+def _scale_bands(window: np.ndarray, gains: np.ndarray, bands: Bands) -> np.ndarray:
+    """Apply a matrix in each band to [rows, samples] at 256 Hz. The DCT mirrors its two ends."""
+    spectra = fft.dct(window)
+    hertz = np.arange(window.shape[1]) * SFREQ / (2 * window.shape[1])
+    band = np.searchsorted(bands.hertz - bands.spacing / 2, hertz, "right") - 1
+    for number, matrix in enumerate(gains):
+        spectra[:, band == number] = matrix @ spectra[:, band == number]
+    return fft.idct(spectra)

@@ -5,18 +5,17 @@ A window's onset and length count samples at 256 Hz, from the start of its segme
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from nasion import spans
 from nasion.dsp import Piece, sample_at, without_lines
 from nasion.options import WindowOptions
+from nasion.repair import RepairedSegment, SpatialFit, band_scaling
 from nasion.zuna import recipes
+from nasion.zuna.electrodes import Electrodes
 from nasion.zuna.recipes import SFREQ, TOKEN, WINDOW, TrainingRecipe
-
-if TYPE_CHECKING:
-    from nasion.repair import RepairedSegment, SpatialFit
 
 #: What ZUNA1.1 sees on either side of a short span.
 CONTEXT_SECONDS = 1
@@ -145,8 +144,6 @@ class Tokeniser:
 
     Parameters
     ----------
-    n_recorded : int
-        The rows that make the average. Later ones are added electrodes.
     deviation : float
         The standard deviation of the whole recording in volts, for a recipe that scales by it.
     lines : tuple of float
@@ -154,32 +151,32 @@ class Tokeniser:
 
     Attributes
     ----------
-    volts, marked : array, shape (n_channels, n_times)
+    volts, marked : array, shape (n_electrodes, n_times)
         From the extent's sample number `first` on, at 256 Hz.
     """
 
     def __init__(
         self,
         recipe: TrainingRecipe,
-        filled: "RepairedSegment",
-        spatial: "SpatialFit",
-        n_recorded: int,
+        filled: RepairedSegment,
+        spatial: SpatialFit,
+        electrodes: Electrodes,
         deviation: float,
         lines: tuple[float, ...] = (),
     ) -> None:
         self.recipe, self.spatial, self.deviation = recipe, spatial, deviation
-        self.origin = filled.segment.extent[0]
+        self.electrodes, self.origin = electrodes, filled.segment.extent[0]
         sfreq, data = spatial.sensors.sfreq, filled.data
         step, offset = sfreq / SFREQ, filled.first - self.origin
         self.first = math.ceil(offset / step)
         stop = length_at_256((self.origin, filled.first + data.shape[1]), sfreq)
         resampled = recipes.resample(data, self.first * step - offset, step, stop - self.first)
         touched = spans.shift(spans_at_256(filled.marked, self.origin, sfreq), -self.first)
-        self.marked = spans.to_mask(touched, resampled.shape)
+        self._marked_channels = spans.to_mask(touched, resampled.shape)
+        self.marked = electrodes.lost(self._marked_channels)
         if lines:
-            resampled = without_lines(resampled, SFREQ, lines, self.marked)
-        self.volts = recipes.highpass(resampled)
-        self.volts -= self.volts[:n_recorded].mean(axis=0)
+            resampled = without_lines(resampled, SFREQ, lines, self._marked_channels)
+        self.volts = recipes.highpass(electrodes.from_channels @ resampled)
 
     def tokenise(
         self, window: Placement, padding: Literal["constant", "reflect"]
@@ -188,28 +185,43 @@ class Tokeniser:
 
         A token is dropped, that is set to zero, if any of its samples is marked.
         """
-        start, sensors = window.onset - self.first, self.spatial.sensors
-        volts, marked = (x[:, start : start + window.length] for x in (self.volts, self.marked))
+        times = self._times(window)
+        volts, marked = self.volts[:, times], self.marked[:, times]
         real, mean = volts.shape[1], volts.mean(axis=1)
-        scale = self.recipe.scale(self._variance(volts, marked), self.deviation)
+        scale = self.recipe.scale(self._variance(times), self.deviation)
         widths = ((0, 0), (0, window.length - real))
         centred = np.pad(volts - mean[:, None], widths, padding)
         dropped = np.pad(marked, widths, padding).reshape(len(volts), -1, TOKEN).max(axis=2)
-        onset = self.origin / sensors.sfreq + window.onset / SFREQ
+        onset = self.origin / self.spatial.sensors.sfreq + window.onset / SFREQ
         tokens = self.recipe.tokens(centred, scale, dropped)
-        tok_idx = self.recipe.tok_idx(sensors.positions, dropped.shape[1])
+        tok_idx = self.recipe.tok_idx(self.electrodes.positions, dropped.shape[1])
         return Tokenised(window.number, onset, tokens, tok_idx, dropped, real, mean, scale), centred
 
-    def _variance(self, volts: np.ndarray, marked: np.ndarray) -> np.ndarray:
-        """Estimate each channel's true variance, in V².
+    def gains(self, window: Placement, rows: np.ndarray) -> np.ndarray:
+        """Return kriging's scaling (n_bands, n_rows, n_rows) of some electrodes in a window.
+
+        A gap of under half the window is mostly known from its two ends, and is not scaled.
+        """
+        missing = self._marked_channels[:, self._times(window)].mean(axis=1) > 1 / 2
+        lost = self.electrodes.lost(missing)
+        gains = np.tile(np.eye(len(lost)), (len(self.spatial.scalable_), 1, 1))
+        if lost.any():
+            scaling, own = band_scaling(self.spatial, missing), np.flatnonzero(lost)
+            gains[:, own[:, None], own] = self.electrodes.gains(scaling, missing, lost)
+        return gains[:, rows[:, None], rows]
+
+    def _times(self, window: Placement) -> slice:
+        return slice(window.onset - self.first, window.onset - self.first + window.length)
+
+    def _variance(self, times: slice) -> np.ndarray:
+        """Estimate each electrode's true variance, in V².
 
         An interpolation has less variance than the signal that it estimates, by its own expected
         squared error. So: var(true) = var(interpolated) + marked share * error variance.
         """
-        variance, share = volts.var(axis=1), marked.mean(axis=1)
-        missing = share > 0
-        if not self.recipe.per_channel or not missing.any():
+        variance, share = self.volts[:, times].var(axis=1), self.marked[:, times].mean(axis=1)
+        if not self.recipe.per_channel or not share.any():
             return variance
-        if missing.all():
+        if (missing := np.asarray(self._marked_channels[:, times].any(axis=1))).all():
             return variance / np.maximum(1 - share, MIN_UNMARKED_SHARE)
-        return variance + share * np.where(missing, self.spatial.error_variance(missing), 0)
+        return variance + share * self.electrodes.variances(self.spatial.error_variance(missing))

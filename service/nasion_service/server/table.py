@@ -38,8 +38,14 @@ MIGRATIONS = [
     CREATE INDEX jobs_by_upload ON jobs (upload);
     """,
     "ALTER TABLE jobs ADD COLUMN listing TEXT",
-    # No column changes: from here on, a job's first result may be in its input's own format.
-    "SELECT 1",
+    # From here on, a job's first result may be in its input's own format, and ZUNA's `mean` is a
+    # mean. Until here it was a draw.
+    """
+    UPDATE jobs SET document = json_set(document, '$.options.fill', 'draw')
+    WHERE json_extract(document, '$.kind') = 'reconstruct' AND coalesce(
+        json_extract(document, '$.summary.model'), json_extract(document, '$.options.model')
+    ) NOT IN ('kriging', 'spline', 'best')
+    """,
 ]
 
 

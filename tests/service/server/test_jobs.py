@@ -73,6 +73,27 @@ def test_a_data_folder_of_format_3_opens_whole(tmp_path):
     table.close()
 
 
+@pytest.mark.parametrize(
+    ("asked", "ran", "fill"),
+    [
+        ("zuna1.1", None, "draw"),
+        ("best", "own", "draw"),
+        ("best", "kriging", "mean"),
+        ("spline", None, "mean"),
+    ],
+)
+def test_a_released_zuna_job_was_a_draw(tmp_path, asked, ran, fill):
+    path = shutil.copy(Path(__file__).parents[1] / "released/2/jobs.sqlite", tmp_path)
+    with closing(sqlite3.connect(path)) as database, database:
+        job = json.loads(database.execute("SELECT document FROM jobs").fetchone()[0])
+        job["options"] |= {"model": asked, "fill": "mean"}
+        job["summary"] = ran and job["summary"] | {"model": ran}
+        database.execute("UPDATE jobs SET document = ?", [json.dumps(job)])
+
+    with closing(JobTable(Path(path))) as table:
+        assert table.get(job["id"]).options == job["options"] | {"fill": fill}
+
+
 def test_a_data_folder_of_a_later_format_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "jobs.sqlite")) as database:
         database.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
@@ -197,7 +218,7 @@ def test_weights_that_cannot_be_had_fail_the_job_with_the_way_out(client, http, 
 
 def test_a_long_job_streams_early_yields_to_a_short_one_and_stops_on_cancel(client, http, raw):
     long = client.submit(
-        simulate(600, 128, 6), model="zuna1.1-random", bad_channels="Fz", check=False
+        simulate(600, 128, 6), model="zuna1.1-random", bad_channels="Fz", check=False, fill="draw"
     )
 
     with http.stream("GET", long["urls"]["stream"]):  # a reader that never reads
@@ -205,7 +226,7 @@ def test_a_long_job_streams_early_yields_to_a_short_one_and_stops_on_cancel(clie
         client.wait(client.submit(raw, model="zuna1.1-random", bad_spans="1-2:Cz", steps=2))
     state = client.job(long)
 
-    assert [batch["start"].to_pylist() for batch in (first, second)] == [[0], [1280]]
+    assert [batch["start"].to_pylist() for batch in (first, second)] == [[0], [20 * 128]]
     assert state["status"] == "running"
     assert 2 <= state["progress"]["done"] < state["progress"]["total"]
     assert http.get(long["urls"]["result"]).status_code == 409

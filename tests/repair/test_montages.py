@@ -170,7 +170,7 @@ def test_detect_mends_a_loose_reference_and_keeps_the_differences():
 
 
 @pytest.mark.parametrize("fault", ["noise", "flat", "pop"])
-@pytest.mark.parametrize("channel", ["C3", "Fp2", "Pz"])
+@pytest.mark.parametrize("channel", ["C3", "F8", "Pz"])
 def test_detect_takes_a_bad_channel_out_of_an_average_reference(fault, channel):
     raw = head()
     truth, row = raw.copy().set_eeg_reference(), raw.ch_names.index(channel)

@@ -29,7 +29,8 @@ from nasion.detection.config import DetectionConfig
 from nasion.detection.findings import BURSTS, STRETCHES, Bursts, SuspectChannel, first_claims
 from nasion.detection.spectrum import spoiled_hertz
 from nasion.dsp import TINY, Hertz, Sensors
-from nasion.dsp.kernels import matern
+from nasion.dsp.gaussian import invert
+from nasion.dsp.kernels import WIDE_M, matern
 
 REGRESSION_BAND_EDGES_HZ = (1, 5, 9, 15, 21, 31, 45)
 
@@ -42,6 +43,7 @@ _MIN_DISTANCE_M = 1e-3  # so that two channels in one place can be compared
 # `reference_score` predicts a channel with a Matérn kernel of this scale and noise. The large
 # constant that is added to the kernel makes the weights sum to one.
 _REFERENCE_SCALE_M, _REFERENCE_NOISE, _REFERENCE_CONSTANT = 0.06, 0.01, 100
+_AVERAGED_NOISE_SHARE = 0.1  # of the field, in the kernel of `find_averaged_flat`
 _REFERENCE_FRAMES = 40  # about
 _REFERENCE_CONTROLS = 6  # the nearest channels, which show how large a sound one's error is
 _REFERENCE_ERROR_WEIGHT = 0.2  # of the errors in the score, beside the correlation
@@ -77,6 +79,8 @@ def judge_channels(
         regression = regress_on_neighbours(frames, sensors, judged, serving, sound, config)
         noisy = list(find_noisy(regression, band_of, config))
     bridged = find_bridges(regression, sensors.names, config)
+    named = np.isin(range(len(judged)), [one.row for one in noisy if one.kind != "doubtful"])
+    noisy += find_averaged_flat(frames, sensors, judged & ~named, config)
     # Of two findings on one channel the later counts, and any other comes after a doubtful one.
     suspects = sorted([*noisy, *bridged, *bursting], key=lambda one: one.kind != "doubtful")
     return list({one.row: one for one in suspects}.values())
@@ -163,6 +167,40 @@ def reference_score(
         growth = np.corrcoef(sizes, np.log(distance[row, others] + _MIN_DISTANCE_M))[0, 1]
     excess = (error - sizes[:N_NEAREST].mean()) + (error - expected)
     return float(np.nan_to_num(growth - _REFERENCE_ERROR_WEIGHT * excess))
+
+
+def find_averaged_flat(
+    frames: Frames, sensors: Sensors, judged: np.ndarray, config: DetectionConfig
+) -> Iterator[SuspectChannel]:
+    """Yield the channels that were flat before an average reference was taken.
+
+    Such a channel holds minus the old average, which looks like EEG but belongs to no place. So in
+    no band do its neighbours predict it much better than the mean of the cap does.
+    """
+    rows = np.flatnonzero(judged)
+    if not len(sensors.averaged) or len(rows) < config.head_min_channels:
+        return
+    frames = frames.at_most(_REGRESSION_FRAMES)
+    spectra = band_spectra(frames, judged, REGRESSION_BAND_EDGES_HZ)[0][1:, rows]
+    spectra = spectra[:, :, np.isfinite(spectra).all(axis=(0, 1, 3))]
+    if spectra.shape[2] < config.regression_min_frames or len(spectra) <= 1:
+        return
+    distance = distances(sensors.positions[rows])
+    precision = invert(matern(distance, WIDE_M) + _AVERAGED_NOISE_SHARE * np.eye(len(rows)))
+    by_neighbours, by_mean = (
+        median(mean_square(np.einsum("ij,bjfv->bifv", x / x.diagonal()[:, None], spectra)), 2)
+        + TINY
+        for x in (precision, np.eye(len(rows)) - 1 / len(rows))
+    )
+    nearest = distance.argsort(axis=1, kind="stable")[:, 1 : 1 + _REFERENCE_CONTROLS]
+    excess = np.exp(
+        np.log(by_neighbours / np.median(by_neighbours[:, nearest], axis=2)).mean(axis=0)
+    )
+    flat = (by_mean < config.averaged_flat_gain_ratio * by_neighbours).all(axis=0)
+    flat &= excess > np.maximum(config.averaged_flat_power_ratio, excess[nearest[:, 0]])
+    reason = "It follows only the average, as one does that was flat before the average was taken."
+    for row in np.intersect1d(rows[flat], sensors.averaged).tolist():
+        yield SuspectChannel(row, "flat", reason, useless=True)
 
 
 def _without_bursts(

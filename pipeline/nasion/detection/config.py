@@ -73,6 +73,13 @@ class DetectionConfig:
     #: Below that, it is `doubtful` down to this score. Higher: more of them are called `flat`.
     doubtful_reference_min_score: float = 0.42
 
+    #: In an average reference, a channel was flat if its neighbours predict it under this many
+    #: times better than the cap's mean does, in every band (`channels.find_averaged_flat`). Higher:
+    #: more are found, and some sound ones with them.
+    averaged_flat_gain_ratio: float = 1.35
+    #: They must also miss it by this multiple of what they miss of each other. Higher: fewer.
+    averaged_flat_power_ratio: float = 1.65
+
     # ---- Predicting a channel from its neighbours: `channels.regress_on_neighbours`
 
     #: Frames of 0.5 s that a channel needs to be judged. Higher: short recordings go unjudged.

@@ -162,7 +162,7 @@ class Findings(NamedTuple):
         (kind, reason, hertz), pairs = BURSTS[cause], self.sensors.pairs
         if pairs and cause not in CHANNEL_CAUSES:
             unclaimed = found
-            for electrode in np.argsort(-np.count_nonzero(pairs.matrix, axis=0), kind="stable"):
+            for electrode in pairs.most_used_first():
                 rows = pairs.channels_of(electrode).tolist()
                 times = spans.on_all_of(found, rows)
                 if len(spans.intersect(spans.on_rows(rows, times), unclaimed)):

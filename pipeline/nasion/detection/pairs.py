@@ -14,7 +14,7 @@ import numpy as np
 from nasion import spans
 from nasion.detection.bursts import BurstDetector
 from nasion.detection.channels import find_flat, judge_channels, useless_mask
-from nasion.detection.coarse import Grid, cut_frames, learn_baseline, mean_square, median
+from nasion.detection.coarse import Grid, cut_frames, learn_baseline, mean_square, median, quantile
 from nasion.detection.config import DetectionConfig
 from nasion.detection.findings import (
     CHANNEL_CAUSES,
@@ -49,9 +49,11 @@ def judge_pairs(
     bursts = detector.find_all([(block, 0) for block in blocks])
     ends = abs(sensors.pairs.matrix) > 1 / 2
     is_inner = ~(ends & (ends.sum(axis=0) == 1)).any(axis=1)
+    # An electrode's noise makes its channels loud too, so size alone tells nothing here.
+    by_residual = replace(config, isolated_power_ratio=np.inf, gain_power_ratio=np.inf)
     broken = [
         one._replace(hertz=None)
-        for one in judge_channels(coarse, bursts, sensors, ~still, still, config)
+        for one in judge_channels(coarse, bursts, sensors, ~still, still, by_residual)
         if one.kind in ("flat", "saturated")
         or (one.kind == "noisy" and one.useless and is_inner[one.row])
     ]
@@ -64,7 +66,8 @@ def on_their_channels(suspects: list[SuspectChannel], sensors: Sensors) -> Itera
     for one in suspects:
         is_reference = bool(sensors.pairs.is_reference[one.row])
         # A bridge shows as a flat channel, and a quiet electrode only by the choice of a reference.
-        if one.kind not in ("flat", "bridged"):
+        # A reference lies apart, and always has much of its own.
+        if one.kind not in ("flat", "bridged", *["doubtful"] * is_reference):
             kind, useless = pairs_kind(one.kind, is_reference), one.useless and not is_reference
             for row in sensors.pairs.channels_of(one.row).tolist():
                 yield SuspectChannel(row, kind, one.reason, useless, one.hertz, one.row)
@@ -75,7 +78,7 @@ class Potentials:
     """Estimates the electrodes' potentials from the channels that are not `ignored`."""
 
     pairs: Pairs
-    noise: np.ndarray  # [electrodes], as a multiple of a usual channel's power
+    noise: np.ndarray  # [electrodes], as a multiple of a quiet channel's power
     ignored: np.ndarray  # bool [channels]
 
     @classmethod
@@ -86,9 +89,13 @@ class Potentials:
         if blocks and (volts := cut_frames(list(map(grid.decimate, blocks)), 4 * grid.second)).size:
             for power in (volts.var(axis=2), mean_square(grid.slopes(volts))):
                 power = np.where(ignored, np.nan, median(power, axis=1))
-                loudness = np.fmax(loudness, power / (median(power, axis=0) + TINY))
-        own = map(sensors.pairs.channels_of, range(len(sensors.pairs.names)))
-        return cls(sensors.pairs, np.array([loudness[rows].min() ** 2 for rows in own]), ignored)
+                loudness = np.fmax(loudness, power / (quantile(power, 1 / 4, axis=0) + TINY))
+        noise = np.ones(len(sensors.pairs.names))
+        for electrode in sensors.pairs.most_used_first():  # which explains the end of a chain
+            rows = sensors.pairs.channels_of(electrode)
+            noise[electrode] = loudness[rows].min(initial=loudness.max())
+            loudness[rows] /= noise[electrode]
+        return cls(sensors.pairs, noise**2, ignored)
 
     def of(self, data: np.ndarray, gaps: Bursts) -> np.ndarray:
         """Return [electrodes, samples], with NaN where none of an electrode's channels is sound.

@@ -56,7 +56,7 @@ def find_sound(frames: Frames, sensors: Sensors, config: DetectionConfig) -> Sou
     if sound.sum() < config.head_min_channels:
         return SoundChannels(sound, huge, no_head=False)
     covariances = _quiet_covariances(frames, sound)
-    covariances = covariances[np.median(diagonal(covariances), axis=1) > 0]
+    covariances = covariances[np.quantile(diagonal(covariances), 1 / 4, axis=1) > 0]
     if len(covariances) < 2:  # too short, or too much of it is marked
         return SoundChannels(sound, huge, no_head=False)
 
@@ -105,7 +105,7 @@ def _quiet_covariances(frames: Frames, rows: np.ndarray) -> np.ndarray:
     readable = np.isfinite(power[-1])
     relative = np.log(power / median(power, axis=2, keepdims=True))
     loudness = np.nansum(relative.mean(axis=0), axis=0) / readable.sum(axis=0).clip(1)
-    loudness[readable.sum(axis=0) < MIN_SOUND_CHANNELS] = np.nan
+    loudness[readable.sum(axis=0) <= readable.sum(axis=0).max() / 2] = np.nan
     count = max(_MIN_FITTED_FRAMES, np.isfinite(loudness).sum() // 2)
     quieter = np.argsort(loudness, kind="stable")[:count]
     values = np.nan_to_num(spectra[:, :, quieter])
@@ -116,7 +116,7 @@ def _quiet_covariances(frames: Frames, rows: np.ndarray) -> np.ndarray:
 
 def _field_and_noise(covariance: np.ndarray, parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each channel's variance in V² that a field explains, and that is its own."""
-    scale = np.median(diagonal(covariance))
+    scale = max(np.median(diagonal(covariance)), _NOISE_FLOOR_SHARE * diagonal(covariance).max())
     power = diagonal(covariance).clip(_NOISE_FLOOR_SHARE * scale)
     parts = parts / (diagonal(parts).mean(axis=1)[:, None, None] + TINY)
     start = np.r_[np.full(len(parts), np.quantile(power, 1 / 4) / len(parts)), power / 2] / scale

@@ -139,6 +139,10 @@ class Pairs(Derivation):
         """Return the indices of the channels that an electrode is in."""
         return np.flatnonzero(abs(self.matrix[:, electrode]) > 1 / 2)
 
+    def most_used_first(self) -> list[int]:
+        """Return the electrodes, by how many channels each is in."""
+        return sorted(range(len(self.names)), key=lambda one: -len(self.channels_of(one)))
+
     def lost(self, missing: np.ndarray) -> np.ndarray:
         """Return where all of an electrode's channels are in a mask (n_channels, ...)."""
         return (abs(self.matrix.T) > 1 / 2).astype(int) @ ~missing == 0

@@ -5,7 +5,7 @@ with their bursts left out. `judge_channels` runs the rules in order.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ from nasion.detection.coarse import (
 )
 from nasion.detection.config import DetectionConfig
 from nasion.detection.findings import BURSTS, STRETCHES, Bursts, SuspectChannel, first_claims
-from nasion.detection.spectrum import spoiled_hertz
+from nasion.detection.spectrum import DRIFT_MAX_HZ, spoiled_hertz
 from nasion.dsp import TINY, Hertz, Sensors
 from nasion.dsp.gaussian import invert
 from nasion.dsp.kernels import WIDE_M, matern
@@ -70,7 +70,7 @@ def judge_channels(
     if not judged.any():
         return bursting
     sound = sound & judged if (sound & judged).any() else judged
-    band_of = cache(lambda row: spoiled_hertz(coarse, sensors, row, sound, config))
+    band_of = cache(partial(spoiled_hertz, coarse, sensors, sound, config))
     regression = regress_on_neighbours(frames, sensors, judged, judged, sound, config)
     noisy = list(find_noisy(regression, band_of, config))
     # A noisy neighbour predicts nothing, so all are judged again without those.
@@ -196,7 +196,9 @@ def find_averaged_flat(
     excess = np.exp(
         np.log(by_neighbours / np.median(by_neighbours[:, nearest], axis=2)).mean(axis=0)
     )
-    flat = (by_mean < config.averaged_flat_gain_ratio * by_neighbours).all(axis=0)
+    gain = by_mean / by_neighbours
+    flat = np.exp(np.log(gain).mean(axis=0)) < config.averaged_flat_gain_ratio
+    flat &= gain.max(axis=0) < config.averaged_flat_band_gain_ratio
     flat &= excess > np.maximum(config.averaged_flat_power_ratio, excess[nearest[:, 0]])
     reason = "It follows only the average, as one does that was flat before the average was taken."
     for row in np.intersect1d(rows[flat], sensors.averaged).tolist():
@@ -347,7 +349,7 @@ def _regress(
 
 
 def find_noisy(
-    regression: NeighbourRegression, band_of: Callable[[int], Hertz | None], config: DetectionConfig
+    regression: NeighbourRegression, band_of: Callable[..., Hertz | None], config: DetectionConfig
 ) -> Iterator[SuspectChannel]:
     """Yield the channels that are, or may be, noisy, unrelated, drifting, amplified or humming.
 
@@ -388,10 +390,10 @@ def find_noisy(
     low = (shares > config.low_residual_share) & (ratios > config.low_residual_power_ratio)
     each_unpredictable = (high | low) & (sizes > config.min_residual_power_ratio)
 
-    drifting = (shares[:, 0] > config.drift_residual_share) & (
-        sizes[:, 0] > config.drift_size_ratio
-    )
-    drifting &= ratios[:, 0] > config.drift_power_ratio
+    # Slow swings are few in a short sample, so other drifting channels can seem to predict them.
+    drifting = shares[:, 0] > config.drift_residual_share
+    drifting |= ratios[:, 0] > config.drift_alone_power_ratio
+    drifting &= (sizes[:, 0] > config.drift_size_ratio) & (ratios[:, 0] > config.drift_power_ratio)
     drifting &= residual[:, 0] > residual[:, 1:].sum(axis=1)
 
     eeg = np.s_[:, 1:]
@@ -472,7 +474,7 @@ def find_noisy(
             hertz = band_of(row)
         elif drifting[row]:
             kind, reason = "drift", "Slow swings that its neighbours do not share, as from sweat."
-            hertz = band_of(row)
+            hertz = band_of(row, DRIFT_MAX_HZ) or (0.0, DRIFT_MAX_HZ)
         elif hum[row] and not (amplified[row] or loud_bands[row, :-1].any()):
             kind, line = "hum", MAINS_HZ[regression.hum_power[row].argmax()]
             hertz = (line - _HUM_WIDTH_HZ, line + _HUM_WIDTH_HZ)

@@ -74,9 +74,11 @@ class DetectionConfig:
     doubtful_reference_min_score: float = 0.42
 
     #: In an average reference, a channel was flat if its neighbours predict it under this many
-    #: times better than the cap's mean does, in every band (`channels.find_averaged_flat`). Higher:
-    #: more are found, and some sound ones with them.
-    averaged_flat_gain_ratio: float = 1.35
+    #: times better than the cap's mean does (`channels.find_averaged_flat`)...
+    averaged_flat_gain_ratio: float = 1.1
+    #: ...and under this many in its best band. Higher, for either: more are found, and some sound
+    #: ones with them.
+    averaged_flat_band_gain_ratio: float = 1.6
     #: They must also miss it by this multiple of what they miss of each other. Higher: fewer.
     averaged_flat_power_ratio: float = 1.65
 
@@ -148,6 +150,9 @@ class DetectionConfig:
     #: ...and this multiple of its neighbours' residuals, and more than in any faster band. Higher,
     #: for any of the three: slighter sweat is left, and focal slowing is spared more surely.
     drift_power_ratio: float = 25
+    #: From this multiple of its neighbours' residuals, any share will do. Higher: more sweat is
+    #: left in short recordings.
+    drift_alone_power_ratio: float = 300
     #: A faulty channel's frequencies are rebuilt where it is off by this multiple of what a repair
     #: would miss (`spectrum.spoiled_hertz`). At 2 they break even. Higher: narrower bands.
     spoiled_power_ratio: float = 2.5

@@ -9,6 +9,7 @@ from nasion.dsp import MAX_SCORED_HZ, TINY, Hertz, Sensors
 from nasion.dsp.gaussian import invert
 from nasion.dsp.kernels import generic_covariance
 
+DRIFT_MAX_HZ = 21.0  # large drift reaches far up, but what lies higher has another cause
 _WINDOW_SECONDS = 2
 _BAND_EDGES_HZ = (0, 1, 1.5, 2, 3, 4, 5, 7, 9, 13, 17, 21, 31, MAX_SCORED_HZ)
 _N_CONTROLS = 5  # the nearest sound channels, which show how far a repair would miss
@@ -17,7 +18,12 @@ _MIN_DRIFT_HZ = 2.0  # the least that a band from zero reaches: a window cannot 
 
 
 def spoiled_hertz(
-    coarse: list[np.ndarray], sensors: Sensors, row: int, sound: np.ndarray, config: DetectionConfig
+    coarse: list[np.ndarray],
+    sensors: Sensors,
+    sound: np.ndarray,
+    config: DetectionConfig,
+    row: int,
+    drift_hz: float | None = None,
 ) -> Hertz | None:
     """Return the band that is best rebuilt of one channel, or None for all frequencies.
 
@@ -31,6 +37,8 @@ def spoiled_hertz(
     ----------
     coarse : list of array, shape (n_channels, n_samples)
         The sample on the coarse grid, in volts, with NaN where it is marked or in a burst.
+    drift_hz : float, optional
+        For drift: the band then runs from zero to at most this.
     """
     grid, distance = Grid.at(sensors.sfreq), distances(sensors.positions)
     windows = cut_frames(coarse, _WINDOW_SECONDS * grid.second)
@@ -58,10 +66,14 @@ def spoiled_hertz(
     expected = median(np.array([missed(control) for control in controls]), axis=0)
     gains = np.r_[0, np.cumsum(missed(row) - config.spoiled_power_ratio * expected)]
     runs = np.triu(gains - gains[:, None])  # the gain of the bands from i up to j
+    edges = np.take(_BAND_EDGES_HZ, np.r_[present - 1, present[-1]])
+    if drift_hz:
+        return 0.0, max(
+            float(edges[np.nan_to_num(gains[edges <= drift_hz]).argmax()]), _MIN_DRIFT_HZ
+        )
     if not runs.max() > 0:
         return None
     first, stop = np.unravel_index(runs.argmax(), runs.shape)
-    edges = np.take(_BAND_EDGES_HZ, np.r_[present - 1, present[-1]])
     low = float(edges[first]) if first else 0.0
     # What reaches the last band but one has not faded by the last.
     high = max(float(edges[stop]), _MIN_DRIFT_HZ) if stop < len(present) - 1 else sensors.sfreq / 2

@@ -79,6 +79,7 @@ def server(tmp_path_factory, checkpoints):
     if SHARED.is_dir():
         models |= {name: SHARED / "zuna" / name for name in ("zuna1.1-tiny", "zuna1.1-trained")}
     flags = [f"--model={name}={path}" for name, path in models.items()]
-    flags += ["--precision=float32", "--no-dashboard"]
+    flags += ["--precision=float32", "--no-dashboard", f"--source=lab={folder / 'lab'}"]
+    (folder / "lab").mkdir()
     with ServerProcess(folder / "data", folder / "log", *flags) as running:
         yield running

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 FEW = 3
+SOURCE = "source:"  # begins an input that lies in a server's source
 # Where a spreadsheet would see a formula begin. Some split a line at semicolons or tabs instead.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@])")
 
@@ -25,6 +26,10 @@ def times(
     if epochs:
         said, total = [f"epoch {number}" for number in epochs[:FEW]], len(epochs)
     return ", ".join(said) + (f" and {total - len(said)} more" if total > len(said) else "")
+
+
+def in_source(path: PurePath) -> bool:
+    return str(path).startswith(SOURCE)
 
 
 def spelt(path: PurePath) -> str:

@@ -35,6 +35,17 @@ def test_compose_accepts_the_file_its_override_and_its_profile():
             assert volume["type"] == "volume" or Path(volume["source"]).is_file()
 
 
+def test_compose_mounts_a_source_that_cannot_be_written(tmp_path):
+    found = services(
+        "-f", "deploy/compose.source.yml", "--profile=cpu", NASION_ARCHIVE=str(tmp_path)
+    )
+
+    folder = found["head"]["environment"]["NASION_SOURCE"].removeprefix("archive=")
+    for name in ("head", "cpu"):
+        [mount] = [volume for volume in found[name]["volumes"] if volume["target"] == folder]
+        assert (mount["source"], mount["read_only"]) == (str(tmp_path), True)
+
+
 def test_the_image_is_built_once_for_the_chosen_cuda_and_never_pulled():
     found = services("-f", "deploy/compose.s3.yml", "--profile", "cpu", TORCH_CUDA="cu126")
     ours = {name: service for name, service in found.items() if service["image"] == "nasion"}

@@ -1,5 +1,7 @@
 """Studies from and to a real S3 server. test_buckets.py runs this file."""
 
+import os
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +12,9 @@ import nasion
 import s3_kit
 from nasion.recording import simulate
 from nasion.store import bucket, mirror
+from nasion_service import Client, ServiceError
 from nasion_service.cli import main
+from nasion_service.launch import ServerProcess
 from study_kit import FLAGS, QUICK, assert_same_outputs, column, dataset_of, files_in, folder_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -157,6 +161,38 @@ def test_an_upload_that_breaks_leaves_no_half_and_the_next_run_mends_it(s3, url,
     s3.fault = lambda method, path: None
     assert run(source, url) == {"long_raw.fif": "done"}
     assert files_in(download(url, tmp_path / "whole")) == {"long_raw.fif"}
+
+
+def test_a_server_reads_a_source_in_a_bucket_and_keeps_no_copy(url, tmp_path):
+    study = folder_of(tmp_path / "study", "a.edf", "deep/b.vhdr")
+    dataset_of(study / "bids", {"sub-01_task-rest": ["F4"]})
+    upload(study, f"{url}/lab"), put(f"{url}/secret.edf", (study / "a.edf").read_bytes())
+    flags, cache = (
+        [f"--source=lab={url}/lab", "--no-dashboard", "--cpu-actors=1"],
+        tmp_path / "cache",
+    )
+    env = os.environ | {"NASION_CACHE_DIR": str(cache)}
+    with (
+        ServerProcess(tmp_path / "data", tmp_path / "log", *flags, env=env) as server,
+        Client(server.url) as client,
+    ):
+        assert [x["name"] for x in client.browse("lab")] == ["a.edf", "bids", "deep"]
+        options = {"server": client, "bad_channels": "F3", **QUICK}
+        table = nasion.reconstruct_study("source:lab", f"{url}/out", **options)
+        assert sorted(column(table, "rebuilt_channels").values()) == ["F3", "F3", "F3, F4"]
+        assert set(run("source:lab", f"{url}/out", **options).values()) == {"skipped"}
+        with pytest.raises(nasion.InputError, match="no path within a source"):
+            client.submit("source:lab/../secret.edf")
+
+        job = client.wait(client.submit("source:lab/a.edf", **QUICK))
+        time.sleep(1)  # S3 counts whole seconds
+        put(f"{url}/lab/a.edf", (study / "a.edf").read_bytes())
+        assert "lab/a.edf has changed" in client.job(job)["warnings"][-1]
+        for stored in client._server.request("GET", "/jobs").json()["jobs"]:
+            client.delete(stored)
+        assert not list(cache.rglob("*.edf"))
+        with pytest.raises(ServiceError, match="There is no 'lab/none"):
+            client.submit("source:lab/none.edf")
 
 
 def test_a_wrong_name_or_keys_that_cannot_write_stop_the_study_at_once(s3, url, tmp_path):

@@ -145,7 +145,7 @@ class _Reopened:
 
 @cached(
     LRUCache(MAX_OPEN_RECORDINGS),
-    key=lambda source, options: (source.path(), options.model_dump_json()),
+    key=lambda source, options: (source.key, source.path(), options.model_dump_json()),
     lock=threading.Lock(),
 )
 def _open_samples(source: Uploaded, options: Options) -> Samples:

@@ -36,6 +36,7 @@ from nasion.recording.sources import (
     read_source,
     reading,
     recording_files,
+    vet_upload,
 )
 from nasion.recording.streams import describe_stream
 from nasion.recording.timeline import Inst

@@ -91,25 +91,31 @@ def main_file(
     `ignore` names the files that options use. `admit` is given the upload's files, and then each
     zip's members, before any name in their headers is followed. It raises to refuse them.
     """
-    with refusing("The upload cannot be read", "If it is damaged, copy or export it again."):
-        copies, ignored = Copies(upload), set(ignore)
-        files = _files_within_limits(upload)
+    with _reading_an_upload():
+        copies, ignored = Copies(upload), vet_upload(upload, ignore=ignore, admit=admit)
+        files = [x for x in sorted(upload.iterdir()) if x.is_file() and x.name not in ignored]
+        if format_of(main := _choose_among(files, copies)) is ZIP:
+            admit(members := _unzipped(main, copies))
+            return _choose_in_zip(main, [x for x in members if x.name not in ignored], copies)
+        return main
+
+
+def vet_upload(
+    upload: Path, *, ignore: Iterable[str], admit: Callable[[list[Path]], None]
+) -> set[str]:
+    """Apply the limits and `admit`, as in `main_file`. Return all names that belong to options."""
+    with _reading_an_upload():
+        ignored, files = set(ignore), _files_within_limits(upload)
         admit(files)
-
-        def members(zipped: Path, copies: Copies) -> list[Path]:
-            found = _unzipped(zipped, copies)
-            admit(found)
-            return found
-
         for named in [path for path in files if path.name in ignored and format_of(path)]:
             ignored |= {part.name for part in recording_files(named)}  # a calibration's
             if format_of(named) is ZIP:
-                members(named, Copies(upload, named))
-        main = _choose_among([path for path in files if path.name not in ignored], copies)
-        if format_of(main) is ZIP:
-            inside = [path for path in members(main, copies) if path.name not in ignored]
-            return _choose_in_zip(main, inside, copies)
-        return main
+                admit(_unzipped(named, Copies(upload, named)))
+        return ignored
+
+
+def _reading_an_upload() -> AbstractContextManager[None]:
+    return refusing("The upload cannot be read", "If it is damaged, copy or export it again.")
 
 
 def reading(path: Path) -> AbstractContextManager[None]:
@@ -140,6 +146,8 @@ def require_format(path: Path) -> Format:
 
 
 def _read_path(path: Path, options: Options, upload: Path | None) -> OpenedSource:
+    if upload and not path.is_relative_to(upload):  # it holds only the files that options name
+        upload = None
     copies = Copies(upload)
     if require_format(path) is ZIP:
         copies = Copies(upload, path)

@@ -320,9 +320,13 @@ def _read_montage(table: Path, names: list[str]) -> mne.channels.DigMontage | No
 
 
 class Datasets:
-    """Finds runs. It lists each folder once, however many inputs lie in one dataset."""
+    """Finds runs. It lists each folder once, however many inputs lie in one dataset.
 
-    def __init__(self) -> None:
+    It looks at no subject, session or run that `admits` refuses.
+    """
+
+    def __init__(self, admits: Callable[[Path], bool] = lambda path: True) -> None:
+        self._admits = admits
         self._sidecars: dict[Path, _Sidecars] = {}
         self._sessions: dict[Path, tuple[list[Run], list[Path]]] = {}
 
@@ -335,7 +339,8 @@ class Datasets:
         runs, others = [], []
         with refusing(f"{root.name} cannot be read as BIDS", "Check it with the BIDS validator."):
             for name in (x for x in names if not subjects or x.removeprefix("sub-") in subjects):
-                for folder in [root / name / "eeg", *sorted((root / name).glob("ses-*/eeg"))]:
+                folders = [root / name / "eeg", *sorted((root / name).glob("ses-*/eeg"))]
+                for folder in filter(self._admits, folders):
                     found = self._session(root, folder)
                     runs += found[0]
                     others += found[1]
@@ -355,7 +360,7 @@ class Datasets:
         if folder not in self._sessions:
             listed = self._sidecars.setdefault(root, _Sidecars(root))
             runs, others = self._sessions[folder] = [], []
-            for path in sorted(folder.glob("sub-*_eeg.*")):
+            for path in filter(self._admits, sorted(folder.glob("sub-*_eeg.*"))):
                 if (suffix := path.suffix.lower()) not in (*_EXTENSIONS, *_BESIDE_THEM):
                     others.append(path)
                 elif suffix in _EXTENSIONS and _is_first_part(path):

@@ -65,8 +65,7 @@ def _listed(inputs: list[Path], output: Path) -> dict[Path, Version]:
     objects: dict[Path, Version | None] = {}
     for path in filter(in_bucket, inputs):
         Mirror(Path()).local(path)  # refuses an odd spelling
-        subjects = (x for x in (path, *path.parents[:3]) if re.fullmatch("sub-[^_.]+", x.name))
-        subject = next(subjects, None)
+        subject = subject_folder(path)
         if subject and subject not in objects and version_of(subject.parent / bids.DESCRIPTION):
             objects |= below(subject.parent, recursive=False) | below(subject)
         elif path not in objects and (version := version_of(path)):
@@ -76,6 +75,11 @@ def _listed(inputs: list[Path], output: Path) -> dict[Path, Version]:
                 raise InputError(f"There is nothing at {spelt(path)}. Check the name.")
             objects |= _worth_a_look(path, inside, output)
     return {path: version for path, version in objects.items() if version}
+
+
+def subject_folder(path: Path) -> Path | None:
+    """The BIDS subject's folder that a path is, or lies in as runs do, by its name alone."""
+    return next((x for x in (path, *path.parents[:3]) if re.fullmatch("sub-[^_.]+", x.name)), None)
 
 
 def _worth_a_look(
@@ -120,7 +124,7 @@ def _stand_in(path: Path, objects: dict[Path, Version], local: Path) -> None:
                     names_alone.writestr(member, b"")
 
 
-def fetch_recording(main: Path, mirror: Mirror) -> None:
+def _fetch_recording(main: Path, mirror: Mirror) -> None:
     """Fetch a main file with its companions and all that its header names, or a folder's files."""
     mirror.fetch(main)
     if not main.exists():
@@ -144,14 +148,18 @@ def fetch_recording(main: Path, mirror: Mirror) -> None:
 def fetched(item: Item) -> Iterator[tuple[Item, Mirror]]:
     """The item with all of its paths on this machine, for as long as the block lasts."""
     with Mirror.temporary() as mirror, mirror.respelling():
-        if in_bucket((given := item).files[0]):
-            item = item.moved(mirror.local)
-            for main in (mains := [item.files[0], *(run.path for run in item.session)]):
-                fetch_recording(main, mirror)
-            mirror.fetch(*item.files)
-            files = [*item.files, *(file for main in mains for file in files_of(main))]
-            item = replace(item, files=tuple(dict.fromkeys(files)))
-        yield replace(item, target=mirror.local(given.target)), mirror
+        local = fetch_files(item, mirror) if in_bucket(item.files[0]) else item
+        yield replace(local, target=mirror.local(item.target)), mirror
+
+
+def fetch_files(item: Item, mirror: Mirror) -> Item:
+    """Return the item in the mirror, with the companions that only its whole files could name."""
+    item = item.moved(mirror.local)
+    for main in (mains := [item.files[0], *(run.path for run in item.session)]):
+        _fetch_recording(main, mirror)
+    mirror.fetch(*item.files)
+    files = [*item.files, *(file for main in mains for file in files_of(main))]
+    return replace(item, files=tuple(dict.fromkeys(files)))
 
 
 def process(study: Study, item: Item) -> Row:
@@ -182,7 +190,8 @@ def _within(study: Study, mirror: Mirror, item: Item) -> Study:
 
 def _up_to_date(study: Study, item: Item) -> Entry | None:
     """Return the output's entry, if sizes and times show that nothing has changed."""
-    if study.overwrite or item.target == study.output or isinstance(study.report, Path):
+    is_named = item.target == study.output or isinstance(study.report, Path)
+    if study.overwrite or is_named or item.on_server:
         return None
     with Mirror.temporary() as mirror:
         book = ledger.Ledger(mirror.local(study.output), mirror)

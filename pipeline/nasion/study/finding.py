@@ -31,6 +31,7 @@ from nasion.study import bids
 
 #: The layouts in which `preprocess` and `embed` write their windows.
 WINDOW_ENDINGS = {"arrow": ".arrow", "zuna-rs": zuna_rs.SUFFIX}
+NOWHERE = Path(".nasion-unwritten")  # the output of a search that writes none
 _FIF = (".fif", ".fif.gz")
 _PACKED = (".gz", ".tgz", ".tar", ".bz2", ".xz", ".7z", ".rar")
 
@@ -48,6 +49,7 @@ class Item:
     in_derivative: bool = False  # whether its output is a run of a BIDS derivative
     session: tuple[bids.Run, ...] = ()  # for `calibration=auto`: its session's runs, with its own
     marks: dict[str, Any] = field(default_factory=dict)  # the options that a marks table sets
+    on_server: str = ""  # if it lies in a server's source: a digest of its files' sizes and times
 
     def open(self) -> Path | Inst:
         """Return what a job takes: the main file, or a BIDS run as its sidecars describe it."""
@@ -122,12 +124,13 @@ def find_repairs(
     adds_channels: bool = False,
     subjects: Collection[str] = (),
     with_sessions: bool = False,
+    admits: Callable[[Path], bool] = lambda path: True,
 ) -> Found:
     """Return one item for each file, each recording in a folder and each run of a BIDS dataset.
 
     `output` is a folder or, for one recording, a file. Without a `format`, a recording keeps its
     own wherever its file can be patched, and becomes a FIF otherwise. `subjects` spares the search
-    the other subjects of a dataset.
+    the other subjects of a dataset. No link is followed to where `admits` refuses.
     """
     if format not in (None, *(known := [*FORMATS, SAME])):
         raise InputError(f"There is no format {format!r}. Choose from {', '.join(known)}.")
@@ -135,7 +138,7 @@ def find_repairs(
         raise InputError("There is no input. Give a recording, a folder or a BIDS dataset.")
     if missing := [path for path in inputs if not path.exists()]:
         raise InputError(f"There is no file or folder {missing[0]}. Check the name.")
-    datasets = bids.Datasets()
+    datasets = bids.Datasets(admits)
 
     def item(name: str, target: Path, file: Path, root: Path, run: bids.Run | None) -> Item:
         files = parts.get(file) or files_of(file)
@@ -167,7 +170,7 @@ def find_repairs(
             reason = "is in a format that BIDS does not allow for EEG"
             left_out += [LeftOut(other, reason) for other in others]
         elif _is_folder(path):
-            for file in _walk(path, output, left_out):
+            for file in _walk(path, output, left_out, admits):
                 found.setdefault(file.resolve(), (file, path))
         else:
             found.setdefault(path.resolve(), (path, path.parent))
@@ -195,16 +198,13 @@ def find_repairs(
 
 def find_recordings(inputs: list[Path], subjects: Collection[str] = ()) -> Found:
     """The same, for a job that writes no recording. The targets are relative paths."""
-    nowhere = Path(".nasion-unwritten")
-    items, left_out = find_repairs(inputs, nowhere, "fif", subjects=subjects)
-    return [replace(item, target=item.target.relative_to(nowhere)) for item in items], left_out
+    items, left_out = find_repairs(inputs, NOWHERE, "fif", subjects=subjects)
+    return [replace(item, target=item.target.relative_to(NOWHERE)) for item in items], left_out
 
 
-def find_windows(
-    inputs: list[Path], output: Path, kind: Kind, layout: str, subjects: Collection[str] = ()
-) -> Found:
-    """The same, for `preprocess` and `embed`."""
-    items, left_out = find_recordings(inputs, subjects)
+def as_windows(found: Found, output: Path, kind: Kind, layout: str) -> Found:
+    """Give recordings whose targets are relative the outputs of `preprocess` or `embed`."""
+    items, left_out = found
     if output.suffix in WINDOW_ENDINGS.values() and len(items) == 1:
         return [replace(items[0], target=output)], left_out
     ending = f"_{'latents' if kind == 'embed' else 'epochs'}{WINDOW_ENDINGS[layout]}"
@@ -216,7 +216,9 @@ def _is_folder(path: Path) -> bool:
     return path.is_dir() and format_of(path) is None
 
 
-def _walk(root: Path, output: Path, left_out: list[LeftOut]) -> list[Path]:
+def _walk(
+    root: Path, output: Path, left_out: list[LeftOut], admits: Callable[[Path], bool]
+) -> list[Path]:
     """Linked folders come last, so that a folder that is reached twice goes by its own name."""
     seen, linked = {output.resolve(): output}, deque([root])
     found: list[Path] = []
@@ -229,7 +231,9 @@ def _walk(root: Path, output: Path, left_out: list[LeftOut]) -> list[Path]:
             left_out.append(LeftOut(folder, f"cannot be listed ({error.strerror})"))
             return
         for path in paths:
-            if not _is_folder(path):
+            if not admits(path):
+                left_out.append(LeftOut(path, "is a link that leads outside the source"))
+            elif not _is_folder(path):
                 if _is_recording(path, left_out):
                     yield path
             elif path.is_symlink():

@@ -22,14 +22,23 @@ from nasion.report import table
 from nasion.store.mirror import Mirror, in_bucket
 from nasion.study import buckets, ledger
 from nasion.study.calibration import AUTO
-from nasion.study.finding import Found, Item, LeftOut, Part, find_repairs, find_windows
+from nasion.study.finding import (
+    Found,
+    Item,
+    LeftOut,
+    Part,
+    as_windows,
+    find_recordings,
+    find_repairs,
+)
 from nasion.study.ledger import Ledger
 from nasion.study.marks import with_marks
 from nasion.study.output import Output, Row, Study, failed, process
 from nasion.study.running import Where, with_progress
+from nasion.study.sources import find_on_server
 from nasion.study.tables import Tables, write_tables
 from nasion.study.work import JobState, Server
-from nasion.wording import spelt
+from nasion.wording import in_source, spelt
 
 #: With a server: how many recordings are uploaded at once, and how many results are waited for.
 MAX_UPLOADS, MAX_DOWNLOADS = 4, 8
@@ -77,7 +86,7 @@ def run_study(
     is_auto = isinstance(options.get("calibration"), str) and options["calibration"] == AUTO
     result = StudyResult()
 
-    search = partial(_find, kind, parsed, format, part, is_auto)
+    search = partial(_find, kind, parsed, format, part, is_auto, server)
     items, result.left_out = buckets.find(inputs, output, search)
     in_folder = all(item.target != output for item in items)
     if kind == "reconstruct" and in_folder and not format and _holds_fifs(output, items):
@@ -134,17 +143,28 @@ def _find(
     format: str | None,
     part: Part,
     is_auto: bool,
+    server: Server | None,
     inputs: list[Path],
     output: Path,
 ) -> Found:
+    adds_channels, on_server = (
+        bool(options.add_channels or options.channels),
+        any(map(in_source, inputs)),
+    )
     if kind != "reconstruct":
-        return find_windows(inputs, output, kind, format or "arrow", part.subjects)
-    adds_channels = bool(options.add_channels or options.channels)
-    found = find_repairs(inputs, output, format, adds_channels, part.subjects, is_auto)
+        if on_server:
+            found = find_on_server(server, inputs, Path(), "fif", adds_channels)
+        else:
+            found = find_recordings(inputs, part.subjects)
+        return as_windows(found, output, kind, format or "arrow")
+    if on_server:
+        found = find_on_server(server, inputs, output, format, adds_channels)
+    else:
+        found = find_repairs(inputs, output, format, adds_channels, part.subjects, is_auto)
     if is_auto and (others := [item.name for item in found[0] if not item.run]):
         raise InputError(
             f"--calibration auto chooses among the runs of a BIDS session, and {others[0]} is in "
-            "no dataset. Name a calibration or a recording."
+            "no dataset that this machine reads. Name a calibration or a recording."
         )
     return found
 

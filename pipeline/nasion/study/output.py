@@ -104,6 +104,7 @@ class Output:
         known = last.recipe.recording if isinstance(last, Entry) else {}
         main = item.files[0].absolute()
         stamps = ledger.stamp_all(main.parent, (file.absolute() for file in item.files), known)
+        stamps |= {main.name: ledger.Stamp(content=item.on_server)} if item.on_server else {}
         self.recipe = recipe_of(study, item, stamps)
         self.in_any_format = self.ledger.outputs_like(item.target, self.recipe)
         self.earlier = self.in_any_format.get(item.target)
@@ -263,7 +264,7 @@ def ledger_of(study: Study, item: Item) -> Ledger:
 
 def recipe_of(study: Study, item: Item, recording: ledger.Stamps) -> ledger.Recipe:
     main = study.mirror.remote(item.files[0])
-    origin = spelt(main if in_bucket(main) else main.resolve())
+    origin = spelt(main if in_bucket(main) or item.on_server else main.resolve())
     method = work.method_of(str(study.options["model"]), study.server)
     return ledger.make_recipe(origin, recording, study.kind, study.options | item.marks, method)
 

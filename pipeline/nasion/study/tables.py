@@ -21,7 +21,7 @@ from nasion.study.buckets import REQUESTS
 from nasion.study.finding import Item
 from nasion.study.ledger import Entry, FailedEntry, Ledger
 from nasion.study.output import Row, Study, report_beside
-from nasion.wording import spelt
+from nasion.wording import in_source, spelt
 
 #: In a bucket's ledger: a file that each run changes before it reads the entries.
 LAST_RUN = "last-run"
@@ -183,8 +183,10 @@ def _recording_of(target: str) -> str:
 
 
 def _digest_of(root: Path) -> str:
-    return ledger.digest(spelt(root if in_bucket(root) else root.resolve()))
+    return ledger.digest(spelt(root if in_bucket(root) or in_source(root) else root.resolve()))
 
 
 def _exists(path: Path) -> bool:
-    return bool(version_of(path) or below(path)) if in_bucket(path) else os.path.lexists(path)
+    if in_bucket(path):
+        return bool(version_of(path) or below(path))
+    return in_source(path) or os.path.lexists(path)  # only a server could tell

@@ -12,6 +12,7 @@ from email.message import Message
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from urllib.parse import quote
 
 import httpx
 import pyarrow as pa
@@ -29,6 +30,7 @@ from nasion.options import (
     Options,
     as_text,
 )
+from nasion.wording import SOURCE, in_source
 
 if TYPE_CHECKING:
     import mne
@@ -96,7 +98,8 @@ class Client:
     ) -> JobState:
         """Upload a path, a Raw or an Epochs with the options of `kind`, and return the job.
 
-        `name` is what the server calls a Raw or an Epochs, which have no file's name.
+        `name` is what the server calls a Raw or an Epochs, which have no file's name. A path that
+        is spelt ``source:NAME/PATH`` is read by the server where it lies.
         """
         from nasion.recording import inputs_of
 
@@ -107,7 +110,10 @@ class Client:
             options | ({} if calibration is None else {"calibration": None})
         )
         fields = as_text(parsed) | {"kind": kind}
-        arrays: list[tuple[str, tuple[str, Any]]] = []
+        arrays: list[tuple[str, tuple[str | None, Any]]] = []
+        if isinstance(recording, str | os.PathLike) and in_source(Path(recording)):
+            # As a part without a file's name, so that the form is multipart even with no file.
+            arrays.append(("source", (None, Path(str(recording)).as_posix().removeprefix(SOURCE))))
         for option in FILE_OPTIONS:
             match getattr(parsed, option, None):
                 case GivenMontage() as given:
@@ -138,6 +144,23 @@ class Client:
     def models(self) -> dict[str, Any]:
         """Return what can run on the server. This call does not wait for it to be up."""
         return self._server.retrying(lambda: self._server.http.get("/models"), once=True).json()
+
+    def browse(self, folder: str) -> Iterator[dict[str, Any]]:
+        """Yield the files and folders in NAME or NAME/PATH of the server's sources."""
+        url = f"/sources/{quote(folder)}"
+        while url:
+            page = self._server.request("GET", url).json()
+            yield from page["entries"]
+            url = page["next"]
+
+    def recordings(
+        self, sources: list[str], format: str | None = None, adds_channels: bool = False
+    ) -> dict[str, Any]:
+        """Return every recording at or below each NAME/PATH, as a study finds them."""
+        query: dict[str, Any] = {"source": sources, "adds_channels": adds_channels}
+        query |= {"format": format} if format else {}
+        send = partial(self._server.http.get, "/recordings", params=query, timeout=None)
+        return self._server.retrying(send, once=True).json()
 
     def nodes(self, examine: bool = False) -> list[dict[str, Any]]:
         """Return the cluster's nodes. With `examine`, each first runs `nasion doctor`."""
@@ -367,7 +390,7 @@ def _as_files(recording: "Source", name: str) -> Iterator[list[Path]]:
     from nasion.recording import recording_files, write_to_send
 
     if isinstance(recording, str | os.PathLike):
-        yield recording_files(Path(recording))
+        yield [] if in_source(Path(recording)) else recording_files(Path(recording))
         return
     ending = EPOCHS_ENDING if isinstance(recording, mne.BaseEpochs) else "_raw.fif"
     with staging() as folder:

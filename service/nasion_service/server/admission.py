@@ -1,5 +1,6 @@
 """Before a job is accepted, its options and its header are checked."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
@@ -10,6 +11,7 @@ from nasion.options import FILE_OPTIONS, OPTIONS, Kind, Options
 from nasion.store import FolderStore, Stored
 from nasion_service.server import sandbox
 from nasion_service.server.settings import Settings
+from nasion_service.server.sources import InSource, Pointer
 
 
 def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Options]:
@@ -37,18 +39,28 @@ def option_files(options: Options) -> tuple[str, ...]:
 
 
 def inspect_upload(
-    kind: Kind, upload: Stored, options: Options, catalog: Catalog
-) -> tuple[str, Inspection]:
-    """Return the recording's name within the upload, and its header. This runs in an actor."""
-    request = request_for(kind, upload.local(), options)
-    request.catalog = catalog
-    return request.source.key.partition("/")[2], inspect(request)
+    kind: Kind, upload: Stored, options: Options, catalog: Catalog, roots: Mapping[str, str]
+) -> tuple[str, str | None, Inspection]:
+    """Return the recording's name, its NAME/PATH if any, and its header. This runs in an actor."""
+    request = request_for(kind, upload.local(), options, roots)
+    request.catalog, pointer = catalog, Pointer.of(upload.local())
+    return (
+        request.source.key.partition("/")[2],
+        pointer.source if pointer else None,
+        inspect(request),
+    )
 
 
-def request_for(kind: Kind, upload: Path, options: Options) -> Request:
-    """A request to look at an upload with. Nothing is stored for it."""
-    filename = sandbox.find_recording(upload, option_files(options)).relative_to(upload).as_posix()
-    source = Uploaded(store := FolderStore(upload.parent), upload.name, filename)
+def request_for(kind: Kind, upload: Path, options: Options, roots: Mapping[str, str]) -> Request:
+    """A request to look at an upload with. Nothing is stored for it. `roots` are the sources."""
+    store = FolderStore(upload.parent)
+    source: Uploaded
+    if pointer := Pointer.of(upload):
+        sandbox.require_option_files(upload, option_files(options))
+        source = InSource(store, upload.name, Path(pointer.source).name, roots=roots)
+    else:
+        main = sandbox.find_recording(upload, option_files(options))
+        source = Uploaded(store, upload.name, main.relative_to(upload).as_posix())
     return Request(kind, source, options, Workspace(store))
 
 

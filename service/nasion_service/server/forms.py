@@ -30,6 +30,11 @@ FILES = {
     "description": "The recording. Repeat it for a format of several files, and for a positions "
     "file, mask or calibration that the option of that name then names.",
 }
+SOURCE = {
+    "type": "string",
+    "default": "",
+    "description": "In place of `file`: NAME/PATH of a recording in one of the server's sources.",
+}
 
 
 @dataclass
@@ -72,7 +77,12 @@ async def read_form(request: Request, folder: Path, settings: Settings) -> Form:
 def bare_name(given: str) -> str:
     """A file's own name, without any folder that the sender put before it."""
     name = re.split(r"[/\\]", given)[-1]
-    if not name.strip(". ") or len(name.encode()) > 200 or re.search(r"[\x00-\x1f\x7f]", name):
+    if (
+        name == ".source"
+        or not name.strip(". ")
+        or len(name.encode()) > 200
+        or re.search(r"[\x00-\x1f\x7f]", name)
+    ):
         raise InputError(f"{name!r:.80} cannot be a file's name here: rename the file.")
     return name
 
@@ -165,6 +175,7 @@ def job_form() -> dict[str, Any]:
     fields: dict[str, Any] = {
         "file": FILES,
         "upload": _text("In place of `file`: the id of an earlier upload."),
+        "source": SOURCE,
         "kind": _text("Default: reconstruct.") | {"enum": ["", *OPTIONS]},
     }
     for options in OPTIONS.values():

@@ -24,6 +24,14 @@ RETRY_SECONDS = 5
 DISK_FULL = "The server's disk is full. Nothing stored was harmed: delete old jobs, and try again."
 
 
+class NoSuchSource(InputError):
+    """A source, or a file or folder in one, is not there."""
+
+
+class SourceChanged(InputError):
+    """A recording in a source is no longer the one that was opened."""
+
+
 class Problem(BaseModel):
     type: str = "about:blank"
     title: str
@@ -53,6 +61,10 @@ def explain(error: BaseException) -> Problem:
             return problem(422, f"{fault['loc'][-1]}: {fault['msg']}.")
         case TooLargeError():
             return problem(413, str(error))
+        case NoSuchSource():
+            return problem(404, str(error))
+        case SourceChanged():
+            return problem(409, str(error))
         case InputError():
             return problem(422, str(error))
         case Canceled():

@@ -25,6 +25,7 @@ from nasion_service.server.admission import option_files
 from nasion_service.server.folder import DataFolder
 from nasion_service.server.problems import RETRY_SECONDS
 from nasion_service.server.settings import Settings
+from nasion_service.server.sources import InSource
 from nasion_service.server.table import Job, Progress
 
 logger = logging.getLogger(__name__)
@@ -37,9 +38,10 @@ TABLES = {"channels": CHANNELS, "repairs": REPAIRS}  # by route, how each file's
 def request_of(job: Job, folder: DataFolder, settings: Settings) -> Request:
     """Any actor can open the job's recording and its segments from this."""
     options, upload = OPTIONS[job.kind].parse(job.options), folder.uploads / job.upload
+    named = folder.store, upload.key, job.filename, option_files(options)
     return Request(
         job.kind,
-        Uploaded(folder.store, upload.key, job.filename, option_files(options)),
+        InSource(*named, settings.source) if job.source else Uploaded(*named),
         options,
         folder.workspace(job.id),
         job.precision,
@@ -52,7 +54,7 @@ class ClusterExecution:
 
     def __init__(self, job: Job, folder: DataFolder, cluster: Cluster, settings: Settings) -> None:
         self._job, self._folder, self._settings = job, folder, settings
-        copied = job.upload if folder.store.is_remote else None
+        copied = job.upload if folder.store.is_remote or job.source else None
         model = job.options["model"]
         self._executor = RayExecutor(cluster, job.id, model, copied, self._show)
         self._canceled = threading.Event()

@@ -9,14 +9,18 @@ from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
 from nasion.errors import InputError
-from nasion.recording import format_of, main_file, outside, reading, recording_files
+from nasion.recording import format_of, main_file, outside, reading, recording_files, vet_upload
 
 
 def find_recording(upload: Path, ignore: Iterable[str] = ()) -> Path:
     """Return the upload's main file, if none of its files, zipped or not, leads outside it."""
-    for path in upload.iterdir():  # before their sizes are read
-        _require_inside(path, upload)
+    require_inside(upload.iterdir(), upload)  # before their sizes are read
     return main_file(upload, ignore=ignore, admit=lambda files: require_confined(files, upload))
+
+
+def require_option_files(upload: Path, named: Iterable[str]) -> None:
+    """The same checks for an upload that holds no recording, but only what options name."""
+    vet_upload(upload, ignore=named, admit=lambda files: require_confined(files, upload))
 
 
 def confined_files(path: Path, root: Path) -> list[Path]:
@@ -27,8 +31,7 @@ def confined_files(path: Path, root: Path) -> list[Path]:
     """
     require_confined([path], root)
     files = recording_files(path)
-    for file in files:  # companions are also found by their endings, with no header naming them
-        _require_inside(file, root)
+    require_inside(files, root)  # companions are also found by their endings, with no header
     return files
 
 
@@ -43,7 +46,7 @@ def require_confined(files: Iterable[Path], root: Path) -> None:
         if (path := waiting.pop()) in seen:
             continue
         seen.add(path)
-        _require_inside(path, root)
+        require_inside([path], root)
         if path.is_dir():
             waiting += path.iterdir()
         elif path.is_file() and path.stat().st_size:
@@ -55,9 +58,10 @@ def require_confined(files: Iterable[Path], root: Path) -> None:
             waiting += [path.parent / link for link in links]
 
 
-def _require_inside(path: Path, root: Path) -> None:
-    if not path.resolve().is_relative_to(root.resolve()):
-        raise InputError(f"{path.name} lies outside the upload. Upload the file itself.")
+def require_inside(paths: Iterable[Path], root: Path) -> None:
+    for path in paths:
+        if not path.resolve().is_relative_to(root.resolve()):
+            raise InputError(f"{path.name} lies outside the upload. Upload the file itself.")
 
 
 def _is_bare_name(link: str) -> bool:

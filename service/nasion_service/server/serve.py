@@ -19,6 +19,7 @@ from nasion_service.server.folder import DataFolder, open_store
 from nasion_service.server.routes import create_app
 from nasion_service.server.service import Service
 from nasion_service.server.settings import Settings, is_loopback
+from nasion_service.server.sources import require_usable
 from nasion_service.server.table import JobTable
 
 
@@ -33,10 +34,11 @@ def serve(settings: Settings) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", level=logging.WARNING)
     logging.getLogger("nasion_service").setLevel(logging.INFO)
     folder = DataFolder(settings.data_dir.expanduser().resolve())
+    require_usable(settings.source, folder.root, settings.store)
     with ExitStack() as stack:
         stack.enter_context(folder.owned())
         table = stack.enter_context(closing(JobTable(folder.database)))
-        if not settings.ray_address:  # its actors inherit this
+        if settings.store and not settings.ray_address:  # its actors inherit this
             os.environ.setdefault("NASION_CACHE_DIR", str(folder.root / "cache"))
         folder = open_store(folder.root, settings.store, settings.move_store)
         listener = stack.enter_context(_listen(settings.host, settings.port))

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeVar
 
 from fastapi import Depends, HTTPException, Request
 
@@ -20,7 +20,7 @@ from nasion.executors.ray import Cluster, RayExecutor
 from nasion.store import FolderStore, Stored
 from nasion.zuna.checkpoint import locate
 from nasion.zuna.inference import Network
-from nasion_service.server import admission
+from nasion_service.server import admission, sources
 from nasion_service.server.folder import ID, DataFolder, new_id
 from nasion_service.server.forms import Form
 from nasion_service.server.problems import explain
@@ -30,6 +30,8 @@ from nasion_service.server.settings import Settings
 from nasion_service.server.table import ACTIVE, Job, JobTable
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 DAY_SECONDS = 86_400
 TIDY_SECONDS = 60
@@ -143,29 +145,30 @@ class Service:
         if earlier := self._replayed(key, fingerprint):
             return earlier
         fields = dict(form.fields)
-        stored = fields.pop("upload", None)
+        stored, source = fields.pop("upload", None), fields.pop("source", None)
         kind, options = admission.parse_options(fields, self.settings)
-        if bool(stored) == bool(form.digests):
+        if bool(stored) == bool(form.digests or source):
             raise InputError(
-                "Send a recording as `file`, or else the id of an earlier `upload` that holds "
-                "every file, a montage or mask too."
+                "Send a recording as `file`, or name one as `source`, or else give the id of an "
+                "earlier `upload` that holds every file, a montage or mask too."
+            )
+        if source and (others := form.digests.keys() - admission.option_files(options)):
+            raise InputError(
+                f"With `source`, send only files that options name, not {min(others)}."
             )
         sent = Stored(FolderStore(incoming.parent), incoming.name)
         id = new_id()
-        try:
-            with self.reading(stored) if stored else nullcontext(sent) as upload:
-                filename, header = self.executor(id).peek(
-                    "header", admission.inspect_upload, kind, upload, options, self.catalog
-                )
-        except WorkerLost:  # a 503 would have clients send it again
-            raise InputError(
-                "Opening this recording crashes its reader: export it again."
-            ) from None
+        if source:
+            self.point_at(source, incoming)
+        with self.reading(stored) if stored else nullcontext(sent) as upload:
+            arguments = kind, upload, options, self.catalog, self.settings.source
+            filename, source, header = self._open(id, admission.inspect_upload, *arguments)
         job = Job(
             id=id,
             kind=kind,
             upload=upload.name,
             filename=filename,
+            source=source,
             options=options.model_dump(mode="json"),
             precision=self.settings.precision,
             info=header.info,
@@ -189,6 +192,26 @@ class Service:
             self.scheduler.start_waiting()
         return job
 
+    def point_at(self, source: str, incoming: Path) -> None:
+        """Make an upload in progress stand for a recording of a source."""
+        self._open(new_id(), sources.point_at, source, self.settings.source).write(incoming)
+
+    def _open(self, id: str, function: Callable[..., T], *arguments: object) -> T:
+        try:
+            return self.executor(id).peek("header", function, *arguments)
+        except WorkerLost:  # a 503 would have clients send it again
+            raise InputError(
+                "Opening this recording crashes its reader: export it again."
+            ) from None
+
+    def with_changes(self, job: Job) -> Job:
+        """Warn if an ended job's recording is no longer the one that it read."""
+        if job.source and job.status not in ACTIVE:
+            job.warnings += sources.warning_about(
+                self.folder.uploads / job.upload, self.settings.source
+            )
+        return job
+
     def delete(self, job: Job) -> None:
         if ended := self.scheduler.cancel(job.id):
             ended.wait()
@@ -204,9 +227,14 @@ class Service:
         with self._uploads_lock:
             if self.table.uses(upload):
                 return False
+            pointer = sources.into_bucket(self.folder.uploads / upload, self.settings.source)
             with self._marked_deleting(upload):
                 (self.folder.uploads / upload).delete()
         self._drop_copies(self.folder.uploads / upload)
+        if pointer:
+            self.cluster.tell_nodes(
+                "forget", partial(sources.drop_copy, pointer.id), FORGET_SECONDS
+            )
         return True
 
     @contextmanager

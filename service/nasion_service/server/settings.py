@@ -20,8 +20,11 @@ def _named_folders(value: Any) -> Any:
     items = value.split(",") if isinstance(value, str) else value
     pairs = [item.strip().partition("=") for item in items if item.strip()]
     if not all(name and folder for name, _, folder in pairs):
-        raise ValueError("write each model as NAME=FOLDER")
+        raise ValueError("write each as NAME=FOLDER")
     return {name: folder for name, _, folder in pairs}
+
+
+SourceName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
 class Settings(BaseSettings, Limits):
@@ -40,6 +43,11 @@ class Settings(BaseSettings, Limits):
     dashboard_url: str | None = Field(None, description="Where browsers reach Ray's dashboard.")
     model: Annotated[dict[str, str], NoDecode, BeforeValidator(_named_folders)] = Field(
         {}, description="A ZUNA checkpoint to offer, as NAME=FOLDER. May be repeated."
+    )
+    source: Annotated[dict[SourceName, str], NoDecode, BeforeValidator(_named_folders)] = Field(
+        {},
+        description="Recordings to read where they lie, as NAME=FOLDER or NAME=s3://bucket/prefix. "
+        "May be repeated.",
     )
     default_model: str = Field("kriging", description="For jobs that name no model.")
     precision: Precision = Field("auto", description="Arithmetic of ZUNA's large products.")

@@ -61,6 +61,7 @@ class Job(BaseModel):
     status: Status = "queued"
     upload: str = Field(description="Give this as `upload` to use the same recording again.")
     filename: str
+    source: str | None = Field(None, description="NAME/PATH, if it is read where it lies.")
     progress: Progress = Progress()
     options: dict[str, Any]
     precision: Precision = Field(description="The server's setting. The summary has the outcome.")

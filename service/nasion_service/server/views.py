@@ -5,6 +5,7 @@ Each actor keeps a few recordings open, so that scrolling does not read a header
 
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,10 +36,11 @@ class ViewedUpload(NamedTuple):
 
     upload: Stored
     options: Options
+    roots: Mapping[str, str]  # the server's sources
 
     def request(self) -> Request:
         """Open the upload. Looking at it needs no model, so the job's own is not looked up."""
-        return admission.request_for("reconstruct", self.upload.local(), self.options)
+        return admission.request_for("reconstruct", self.upload.local(), self.options, self.roots)
 
 
 @dataclass
@@ -59,6 +61,7 @@ def opened(source: ViewedUpload) -> OpenUpload:
             _kept.pop(other, None)
         found = _kept[key] = OpenUpload(source.request())
         threading.Thread(target=_forget_in_time, args=[key], daemon=True).start()
+    found.request.source.path()  # raises if it lies in a source, and has changed
     found.used_at = time.monotonic()
     return found
 

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from nasion import __version__
 from nasion_service.server import problems
 from nasion_service.server.problems import Problem, explain, problem, respond
-from nasion_service.server.routes import jobs, page, results, system
+from nasion_service.server.routes import jobs, page, results, sources, system
 from nasion_service.server.service import Service
 from nasion_service.server.settings import is_loopback
 
@@ -54,7 +54,8 @@ def create_app(service: Service) -> FastAPI:
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )
     app.state.service = service
-    for router in (jobs.router, results.router, jobs.uploads_router, system.router, page.router):
+    routers = jobs.router, results.router, jobs.uploads_router, sources.router
+    for router in (*routers, system.router, page.router):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=page.WEB))
     problems.install(app)

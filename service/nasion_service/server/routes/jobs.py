@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from nasion.errors import InputError
-from nasion_service.server.forms import FILES, job_form, read_form, request_body
+from nasion_service.server.forms import FILES, SOURCE, job_form, read_form, request_body
 from nasion_service.server.problems import documented
 from nasion_service.server.service import Service, TheService
 from nasion_service.server.table import ACTIVE, Job, JobPage, Status
@@ -29,7 +29,7 @@ uploads_router = APIRouter(prefix="/uploads", tags=["Uploads"])
     "",
     status_code=201,
     openapi_extra=job_form(),
-    responses=documented(400, 404, 413, 415, 429, 503, 507),
+    responses=documented(400, 404, 409, 413, 415, 429, 503, 507),
 )
 async def create_job(
     request: Request,
@@ -40,7 +40,7 @@ async def create_job(
         str, Header(max_length=255, description="A repeat with this key returns the same job.")
     ] = "",
 ) -> Job:
-    """Upload a recording and start a job. The header and the options are checked at once."""
+    """Start a job on an upload or a source's recording. Header and options are checked at once."""
     key = idempotency_key or None
     service.require_room_in_queue(key)
     with service.folder.incoming() as incoming:
@@ -89,7 +89,8 @@ async def _once_ended(request: Request, service: Service, id: str, prefer: str) 
         if service.stopping or await request.is_disconnected():
             break
         await asyncio.sleep(POLL_SECONDS)
-    return service.job(id)
+    job = service.job(id)
+    return await run_in_threadpool(service.with_changes, job) if job.source else job
 
 
 class Upload(BaseModel):
@@ -100,15 +101,18 @@ class Upload(BaseModel):
 @uploads_router.post(
     "",
     status_code=201,
-    openapi_extra=request_body({"file": FILES}),
-    responses=documented(400, 413, 415, 503, 507),
+    openapi_extra=request_body({"file": FILES, "source": SOURCE}),
+    responses=documented(400, 404, 413, 415, 503, 507),
 )
 async def create_upload(request: Request, service: TheService) -> Upload:
-    """Store a recording for later jobs. If no job uses it, it is removed after a day."""
+    """Store a recording, or open a source's, for later jobs. Without one it goes after a day."""
     with service.folder.incoming() as incoming:
         form = await read_form(request, incoming, service.settings)
-        if form.fields or not form.digests:
-            raise InputError("Send each file as `file`, and nothing else. Options go with a job.")
+        source = form.fields.pop("source", None)
+        if form.fields or not (form.digests or source):
+            raise InputError("Send each file as `file`, or a `source`. Options go with a job.")
+        if source:
+            await run_in_threadpool(service.point_at, source, incoming)
         await run_in_threadpool(service.folder.keep, incoming)
     return Upload(id=incoming.name, files=list(form.digests))
 

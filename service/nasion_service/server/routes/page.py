@@ -25,6 +25,7 @@ from nasion_service.server.results import TABLES
 from nasion_service.server.routes import results
 from nasion_service.server.routes.jobs import Upload
 from nasion_service.server.service import Service, TheService
+from nasion_service.server.sources import Pointer
 from nasion_service.server.table import Job
 from nasion_service.server.views import READING, ViewedUpload
 
@@ -118,7 +119,7 @@ async def copy_upload(id: str, request: Request, service: TheService) -> Upload:
         form = await read_form(request, incoming, service.settings)
         replaced = {*form.digests, *json.loads(form.fields.get("without", "[]"))}
         await run_in_threadpool(_link_others, service, id, replaced, incoming)
-        files = sorted(path.name for path in incoming.iterdir())
+        files = sorted(path.name for path in incoming.iterdir() if path.is_file())
         await run_in_threadpool(service.folder.keep, incoming)
     return Upload(id=incoming.name, files=files)
 
@@ -139,7 +140,9 @@ def _look(
         given = stored.options
     options = RepairOptions.parse({name: given[name] for name in READING if name in given})
     with service.reading(id, job) as upload:
-        return call(view.__name__, view, ViewedUpload(upload, options), *arguments)
+        return call(
+            view.__name__, view, ViewedUpload(upload, options, service.settings.source), *arguments
+        )
 
 
 def _link_others(service: Service, id: str, replaced: set[str], target: Path) -> None:
@@ -147,6 +150,8 @@ def _link_others(service: Service, id: str, replaced: set[str], target: Path) ->
         for path in upload.local().iterdir():
             if path.is_file() and path.name not in replaced:
                 link_or_copy(path, target / path.name)
+        if pointer := Pointer.of(upload.local()):
+            pointer.write(target)
 
 
 class Listing(BaseModel):

@@ -11,8 +11,10 @@ import edfio
 import mne
 import numpy as np
 
+from benchmarks.accuracy_kit import BENCH
 from nasion.recording.simulation import simulate
 
+REAL = BENCH / "eegmmidb_64ch_raw.fif"
 BAD = "Cz,Pz,F3,O1,T7,C4"
 # A process inherits its parent's peak memory, so a small one stands between.
 MEASURE = (
@@ -26,9 +28,18 @@ class Cost(NamedTuple):
     megabytes: float
 
 
+def one_minute(sfreq: float, n_channels: int) -> mne.io.BaseRaw:
+    """Real EEG if it is at hand, since that gives the search for bursts work to do."""
+    if n_channels != 64 or not REAL.exists():
+        return simulate(60, sfreq, n_channels)
+    with mne.use_log_level("error"):
+        raw = mne.io.read_raw(REAL).crop(0, 60, include_tmax=False)
+        return raw.load_data().resample(sfreq)
+
+
 def write_recording(path: Path, minutes: int, sfreq: float = 1000, n_channels: int = 64) -> Path:
-    """Repeat one simulated minute, as a single piece, without holding more than that minute."""
-    simulate(60, sfreq, n_channels).save(
+    """Repeat one minute, as a single piece, without holding more than that minute."""
+    one_minute(sfreq, n_channels).save(
         minute := path.with_name(f"minute_of_{path.name}"), verbose="error"
     )
     with mne.use_log_level("error"):
@@ -46,7 +57,7 @@ def write_edf(
     others: Mapping[str, int] | None = None,
 ) -> Path:
     """The same as an EDF. `others` are further signals, with their rates."""
-    raw, rng = simulate(60, sfreq, n_channels), np.random.default_rng(0)
+    raw, rng = one_minute(sfreq, n_channels), np.random.default_rng(0)
     signals = [(name, 1e6 * raw.get_data(name)[0], sfreq) for name in raw.ch_names]
     signals += [(name, rng.normal(0, 50, 60 * rate), rate) for name, rate in (others or {}).items()]
     alike = {"physical_dimension": "uV", "physical_range": (-1000, 1000)}

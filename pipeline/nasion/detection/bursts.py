@@ -158,9 +158,7 @@ def _apply_rules(stack: CoarseStack) -> SpansByCause:
         yield "pop", follow_pops(stack, np.concatenate(pops), dropouts)
 
     seconds = stack.windows(SECOND_TICKS, FRAME_TICKS)
-    variance = mean_square(centred(stack.means[:, seconds])) + stack.variance[:, seconds].mean(2)
-    limits = stack.config.swing_power_ratio * stack.baseline.residual_variance[:, None]
-    for row, second in in_batches((variance > limits) & apart[:, seconds].all(axis=2)):
+    for row, second in in_batches(_loud_seconds(stack, seconds) & apart[:, seconds].all(axis=2)):
         yield from find_swings(stack, row, seconds[second, 0] * stack.grid.tick)
 
 
@@ -168,6 +166,20 @@ def _loud_ticks(stack: CoarseStack) -> np.ndarray:
     """Return the [rows, ticks] in which the slopes of both a channel and its residual are loud."""
     limits = stack.config.candidate_power_ratio * stack.baseline.slope_power[:, None]
     return (stack.slope_power > limits) & (stack.residual_slope_power > limits)
+
+
+def _loud_seconds(stack: CoarseStack, seconds: np.ndarray) -> np.ndarray:
+    """Return the [rows, seconds] in which a channel is loud, and its residual may be so too.
+
+    The means of ticks show a slow residual, and its slopes a fast one.
+    """
+    config, baseline = stack.config, stack.baseline
+    limits = config.swing_power_ratio * baseline.residual_variance[:, None]
+    own = mean_square(centred(stack.means[:, seconds])) + stack.variance[:, seconds].mean(axis=2)
+    slow = stack.less_nearest(stack.steps, np.arange(len(own)))[:, seconds[:, 1:]].cumsum(axis=2)
+    fast = stack.residual_slope_power[:, seconds].mean(axis=2) / baseline.slope_power[:, None]
+    may_be = (mean_square(centred(slow)) > limits / 4) | (fast > config.candidate_power_ratio)
+    return (own > limits) & may_be
 
 
 class FieldTest(NamedTuple):

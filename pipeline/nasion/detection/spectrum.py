@@ -1,7 +1,7 @@
 """Which frequencies of a faulty channel to rebuild: those in which a repair is nearer the truth."""
 
 import numpy as np
-from scipy.signal import detrend
+import scipy
 
 from nasion.detection.coarse import Grid, cut_frames, distances, median
 from nasion.detection.config import DetectionConfig
@@ -57,7 +57,7 @@ def spoiled_hertz(
         error = np.tensordot(precision / precision[0], windows[near], 1)
         if not len(error := error[np.isfinite(error).all(axis=1)]):
             return np.full(len(present), np.nan)
-        power = abs(np.fft.rfft(detrend(error) * np.hanning(error.shape[1]))) ** 2
+        power = abs(np.fft.rfft(scipy.signal.detrend(error) * np.hanning(error.shape[1]))) ** 2
         power = power @ (band[:, None] == present) + TINY
         return np.minimum(power, _MAX_WINDOW_POWER_RATIO * np.median(power, axis=0)).mean(axis=0)
 

@@ -82,8 +82,10 @@ def window(frame: int) -> np.ndarray:
     return np.sin(np.pi * (np.arange(frame) + 0.5) / frame)
 
 
-def pad(data: np.ndarray, first: int, frame: int, rows: np.ndarray) -> tuple[np.ndarray, slice]:
-    """Copy some rows, mirrored out to whole frames. Also return where the data lie in the copy.
+def pad(
+    data: np.ndarray, first: int, frame: int, rows: np.ndarray, offsets: np.ndarray | None = None
+) -> tuple[np.ndarray, slice]:
+    """Copy some rows, less `offsets`, mirrored out to whole frames. Also return where they lie.
 
     `first` is the index of the first sample in its piece. Frames count from the piece's start,
     so a result does not depend on where a segment begins.
@@ -92,7 +94,10 @@ def pad(data: np.ndarray, first: int, frame: int, rows: np.ndarray) -> tuple[np.
     inside = slice(hop + first % hop, hop + first % hop + length)
     padded = np.empty((len(rows), inside.stop + hop + -inside.stop % hop), data.dtype)
     for copy, row in zip(padded, rows, strict=True):
-        copy[inside] = data[row]
+        if offsets is None:
+            copy[inside] = data[row]
+        else:
+            np.subtract(data[row], offsets[row], out=copy[inside])
     mirror(padded, inside)
     return padded, inside
 

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import mne
 import numpy as np
+import pyarrow as pa
 
 from nasion import spans
 from nasion.datasets import RepairSpans, cells_in
@@ -84,10 +85,14 @@ class StoredCells:
 
     workspace: Workspace
     bounds: np.ndarray
+    _last: dict[int, pa.RecordBatch] = field(default_factory=dict)  # a file is written in blocks
 
     def __call__(self, start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:
         for index in np.flatnonzero((self.bounds[:, 0] < stop) & (self.bounds[:, 1] > start)):
-            yield from cells_in(self.workspace.load(RESULT, int(index)), start, stop)
+            if (batch := self._last.get(index)) is None:
+                self._last.clear()
+                batch = self._last[index] = self.workspace.load(RESULT, int(index))
+            yield from cells_in(batch, start, stop)
 
 
 def store_changes(

@@ -122,8 +122,7 @@ class LinearInterpolator(Interpolator):
         So the weights of a channel that is bad throughout never change, and it takes no steps.
         """
         trusted, wanted = np.flatnonzero(self.trusted_), np.asarray(marked.any(axis=1))
-        padded, inside = stft.pad(data, first, 2 * self.hop_, trusted)
-        padded -= self.offsets_[trusted, None]
+        padded, inside = stft.pad(data, first, 2 * self.hop_, trusted, self.offsets_)
         if np.any(unusable.any(axis=1) & self.trusted_):
             gaps, _ = stft.pad(unusable, first, 2 * self.hop_, trusted)
             self._complete_brief_gaps(padded, gaps, inside, first)

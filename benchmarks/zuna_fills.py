@@ -30,7 +30,9 @@ class Scores(NamedTuple):
 def score(raws: Sequence[mne.io.BaseRaw], **options: Any) -> Scores:
     """The same channels are hidden whatever the options."""
     rng, rows = np.random.default_rng(0), []
-    for raw in raws:
+    for number, raw in enumerate(raws):
+        if options.get("fill") == "draw":
+            options["seed"] = number  # or all would have the same noise at their joins
         hidden = rng.choice(len(raw.ch_names), N_HIDDEN, replace=False)
         names = [raw.ch_names[row] for row in hidden]
         repair = nasion.reconstruct(raw, bad_channels=names, check=False, **options).raw

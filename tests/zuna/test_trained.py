@@ -49,7 +49,7 @@ def test_the_default_has_the_true_power_no_seam_and_less_error_than_a_draw(train
     short = [raw.copy().crop(0, 19) for raw in clips]
 
     scaled, mean = (score(2 * short, model=trained, fill=fill) for fill in (None, "mean"))
-    draw = score(2 * short, model=trained, steps=6, sampler="adams")
+    draw = score(2 * short, model=trained, fill="draw", steps=6, sampler="adams")
 
     assert mean.nmse < scaled.nmse <= 0.65 * draw.nmse
     assert all(abs(scaled.power - 1) < 0.3) and all(mean.power < scaled.power)

@@ -56,7 +56,7 @@ services:
       NASION_PORT: ${NASION_PORT:-8000}
       NASION_DATA_DIR: /data
       NASION_RAY_ADDRESS: auto
-      NASION_DEFAULT_MODEL: ${NASION_DEFAULT_MODEL:-zuna1.1}
+      NASION_DEFAULT_MODEL: ${NASION_DEFAULT_MODEL:-best}  # which fetches ZUNA1.1 at the start
       NASION_MODEL: ${NASION_MODEL:-}
       NASION_WAIT_FOR_GPU: "true"
       HF_HOME: /weights

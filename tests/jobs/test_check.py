@@ -1,5 +1,9 @@
 """The self-check, expected errors and detection, as a user meets them in a summary."""
 
+import csv
+import sys
+import warnings
+
 import mne
 import numpy as np
 import pytest
@@ -7,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 import nasion
 from nasion.recording.simulation import simulate
+from nasion.repair import score_trials
 from nasion.repair.self_check import WHOLE_CHANNEL_SEGMENTS
 
 OCCIPITAL = ["O1", "Oz", "O2", "PO3", "PO4", "POz"]
@@ -126,6 +131,35 @@ def test_best_runs_the_model_with_the_lowest_score(raw):
     assert set(result.summary["check"]["skipped"]) == {"zuna1", "zuna1.1"}
     named = nasion.reconstruct(raw, bad_channels="Cz", model=model)
     assert_array_equal(result.raw.get_data(), named.raw.get_data())
+
+
+@pytest.mark.parametrize(("ratio", "winner"), [(0.97, "kriging"), (0.9, "spline")])
+def test_a_near_tie_goes_to_kriging(raw, monkeypatch, ratio, winner):
+    def rigged(*arguments):
+        check = score_trials(*arguments)
+        check.scores["spline"].nmse = ratio * check.scores["kriging"].nmse
+        return check
+
+    monkeypatch.setattr(sys.modules["nasion.jobs.reconstruct"], "score_trials", rigged)
+
+    summary = nasion.reconstruct(raw, bad_channels="Cz", model="best").summary
+
+    notes = " ".join(summary["notes"])
+    assert summary["model"] == winner and f"model=best chose {winner}" in notes
+    assert ("near tie" in notes) == (winner == "kriging")
+
+
+def test_a_table_shows_that_its_recordings_got_different_models(tmp_path):
+    for name, model in [("a", "kriging"), ("b", "kriging"), ("c", "spline")]:
+        simulate(10, 128, 8).save(path := tmp_path / f"{name}_raw.fif")
+        with warnings.catch_warnings(record=True) as raised:
+            warnings.simplefilter("always")
+            nasion.reconstruct_study(path, tmp_path / "out", bad_channels="Fz", model=model)
+
+    with (tmp_path / "out/nasion-summary.csv").open(encoding="utf-8-sig") as file:
+        told = {x["model"] for x in csv.DictReader(file) if "different models" in x["warnings"]}
+    assert told == {"spline"}
+    assert any("2 kriging, 1 spline" in str(one.message) for one in raised)
 
 
 def test_a_model_that_loses_to_the_spline_gets_a_warning(checkpoints):

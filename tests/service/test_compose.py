@@ -27,7 +27,7 @@ def test_compose_accepts_the_file_its_override_and_its_profile():
     assert set(services()) == {"head", "gpu"}
     assert list(without_gpu) == ["head"]
     assert without_gpu["head"]["environment"]["NASION_DEFAULT_MODEL"] == "kriging"
-    assert monitored["head"]["environment"]["NASION_DEFAULT_MODEL"] == "zuna1.1"
+    assert monitored["head"]["environment"]["NASION_DEFAULT_MODEL"] == "best"
     assert set(monitored) == {"head", "gpu", "prometheus", "grafana"}
     for service in monitored.values():
         assert service["healthcheck"]["test"] and service["restart"] == "unless-stopped"

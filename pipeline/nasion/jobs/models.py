@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nasion.errors import ModelError, suggest
+from nasion.executors import Executor
 from nasion.options import Kind, Options, RepairOptions
 from nasion.repair import INTERPOLATORS
-from nasion.zuna.checkpoint import PUBLISHED
 from nasion.zuna.inference import Network
 from nasion.zuna.refiner import Refiner
 
 #: Not a model: it asks for the self-check to choose among all that are at hand.
 BEST = "best"
+NOT_FETCHED = "Its weights are not here: run it once by name to fetch them."
 
 
 @dataclass(frozen=True)
@@ -54,21 +55,30 @@ class Model:
             return self.network.precision
         return "float32" if self.refiner else "float64"
 
+    def loaded(self, executor: Executor, precision: str) -> "Model":
+        """Make sure that its network, if any, can run, and resolve the precision."""
+        if not (self.refiner and self.network):
+            return self
+        network = executor.load(replace(self.network, precision=precision))
+        return replace(self, refiner=replace(self.refiner, network=network))
+
 
 @dataclass(frozen=True)
 class Catalog:
     """The models on offer: the interpolators, the published networks, and those in `folders`.
 
-    A server's catalog is `closed`, so that a request cannot name a path.
+    A server's catalog is `closed`, so that a request cannot name a path. `faults` say, by
+    name, why a network's weights could not be fetched.
     """
 
     folders: Mapping[str, str] = field(default_factory=dict)
     closed: bool = False
+    faults: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def sources(self) -> dict[str, str]:
         """For the name of each network on offer, where its weights come from."""
-        return {name: name for name in PUBLISHED} | dict(self.folders)
+        return {name: name for name in Refiner.published} | dict(self.folders)
 
     def check(self, kind: Kind, options: Options) -> None:
         """Refuse, without touching any weights, a model that is not on offer for this job."""
@@ -92,6 +102,12 @@ class Catalog:
         if getattr(options, "calibration", None) and name not in ("kriging", BEST):
             raise ModelError(f"Only kriging can use a calibration, not {name}: use model=kriging.")
 
+    def network_for(self, name: str) -> str | None:
+        """Return the network to have ready for a model, if any. For `best` it is the newest."""
+        if name == BEST:
+            return Refiner.published[0]
+        return name if name in self.sources else None
+
     def may_need_network(self, kind: Kind, name: str) -> bool:
         return kind != "preprocess" and name not in INTERPOLATORS
 
@@ -104,8 +120,9 @@ class Catalog:
         for name in self.sources:
             try:
                 models.append(self.find(name, download=False))
-            except ModelError:
-                skipped[name] = "Its weights are not here: run it once by name to fetch them."
+            except ModelError as error:
+                why = str(error) if name in self.folders else NOT_FETCHED
+                skipped[name] = self.faults.get(name, why)
         fill = getattr(options, "fill", None)
         skipped |= {
             one.name: f"It takes no fill={fill}."

@@ -16,7 +16,7 @@ from nasion.errors import ModelError
 from nasion.executors import RESULT, Executor, Pending, Work
 from nasion.jobs import resume
 from nasion.jobs.calibration import apply_calibration
-from nasion.jobs.models import Model
+from nasion.jobs.models import BEST, Model
 from nasion.jobs.repaired import Repair, store_changes
 from nasion.jobs.request import Request
 from nasion.jobs.summarise import summarise_repair
@@ -39,6 +39,9 @@ from nasion.zuna.refiner import DRAW_SEGMENT_SECONDS, Correction, Refiner
 
 #: Every self-check scores these too, to compare the job's own model with.
 BASELINES = KRIGING, SPLINE = Model("kriging"), Model("spline")
+#: `best` takes another model only if its error is below this share of kriging's. Less of a lead is
+#: the check's noise, which would give a study's recordings different models for no gain.
+CLEAR_WIN_RATIO = 0.95
 
 
 def reconstruct(request: Request, executor: Executor) -> Repair:
@@ -61,7 +64,8 @@ def rebuild(
         survey = executor.call("plan", apply_calibration, survey, request)
     if options.mode == "denoise":  # it replaces all frequencies
         survey = replace(survey, signal=replace(survey.signal, bands={}))
-    model, check = _choose_model(models, skipped, survey, request, executor)
+    model, check, notes = _choose_model(models, skipped, survey, request, executor)
+    survey = replace(survey, notes=[*survey.notes, *notes])
     resume.record_decisions(request.workspace, f"{model.name} {survey.digest}")
 
     segments = _cut(survey, model, options)
@@ -95,28 +99,41 @@ def _choose_model(
     survey: Survey,
     request: Request,
     executor: Executor,
-) -> tuple[Model, Check | None]:
-    """Return the one candidate or, for `best`, the winner of a self-check with that check."""
-    models, skipped = [], dict(skipped)
+) -> tuple[Model, Check | None, list[str]]:
+    """Return the named model or, for `best`, the winner of a self-check, that check, and notes."""
+    models, skipped, is_best = [], dict(skipped), request.options.model == BEST
     for model in candidates:
         if refiner := model.refiner:
             try:
                 refiner.require_fit(len(survey.sensors.names), survey.pieces, survey.sensors.sfreq)
             except ModelError as error:
-                if len(candidates) == 1:
+                if not is_best:
                     raise
                 skipped[model.name] = str(error)
                 continue
             model = replace(model, refiner=fit_refiner(refiner, survey, request, executor))
         models.append(model)
-    if len(candidates) == 1:
-        return models[0], None
+    if not is_best:
+        return models[0], None, []
 
+    notes, winner = [], KRIGING
+    if not any(model.refiner for model in models):
+        reasons = [f"{name}: {why}" for name, why in skipped.items()]
+        notes.append(" ".join(["ZUNA took no part.", *reasons]))
     check = _self_check(models, survey.signal.spans, None, survey, request, executor)
     if check is None:
-        raise ModelError("No good samples are left to compare the models on: name a model.")
-    check.skipped = skipped
-    return models[np.argmin([check.scores[model.name].nmse for model in models])], check
+        return winner, None, ["No good samples were left to compare the models on.", *notes]
+    check.skipped, errors = skipped, {name: score.nmse for name, score in check.scores.items()}
+    rival = min((one for one in models if one != winner), key=lambda one: errors[one.name])
+    if errors[rival.name] < CLEAR_WIN_RATIO * errors[winner.name]:
+        winner, rival = rival, winner
+    choice = (
+        f"model=best chose {winner.name}, with an NMSE of {errors[winner.name]:.3g} in the "
+        f"self-check against {errors[rival.name]:.3g} for {rival.name}."
+    )
+    if errors[rival.name] < errors[winner.name]:
+        choice += " A near tie goes to kriging."
+    return winner, check, [choice, *notes]
 
 
 def _cut(survey: Survey, model: Model, options: RepairOptions) -> list[Segment]:

@@ -5,7 +5,6 @@ right only if the second run has the same models, method and decisions as the fi
 recorded here, and segments that were made otherwise are thrown away.
 """
 
-from dataclasses import replace
 from importlib.metadata import version
 from typing import Literal, TypeVar
 
@@ -14,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from nasion import METHOD_VERSION
 from nasion.errors import ModelError
 from nasion.executors import RESULT, Executor, Workspace
-from nasion.jobs.models import Model
+from nasion.jobs.models import BEST, Model
 from nasion.jobs.request import Request
 
 MODELS_FILE, PLAN_FILE = "models.json", "plan.json"
@@ -52,8 +51,15 @@ def begin(request: Request, executor: Executor) -> tuple[list[Model], dict[str, 
     _drop_foreign_work(request)
     if record := _read(request.workspace, MODELS_FILE, ModelsRecord):
         return [_same_model(request, executor, one) for one in record.models], record.skipped
-    models, skipped = request.catalog.candidates(request.kind, request.options)
-    models = [_loaded(model, request.precision, executor) for model in models]
+    candidates, skipped = request.catalog.candidates(request.kind, request.options)
+    models = []
+    for model in candidates:
+        try:
+            models.append(model.loaded(executor, request.precision))
+        except ModelError as error:
+            if request.options.model != BEST:
+                raise
+            skipped[model.name] = str(error)
     settled = [SettledModel.model_validate(model, from_attributes=True) for model in models]
     _write(request.workspace, MODELS_FILE, ModelsRecord(models=settled, skipped=skipped))
     return models, skipped
@@ -82,14 +88,7 @@ def _same_model(request: Request, executor: Executor, settled: SettledModel) -> 
     [model], _ = request.catalog.candidates(request.kind, options)
     if model.sha256 != settled.sha256:
         raise ModelError(f"The weights of {model.name} changed while the job ran: submit it again.")
-    return _loaded(model, settled.precision, executor)
-
-
-def _loaded(model: Model, precision: str, executor: Executor) -> Model:
-    if not (model.refiner and model.network):
-        return model
-    network = executor.load(replace(model.network, precision=precision))
-    return replace(model, refiner=replace(model.refiner, network=network))
+    return model.loaded(executor, settled.precision)
 
 
 def _read(workspace: Workspace, name: str, kind: type[R]) -> R | None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -75,7 +76,27 @@ def as_arrow(lines: Iterable[Line]) -> pa.Table:
     return pa.Table.from_pylist(rows, schema)
 
 
+def mixed_models(lines: Iterable[Line]) -> tuple[str, str] | None:
+    """If repairs differ in their model, return the most usual one, and a sentence that says so."""
+    models = Counter(facts["model"] for facts in lines if _has_repair(facts)).most_common()
+    if len(models) < 2:
+        return None
+    counts = ", ".join(f"{number} {model}" for model, number in models)
+    return models[0][0], f"The recordings got different models: {counts}."
+
+
+def _has_repair(facts: Line) -> bool:
+    return bool(facts.get("rebuilt_channels") or facts.get("rebuilt_spans"))
+
+
 def worst_lines_first(lines: Iterable[Line]) -> list[Line]:
+    """A model that differs from the others' could pass for an effect, so it is pointed out."""
+    lines = [dict(facts) for facts in lines]
+    if mixed := mixed_models(lines):
+        usual, sentence = mixed
+        for facts in lines:
+            if _has_repair(facts) and facts["model"] != usual:
+                facts["warnings"] = f"{facts['warnings']} {sentence}".strip()
     return sorted(lines, key=_urgency, reverse=True)
 
 

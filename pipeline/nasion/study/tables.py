@@ -43,7 +43,10 @@ def write_tables(study: Study, items: list[Item], rows: Sequence[Row], is_part: 
         folder = _Folder(study, mirror, items, rows)
         if is_part or len(rows) > 1 or len(folder.lines()) > 1:
             folder.record_failures()
-            return folder.write_in_bucket() if in_bucket(study.output) else folder.write()
+            tables = folder.write_in_bucket() if in_bucket(study.output) else folder.write()
+            if mixed := table.mixed_models(tables.lines):
+                tables.warnings.append(f"{mixed[1]} To treat them all alike, name one model.")
+            return tables
         return Tables(folder.lines())
 
 

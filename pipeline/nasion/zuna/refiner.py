@@ -20,7 +20,7 @@ from nasion.errors import ModelError
 from nasion.options import RepairOptions
 from nasion.repair import RepairedSegment, SpatialFit
 from nasion.zuna import recipes
-from nasion.zuna.checkpoint import locate
+from nasion.zuna.checkpoint import PUBLISHED, locate
 from nasion.zuna.electrodes import Electrodes
 from nasion.zuna.inference import (
     TOK_IDX_TYPE,
@@ -36,6 +36,8 @@ from nasion.zuna.windows import RepairWindow, Tokeniser, length_at_256, repair_w
 
 #: ZUNA's change fades out over this time at a span's ends, where the fill already fits.
 TAPER_SECONDS = 0.03
+#: A jump between two tokens is spread over so many samples on either side, at 256 Hz.
+JOIN_SAMPLES = 4
 #: A draw's window can take minutes on a CPU, and a crash loses the whole segment. But a window
 #: across two segments is computed for both, so shorter ones would waste more.
 DRAW_SEGMENT_SECONDS = 20
@@ -69,6 +71,8 @@ class Refiner:
     in_trial: bool = False
     lines: tuple[float, ...] = ()
 
+    #: The names that need no folder. The first is the newest.
+    published: ClassVar[tuple[str, ...]] = tuple(PUBLISHED)
     fills: ClassVar[tuple[str, ...]] = ("scaled", "mean", "draw")
 
     @classmethod
@@ -228,13 +232,29 @@ class Correction:
         for part, output in zip(self.parts, outputs, strict=True):
             placement, start, share = part.window
             rows = output.reshape(-1, placement.length)[self.rows]
-            difference = recipes.volts(rows, part.scale) - part.centred
+            difference = _join_tokens(recipes.volts(rows, part.scale) - part.centred)
             if part.gains is not None:
                 difference = _scale_bands(difference, part.gains, self.bands)
             first = (start - segment.extent[0]) * step - placement.onset
             columns = slice(start - segment.start, start - segment.start + len(share))
             change[:, columns] += share * recipes.resample(difference, first, step, len(share))
         return self.to_channels @ (change * self.weight)
+
+
+def _join_tokens(window: np.ndarray) -> np.ndarray:
+    """Take out the jumps between tokens, whose samples the network writes apart from each other.
+
+    A jump is what the step at a boundary has over the mean of the two steps beside it. Each side
+    moves half of the way, along a ramp.
+    """
+    tokens = window.reshape(len(window), -1, TOKEN).copy()
+    before, after = tokens[:, :-1], tokens[:, 1:]
+    beside = (before[..., -1] - before[..., -2] + after[..., 1] - after[..., 0]) / 2
+    half_jumps = (after[..., 0] - before[..., -1] - beside)[..., None] / 2
+    ramp = np.linspace(1, 0, JOIN_SAMPLES, endpoint=False) - 1 / (2 * JOIN_SAMPLES)
+    before[..., -JOIN_SAMPLES:] += half_jumps * ramp[::-1]
+    after[..., :JOIN_SAMPLES] -= half_jumps * ramp
+    return tokens.reshape(window.shape)
 
 
 def _scale_bands(window: np.ndarray, gains: np.ndarray, bands: Bands) -> np.ndarray:

@@ -25,9 +25,11 @@ def parse_options(fields: dict[str, str], settings: Settings) -> tuple[Kind, Opt
         )
     if "file" in fields:
         raise InputError("`file` came as text, not as a file: with curl, write -F file=@NAME.")
-    is_network = settings.default_model in settings.catalog.sources
-    if kind == "reconstruct" or (is_network and kind != "detect"):
-        fields.setdefault("model", settings.default_model)
+    model: str | None = settings.default_model
+    if kind != "reconstruct" or fields.get("mode") == "denoise":  # only a network will do
+        model = settings.catalog.network_for(settings.default_model)
+    if model and kind != "detect":
+        fields.setdefault("model", model)
     options = OPTIONS[kind].parse(fields)
     settings.catalog.check(kind, options)
     return kind, options

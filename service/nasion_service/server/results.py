@@ -6,6 +6,7 @@ import threading
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,13 +16,14 @@ from nasion.datasets import zuna_rs
 from nasion.errors import InputError, StoreError
 from nasion.executors import Canceled
 from nasion.executors.ray import Cluster, RayExecutor
-from nasion.jobs import Detected, Repair, Request, Uploaded, Windows, reopen_repair, run
+from nasion.jobs import BEST, Detected, Repair, Request, Uploaded, Windows, reopen_repair, run
 from nasion.options import OPTIONS, Kind
 from nasion.recording import CHANNELS, FORMATS, REPAIRS, Writable, channels_table
 from nasion.store import Stored
 from nasion.summary import Summary
 from nasion_service.client import read_fif
 from nasion_service.server.admission import option_files
+from nasion_service.server.default_network import DefaultNetwork
 from nasion_service.server.folder import DataFolder
 from nasion_service.server.problems import RETRY_SECONDS
 from nasion_service.server.settings import Settings
@@ -30,6 +32,7 @@ from nasion_service.server.table import Job, Progress
 
 logger = logging.getLogger(__name__)
 
+CANCEL_POLL_SECONDS = 0.2
 LONG_WRITE_SAMPLES = 50_000_000  # which take a second or so
 OWN_FORMATS = ("fif", "tsv", "arrow")  # in which each kind of job can always write
 TABLES = {"channels": CHANNELS, "repairs": REPAIRS}  # by route, how each file's name ends
@@ -52,8 +55,16 @@ def request_of(job: Job, folder: DataFolder, settings: Settings) -> Request:
 class ClusterExecution:
     """Runs one job on the cluster, for the scheduler, and stores its result."""
 
-    def __init__(self, job: Job, folder: DataFolder, cluster: Cluster, settings: Settings) -> None:
+    def __init__(
+        self,
+        job: Job,
+        folder: DataFolder,
+        cluster: Cluster,
+        settings: Settings,
+        default_network: DefaultNetwork,
+    ) -> None:
         self._job, self._folder, self._settings = job, folder, settings
+        self._default_network = default_network
         copied = job.upload if folder.store.is_remote or job.source else None
         model = job.options["model"]
         self._executor = RayExecutor(cluster, job.id, model, copied, self._show)
@@ -62,7 +73,10 @@ class ClusterExecution:
 
     def run(self) -> Summary:
         """The actors' calls wait for a store that is down. After the server's own, it resumes."""
+        is_best, fetched = self._job.options["model"] == BEST, self._default_network.fetched
         while not self._canceled.is_set():
+            if is_best and not fetched.wait(CANCEL_POLL_SECONDS):
+                continue
             try:
                 return self._resume()
             except StoreError as error:
@@ -74,6 +88,7 @@ class ClusterExecution:
         job = self._job
         (self._folder.jobs / job.id).delete_unfinished()
         request = request_of(job, self._folder, self._settings)
+        request.catalog = replace(request.catalog, faults=self._default_network.faults)
         product = run(request, self._executor)
         long = len(job.info["ch_names"]) * job.info["n_times_raw"] > LONG_WRITE_SAMPLES
         files = self._folder.jobs / job.id

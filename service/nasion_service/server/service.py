@@ -15,12 +15,11 @@ from typing import Annotated, Self, TypeVar
 from fastapi import Depends, HTTPException, Request
 
 from nasion.errors import InputError
-from nasion.executors import Canceled, WorkerLost
+from nasion.executors import WorkerLost
 from nasion.executors.ray import Cluster, RayExecutor
 from nasion.store import FolderStore, Stored
-from nasion.zuna.checkpoint import locate
-from nasion.zuna.inference import Network
 from nasion_service.server import admission, sources
+from nasion_service.server.default_network import DefaultNetwork
 from nasion_service.server.folder import ID, DataFolder, new_id
 from nasion_service.server.forms import Form
 from nasion_service.server.problems import explain
@@ -60,15 +59,18 @@ class Service:
             peeks=True,
         )
         self.registry = self.cluster.registry
+        self.default_network = DefaultNetwork(settings, self.executor("default"))
         execution_of = partial(
-            ClusterExecution, folder=folder, cluster=self.cluster, settings=settings
+            ClusterExecution,
+            folder=folder,
+            cluster=self.cluster,
+            settings=settings,
+            default_network=self.default_network,
         )
         self.scheduler = Scheduler(
             table, folder, execution_of, settings.running_jobs, self.registry
         )
-        self.default_model_fault: str | None = None
         self.stopping = False
-        self._loader = self.executor("default")
         self._uploads_lock = threading.RLock()  # an upload must not go while a job is added to it
         self._closing = threading.Event()
         self._deleting: set[str] = set()
@@ -76,16 +78,14 @@ class Service:
     def __enter__(self) -> Self:
         self.folder.uploads.delete_unfinished()
         self.cluster.__enter__()
-        if self.settings.default_model in self.catalog.sources:
-            self.default_model_fault = f"{self.settings.default_model} is not loaded yet."
-            threading.Thread(target=self._load_default_model, daemon=True).start()
+        self.default_network.start()
         self._tidier = threading.Thread(target=self._keep_tidy, daemon=True)
         self._tidier.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closing.set()
-        self._loader.cancel()
+        self.default_network.close()
         self.scheduler.close()
         self._tidier.join(5)
         self.cluster.__exit__()
@@ -268,20 +268,6 @@ class Service:
         if earlier[1] != fingerprint:
             raise InputError("This Idempotency-Key was used for another request: choose a new one.")
         return self.job(earlier[0])
-
-    def _load_default_model(self) -> None:
-        while self.default_model_fault and not self._closing.is_set():
-            try:
-                name = self.settings.default_model
-                checkpoint = locate(self.catalog.sources[name])
-                self._loader.load(Network(name, checkpoint, self.settings.precision))
-                self.default_model_fault = None
-            except Canceled:
-                return
-            except Exception as error:
-                self.default_model_fault = explain(error).detail
-                logger.error("The default model cannot run: %s", self.default_model_fault)
-                self._closing.wait(TIDY_SECONDS)
 
     def _keep_tidy(self) -> None:
         retention = (self.settings.retention_days or float("inf")) * DAY_SECONDS

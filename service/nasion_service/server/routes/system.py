@@ -69,15 +69,15 @@ async def health() -> Health:
 
 @router.get("/ready", responses=documented(503))
 async def ready(service: TheService) -> Health:
-    """Whether the CPU actors are up and the default model is loaded."""
-    needs_network = service.settings.default_model in service.catalog.sources
+    """Whether the CPU actors are up, and a job with the default model can run."""
+    needs_network = service.default_network.is_needed
     if needs_network and (fault := _no_gpu_works(service.cluster)):
         raise HTTPException(503, fault)
     if not service.cluster.is_ready and any(actor.fault for actor in service.cluster.cpu_actors):
         raise HTTPException(503, "No CPU actor can reach the store: see the server's log.")
     if not service.cluster.is_ready:
         raise HTTPException(503, "The CPU actors are not up yet.")
-    if service.default_model_fault:
+    if needs_network and service.default_network.fault:
         raise HTTPException(503, "The default model is not loaded: see /models.")
     if needs_network and not service.cluster.models_up:
         raise HTTPException(503, "No model actor is up: is a GPU node missing?")
@@ -88,11 +88,12 @@ async def ready(service: TheService) -> Health:
 def models(service: TheService) -> Models:
     offers = [ModelOffer(name=n, available=True, description=d) for n, d in WITHOUT_WEIGHTS.items()]
     for name in service.catalog.sources:
+        fault = service.default_network.faults.get(name)
         try:
             said = f"ZUNA checkpoint {service.catalog.find(name, download=False).sha256!s:.12}."
-            fault = service.default_model_fault if name == service.settings.default_model else None
         except ModelError:
-            said = fault = "Its weights are not on this server. The first job tries a download."
+            said = "Its weights are not on this server. The first job tries a download."
+            fault = fault or said
         fault = _no_gpu_works(service.cluster) or fault
         offer = ModelOffer(name=name, available=not fault, description=fault or said)
         offer.weights_sha256 = service.catalog.weights_at_hand(name).get(name)

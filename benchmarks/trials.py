@@ -1,18 +1,24 @@
-"""Repair single trials, beside autoreject: faults are put into real epochs, and then averaged."""
+"""Repair single trials, beside autoreject: faults are put into real epochs, and then averaged.
+
+A second table adds a movement of the whole cap to an eighth of the trials.
+"""
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import mne
 import numpy as np
 from autoreject import AutoReject
+from pyprep import NoisyChannels
 from scipy.stats import gmean
 
 import nasion
 from benchmarks.accuracy_kit import command_line, recordings
 
 SPOILT = 0.4  # share of the epochs, each on up to three channels
+MOVED = 1 / 8
 SIZES = 100e-6, 400e-6  # volts
 
 
@@ -42,13 +48,32 @@ def spoiled(epochs: mne.BaseEpochs, rng: np.random.Generator) -> mne.BaseEpochs:
     return copy
 
 
-def with_nasion(epochs: mne.BaseEpochs) -> mne.BaseEpochs:
-    result = nasion.reconstruct(epochs, detect=True)
+def moved(epochs: mne.BaseEpochs, rng: np.random.Generator) -> mne.BaseEpochs:
+    """A slow wave with a broad field, and a part that differs from electrode to electrode."""
+    data, since = (copy := epochs.copy()).get_data(copy=False), epochs.times - epochs.tmin
+    positions = np.array([channel["loc"][:3] for channel in epochs.info["chs"]])
+    for trial in rng.choice(len(data), round(MOVED * len(data)), replace=False):
+        field = positions @ rng.normal(size=3)
+        field = (field - field.mean()) / field.std() + 0.4 * rng.normal(size=len(field))
+        wave = np.sin(2 * np.pi * (rng.uniform(1, 4) * since + rng.random()))
+        data[trial] += rng.uniform(*SIZES) * np.outer(field, wave)
+    return copy
+
+
+def with_nasion(epochs: mne.BaseEpochs, reject: bool = False) -> mne.BaseEpochs:
+    result = nasion.reconstruct(epochs, detect=True, reject=reject)
     return result.raw.drop(result.summary["left_epochs"])
 
 
 def with_autoreject(epochs: mne.BaseEpochs) -> mne.BaseEpochs:
     return AutoReject(random_state=0, verbose=False).fit_transform(epochs)
+
+
+def with_pyprep_too(epochs: mne.BaseEpochs) -> mne.BaseEpochs:
+    finder = NoisyChannels(mne.io.RawArray(np.hstack(epochs.get_data()), epochs.info), ransac=False)
+    finder.find_all_bads()
+    epochs.info["bads"] = list(map(str, finder.get_bads()))
+    return with_autoreject(epochs.interpolate_bads())
 
 
 def scores(tool, clean: mne.BaseEpochs, damaged: mne.BaseEpochs) -> list[float]:
@@ -62,15 +87,22 @@ def scores(tool, clean: mne.BaseEpochs, damaged: mne.BaseEpochs) -> list[float]:
 
 def main() -> None:
     mne.set_log_level("ERROR")
+    folder, unrepaired = command_line(__doc__).parse_args().folder, mne.BaseEpochs.copy
+    _table(folder, [spoiled], unrepaired=unrepaired, nasion=with_nasion, autoreject=with_autoreject)
     tools = {
-        "unrepaired": mne.BaseEpochs.copy,
-        "nasion": with_nasion,
-        "autoreject": with_autoreject,
+        "nasion, reject": partial(with_nasion, reject=True),
+        "PyPREP, autoreject": with_pyprep_too,
     }
+    _table(folder, [spoiled, moved], unrepaired=unrepaired, **tools)
+
+
+def _table(folder: Path, faults: list, **tools) -> None:
     print(f"{'µV off, kept, seconds':22}", *(f"{name:>19}" for name in tools))
     table = {}
-    for name, clean in real_epochs(command_line(__doc__).parse_args().folder):
-        damaged = spoiled(clean, np.random.default_rng(0))
+    for name, clean in real_epochs(folder):
+        damaged, rng = clean, np.random.default_rng(0)
+        for fault in faults:
+            damaged = fault(damaged, rng)
         table[name] = [scores(tool, clean, damaged) for tool in tools.values()]
         _show(name, table[name])
     _show("geometric mean", gmean(list(table.values())))

@@ -98,7 +98,7 @@ def figure(case, raw, rng):
 
 
 def score(folders, seed=0):
-    """Print a row for each recording with the 19 electrodes of the 10-20 system; return the means."""
+    """Print a row for each recording that has all 19 electrodes of 10-20; return the means."""
     cases, rows = [banana, mastoids, average, bridge], []
     print(f"{'':20}", *(f"{case.__name__:>9}" for case in cases))
     for path in sorted(path for folder in folders for path in Path(folder).glob("*_raw.fif")):
@@ -108,7 +108,7 @@ def score(folders, seed=0):
                 [geometric_mean([figure(case, raw, rng) for _ in range(PLACES)]) for case in cases]
             )
             print(f"{path.name[:-8]:20}", *(f"{one:9.2f}" for one in rows[-1]), flush=True)
-    print(f"{'all':20}", *(f"{one:9.2f}" for one in geometric_mean(rows, axis=0), strict=True))
+    print(f"{'all':20}", *(f"{one:9.2f}" for one in geometric_mean(rows, axis=0)))
     return dict(zip((case.__name__ for case in cases), geometric_mean(rows, axis=0), strict=True))
 
 

@@ -164,7 +164,7 @@ def table(folder, columns, row_of, mean):
     for path in sorted(Path(folder).glob("*_raw.fif")):
         rows.append(row_of(load(path)))
         print(f"{path.name[:-8]:16}", *(f"{figure:13.2f}" for figure in rows[-1]), flush=True)
-    print(f"{'all':16}", *(f"{figure:13.2f}" for figure in mean(rows, axis=0), strict=True))
+    print(f"{'all':16}", *(f"{figure:13.2f}" for figure in mean(rows, axis=0)))
     return dict(zip(columns, mean(rows, axis=0), strict=True))
 
 

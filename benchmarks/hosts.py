@@ -55,7 +55,11 @@ def missing() -> str | None:
 
 def isolated(*arguments: str | Path) -> list[str | Path]:
     """The command that runs Python with these arguments in a network of its own."""
-    paths = [str(ROOT), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    paths = [
+        str(ROOT),
+        str(ROOT / "tests"),
+        *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)),
+    ]
     variables = SECRETS | AWS | {"PYTHONPATH": os.pathsep.join(paths)}
     variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = ["env", *(f"{name}={value}" for name, value in variables.items())]

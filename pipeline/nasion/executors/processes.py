@@ -127,10 +127,12 @@ def serve() -> None:
 
 
 def usable_cores() -> int:
-    """Those that this process may run on, within any container's quota."""
+    """Those that this process may run on, within a container's quota or a Slurm job's share."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     quotas = [*_cgroup_values("cpu.max")]
     quotas += zip(*map(_first_values, ("cpu.cfs_quota_us", "cpu.cfs_period_us")), strict=False)
+    share = os.environ.get("SLURM_CPUS_ON_NODE", "")  # not every site ties a job to its cores
+    cores = min(cores, int(share)) if share.isdecimal() else cores
     return min([cores, *(max(1, round(quota / period)) for quota, period in quotas)])
 
 

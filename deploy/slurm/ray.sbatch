@@ -27,7 +27,9 @@ trap 'rm -rf "$own"' EXIT
 echo '{}' > "$own/ray_bootstrap_config.yaml"
 
 # This script runs on the first node, which becomes the head. Only summaries pass through Ray.
-srun --cpu-bind=none --kill-on-bad-exit=0 env HOME="$own" ray symmetric-run \
+# The log is the head's alone: the others take its end for a failure, at length.
+srun --cpu-bind=none --kill-on-bad-exit=0 --output=0 --error=0 \
+    env HOME="$own" ray symmetric-run \
     --address "$SLURMD_NODENAME:6379" --min-nodes "$SLURM_JOB_NUM_NODES" \
     --object-store-memory=200000000 -- \
     bash -c 'touch "$HOME/ran" && exec nasion "$@" --ray-address auto' nasion "$@"

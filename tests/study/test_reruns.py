@@ -185,6 +185,14 @@ def test_an_entry_of_format_2_still_opens(tmp_path):
     assert entry.summary["rebuilt"][0]["channel"] == "Fz"
 
 
+def test_an_entry_of_a_failure_still_opens():
+    book = Ledger(RELEASED.with_name("ledger-failed-1"))
+
+    entry = book.read(book.place(book.folder / "a_raw.fif", "failed"))
+
+    assert (entry.name, entry.source) == ("a_raw.fif", "a_raw.fif") and entry.error
+
+
 def test_an_entry_of_a_shared_file_still_opens():
     folder = RELEASED.with_name("ledger-shared-1")
 

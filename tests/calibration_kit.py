@@ -1,6 +1,7 @@
 """A head whose electrodes have gains and places of their own, which positions cannot tell."""
 
 from functools import cache
+from itertools import pairwise
 
 import mne
 import numpy as np
@@ -9,6 +10,8 @@ import nasion
 from nasion.recording.simulation import simulate
 
 SFREQ = 128
+CHAINS = ["Fp1 F7 T7 P7 O1", "Fp1 F3 C3 P3 O1", "Fp2 F8 T8 P8 O2", "Fp2 F4 C4 P4 O2", "Fz Cz Pz"]
+BANANA = [f"{a}-{b}" for chain in CHAINS for a, b in pairwise(chain.split())]
 
 
 @cache
@@ -27,6 +30,12 @@ def runs(seed=0, sfreq=SFREQ):
 @cache
 def calibration_of(seed=0, sfreq=SFREQ):
     return nasion.calibrate(runs(seed, sfreq)[0])
+
+
+def derived(raw, pairs):
+    """Return the channels of some names, such as F3-C3, from a recording of their electrodes."""
+    data = [np.subtract(*raw.get_data(pair.split("-"))) for pair in pairs]
+    return mne.io.RawArray(data, mne.create_info(pairs, raw.info["sfreq"], "eeg"))
 
 
 def microvolts_off(rebuilt, truth, sfreq=SFREQ):

@@ -216,6 +216,7 @@ class Calibration:
         ch_names: Sequence[str] | None = None,
         sfreq: float | None = None,
         model: str = "kriging",
+        fill: Literal["scaled", "mean"] = "scaled",
     ) -> Live:
         """Start the repair of a stream, whose chunks then go to `Live.push`.
 
@@ -231,9 +232,11 @@ class Calibration:
             The stream's rate in Hz. Default: the calibration's.
         model : {"kriging"}
             No other can keep up with a stream.
+        fill : {"scaled", "mean"}
+            ``"scaled"`` for averages and band power, ``"mean"`` for the closest waveform.
         """
         require_live_model(model)
-        return Live(self._fit, ch_names, sfreq, bad_channels, detect)
+        return Live(self._fit, ch_names, sfreq, bad_channels, detect, fill)
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write the calibration, whole or not at all, and return its path.

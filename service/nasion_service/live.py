@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 import mne
 import numpy as np
@@ -15,10 +15,11 @@ from threadpoolctl import threadpool_limits
 
 from nasion.api import Calibration, as_calibration, calibrate
 from nasion.errors import InputError
-from nasion.live import Change, Live, lsl, require_live_model
+from nasion.live import Change, Live, lsl, require_live_fill, require_live_model
 from nasion.live.lsl import Relay, StreamLayout
 from nasion.options import Options
 from nasion.recording import Index, open_recording, simulate
+from nasion.recording.names import site, site_and_reference
 
 SHORTEST, LONGEST = 10, 600  # seconds of a calibration from the stream, which is held in memory
 
@@ -51,12 +52,14 @@ class Stream:
     calibrate: float = 60
     wait: float = 10
     ch_names: str = ""
+    fill: Literal["scaled", "mean"] = "scaled"
     options: Options = field(default_factory=Options)
 
     def run(self, status: Display, stopped: Callable[[], bool] = lambda: False) -> None:
         """Read, repair and publish, until told to stop."""
         if "model" in self.options.model_fields_set:
             require_live_model(self.options.model)
+        require_live_fill(self.fill)
         if not SHORTEST <= self.calibrate <= LONGEST:
             raise InputError(f"--calibrate takes {SHORTEST} to {LONGEST} seconds.")
         if self.name == self.source:
@@ -84,14 +87,20 @@ class Stream:
             status.say(*(f"Warning: {warning}" for warning in calibration.warnings))
             marked = self.options.bad_channels or None
             return calibration.live(
-                marked, detect=self.options.detect, ch_names=layout.ch_names, sfreq=layout.sfreq
+                marked,
+                detect=self.options.detect,
+                ch_names=layout.ch_names,
+                sfreq=layout.sfreq,
+                fill=self.fill,
             )
 
         if learnt:
             return Relay(layout, start(learnt))
         index = Index(layout.ch_names)
+        electrodes = {one for name in layout.ch_names for one in site_and_reference(name)}
         for name in self.options.bad_channels:  # now, and not a minute later
-            index.find(name, "--bad-channels")
+            if site(name) not in electrodes:
+                index.find(name, "--bad-channels")
         kinds = ["eeg" if is_eeg else "misc" for is_eeg in layout.eeg]
         info = mne.create_info(layout.ch_names, layout.sfreq, kinds)
         marks = self.options.model_dump(include={"montage", "bad_channels", "exclude"})
@@ -102,7 +111,9 @@ class Stream:
         return Relay(layout, learn=learn, seconds=self.calibrate)
 
 
-def demo(path: Path | None, options: Options, status: Display) -> None:
+def demo(
+    path: Path | None, options: Options, status: Display, fill: Literal["scaled", "mean"]
+) -> None:
     """Play a recording as a stream, break a channel, and say how well it was mended."""
     if path is None:
         status.say(
@@ -125,7 +136,9 @@ def demo(path: Path | None, options: Options, status: Display) -> None:
     status.say(
         f"Playing {PLAYED} s. {names[row]} turns to noise at {BREAKS} s, until {RECOVERS} s."
     )
-    stream = Stream(f"nasion-demo-{os.getpid()}", None, calibration, options=Options(detect=True))
+    stream = Stream(
+        f"nasion-demo-{os.getpid()}", None, calibration, fill=fill, options=Options(detect=True)
+    )
     repaired = _through(stream, status, broken, names, sfreq)
 
     compared = slice(round(NOTICED * sfreq), fault.stop)

@@ -6,10 +6,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nasion
-from calibration_kit import calibration_of, microvolts_off, runs
+from calibration_kit import BANANA, calibration_of, derived, microvolts_off, runs
 
 # Of the first run of `runs()`, with O2 marked.
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1.calibration"
+FORMAT_2 = FORMAT_1.with_stem("format-2")
+
+
+def test_a_file_of_format_2_still_repairs_a_bipolar_stream(tmp_path):
+    raw, calibration = derived(runs()[1], BANANA), nasion.read_calibration(FORMAT_2)
+    truth, row = raw.get_data(), raw.ch_names.index("F3-C3")
+
+    repaired = calibration.live(["C3"]).push(truth)
+
+    assert 0 < microvolts_off(repaired[row], truth[row]) < 0.5 * microvolts_off(0, truth[row])
+    assert calibration.save(tmp_path / "a.calibration").read_bytes() == FORMAT_2.read_bytes()
 
 
 def test_a_file_of_format_1_still_repairs():
@@ -46,9 +57,9 @@ def test_any_damage_is_refused(tmp_path_factory, place, bit, cut):
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
     path = tmp_path / "later.calibration"
-    path.write_bytes(FORMAT_1.read_bytes().replace(b'format\\": 1', b'format\\": 2'))
+    path.write_bytes(FORMAT_1.read_bytes().replace(b'format\\": 1', b'format\\": 3'))
 
-    with pytest.raises(nasion.InputError, match=r"of format 2, .* Upgrade nasion"):
+    with pytest.raises(nasion.InputError, match=r"of format 3, .* Upgrade nasion"):
         nasion.read_calibration(path)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.spoiling import spoil
 from nasion import detection
-from nasion.detection import DetectionConfig, StreamDetector, join_bursts, screen
+from nasion.detection import DetectionConfig, StreamCap, StreamDetector, join_bursts, screen
 from nasion.dsp import Bands
 from nasion.recording.simulation import simulate
 from spatial_kit import blocks_of, recording, sensors_of
@@ -65,7 +65,8 @@ def test_files_and_streams_share_the_threshold_for_a_flat_channel():
     def flat(**thresholds):
         config = DetectionConfig(**thresholds)
         in_file = screen(blocks_of(data, sensors), sensors, config=config).suspects
-        stream = StreamDetector(covariances, bands, sensors.positions, known, ~known, config)
+        cap = StreamCap(sensors.derivation, sensors.positions, known, ~known)
+        stream = StreamDetector(covariances, bands, cap, config)
         stream.judge(np.random.default_rng(0).normal(0, 20e-6, (3 * bands.hop, len(data))))
         for hop in range(stream.latency_hops):
             stream.judge(data[:, hop * bands.hop : (hop + stream.window_hops) * bands.hop].T)

@@ -1,5 +1,6 @@
 """`Live.push`: the present and the past alone, and only the bad channels."""
 
+import mne
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -124,6 +125,50 @@ def test_a_neighbour_that_comes_back_at_another_level_leaves_no_step_in_a_rebuil
     assert abs(repaired[CZ] - truth[CZ])[back : back + SFREQ].max() < 50e-6
 
 
+@pytest.mark.parametrize("detect", [False, True])
+@pytest.mark.parametrize("decay_seconds", [np.inf, 1])
+def test_a_neighbours_step_is_passed_on_but_kept_out_of_the_repair(decay_seconds, detect):
+    truth, start = amplified(), 4 * SFREQ
+    data = truth.copy()
+    data[PZ, start:] += 2e-3 * np.exp(-np.arange(data.shape[1] - start) / SFREQ / decay_seconds)
+    live = calibration_of().live(["Cz"], detect=detect)
+
+    early = live.push(data[:, : start + 5])
+    without = live.expected_uv["Cz"]
+    repaired = np.c_[early, live.push(data[:, start + 5 :])]
+
+    assert abs(repaired - pushed(truth, bad_channels=["Cz"]))[CZ].max() < 20e-6
+    assert_array_equal(repaired[PZ], data[PZ])
+    assert without > live.expected_uv["Cz"]
+
+
+def test_hum_on_a_neighbour_is_not_taken_for_steps():
+    data, live = amplified(), calibration_of().live(["Cz"])
+    data[PZ] += 300e-6 * np.sin(120 * np.pi * runs()[1].times)
+
+    for chunk in np.array_split(data[:, : 4 * SFREQ], 32, axis=1):
+        live.push(chunk)
+        assert not live._steps.stepped.any()
+
+
+def test_the_default_fill_restores_band_power_but_not_hum_and_expects_its_own_error():
+    first, second = (raw.pick(NAMES[::3]) for raw in runs())
+    truth, calibration = second.get_data(), nasion.calibrate(first)
+    hum = np.sin(100 * np.pi * second.times)
+    data = truth + 30e-6 * np.arange(len(truth))[:, None] * hum
+    scaled, mean = (calibration.live(["Cz"], **fill) for fill in ({}, {"fill": "mean"}))
+    row = second.ch_names.index("Cz")
+
+    written = np.array([truth[row], scaled.push(truth)[row], mean.push(truth)[row]])
+
+    centred = written - np.delete(truth, row, 0).mean(axis=0)
+    true, of_scaled, of_mean = mne.filter.filter_data(centred, SFREQ, 2, 40).var(axis=1)
+    assert of_mean < 0.85 * true < of_scaled < 1.2 * true
+    assert scaled.expected_uv["Cz"] > mean.expected_uv["Cz"]
+    assert 0.7 < scaled.expected_uv["Cz"] / microvolts_off(written[1], truth[row]) < 1.4
+    assert abs(2 * np.mean((scaled.push(data) - mean.push(data))[row] * hum)) < 0.5e-6
+
+
 def test_a_channel_that_was_bad_in_the_calibration_is_kriged():
     first, second = runs()
     first[CZ, :] = 0
@@ -160,6 +205,55 @@ def test_detect_takes_a_failing_channel_over_within_two_seconds_and_gives_it_bac
     assert_array_equal(repaired[CZ, back.sample :], data[CZ, back.sample :])
 
 
+@pytest.fixture(scope="module")
+def real(shared):
+    """A calibration on a minute of 30 channels, and the next ten seconds."""
+    raw = mne.io.read_raw(shared / "recordings/bench/eeglab_30ch_raw.fif", preload=True)
+    return nasion.calibrate(raw.copy().crop(0, 60)), raw.crop(60, 70)
+
+
+@pytest.mark.parametrize(("gain", "noise"), [(1, 0), (1, 20e-6), (6, 0)])
+def test_slight_noise_and_a_wrong_gain_are_found_as_in_a_file(real, gain, noise):
+    calibration, raw = real
+    added = np.random.default_rng(0).normal(0, noise, raw.n_times)
+    raw, live = (
+        raw.copy().apply_function(lambda x: gain * x + added, "C3"),
+        calibration.live(detect=True),
+    )
+
+    live.push(raw.get_data()[:, : 5 * SFREQ])
+
+    assert live.states == ({} if (gain, noise) == (1, 0) else {"C3": "noisy"})
+
+
+@pytest.mark.parametrize("start", [0, SFREQ, 4 * SFREQ])
+def test_the_sound_channels_judge_a_cap_of_which_most_is_noise(real, start):
+    calibration, raw = real
+    data, live, rng = raw.get_data(), calibration.live(detect=True), np.random.default_rng(0)
+    rows = rng.permutation(30)[:20]
+    data[rows, start:] += rng.normal(0, 150e-6, data[rows, start:].shape)
+
+    live.push(data)
+
+    assert set(live.bad_channels) == {raw.ch_names[row] for row in rows}
+
+
+@pytest.mark.parametrize("detect", [False, True])
+def test_a_lost_cap_is_said_at_once(real, detect):
+    calibration, raw = real
+    data, live = raw.get_data(), calibration.live(["O1"], detect=detect)
+    data[:26, 2 * SFREQ : 5 * SFREQ] = 0
+
+    live.push(data[:, : 5 * SFREQ])
+    [lost] = (change for change in live.changes if change.state == "lost")
+
+    assert lost.sample == 2.25 * SFREQ and str(lost).startswith("Cap lost")
+    assert live.lost and live.expected_nmse["O1"] >= 1
+    assert list(live.states.values()).count("flat") == 26 * detect
+    live.push(data[:, 5 * SFREQ :])
+    assert not live.lost and "Cap back" in map(str, live.changes) and live.bad_channels == ["O1"]
+
+
 @pytest.mark.parametrize("hertz", [2, 7, 20])
 def test_detect_spares_a_large_rhythm_with_a_field(hertz):
     raw, data = runs()[1], amplified()
@@ -190,6 +284,8 @@ def test_refusals_name_their_cause_and_change_nothing():
         live.mark(["Czz"])
     with pytest.raises(nasion.InputError, match="leaves 2 good"):
         live.mark(NAMES[2:])
+    with pytest.raises(nasion.InputError, match="scaled or mean, not 'draw'"):
+        calibration_of().live(fill="draw")
     with pytest.raises(nasion.ModelError, match="far too slow"):
         calibration_of().live(model="zuna1.1")
 

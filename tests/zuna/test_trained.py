@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
 from benchmarks.zuna_fills import score
+from calibration_kit import BANANA, derived
 from nasion.zuna import windows
 from nasion.zuna.checkpoint import locate
 from nasion_service import Client
 
-CHAINS = ["Fp1 F7 T7 P7 O1", "Fp1 F3 C3 P3 O1", "Fp2 F8 T8 P8 O2", "Fp2 F4 C4 P4 O2", "Fz Cz Pz"]
 pytestmark = pytest.mark.filterwarnings("ignore:.*left as recorded")
 QUICK = {"check": False, "precision": "float32"}
 
@@ -31,12 +31,7 @@ def clip(clips):
 
 
 def banana(raw):
-    pairs = [
-        pair for chain in CHAINS for pair in zip(chain.split(), chain.split()[1:], strict=False)
-    ]
-    data = [np.subtract(*raw.get_data(list(pair))) for pair in pairs]
-    info = mne.create_info([f"{a}-{b}" for a, b in pairs], raw.info["sfreq"], "eeg")
-    return mne.io.RawArray(data, info)
+    return derived(raw, BANANA)
 
 
 def nmse(repair, truth, name):

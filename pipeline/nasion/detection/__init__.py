@@ -29,5 +29,5 @@ from nasion.detection.findings import (
     suspect_warnings,
 )
 from nasion.detection.search import Screening, Search, plan_search, screen
-from nasion.detection.stream import StreamDetector
+from nasion.detection.stream import StepDetector, StreamCap, StreamDetector, is_lost
 from nasion.detection.verdict import Aftermath, judge

@@ -419,6 +419,24 @@ class DetectionConfig:
     stream_field_share: float = 0.05
     #: ...at this correlation. Higher, for either: focal activity is more often taken over.
     stream_field_correlation: float = 0.6
+    #: Slighter noise and a wrong gain are judged over so many windows, a hop apart. Higher: they
+    #: are found later, and passing events are spared more surely.
+    stream_lasting_windows: int = 8
+
+    # ---- Steps in a stream: `stream.StepDetector`
+
+    #: A step is a change within this time...
+    stream_step_s: float = 0.02
+    #: ...by this multiple of the channel's RMS, and of its usual changes...
+    stream_step_ratio: float = 5
+    #: ...and by this much. Higher, for either: smaller steps reach the rebuilt channels.
+    stream_step_min_v: float = 100e-6
+    #: If two neighbours have this share of it, it may be a spike. Higher: more spikes are kept out
+    #: of the rebuilt channels.
+    stream_step_share: float = 0.1
+    #: The channel serves again once its level has held for this long, to within its RMS. Higher:
+    #: less of a slow decay reaches the rebuilt channels, which lack a neighbour for longer.
+    stream_settle_s: float = 1
 
 
 DEFAULT_CONFIG = DetectionConfig()

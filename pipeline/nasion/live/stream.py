@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nasion.detection import StreamDetector
+from nasion.detection import StepDetector, StreamCap, StreamDetector, is_lost
 from nasion.dsp import Bands
 from nasion.errors import InputError, ModelError, suggest
 from nasion.live.causal import CausalInterpolator, OnlineCovariance
@@ -16,6 +16,7 @@ from nasion.options import Options
 from nasion.repair import MIN_KNOWN_CHANNELS, CalibrationFit
 
 MIN_SFREQ_HZ = 32
+FILLS = ("scaled", "mean")
 #: A larger sample counts as missing, since its square would spoil every sum.
 MAX_VOLTS = 1e12
 #: Once a fault is found, the stream is repaired again from this many hops before it began.
@@ -27,18 +28,25 @@ def require_live_model(model: str) -> None:
     if model != "kriging":
         raise ModelError(
             f"A stream is repaired by calibrated kriging, not {model}. ZUNA is far too slow for "
-            "one: it needs 5 s of signal, and dozens of passes of its network over them."
+            "one: it needs 5 s of signal, and a pass of its network over them."
         )
 
 
+def require_live_fill(fill: str) -> None:
+    if fill not in FILLS:
+        raise InputError(f"A live repair's fill is {' or '.join(FILLS)}, not {fill!r}.")
+
+
 class Change(NamedTuple):
-    """A channel that was taken over or given back."""
+    """A channel that was taken over or given back, or the whole cap that was lost or is back."""
 
     sample: int  # the first that it holds for, counted from the first one pushed
-    channel: str
-    state: str  # marked, flat, saturated or noisy; good when it is given back
+    channel: str  # empty for the whole cap
+    state: str  # marked, flat, saturated, noisy or reference; lost for the cap; good afterwards
 
     def __str__(self) -> str:
+        if not self.channel:
+            return "Cap back" if self.state == "good" else "Cap lost: too few channels are sound"
         happened = "given back" if self.state == "good" else f"taken over: {self.state}"
         return f"{self.channel} {happened}"
 
@@ -47,7 +55,7 @@ class _Hop(NamedTuple):
     """One hop of the stream, as arrays (n_samples, n_channels)."""
 
     readable: np.ndarray  # NaN where a sample is marked or missing
-    usable: np.ndarray  # NaN also where detection has taken a channel over
+    usable: np.ndarray  # NaN also where a channel is taken over, or has stepped
     levelled: np.ndarray  # repaired, and without offsets
 
 
@@ -62,6 +70,8 @@ class Live:
         The stream's rate in Hz.
     changes : list of Change
         What was taken over or given back within the last chunk.
+    lost : bool
+        Whether too few channels are sound for any repair to be trusted.
     """
 
     def __init__(
@@ -71,7 +81,9 @@ class Live:
         sfreq: float | None,
         bads: Sequence[str] | None,
         detect: bool,
+        fill: str,
     ) -> None:
+        require_live_fill(fill)
         sfreq = calibration.sfreq if sfreq is None else sfreq
         if not MIN_SFREQ_HZ <= sfreq < np.inf:
             raise InputError(
@@ -80,20 +92,28 @@ class Live:
         self.ch_names = list(calibration.ch_names if ch_names is None else ch_names)
         self.sfreq = sfreq
         self.changes: list[Change] = []
+        self.lost = False
         found = calibration.rows_of(self.ch_names)
         self._rows = np.flatnonzero(found >= 0)
         self._names = [self.ch_names[row] for row in self._rows]
         if bads is None:
             known_as = {self.ch_names[row]: calibration.names[found[row]] for row in self._rows}
             bads = [name for name in self._names if known_as[name] in calibration.bads]
-        calibration = calibration.select(self._names, calibration.positions[found[self._rows]])
+        own, pairs = found[self._rows], calibration.pairs
+        calibration = calibration.select(
+            self._names, calibration.positions[own], pairs and pairs.pick(own)
+        )
         self._calibration, self._bands = calibration, Bands(sfreq)
-        self._online = OnlineCovariance(calibration, self._bands)
+        self._online = OnlineCovariance(calibration, self._bands, fill == "scaled")
         self._interpolator = CausalInterpolator(sfreq, self._online.filter_, calibration.offsets)
+        self._cap = cap = StreamCap(
+            calibration.derivation, calibration.positions, calibration.known, calibration.reference
+        )
+        self._steps = StepDetector(self._interpolator.amplitudes_, self._bands, cap)
         self._detector = None
         if detect:
-            layout = calibration.positions, calibration.known, calibration.reference
-            self._detector = StreamDetector(self._online.sound_covariances(), self._bands, *layout)
+            self._detector = StreamDetector(self._online.sound_covariances(), self._bands, cap)
+        self._loose: list[list[int]] = []  # the rows of each loose reference
         self._marked = self._hidden = np.zeros(len(self._rows), bool)
         self._states: dict[str, str] = {}
         self._told: dict[str, str] = {}
@@ -111,19 +131,19 @@ class Live:
 
     @property
     def states(self) -> dict[str, str]:
-        """Why each of `bad_channels` is rebuilt: marked, flat, saturated or noisy."""
+        """Why each of `bad_channels` is rebuilt: marked, flat, saturated, noisy or reference."""
         return dict(self._states)
 
     @property
     def expected_nmse(self) -> dict[str, float]:
         """Each rebuilt channel's expected squared error over its power, from 0.5 to 45 Hz."""
-        _, nmse = self._online.filter_.expected_errors(self._hidden)
-        return dict(zip(self._states, nmse.tolist(), strict=True))
+        errors, power = self._expected()
+        return dict(zip(self._states, (errors / power).tolist(), strict=True))
 
     @property
     def expected_uv(self) -> dict[str, float]:
         """Each rebuilt channel's expected error in µV, as a root mean square."""
-        errors, _ = self._online.filter_.expected_errors(self._hidden)
+        errors, _ = self._expected()
         return dict(zip(self._states, (1e6 * np.sqrt(errors)).tolist(), strict=True))
 
     @property
@@ -137,7 +157,8 @@ class Live:
         Parameters
         ----------
         bad_channels : list of str
-            They are never read. What detection has taken over stays so until it recovers.
+            They are never read. What detection has taken over stays so until it recovers. In a
+            bipolar stream, an electrode stands for all its channels.
 
         Raises
         ------
@@ -145,14 +166,14 @@ class Live:
             If a name is unknown, or too few channels would be left. Nothing changes then.
         """
         names = Options.parse({"bad_channels": bad_channels}).bad_channels
-        rows = np.array([self._calibration.rows_of([name])[0] for name in names], int)
-        if (rows < 0).any():
-            name = names[rows.argmin()]
-            raise InputError(
-                f"{name!r} is not an EEG channel of both the stream and the calibration."
-                f"{suggest(name, self._names)}"
-            )
-        marked = np.isin(np.arange(len(self._rows)), rows)
+        marked = np.zeros(len(self._rows), bool)
+        for name in names:
+            if not (rows := self._calibration.rows_marked_by(name)):
+                raise InputError(
+                    f"{name!r} is not an EEG channel of both the stream and the calibration."
+                    f"{suggest(name, self._names)}"
+                )
+            marked[rows] = True
         if (left := (self._calibration.known & ~marked).sum()) < MIN_KNOWN_CHANNELS:
             raise InputError(
                 f"That leaves {left} good channels, and a repair needs {MIN_KNOWN_CHANNELS}. "
@@ -162,7 +183,7 @@ class Live:
         if self._detector:
             self._detector.forget(marked)
         self._update_states()
-        self._online.filter_.weights(self._hidden)  # now, rather than inside the next push
+        self._online.filter_.solution(self._hidden)  # now, rather than inside the next push
 
     def push(self, chunk: ArrayLike) -> np.ndarray:
         """Repair the next samples.
@@ -194,16 +215,27 @@ class Live:
             start = stop
         return repaired
 
+    def _expected(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rebuilt channels' squared error and power, in V². A lost cap tells nothing."""
+        unused = self._hidden | self._steps.stepped
+        solution, own = self._online.filter_.solution(unused), self._hidden[unused]
+        power = solution.power[own]
+        return np.maximum(solution.errors[own], self.lost * power), power
+
     def _repair(self, part: np.ndarray) -> None:
         """Rebuild, in place, samples that lie within one hop."""
-        if self._states != self._told:
-            self._tell_changes()
+        if (states := self._states | ({"": "lost"} if self.lost else {})) != self._told:
+            self._tell_changes(states)
         at, given = self._count % self._bands.hop, part[self._rows].T
         readable, usable, levelled = (array[at : at + len(given)] for array in self._hop)
         readable[:] = np.where((abs(given) < MAX_VOLTS) & ~self._marked, given, np.nan)
-        usable[:] = np.where(self._hidden, np.nan, readable)
+        kept = np.where(self._hidden, np.nan, readable)
+        usable[:] = np.where(self._steps.watch(kept), np.nan, kept)
         repaired, levelled[:] = self._interpolator.transform(usable)
-        samples, rows = np.nonzero(np.isnan(usable))
+        for shared in self._loose:  # only what these channels share is lost
+            misses = readable[:, shared] - repaired[:, shared]
+            repaired[:, shared] += np.nan_to_num(misses - _mean(misses.T)[:, None])
+        samples, rows = np.nonzero(np.isnan(kept))
         part[self._rows[rows], samples] = repaired[samples, rows]
         self._count += len(given)
 
@@ -212,13 +244,20 @@ class Live:
 
     def _finish_hop(self) -> None:
         hop, self._hop = self._hop, self._empty_hop()
+        offsets = self._interpolator.offsets_
+        misses = _mean(hop.readable - hop.levelled - offsets)
+        self._interpolator.offsets_ = offsets + self._steps.settle(hop.readable, misses)
+        suspected = np.zeros(len(self._rows), bool)
         if self._detector:
             self._past.append((self._before, hop))
             self._detect(self._detector)
-        self._online.partial_fit(hop.levelled, self._interpolator.hidden_)
+            suspected = self._detector.suspected
+        self.lost = is_lost(np.where(self._hidden, np.nan, hop.readable), self._marked, self._cap)
+        self._online.partial_fit(hop.levelled, self._interpolator.hidden_ | suspected | self.lost)
         if self._online.filter_ is not self._interpolator.wiener:
             self._interpolator.use(self._online.filter_)
-            if self._detector:
+            # What was learnt before any channel was judged may hold a fault.
+            if self._detector and len(self._past) >= self._detector.window_hops:
                 self._detector.use(self._online.sound_covariances())
         self._before = copy(self._interpolator)
 
@@ -248,9 +287,15 @@ class Live:
         states = faults | dict.fromkeys(np.flatnonzero(self._marked).tolist(), "marked")
         self._states = {self._names[row]: states[row] for row in sorted(states)}
         self._hidden = np.isin(np.arange(len(self._rows)), list(states))
+        self._loose = self._detector.sharing_a_reference() if self._detector else []
 
-    def _tell_changes(self) -> None:
-        for name in self._names:
-            if (state := self._states.get(name, "good")) != self._told.get(name, "good"):
+    def _tell_changes(self, states: dict[str, str]) -> None:
+        for name in ["", *self._names]:
+            if (state := states.get(name, "good")) != self._told.get(name, "good"):
                 self.changes.append(Change(self._count, name, state))
-        self._told = self._states
+        self._told = states
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    """Return each column's mean without its NaN, or zero if that is all it has."""
+    return np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0).clip(1)

@@ -28,6 +28,7 @@ from nasion.recording.output.writing import (
     option_files,
     save,
 )
+from nasion.recording.pairs import Wiring
 from nasion.recording.samples import RebuiltSamples, Samples
 from nasion.recording.simulation import simulate
 from nasion.recording.sources import (

@@ -11,7 +11,7 @@ from nasion.detection import screen
 from nasion.dsp import LEVEL, MAX_SCORED_HZ, TINY, Derivation, Pairs
 from nasion.dsp.gaussian import condition, diagonal, submatrices
 from nasion.errors import InputError
-from nasion.recording import Index, listing
+from nasion.recording import Index, Wiring, listing
 from nasion.repair.covariance import OWN_BAND_WEIGHT, cross_spectra, initial_cross_spectra
 from nasion.summary import Calibrated, Summary
 
@@ -65,6 +65,13 @@ class CalibrationFit:
             if len(found) == 1 and found[0] not in rows:
                 rows[at] = found[0]
         return rows
+
+    def rows_marked_by(self, name: str) -> list[int]:
+        """Return the rows that a name stands for. Among pairs, an electrode means all of its."""
+        if (pairs := self.pairs) and name not in self.names:
+            wiring = Wiring(pairs.positions, list(pairs.names), pairs.matrix, pairs.is_reference)
+            return wiring.rows_of(name)
+        return [row for row in self.rows_of([name]).tolist() if row >= 0]
 
     def select(
         self, names: Sequence[str], positions: np.ndarray, pairs: Pairs | None = None

@@ -1,7 +1,12 @@
-"""A calibration's file: arrays and a checksum in safetensors, the rest as JSON in its header."""
+"""A calibration's file: arrays and a checksum in safetensors, the rest as JSON in its header.
+
+Format 2 adds the electrodes of channels that are pairs. A calibration that has none is written as
+format 1, which every release reads.
+"""
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,16 +15,17 @@ from pydantic import BaseModel, Field, FiniteFloat
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from nasion.dsp import BAND_EDGES_HZ
+from nasion.dsp import BAND_EDGES_HZ, Pairs
 from nasion.errors import InputError
 from nasion.repair.calibration import CalibrationFit
 
 SUFFIX = ".calibration"
-FORMAT = 1
+FORMAT = 2
 KEY = "nasion.calibration"  # the only one, since safetensors writes several in a random order
 LENGTH_BYTES = 8  # with which a safetensors file begins, before its header
 BEGINNING = f'{{"__metadata__":{{"{KEY}"'.encode()
 ARRAYS = ("positions", "offsets", "known", "reference", "hertz", "spectra")
+PAIRS_ARRAYS = ("electrode_positions", "matrix", "is_reference")
 MAX_BANDS = len(BAND_EDGES_HZ) + 2  # one more than the edges between them, and the level
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 
@@ -31,6 +37,10 @@ class _Header(BaseModel):
     seconds: Positive
     names: list[str]
     warnings: list[str]
+
+
+class _PairsHeader(BaseModel):
+    electrodes: list[str]
 
 
 def is_calibration(path: Path) -> bool:
@@ -46,10 +56,14 @@ def write_calibration(calibration: CalibrationFit, path: Path) -> None:
     """Write a calibration's file. The caller guards what is at `path`."""
     arrays = {name: getattr(calibration, name) for name in ARRAYS}
     arrays["spectra"] = np.stack([calibration.spectra.real, calibration.spectra.imag])
+    facts = {"format": 1} | {x: getattr(calibration, x) for x in _Header.model_fields}
+    if pairs := calibration.pairs:
+        facts |= {"format": FORMAT, "electrodes": list(pairs.names)}
+        arrays |= zip(
+            PAIRS_ARRAYS, (pairs.positions, pairs.matrix, pairs.is_reference), strict=True
+        )
     arrays = {name: np.ascontiguousarray(array, float) for name, array in arrays.items()}
-    header = json.dumps(
-        {"format": FORMAT} | {x: getattr(calibration, x) for x in _Header.model_fields}
-    )
+    header = json.dumps(facts)
     arrays["sha256"] = np.frombuffer(_digest(header, arrays), np.uint8)
     path.write_bytes(save(arrays, {KEY: header}))
 
@@ -64,12 +78,16 @@ def read_calibration(path: Path) -> CalibrationFit:
             if (version := json.loads(header)["format"]) > FORMAT:
                 raise InputError(
                     f"{path.name} is a calibration of format {version}, and this nasion reads "
-                    f"format {FORMAT}. Upgrade nasion, or calibrate again."
+                    f"up to format {FORMAT}. Upgrade nasion, or calibrate again."
                 )
-            arrays = {name: file.get_tensor(name) for name in ARRAYS}
+            names = ARRAYS + (PAIRS_ARRAYS if version > 1 else ())
+            arrays = {name: file.get_tensor(name) for name in names}
             if _digest(header, arrays) != file.get_tensor("sha256").tobytes():
                 raise ValueError("the checksum differs")
-        return _assemble(_Header.model_validate_json(header), arrays)
+        if not all(x.dtype == float and np.isfinite(x).all() for x in arrays.values()):
+            raise ValueError("an array holds no numbers")
+        fit = _assemble(_Header.model_validate_json(header), {x: arrays[x] for x in ARRAYS})
+        return fit if version == 1 else replace(fit, pairs=_pairs(header, arrays, len(fit.names)))
     except InputError:
         raise
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
@@ -91,7 +109,6 @@ def _assemble(header: _Header, arrays: dict[str, np.ndarray]) -> CalibrationFit:
         [array.shape for array in arrays.values()] != shapes
         or not arrays["spectra"].size
         or bands > MAX_BANDS
-        or not all(array.dtype == float and np.isfinite(array).all() for array in arrays.values())
         or not set(header.bads) <= set(header.names) <= set(header.ch_names)
     ):
         raise ValueError("the arrays and the header disagree")
@@ -99,3 +116,14 @@ def _assemble(header: _Header, arrays: dict[str, np.ndarray]) -> CalibrationFit:
     typed = {"known": known, "reference": arrays["reference"] > 0, "spectra": real + 1j * imaginary}
     fields: dict[str, Any] = dict(header) | arrays | typed
     return CalibrationFit(**fields)
+
+
+def _pairs(header: str, arrays: dict[str, np.ndarray], n_channels: int) -> Pairs:
+    names = _PairsHeader.model_validate_json(header).electrodes
+    positions, matrix, is_reference = (arrays[name] for name in PAIRS_ARRAYS)
+    shapes = (len(names), 3), (n_channels, len(names)), (len(names),)
+    if (positions.shape, matrix.shape, is_reference.shape) != shapes or not matrix.any(
+        axis=1
+    ).all():
+        raise ValueError("the electrodes and the channels disagree")
+    return Pairs(positions, names, matrix, is_reference > 0)

@@ -133,6 +133,7 @@ def _add_live_flags(parser: argparse.ArgumentParser) -> None:
     add("--wait", type=float, metavar="SECONDS", help="For the source to appear. Default: 10.")
     add("--local", action="store_true", help="Keep LSL to this machine, off the lab's network.")
     add("--model", help="Only kriging keeps up with a stream.")
+    add("--fill", help="scaled, the default, for band power; mean for the closest waveform.")
 
 
 def _add_job_flags(parser: argparse.ArgumentParser, kind: Kind) -> None:
@@ -320,7 +321,7 @@ def _live(given: dict[str, Any]) -> int:
         lsl.keep_to_this_machine()
     with _unwinding_when_stopped(), Status() as status:
         if played := given.pop("demo"):
-            demo(None if played is True else played, options, status)
+            demo(None if played is True else played, options, status, given.get("fill", "scaled"))
         else:
             Stream(options=options, **given).run(status)
     return 0

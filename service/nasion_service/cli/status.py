@@ -57,6 +57,8 @@ def describe(relay: Relay) -> str:
         f"{name} ({why}, about {errors[name]:.2g} µV off)" for name, why in live.states.items()
     ]
     said = [f"Rebuilding {', '.join(rebuilt)}." if rebuilt else "All channels pass as they are."]
+    if live.lost:
+        said.insert(0, "The cap is lost: too few channels are sound to repair from.")
     if relay.missing:
         said.append(f"Missing samples rebuilt: {relay.missing}.")
     if live.weight < DOUBTFUL_WEIGHT:

@@ -185,6 +185,10 @@ class Summary(BaseModel):
     precision: str
     weights_sha256: str | None = None
     sfreq: float | None = Field(None, description="The rate at which `spans` count samples.")
+    epoch_length: int | None = Field(None, description="The samples in an epoch, if it has epochs.")
+    epoch_tmin: float | None = Field(
+        None, description="Seconds from an epoch's event to its first sample."
+    )
     rebuilt: list[Rebuilt] = []
     left: list[Left] = []
     left_epochs: list[int] = Field(

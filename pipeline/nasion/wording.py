@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 FEW = 3
 SOURCE = "source:"  # begins an input that lies in a server's source
@@ -16,16 +16,44 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def times(
-    spans: Sequence[Sequence[int]], total: int, sfreq: float, epochs: Sequence[int] | None = None
-) -> str:
-    """The first few of `total` spans, as "6.1–6.4 s, 9–12 s and 3 more", or else their epochs."""
-    said = [
-        f"{round(start / sfreq, 2):g}–{round(stop / sfreq, 2):g} s" for start, stop in spans[:FEW]
-    ]
-    if epochs:
-        said, total = [f"epoch {number}" for number in epochs[:FEW]], len(epochs)
-    return ", ".join(said) + (f" and {total - len(said)} more" if total > len(said) else "")
+class Clock(NamedTuple):
+    """Names times as people are shown them everywhere. The page's `timeOf` does the same.
+
+    Times are to the millisecond. In epochs, which count from 0 as in MNE, they run from the event.
+    """
+
+    sfreq: float
+    epoch_length: int | None = None  # samples
+    epoch_tmin: float | None = None  # seconds from an epoch's event to its first sample
+
+    def moment(self, sample: float, epoch: int = 0) -> str:
+        """Seconds from the first sample or, in epochs, from the event of `epoch`."""
+        seconds = (sample - epoch * (self.epoch_length or 0)) / self.sfreq + (self.epoch_tmin or 0)
+        return f"{round(seconds, 3) or 0:.12g}".replace("-", "−")
+
+    def span(self, start: int, stop: int) -> str:
+        """Such as "6.1–6.4 s", "epoch 27, −0.12 to 0.22 s" or "epochs 3–5"."""
+        if not (length := self.epoch_length):
+            return f"{self.moment(start)}–{self.moment(stop)} s"
+        first, last = start // length, (stop - 1) // length
+        if start % length == stop % length == 0:
+            return f"epoch {first}" if first == last else f"epochs {first}–{last}"
+        until = "" if first == last else f"epoch {last}, "
+        return f"epoch {first}, {self.moment(start, first)} to {until}{self.moment(stop, last)} s"
+
+    def stretch(self, start: float, stop: float) -> str:
+        """The same, of seconds from the first sample with epochs end to end."""
+        return self.span(round(start * self.sfreq), round(stop * self.sfreq))
+
+
+def first_few(said: Sequence[str], total: int) -> str:
+    """Such as "6.1–6.4 s; 9–12 s and 3 more"."""
+    return "; ".join(said[:FEW]) + (f" and {total - FEW} more" if total > FEW else "")
+
+
+def times(spans: Sequence[Sequence[int]], total: int, clock: Clock) -> str:
+    """The first few of `total` spans."""
+    return first_few([clock.span(*span) for span in spans[:FEW]], total)
 
 
 def in_source(path: PurePath) -> bool:

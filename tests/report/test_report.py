@@ -60,7 +60,7 @@ def test_the_report_says_what_the_summary_does_and_needs_no_other_file(raw, repo
     assert {name: row[1] for name, row in rows.items()} == {
         "Cz": "Whole channel",
         "F3": "2–3.5 s",
-        "F4": "6–6.1 s",
+        "F4": "6–6.102 s",
         "Oz": "Added electrode",
     }
     for cells in result.summary["rebuilt"]:
@@ -87,7 +87,7 @@ def test_names_stay_text(raw, report, tmp_path):
 
     _, page = report(path, exclude=HOSTILE[3:], model="spline")
 
-    assert text(page.find(".//h1")) == path.name
+    assert page.find(".//h1").text.strip() == path.name
     assert sorted(row[0] for row in table(page, "rebuilt")) == sorted(HOSTILE[:3])
     assert table(page, "left")[-1][0] == HOSTILE[3]
     assert not page.xpath("//script | //*[@onerror]")

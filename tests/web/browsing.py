@@ -33,8 +33,22 @@ def drawn(page):
     expect(page.locator("#traces")).to_have_attribute("aria-busy", "false")
 
 
+def searched(page):
+    """Wait until the suspects on show are those of the marks and options on show."""
+    drawn(page)
+    expect(page.locator("#findings")).to_have_attribute("aria-busy", "false")
+
+
+def choose(page, button, *paths):
+    with page.expect_file_chooser() as choosing:
+        press(page, button)
+    choosing.value.set_files(paths)
+
+
 def opened(page, *paths):
+    before = page.url
     page.set_input_files("#files", paths)
+    expect(page).not_to_have_url(before)
     drawn(page)
 
 

@@ -135,11 +135,13 @@ def test_a_download_is_named_for_its_folder_and_job(name, folder, expected):
 def test_the_address_of_a_job_shows_it_however_old_or_says_that_it_is_gone(page, http, tmp_path):
     page.refusals = [404]
     content = saved(simulate(2, 128, 4), tmp_path / "a_raw.fif").read_bytes()
-    old, _ = (http.post("/jobs", files={"file": (f"{n}_raw.fif", content)}).json() for n in "ab")
-    # A first page of one job saves making fifty.
-    page.route("**/ui/jobs?*", lambda route: route.continue_(url=f"{page.origin}/ui/jobs?limit=1"))
+    old = http.post("/jobs", files={"file": ("a_raw.fif", content)}).json()
+    # A list that leaves it out saves making fifty newer jobs.
+    elsewhere = f"{page.origin}/ui/jobs?only=none"
+    page.route("**/ui/jobs?*", lambda route: route.continue_(url=elsewhere))
     page.reload()
-    expect(page.locator("#items li")).to_have_count(1)
+    expect(page.locator("#review")).to_be_visible()
+    expect(page.locator("#items li")).to_have_count(0)
 
     page.goto(f"{page.origin}/#{old['id']}")
     expect(page.locator("#name")).to_have_text("a_raw.fif")

@@ -39,7 +39,7 @@ def test_the_whole_journey(page, http, server, raw, tmp_path):
     expect(page.locator("#facts")).to_have_text("19 EEG channels · 256 Hz · 30 s")
     expect(page.locator("#head .marked title")).to_have_text(["T8", "O1"])
 
-    page.get_by_label("Mark P3").check()
+    page.get_by_label("Mark P3", exact=True).check()
     page.mouse.click(*cell(page, raw.ch_names.index("Cz"), 5))
     for row in (0, 3):
         page.mouse.move(*cell(page, row, 2))
@@ -49,7 +49,8 @@ def test_the_whole_journey(page, http, server, raw, tmp_path):
     page.mouse.click(*cell(page, 0, 3))  # takes that span back
     page.get_by_label("Model").select_option("spline")
     page.reload()
-    expect(page.get_by_label("Bad channels")).to_have_value("P3, Cz")
+    expect(page.get_by_label("Bad channels")).to_have_value("Cz")
+    expect(page.get_by_label("Mark P3", exact=True)).to_be_checked()
     press(page, "Repair")
 
     expect(page.locator("#summary")).to_contain_text("Rebuilt Cz, T8, P3 and 2 spans of F3, O1")
@@ -152,7 +153,7 @@ def test_a_dropped_folder_is_grouped_into_recordings_whose_names_stay_text(page,
 
     expect(page.locator("#summary")).to_contain_text(f'Rebuilt ="<script>, {markup} with')
     expect(page.locator("#name")).to_have_text(f"study/{name}_raw.fif")
-    expect(page.locator("#items li").nth(1)).to_contain_text("trio.vhdrDone")
+    expect(page.locator("#items li").nth(1)).to_contain_text("trio.vhdrGood")
     drawn(page)
     assert page.locator("body script, img[src=x]").count() == 0
     table = downloaded(page, "Table of all jobs (CSV)").path().read_text("utf-8-sig")

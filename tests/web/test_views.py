@@ -81,14 +81,9 @@ def test_a_look_that_races_a_delete_is_answered_or_a_404(http, tmp_path):
         with ThreadPoolExecutor(5) as pool:
             replies = [
                 pool.submit(http.get, f"/ui/uploads/{id}{view}")
-                for view in (
-                    "",
-                    "/suspects",
-                    "/suspects",
-                    "/recordings",
-                    "/tile?start=0&stop=9&step=1",
-                )
+                for view in ("", "/recordings", "/tile?start=0&stop=9&step=1")
             ]
+            replies += [pool.submit(http.post, f"/ui/uploads/{id}/findings", json={}) for _ in "ab"]
             time.sleep(head_start)
             http.delete(f"/uploads/{id}").raise_for_status()
         statuses |= {reply.result().status_code for reply in replies}
@@ -99,7 +94,7 @@ def test_a_look_that_races_a_delete_is_answered_or_a_404(http, tmp_path):
 def test_an_actor_forgets_a_deleted_upload(raw, tmp_path):
     (folder := tmp_path / "upload").mkdir()
     raw.save(folder / "a_raw.fif")
-    source = ViewedUpload(Stored(FolderStore(tmp_path), "upload"), RepairOptions())
+    source = ViewedUpload(Stored(FolderStore(tmp_path), "upload"), RepairOptions(), {})
     recording = weakref.ref(opened(source).request.recording)
     assert opened(source).request.recording is recording()
 
@@ -117,7 +112,7 @@ def test_the_report_is_made_once_and_goes_with_its_job(http, client, server, tmp
     assert first.headers["content-type"] == "text/html; charset=utf-8"
     (header := Message())["content-disposition"] = first.headers["content-disposition"]
     assert header.get_filename() == "=<b>'é;_raw_report.html"
-    assert "<h1>=&lt;b&gt;&#39;é;_raw.fif</h1>" in first.text
+    assert "<h1>=&lt;b&gt;&#39;é;_raw.fif <span" in first.text
     assert http.get(job["urls"]["report"]).headers["etag"] == first.headers["etag"]
     client.delete(job)
     assert http.get(job["urls"]["report"]).status_code == 404

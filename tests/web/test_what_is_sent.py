@@ -38,7 +38,7 @@ def test_repair_all_sends_the_options_on_show_and_waits_for_uploads(page, http, 
     page.route("**/uploads", lambda route: held.append(route))
     page.set_input_files("#files", third)
     page.locator("#items a", has_text=second.name).first.click()
-    expect(page.locator("#shared")).to_contain_text("kriging; Exclude O1; Check false")
+    expect(page.locator("#shared")).to_contain_text("All with kriging; Check off. Each keeps")
 
     press(page, "Repair all")
     expect(page.locator("#items li").first).to_contain_text("Starts once it is uploaded")
@@ -48,12 +48,10 @@ def test_repair_all_sends_the_options_on_show_and_waits_for_uploads(page, http, 
 
     sent = {job["filename"]: job["options"] for job in newest(http, 3)}
     assert [sent[path.name]["bad_channels"] for path in (first, second, third)] == [["Cz"], [], []]
-    for options in sent.values():
-        assert (options["model"], options["exclude"], options["check"]) == (
-            "kriging",
-            ["O1"],
-            False,
-        )
+    assert [sent[path.name]["exclude"] for path in (first, second, third)] == [[], ["O1"], []]
+    assert {(options["model"], options["check"]) for options in sent.values()} == {
+        ("kriging", False)
+    }
 
 
 def test_a_click_or_a_name_marks_just_what_it_means(page, tmp_path):
@@ -131,7 +129,7 @@ def test_a_refused_option_is_explained_in_plain_words_and_shown(page, tmp_path):
         expect(page.locator("#items li").first).to_contain_text("Not started")
 
 
-@pytest.mark.parametrize(("bad", "verdict"), [("Cz", "Worth a second look"), ("Cz, P3", "Done")])
+@pytest.mark.parametrize(("bad", "verdict"), [("Cz", "check"), ("Cz, P3", "good")])
 def test_page_report_and_table_give_one_verdict(page, http, tmp_path, bad, verdict):
     raw = tiny()
     raw._data[raw.ch_names.index("P3")] = 0
@@ -142,13 +140,13 @@ def test_page_report_and_table_give_one_verdict(page, http, tmp_path, bad, verdi
     table = downloaded(page, "Table of all jobs (CSV)").path().read_text("utf-8-sig")
     [line] = [row for row in csv.DictReader(table.splitlines()) if row["job"] == job["id"]]
     assert (line["verdict"], line["submitted"][:19]) == (verdict, job["created_at"][:19])
-    expect(row_of(page, job).locator(".state")).to_have_text(verdict)
-    expect(row_of(page, job).locator(".succeeded")).to_have_count(int(verdict == "Done"))
-    if verdict != "Done":
-        expect(page.locator("#verdict")).to_have_text(verdict + "Suspect but not repaired: P3.")
-        report = http.get(job["urls"]["report"]).text
-        assert verdict in report
-        assert line["look_again"] in report
+    expect(row_of(page, job).locator(f".state.{verdict}")).to_have_text(verdict.capitalize())
+    expect(page.locator("#verdict strong")).to_have_text(verdict.capitalize())
+    expect(page.locator("#verdict li")).to_have_text(job["summary"]["reasons"])
+    report = http.get(job["urls"]["report"]).text
+    assert f"Verdict: {verdict}" in report
+    assert line["look_again"] in report
+    assert ("P3" in line["look_again"]) == (verdict == "check")
 
 
 def test_keys_work_after_a_button_and_a_double_click_presses_once(page, http, tmp_path):

@@ -93,11 +93,12 @@ def test_after_a_network_fault_all_goes_on_and_no_job_is_made_twice(page, http, 
     page.context.set_offline(True)
     page.set_input_files("#files", saved(tiny(), tmp_path / "twice_raw.fif"))
     expect(page.locator("#offline")).to_be_visible()
-    expect(page.get_by_role("button", name="Try again")).to_be_visible()
+    expect(page.locator("#alert")).to_contain_text("Those files are kept")
     page.once("dialog", lambda warning: warning.dismiss())
     with page.expect_event("dialog"):  # leaving now would lose the recording
         page.evaluate("setTimeout(() => location.reload())")
 
+    page.route("**/uploads", lambda route: route.abort(), times=1)  # and again in the upload
     page.context.set_offline(False)
     drawn(page)
     expect(page.locator("#offline")).to_be_hidden()

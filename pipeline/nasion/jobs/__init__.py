@@ -22,7 +22,6 @@ from nasion.jobs.reconstruct import reconstruct
 from nasion.jobs.repaired import CHANGES, Repair, StoredCells, reopen_repair
 from nasion.jobs.request import Given, Request, Uploaded
 from nasion.jobs.search import find_faults, marked_signal
-from nasion.jobs.summarise import find_suspects
 from nasion.jobs.survey import require_few_marks
 from nasion.jobs.windows import Windows, embed, preprocess
 from nasion.options import OPTIONS, GivenCalibration, Kind, Precision, WindowOptions

@@ -10,10 +10,9 @@ from nasion import __version__, detection, spans
 from nasion.datasets import RepairSpans
 from nasion.dsp import Hertz, Sensors
 from nasion.jobs.models import Model
-from nasion.jobs.search import find_faults
 from nasion.jobs.survey import Survey, channels_worth
 from nasion.options import Options, RepairOptions
-from nasion.recording import STRETCH_KINDS, Fault, Recording, listing
+from nasion.recording import STRETCH_KINDS, Fault, listing
 from nasion.repair import ErrorSums, add_expected_errors, describe_calibration
 from nasion.summary import MOST_SPANS, Cells, Check, Left, Rebuilt, Stretch, Summary, Suspect
 from nasion.wording import count, duration
@@ -72,6 +71,8 @@ def summarise_survey(
     summary = new_summary(
         model,
         message,
+        epoch_length=survey.epoch_length,
+        epoch_tmin=survey.epoch_tmin,
         passed=survey.passed,
         suspects=sorted(
             [*(describe(one, True) for one in mended), *(describe(one, False) for one in unmended)],
@@ -101,16 +102,6 @@ def summarise_survey(
     )
     detection.judge(summary, after)
     return summary
-
-
-def find_suspects(recording: Recording, options: Options) -> list[Suspect]:
-    """Search a recording in this thread. `repaired` tells what `detect=true` would repair."""
-    findings, acting = find_faults(recording, options), options.detect_kinds
-    describe = partial(_as_suspect, findings.sensors, recording.epoch_length)
-    is_lost = "no_head" in findings.bursts
-    return [
-        describe(x, x.kind in acting and not is_lost) for x in findings.listed(acting) if x.rows
-    ]
 
 
 def _by_outcome(

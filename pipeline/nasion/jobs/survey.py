@@ -47,6 +47,7 @@ class Survey:
     output_rows: list[int]  # the others only feed the repair
     pieces: list[Piece]
     epoch_length: int | None
+    epoch_tmin: float | None
     faults: list[Fault]  # those that it acts on, from a table of marks and from `findings`
     joint: JointMarks
     rejected_before: np.ndarray  # (n, 2), the times under the recording's own BAD annotations
@@ -137,6 +138,7 @@ def survey_recording(
         output_rows=recording.output_rows,
         pieces=recording.pieces,
         epoch_length=recording.epoch_length,
+        epoch_tmin=recording.clock.epoch_tmin,
         faults=faults,
         joint=_joint_marks(recording, reader, options, faults, blocks, rejected, spatial),
         rejected_before=recording.rejected,

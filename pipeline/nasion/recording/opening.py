@@ -23,6 +23,7 @@ from nasion.recording.quiet import refusing
 from nasion.recording.samples import Samples
 from nasion.recording.sources import read_source, recording_files
 from nasion.recording.timeline import Inst, Timeline, is_mark
+from nasion.wording import Clock
 
 N_PROBES, PROBE_SAMPLES = 8, 512  # the stretches in which runs of NaN are first looked for
 SCAN_SAMPLES = 2_000_000  # of all channels together, read at once while they are counted
@@ -60,6 +61,7 @@ class Recording:
     bad_rows: list[int]  # marked throughout, as all added rows are
     spans: np.ndarray  # [n, 3]: the marked ones
     rejected: np.ndarray  # [n, 2]: start and stop of BAD annotations that name no channel
+    table: list[marks_table.Mark]  # its rows of the option `marks`, also those that say no
     faults: list[marks.Fault]  # the marks that say more than which samples to rebuild
     rebuilt_before: np.ndarray  # [n, 3]: the spans that an earlier repair made
     annotations: list[tuple[float, float, str]]  # start and stop in seconds, and the text
@@ -75,6 +77,11 @@ class Recording:
         return self.file.patcher if self.file else None
 
     @property
+    def clock(self) -> Clock:
+        tmin = float(self.inst.times[0]) if self.epoch_length else None
+        return Clock(self.sfreq, self.epoch_length, tmin)
+
+    @property
     def output_rows(self) -> list[int]:
         """The rows that the output holds, in its order. The others only feed the repair."""
         rows = {name: row for row, name in enumerate(self.names)}
@@ -85,9 +92,13 @@ class Recording:
         """Whether the output has the input's channels, as a patched file must."""
         return not self.n_added and self.selected is None
 
-    def require_placeable(self, table: list[marks_table.Mark]) -> None:
-        """Refuse rows of a table of marks that do not fit this recording."""
-        marks_table.place_marks(table, self._rows, Timeline(self.samples.inst), self.pieces)
+    def place(self, table: list[marks_table.Mark]) -> list[marks.Fault]:
+        """Return the rows of a table of marks that say yes, or refuse any that does not fit."""
+        return marks_table.place_marks(table, self._rows, Timeline(self.samples.inst), self.pieces)
+
+    def rows(self, name: str, option: str) -> list[int]:
+        """Return the rows that a mark of this name is on: an electrode may have several."""
+        return self._rows.find_all(name, option)
 
     def row(self, name: str, option: str = "Channel") -> int:
         return self._rows.find(name, option)
@@ -219,9 +230,10 @@ def _describe(
     if not pieces:
         raise InputError("The recording holds no samples. Export it again.")
 
-    table = marks_table.place_marks(_table(options, file, upload), rows, timeline, pieces)
+    table = _table(options, file, upload)
+    placed = marks_table.place_marks(table, rows, timeline, pieces)
     found = marks.gather_marks(
-        timeline, Timeline(inst), annotated, rows, options, _mask(options, upload), table
+        timeline, Timeline(inst), annotated, rows, options, _mask(options, upload), placed
     )
     skips = spans.subtract(spans.as_spans([(0, 0, n_times)]), spans.on_rows([0], pieces))[:, 1:]
     marked = spans.subtract(found.spans, spans.on_rows(np.unique(found.spans[:, 0]), skips))
@@ -253,6 +265,7 @@ def _describe(
         spans=marked,
         rebuilt_before=before,
         rejected=found.rejected,
+        table=table,
         faults=found.faults,
         annotations=timeline.events(),
         passed=passed,

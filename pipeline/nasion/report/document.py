@@ -11,7 +11,7 @@ from nasion.errors import InputError
 from nasion.report import wording
 from nasion.report.evidence import Evidence, worst_first
 from nasion.summary import BANDS, Rebuilt, Stretch
-from nasion.wording import times
+from nasion.wording import Clock, first_few, times
 
 LISTED_SPANS = 5
 
@@ -50,7 +50,7 @@ def render_report(evidence: Evidence) -> str:
     with figures.styled():
         head, by_time = figures.head_map(evidence), figures.channel_map(evidence)
         traces = figures.all_channels(evidence)
-        cases = [(case, figures.before_and_after(case, evidence.sfreq)) for case in evidence.cases]
+        cases = [(case, figures.before_and_after(case, evidence.clock)) for case in evidence.cases]
     summary = evidence.summary
     libraries = ["mne", "numpy", "scipy", *(["torch"] if summary.weights_sha256 else [])]
     return environment.get_template("report.html").render(
@@ -75,10 +75,8 @@ def render_report(evidence: Evidence) -> str:
     )
 
 
-def _stretch_times(stretches: list[Stretch], sfreq: float) -> str:
-    bounds = [(round(one.start * sfreq), round(one.stop * sfreq)) for one in stretches]
-    epochs = sorted({one.epoch for one in stretches if one.epoch is not None})
-    return times(bounds, len(bounds), sfreq, epochs)
+def _stretch_times(stretches: list[Stretch], clock: Clock) -> str:
+    return first_few([clock.stretch(one.start, one.stop) for one in stretches], len(stretches))
 
 
 def _worst_spans(cells: Rebuilt) -> list[tuple[float, tuple[int, int]]]:

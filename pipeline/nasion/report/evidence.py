@@ -1,5 +1,6 @@
 """The little that a report needs of a recording, however long that is."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -13,12 +14,13 @@ from nasion.recording import Recording
 from nasion.report import display
 from nasion.report.display import Filter, cells_so_far, from_above, longest_read
 from nasion.summary import Rebuilt, Summary, Suspect
-from nasion.wording import without_model_path
+from nasion.wording import Clock, without_model_path
 
 MOST_CASES = 8
 NEIGHBOURS = 3
 SHOWN_SECONDS = 8
 MAP_COLUMNS = 400
+FINGERPRINT_LETTERS = 6
 STRETCHES = 6  # for a spectrum
 SHORTEST_STRETCH = 0.5  # seconds
 
@@ -46,6 +48,7 @@ class Case(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Evidence:
     name: str
+    fingerprint: str  # tells it from another recording of that name
     is_repair: bool  # or else what `detect` found
     summary: Summary
     options: dict[str, Any]
@@ -53,11 +56,15 @@ class Evidence:
     n_added: int
     places: np.ndarray
     lines: dict[str, list[list[float]]]  # of bipolar channels
-    sfreq: float
+    clock: Clock
     n_times: int
     n_epochs: int | None
     overview: Overview
     cases: list[Case]
+
+    @property
+    def sfreq(self) -> float:
+        return self.clock.sfreq
 
 
 def gather(request: Request, summary: Summary) -> Evidence:
@@ -94,6 +101,7 @@ def gather(request: Request, summary: Summary) -> Evidence:
     shown = worst_first(summary) if is_repair else suspects
     return Evidence(
         name=request.source.name,
+        fingerprint=_fingerprint(recording),
         is_repair=is_repair,
         summary=Summary.model_validate(without_model_path(summary.model_dump())),
         options=without_model_path(recording.describe_options(options)),
@@ -101,12 +109,19 @@ def gather(request: Request, summary: Summary) -> Evidence:
         n_added=recording.n_added,
         places=from_above(recording),
         lines=display.bipolar_lines(recording),
-        sfreq=recording.sfreq,
+        clock=recording.clock,
         n_times=recording.n_times,
         n_epochs=len(recording.inst.events) if hasattr(recording.inst, "events") else None,
         overview=_overview(recording, summary),
         cases=[case(channel) for channel in shown[:MOST_CASES]],
     )
+
+
+def _fingerprint(recording: Recording) -> str:
+    """A digest of the samples in the middle. A path would do too, but may hold a person's name."""
+    samples = recording.read(*_around(recording, (0, recording.n_times)))
+    recorded = samples[: len(samples) - recording.n_added]
+    return hashlib.sha256(recorded.tobytes()).hexdigest()[:FINGERPRINT_LETTERS]
 
 
 def _overview(recording: Recording, summary: Summary) -> Overview:

@@ -19,6 +19,7 @@ from matplotlib.transforms import Bbox, TransformedBbox
 from nasion.report.display import STATES, extremes
 from nasion.report.evidence import Case, Evidence
 from nasion.summary import BANDS, Rebuilt
+from nasion.wording import Clock
 
 INK, GREY, LINE = "#1c2733", "#7d8894", "#c9d0d8"
 BLUE, PALE_BLUE, RED, AMBER = "#1261c4", "#e3eefc", "#cf5a4b", "#b87400"
@@ -108,7 +109,7 @@ def channel_map(evidence: Evidence) -> str:
     colours = to_rgba_array(list(STATE_COLOURS.values()))
     axes.imshow(colours[states], aspect="auto", interpolation="none", extent=extent)
     _name_rows(axes, names, np.arange(len(names)))
-    axes.set_xlabel("Seconds")
+    _name_times(axes, evidence.clock)
     return _as_url(figure)
 
 
@@ -126,7 +127,7 @@ def all_channels(evidence: Evidence) -> str:
         axes.plot(times, line.clip(-3 * gap, 3 * gap) - row * gap, color=colour, lw=0.5)
     _name_rows(axes, names, -gap * np.arange(len(names)))
     axes.set(xlim=(times[0], times[-1]), ylim=(-len(names) * gap, gap))
-    axes.set_xlabel(f"Seconds. Rows are {gap:g} µV apart.")
+    _name_times(axes, evidence.clock, f" Rows are {gap:g} µV apart.")
     if spectrum := _decibels(side, overview.stretches, sfreq):
         for line, colour in zip(spectrum[1], colours, strict=True):
             side.plot(spectrum[0], line, color=colour, alpha=0.7, zorder=2 + (colour == AMBER))
@@ -138,7 +139,21 @@ def _name_rows(axes: Axes, names: list[str], heights: np.ndarray) -> None:
     axes.set_yticks(heights[::step], map(_short, names[::step]), size=7)
     axes.tick_params(left=False)
     axes.spines["left"].set_visible(False)
-    axes.ticklabel_format(axis="x", useOffset=False)
+
+
+def _name_times(axes: Axes, clock: Clock, remark: str = "") -> None:
+    """The axis counts seconds from the first sample, with epochs end to end."""
+
+    def label(seconds: float, _: float) -> str:
+        sample = seconds * clock.sfreq
+        if not clock.epoch_length:
+            return clock.moment(sample)
+        epoch = round(sample) // clock.epoch_length
+        return f"{epoch}: {clock.moment(sample, epoch)}"
+
+    axes.xaxis.set_major_formatter(label)
+    unit = "Epoch: seconds from its event." if clock.epoch_length else "Seconds."
+    axes.set_xlabel(unit + remark)
 
 
 def _lines(traces: np.ndarray, start: int, sfreq: float, columns: int) -> tuple[np.ndarray, ...]:
@@ -148,19 +163,19 @@ def _lines(traces: np.ndarray, start: int, sfreq: float, columns: int) -> tuple[
     return (start + np.arange(lines.shape[1]) * step / 2) / sfreq, lines
 
 
-def before_and_after(case: Case, sfreq: float) -> str:
+def before_and_after(case: Case, clock: Clock) -> str:
     figure = Figure((9.2, 2.7))
     left, right = (figure.add_axes((x, 0.16, width, 0.82)) for x, width in COLUMN_BOUNDS)
-    _traces(left, case, sfreq)
-    _spectra(right, case, sfreq)
+    _traces(left, case, clock)
+    _spectra(right, case, clock.sfreq)
     return _as_url(figure)
 
 
-def _traces(axes: Axes, case: Case, sfreq: float) -> None:
+def _traces(axes: Axes, case: Case, clock: Clock) -> None:
     """All rows share one scale, which the repair and the neighbours set."""
     is_repair = isinstance(case.cells, Rebuilt)
     gap = _round_up(2.5 * np.percentile(np.nan_to_num(abs(case.traces[2 - is_repair :])), 97))
-    times, lines = _lines(case.traces[1 - is_repair :], case.start, sfreq, COLUMNS)
+    times, lines = _lines(case.traces[1 - is_repair :], case.start, clock.sfreq, COLUMNS)
     rebuilt = case.rebuilt[:: -(-len(case.rebuilt) // COLUMNS)].repeat(2)
     names = ["Recorded", *["Repaired"] * is_repair, *map(_short, case.neighbours)]
     colours = [RED, *[INK] * is_repair, *[GREY] * len(case.neighbours)]
@@ -178,7 +193,7 @@ def _traces(axes: Axes, case: Case, sfreq: float) -> None:
     _name_rows(axes, names, -gap * np.arange(len(names)))
     axes.set_xlim(times[0], times[-1])
     axes.set_ylim((0.2 - len(names)) * gap, 0.8 * gap)
-    axes.set_xlabel(f"Seconds. Rows are {gap:g} µV apart.")
+    _name_times(axes, clock, f" Rows are {gap:g} µV apart.")
 
 
 def _decibels(axes: Axes, stretches: list[np.ndarray], sfreq: float) -> tuple[np.ndarray, ...]:

@@ -135,7 +135,7 @@ def _as_options(item: Item, marks: list[Mark], options: Options) -> dict[str, An
     with suppress(InputError, OSError):  # it lies elsewhere, or fails alone when its turn comes
         recording = open_recording(item.open(), options) if item.files[0].exists() else None
     if recording:
-        recording.require_placeable(marks)
+        recording.place(marks)
     # No more than changes the result, so that only such an edit makes an output again.
     wanted = [mark._replace(recording="this", reason="") for mark in marks if mark.repair]
     return {"marks": GivenMarks(as_tsv(wanted))} if wanted else {}

@@ -100,7 +100,7 @@ class LocalJob:
     def write_report(self, draft: Path) -> None:
         assert isinstance(self.result, Repair)
         evidence = gather(self.result.request, self.result.summary)
-        write_report(replace(evidence, name=Path(self.item.name).name), draft)
+        write_report(replace(evidence, name=self.item.name), draft)
 
 
 def submit(

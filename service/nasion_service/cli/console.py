@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nasion.summary import VERDICTS
-from nasion.wording import count, printable, spelt, times
+from nasion.wording import Clock, count, printable, spelt, times
 
 if TYPE_CHECKING:
     from nasion.study import Row, Searched, StudyResult
@@ -76,10 +76,14 @@ def describe(summary: dict[str, Any]) -> list[str]:
         scores = ", ".join(f"{name} {score['nmse']:.2g}" for name, score in check["scores"].items())
         lines.append(f"Self-check on hidden good samples, NMSE: {scores}")
         lines += [f"Not tried: {name}. {why}" for name, why in check["skipped"].items()]
-    lines += [_suspect(found, summary.get("sfreq")) for found in summary["suspects"]]
+    sfreq = summary.get("sfreq")  # which the first release did not give
+    clock = Clock(sfreq or 1, summary.get("epoch_length"), summary.get("epoch_tmin"))
+    for found in summary["suspects"]:
+        is_timed = sfreq and not found["whole"]
+        when = f" at {times(found['spans'], found['n_spans'], clock)}" if is_timed else ""
+        lines.append(f"Suspect: {found['channel']}{when}. {found['reason']}")
     for one in (stretches := summary.get("stretches", []))[:MOST_LISTED]:
-        when = f"in epoch {one['epoch']}"
-        when = "at {start:.2f}–{stop:.2f} s".format(**one) if one["epoch"] is None else when
+        when = f"at {clock.stretch(one['start'], one['stop'])}"
         outcome = "rejected" if one["marked"] else "kept"
         lines.append(f"{one['kind'].capitalize()} {when}, and {outcome}. {one['reason']}")
     if len(stretches) > MOST_LISTED:
@@ -92,13 +96,6 @@ def describe(summary: dict[str, Any]) -> list[str]:
 
 def _has_spans(cells: dict[str, Any]) -> bool:
     return bool(cells.get("span_nmse")) and not cells["whole"] and cells["n_spans"] > 1
-
-
-def _suspect(found: dict[str, Any], sfreq: float | None) -> str:
-    when = ""
-    if sfreq and not found["whole"]:
-        when = f" at {times(found['spans'], found['n_spans'], sfreq, found['epochs'])}"
-    return f"Suspect: {found['channel']}{when}. {found['reason']}"
 
 
 def _table(rows: Sequence["Row"]) -> list[str]:

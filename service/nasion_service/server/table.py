@@ -46,6 +46,16 @@ MIGRATIONS = [
         json_extract(document, '$.summary.model'), json_extract(document, '$.options.model')
     ) NOT IN ('kriging', 'spline', 'best')
     """,
+    # The page lists, counts and sorts all jobs from one index, without reading a document.
+    """
+    ALTER TABLE jobs ADD COLUMN verdict TEXT;
+    ALTER TABLE jobs ADD COLUMN place REAL;
+    UPDATE jobs SET verdict = json_extract(document, '$.summary.verdict'), place = coalesce(
+        json_extract(listing, '$.order'),
+        (julianday(json_extract(document, '$.created_at')) - julianday('1970-01-01')) * 86400000
+    );
+    CREATE INDEX jobs_by_place ON jobs (place, id, status, verdict)
+    """,
 ]
 
 
@@ -111,8 +121,11 @@ class JobTable:
         with self._transaction() as db:
             db.execute(
                 "INSERT INTO jobs (id, status, upload, size_class, idempotency_key, fingerprint, "
-                "document) VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (job.id, job.status, job.upload, size_class, key, fingerprint, _document(job)),
+                "document, place) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (
+                    *(job.id, job.status, job.upload, size_class, key, fingerprint),
+                    *(_document(job), 1000 * job.created_at.timestamp()),
+                ),
             )
 
     def move(self, id: str, status: Status, **changes: Any) -> Job | None:
@@ -126,9 +139,10 @@ class JobTable:
             if status == "running":
                 changes["started_at"] = job.started_at or now
             job = job.model_copy(update=changes)
+            verdict = job.summary and job.summary.verdict
             db.execute(
-                "UPDATE jobs SET status = ?, finished = ?, document = ? WHERE id = ?",
-                (status, now.timestamp() if ends else None, _document(job), id),
+                "UPDATE jobs SET status = ?, verdict = ?, finished = ?, document = ? WHERE id = ?",
+                (status, verdict, now.timestamp() if ends else None, _document(job), id),
             )
             return job
 
@@ -138,10 +152,16 @@ class JobTable:
                 db.execute("DELETE FROM jobs WHERE id = ?", (id,))
             self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds old copies
 
-    def keep_listing(self, id: str, listing: str) -> None:
+    def keep_listing(self, id: str, listing: str, place: float | None) -> None:
         """Store what the page knows of a job, and the API does not show."""
         with self._transaction() as db:
-            db.execute("UPDATE jobs SET listing = ? WHERE id = ?", (listing, id))
+            query = "UPDATE jobs SET listing = ?, place = coalesce(?, place) WHERE id = ?"
+            db.execute(query, (listing, place, id))
+
+    def outcomes(self) -> dict[str, str]:
+        """Return each job's verdict or, without one, its status, in the page's order."""
+        query = "SELECT id, coalesce(verdict, status) FROM jobs ORDER BY place DESC, id DESC"
+        return dict(self._rows(query))
 
     def listing(self, id: str) -> str | None:
         return next(iter(self._column("SELECT listing FROM jobs WHERE id = ?", id)), None)

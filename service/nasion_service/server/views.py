@@ -7,26 +7,25 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-import mne
 import numpy as np
 
 from nasion.errors import InputError
 from nasion.executors import Workspace
-from nasion.jobs import Request, find_suspects
-from nasion.options import Options
+from nasion.jobs import Request
+from nasion.options import FILE_OPTIONS, Options
 from nasion.report import display, gather, write_report
 from nasion.store import Stored
-from nasion.summary import Summary, Suspect
+from nasion.summary import Summary
 from nasion_service.server import admission, sandbox
 
 KEPT_OPEN = 2  # recordings, by each actor
 IDLE_SECONDS = 600  # after which one is closed
-# The options that decide which rows a recording has, and which marks come with its files.
-READING = {"montage", "sfreq", "unit", "mask", "exclude", "add_channels", "channels"}
+# The options that decide which file is the recording, which rows it has, and its files' marks.
+READING = {*FILE_OPTIONS, "sfreq", "unit", "exclude", "add_channels"}
 MOST_ANNOTATIONS = 20_000
 MOST_COLUMNS = 1024
 
@@ -41,6 +40,10 @@ class ViewedUpload(NamedTuple):
     def request(self) -> Request:
         """Open the upload. Looking at it needs no model, so the job's own is not looked up."""
         return admission.request_for("reconstruct", self.upload.local(), self.options, self.roots)
+
+    def only(self, names: set[str]) -> "ViewedUpload":
+        kept = {name: value for name, value in self.options if name in names}
+        return self._replace(options=type(self.options)(**kept))
 
 
 @dataclass
@@ -59,7 +62,7 @@ def opened(source: ViewedUpload) -> OpenUpload:
         latest_first = sorted(_kept.copy().items(), key=lambda item: -item[1].used_at)
         for other, _ in latest_first[KEPT_OPEN - 1 :]:
             _kept.pop(other, None)
-        found = _kept[key] = OpenUpload(source.request())
+        found = _kept[key] = OpenUpload(source.only(READING).request())
         threading.Thread(target=_forget_in_time, args=[key], daemon=True).start()
     found.request.source.path()  # raises if it lies in a source, and has changed
     found.used_at = time.monotonic()
@@ -79,7 +82,6 @@ def outline(source: ViewedUpload) -> dict[str, Any]:
     """All but the samples. Times count samples, and those of annotations seconds."""
     found = opened(source)
     recording, notes = found.request.recording, []
-    inst = recording.inst
     if len(recording.annotations) > MOST_ANNOTATIONS:
         notes.append(f"Only the first {MOST_ANNOTATIONS:,} annotations are shown.")
     n_recorded = len(recording.names) - recording.n_added
@@ -88,9 +90,9 @@ def outline(source: ViewedUpload) -> dict[str, Any]:
         "channels": recording.names,
         "n_recorded": n_recorded,
         "places": display.from_above(recording).round(3).tolist(),
-        "sfreq": recording.sfreq,
+        "lines": display.bipolar_lines(recording),
+        **recording.clock._asdict(),
         "n_times": recording.n_times,
-        "epoch_length": len(inst.times) if isinstance(inst, mne.BaseEpochs) else None,
         "longest_read": display.longest_read(recording),
         "bad_rows": recording.bad_rows,
         "spans": recording.spans.tolist(),
@@ -105,13 +107,13 @@ def outline(source: ViewedUpload) -> dict[str, Any]:
     }
 
 
-def rows(source: ViewedUpload, names: list[str]) -> list[int | str]:
-    """The row that a job would mark for each name, or why it would refuse that name."""
+def rows(source: ViewedUpload, names: list[str]) -> list[list[int] | str]:
+    """The rows that a job would mark for each name, or why it would refuse that name."""
     recording = opened(source).request.recording
 
-    def row(name: str) -> int | str:
+    def row(name: str) -> list[int] | str:
         try:
-            return recording.row(name, "Marks")
+            return recording.rows(name, "Marks")
         except InputError as error:
             return str(error)
 
@@ -126,11 +128,6 @@ def recordings(stored: Stored) -> list[list[str]]:
             found.append([file.name for file in sandbox.confined_files(path, upload)])
     parts = {name for files in found for name in files[1:]}
     return [files for files in found if files[0] not in parts]
-
-
-def suspects(source: ViewedUpload) -> list[Suspect]:
-    """As a summary lists them. `repaired` tells what `detect=true` would repair."""
-    return find_suspects(source.request().recording, source.options)
 
 
 def tile(
@@ -167,8 +164,9 @@ def tile(
     return b"".join(part.tobytes() for part in parts)
 
 
-def make_report(request: Request, summary: Summary, page: Stored) -> None:
+def make_report(request: Request, summary: Summary, folder: str, page: Stored) -> None:
     with page.put() as draft:
         named = draft.with_suffix(".html")  # as write_report demands
-        write_report(gather(request, summary), named)
+        name = PurePosixPath(folder, request.source.name)
+        write_report(replace(gather(request, summary), name=str(name)), named)
         named.rename(draft)

@@ -72,6 +72,7 @@ const bodyAs = (kind) => async (url, options) =>
   });
 export const json = bodyAs("json");
 export const bytes = bodyAs("arrayBuffer");
+export const blob = bodyAs("blob");
 
 /** Remove what `url` names. It is no fault if that is gone already. */
 export const erase = (url) =>
@@ -90,9 +91,24 @@ function form(fields) {
 export const post = (url, fields, headers) =>
   json(url, { method: "POST", body: form(fields), headers });
 
-export function sendJson(method, url, value, signal) {
-  const headers = { "Content-Type": "application/json" };
-  return json(url, { method, body: JSON.stringify(value), headers, signal });
+export const withJson = (method, value) => ({
+  method,
+  body: JSON.stringify(value),
+  headers: { "Content-Type": "application/json" },
+});
+export const sendJson = (method, url, value, signal) =>
+  json(url, { ...withJson(method, value), signal });
+
+/** Have the server sort a Map of each folder's files into the `Group`s of grouping.py. */
+export async function groups(folders, waiting = []) {
+  const named = (files) => new Map(files.map((file) => [file.name, file]));
+  const files = new Map([...folders].map(([folder, own]) => [folder, named(own)]));
+  const dropped = [...files].map(([folder, own]) => ({ folder, files: [...own.keys()] }));
+  const found = await sendJson("POST", "/ui/groups", { dropped, waiting });
+  return found.map((one) => ({
+    ...one,
+    files: one.files.map((name) => files.get(one.folder).get(name)),
+  }));
 }
 
 /** Unlike fetch, XMLHttpRequest tells how far an upload has got. */
@@ -131,7 +147,12 @@ export async function download(url) {
   const disposition = response.headers.get("content-disposition");
   const [, encoded, plain] = disposition.match(/filename\*=utf-8''(.+)|filename="(.+)"/);
   const content = await response.blob().catch(() => Promise.reject(cutOff("offline")));
-  const href = hasToken() ? URL.createObjectURL(content) : url;
-  element("a", { href, download: plain ?? decodeURIComponent(encoded) }).click();
+  save(hasToken() ? content : url, plain ?? decodeURIComponent(encoded));
+}
+
+/** Give the user a Blob, or what an address holds, as a file. */
+export function save(content, name) {
+  const href = content instanceof Blob ? URL.createObjectURL(content) : content;
+  element("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -27,14 +27,20 @@ export function complain(error) {
   $("alert").hidden = false;
 }
 
-/** Make a button run `action` once at a time, and show why if it fails. */
-export function onPress(button, action) {
+/** What the user has just asked for must not fail in silence, even for a lost connection. */
+export function refuse(error) {
+  const lost = "That was not done, since the server did not answer. Try again once it is back.";
+  complain(error.cutOff ? new Error(lost) : error);
+}
+
+/** Make a button run `action`, by default once at a time, and show why if it fails. */
+export function onPress(button, action, { together = false } = {}) {
   button.addEventListener("click", async ({ detail: clicks }) => {
     // The second click of a double click may land on a button that the first one put there.
     if (button.ariaBusy || clicks > 1) return;
-    button.ariaBusy = "true";
+    button.ariaBusy = together ? null : "true";
     $("alert").hidden = true;
-    await Promise.resolve().then(action).catch(complain);
+    await Promise.resolve().then(action).catch(refuse);
     button.ariaBusy = null;
   });
   return button;
@@ -45,7 +51,10 @@ export const button = (className, text, action) =>
 
 /** Open the browser's file dialog, and call `onFiles` unless it is canceled. */
 export function chooseFiles(onFiles, multiple = true) {
-  const onchange = async () => Promise.resolve(onFiles([...picker.files])).catch(complain);
+  const onchange = async () =>
+    Promise.resolve([...picker.files])
+      .then(onFiles)
+      .catch(refuse);
   const picker = element("input", { type: "file", multiple, onchange });
   picker.click();
 }

@@ -1,28 +1,35 @@
 // Starts the page, and shows whichever draft or job the address names.
 
 import { askForToken, connection, download, isCutOff, json, mayAsk } from "./api.js";
-import { $, ask, complain, fill, isTextBox, onPress, say } from "./dom.js";
-import { acceptFiles } from "./library/adding.js";
+import { $, ask, chooseFiles, complain, fill, isTextBox, onPress, refuse, say } from "./dom.js";
+import { acceptFiles, hasUnsorted } from "./library/adding.js";
 import { Drafts } from "./library/drafts.js";
 import { Jobs, isActive } from "./library/jobs.js";
-import { breakable, drawList, stampOf } from "./library/list.js";
+import { attachReview, breakable, drawList, drawReview, stampOf } from "./library/list.js";
+import { offerSources } from "./library/sources.js";
 import { MARK_OPTIONS } from "./screens/history.js";
 import { Marking } from "./screens/marking.js";
-import { Options, titleOf } from "./screens/options.js";
+import { Options } from "./screens/options.js";
 import { Watching } from "./screens/watching.js";
+import { isShortcut } from "./view/gestures.js";
 import { Stage } from "./view/stage.js";
 
 const [BUSY_MS, IDLE_MS] = [1500, 10_000];
 
-const jobs = new Jobs(show);
+const address = () => location.hash.slice(1);
+const jobs = new Jobs(address, show);
 const drafts = new Drafts(jobs, show);
 const stage = new Stage();
 let [options, fair] = [null, null]; // from the server
 let shown = null; // a draft or a job
 let screen = null;
+const preparing = new Map(); // the downloads on their way: by address, the words for each
 
-const address = () => location.hash.slice(1);
-const listed = () => [...drafts.all, ...jobs.all].sort((a, b) => b.order - a.order);
+/** In the order of time, a job keeps the place that its draft had. */
+function listed() {
+  const all = [...drafts.all, ...jobs.all];
+  return jobs.view.sort === "newest" ? all.sort((a, b) => b.order - a.order) : all;
+}
 
 function go(item) {
   location.hash = item?.id ?? "";
@@ -32,7 +39,7 @@ function go(item) {
 function show() {
   if (!options) return;
   if (jobs.successors.has(address())) location.replace(`#${jobs.successors.get(address())}`);
-  const item = listed().find(({ id }) => id === address());
+  const item = drafts.all.find(({ id }) => id === address()) ?? jobs.find(address());
   const isNew = item?.id !== shown?.id;
   shown = item;
   showList();
@@ -55,23 +62,18 @@ function show() {
   $("marking").hidden = Boolean(job);
   $("outcome").hidden = !job;
   $("cancel").hidden = !job || !isActive(job);
-  $("again").hidden = !job || isActive(job) || job.kind !== "reconstruct";
+  $("again").hidden = !job || isActive(job) || !job.has_traces;
   $("remove").textContent = job ? "Delete" : "Discard";
   screen.update(item);
 }
 
 function showList() {
   drawList(listed(), shown, drafts);
-  $("older").hidden = !jobs.hasOlder;
-  $("table").hidden = !jobs.all.length;
+  drawReview(jobs);
   $("for-all").hidden = !waiting().some((draft) => draft !== shown);
   const shared = optionsOnShow();
-  const settings = options
-    .changed(shared ?? {})
-    .filter((name) => name !== "model")
-    .map((name) => (shared[name] === "true" ? titleOf(name) : `${titleOf(name)} ${shared[name]}`));
   $("shared").textContent = shared
-    ? `Each with its own marks, and ${[options.shown("model", shared), ...settings].join("; ")}.`
+    ? `All with ${options.describe(shared)}. Each keeps its own marks, files, and way to be read.`
     : "Each with its own marks and options.";
 }
 
@@ -91,7 +93,7 @@ function withModel(draft) {
 function startAll() {
   const shared = optionsOnShow() ?? {};
   for (const draft of waiting()) {
-    Object.assign(draft.values, options.merged(draft.values, shared));
+    Object.assign(draft.values, shared);
     drafts.start(withModel(draft));
   }
 }
@@ -99,12 +101,51 @@ function startAll() {
 async function remove() {
   const item = shown;
   const edited = (name) => options.shown(name, item.values) !== options.shown(name, item.initial);
-  const dialog = item.status ? "delete-dialog" : options.names.some(edited) && "discard-dialog";
+  const hasWork = () => (item.decisions?.length && item.undo?.length) || options.names.some(edited);
+  const dialog = item.status ? "delete-dialog" : hasWork() && "discard-dialog";
   if (dialog && !(await ask($(dialog)))) return;
   const place = listed().findIndex(({ id }) => id === item.id);
-  go(listed()[place + 1] ?? listed()[place - 1]);
-  await (item.status ? jobs.remove(item) : drafts.discard(item));
-  show();
+  go(listed()[place + 1] ?? listed()[place - 1]); // first, so that nothing more of it is asked for
+  if (!item.status) return drafts.discard(item);
+  await jobs.remove(item).catch((error) => {
+    go(item);
+    throw error;
+  });
+  await jobs.refresh().catch(complain);
+}
+
+/** One download does not wait for another, which may take minutes to write. */
+async function fetchFile(url, words) {
+  const showAll = () => say($("preparing"), [...preparing.values()].join(" "));
+  if (preparing.has(url)) return;
+  preparing.set(url, `Preparing ${words}…`);
+  showAll();
+  await download(url).finally(() => preparing.delete(url) && showAll());
+}
+
+const fetchOfJob = (what, words) =>
+  fetchFile(`/ui/jobs/${shown.id}/download/${what}`, `${shown.name}: ${words}`);
+
+let turning = Promise.resolve();
+
+/** Presses take turns, since each starts from where the last one ended. */
+function goToNext(backwards) {
+  const turn = async () => {
+    const id = await jobs.next(backwards);
+    if (!id) throw new Error("No job in this list needs a look.");
+    if (id === address()) throw new Error("No other job in this list needs a look.");
+    $("alert").hidden = true;
+    go({ id });
+  };
+  return (turning = turning.then(turn).catch(refuse));
+}
+
+function reviewByKey(event) {
+  const backwards = { j: false, k: true }[event.key.toLowerCase()];
+  const isPlain = !(event.ctrlKey || event.metaKey || event.altKey);
+  if (backwards === undefined || !isPlain || !isShortcut(event) || !options) return;
+  event.preventDefault();
+  goToNext(backwards);
 }
 
 /** Ctrl+Z is the marks', also in their own text boxes. Other boxes keep the browser's. */
@@ -121,26 +162,30 @@ function undoByKey(event) {
 async function connect() {
   const guarded = Boolean((await json("/openapi.json")).components.securitySchemes);
   $("token-open").hidden = !guarded;
-  const [models, form] = await Promise.all([json("/models"), json("/ui/form")]);
+  const routes = ["/models", "/ui/form", "/sources"];
+  const [models, form, { sources }] = await Promise.all(routes.map((route) => json(route)));
   if (/^https?:/.test(models.dashboard))
     Object.assign($("dashboard"), { href: models.dashboard, hidden: false });
-  await jobs.refresh(address());
-  [options, fair, drafts.formats] = [new Options(form, models), form.fair, form.formats];
-  $("formats").textContent = `${[...new Set(form.formats.map(({ name }) => name))].join(", ")}.`;
+  await jobs.refresh();
+  [options, fair] = [new Options(form, models), form.fair];
+  drafts.options = options;
+  $("formats").textContent = `${form.formats.join(", ")}.`;
   acceptFiles(drafts, go);
+  offerSources(sources, drafts, go);
   show();
 }
 
 let [refreshing, refreshedAt] = [null, -Infinity];
 
 function refresh() {
-  return (refreshing ??= (options ? jobs.refresh(address()) : connect())
+  return (refreshing ??= (options ? jobs.refresh() : connect())
     .catch(complain)
     .finally(() => ([refreshing, refreshedAt] = [null, Date.now()])));
 }
 
 setInterval(() => {
-  const pause = isCutOff() || jobs.all.some(isActive) ? BUSY_MS : IDLE_MS;
+  const isBusy = jobs.counts.queued || jobs.counts.running || jobs.all.some(isActive);
+  const pause = isCutOff() || isBusy ? BUSY_MS : IDLE_MS;
   const unknown = address() && !shown && jobs.missing !== address() && !isCutOff();
   if ((unknown || Date.now() - refreshedAt > pause) && !document.hidden && mayAsk()) refresh();
 }, 200);
@@ -151,9 +196,10 @@ connection.addEventListener("back", () => {
 });
 addEventListener("hashchange", show);
 addEventListener("keydown", undoByKey);
+addEventListener("keydown", reviewByKey);
 addEventListener("beforeunload", (event) => {
   document.activeElement.blur(); // which applies what is being typed
-  if (drafts.unsent) event.preventDefault();
+  if (drafts.unsent || hasUnsorted()) event.preventDefault();
 });
 // Enter in a field applies it. Only the button starts a job.
 $("marking").addEventListener("submit", (event) => event.preventDefault());
@@ -167,16 +213,20 @@ for (const direction of ["undo", "redo"]) $(direction).onclick = () => screen.st
 onPress($("reconnect"), refresh);
 onPress($("start"), () => withModel(shown) && screen.start());
 onPress($("repair-all"), startAll);
-onPress($("older"), () => {
-  jobs.showOlder();
-  return jobs.refresh(address());
+attachReview(jobs, (changes) => jobs.see(changes).then(() => $("items").scrollTo(0, 0), refuse));
+$("next").onclick = () => goToNext(false);
+onPress($("table"), () => fetchFile("/ui/table", "the table of all jobs"));
+onPress($("save-marks"), () => screen.saveTable());
+onPress($("open-marks"), () => {
+  const marking = screen;
+  chooseFiles(([file]) => marking.openTable(file), false);
 });
-onPress($("table"), () => download("/ui/table"));
 onPress($("cancel"), async () => jobs.update(await json(shown.urls.cancel, { method: "POST" })));
 onPress($("remove"), remove);
 onPress($("again"), async () => {
   go(await drafts.from(shown, { ...options.of(shown), model: shown.options.model }));
 });
-onPress($("download"), () => download(`/ui/jobs/${shown.id}/download/${$("format").value}`));
-onPress($("report"), () => download(`/ui/jobs/${shown.id}/download/report`));
+const chosenFormat = () => [$("format").value, $("format").selectedOptions[0].text];
+onPress($("download"), () => fetchOfJob(...chosenFormat()), { together: true });
+onPress($("report"), () => fetchOfJob("report", "Report"), { together: true });
 refresh();

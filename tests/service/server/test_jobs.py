@@ -60,8 +60,9 @@ def test_a_data_folder_of_format_2_opens_whole(tmp_path):
     table.close()
 
 
-def test_a_data_folder_of_format_3_opens_whole(tmp_path):
-    root = shutil.copytree(Path(__file__).parents[1] / "released/3", tmp_path / "data")
+@pytest.mark.parametrize("format", [3, 4])
+def test_a_data_folder_of_format_3_or_4_opens_whole(tmp_path, format):
+    root = shutil.copytree(Path(__file__).parents[1] / f"released/{format}", tmp_path / "data")
     table, folder = JobTable(root / "jobs.sqlite"), open_store(root, None)
 
     [(_, job)] = table.page(10, 2**62, None)
@@ -69,6 +70,7 @@ def test_a_data_folder_of_format_3_opens_whole(tmp_path):
     stored = main_file(first_result(job, folder.jobs / job.id))
     again = reopen_repair(request_of(job, folder, Settings()))
     assert stored.name == "x_repaired.edf"
+    assert table.outcomes() == {job.id: job.summary.verdict or "succeeded"}
     assert_allclose(again.inst.get_data(), mne.io.read_raw(stored.local()).get_data(), atol=1e-8)
     table.close()
 

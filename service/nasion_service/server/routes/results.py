@@ -199,13 +199,18 @@ def download_table(
 
 
 def download_report(
-    service: Service, id: str, rename: Callable[[str], str] = str, inline: bool = True
+    service: Service,
+    id: str,
+    rename: Callable[[str], str] = str,
+    inline: bool = True,
+    folder: str = "",
 ) -> Download:
+    """The heading names the `folder` that the recording was dropped in."""
     job = service.job(id)
     job = require_success(job) if job.kind == "detect" else _require_repair(job, "a report")
     if not (page := service.folder.jobs / id / "report.html").exists():
         request = results.request_of(job, service.folder, service.settings)
-        service.add_to(id, "report", views.make_report, request, job.summary, page)
+        service.add_to(id, "report", views.make_report, request, job.summary, folder, page)
     return Download(page, rename(f"{Path(job.filename).stem}_report.html"), "text/html", inline)
 
 

@@ -2,8 +2,11 @@
 // has an upload to itself, so that nothing done to a job or another draft can take it away.
 
 import { connection, erase, json, post, upload } from "../api.js";
+import { complain } from "../dom.js";
+import { forJob, ofJob } from "./decisions.js";
 
 const STORED = "nasion draft "; // one entry each, so that tabs do not write over one another
+const TABLE = "nasion_marks.tsv";
 const randomId = () => crypto.getRandomValues(new Uint32Array(3)).join("");
 const release = (id) =>
   erase(`/uploads/${id}`).catch((error) => {
@@ -13,11 +16,12 @@ const copyOf = (id, file = [], without = []) =>
   post(`/ui/uploads/${id}/copy`, { file, without: JSON.stringify(without) });
 
 /**
- * A draft is { id, name, folder, order, upload, files, values, fault, ... }. `values` are the
- * form's, as text. `fault` is { step, message }: its step is "upload", "open" or "start".
+ * A draft is { id, name, folder, order, upload, files, values, decisions, fault, ... }. `values`
+ * are the form's, as text. One from a source of the server has its NAME/PATH as `source`.
+ * `fault` is { step, message }: its step is "upload", "open" or "start".
  */
 export class Drafts {
-  formats = []; // the server's table of endings
+  options = null; // once the server has told them
   #drafts = new Map();
   #unsent = new Map(); // by draft: its files, how far they have got, and how to stop them
   #uploads = Promise.resolve();
@@ -61,17 +65,21 @@ export class Drafts {
   /** The list shows the highest order first, so a drop stays on top, and in its own order. */
   add(recordings) {
     const order = this.#topOrder();
-    return recordings.map(({ files, ...facts }, index) => {
+    return recordings.map(({ name, folder, source, values, files = [] }, index) => {
+      const facts = { name, folder, source, values, files: files.map((file) => file.name) };
       const draft = this.#create({ ...facts, order: order - index / recordings.length });
       this.send(draft, files);
       return draft;
     });
   }
 
-  async from(job, values) {
-    const { id, files } = await copyOf(job.upload);
-    const { name, folder, origin } = job;
-    const draft = this.#create({ name, folder, origin, upload: id, files, values });
+  /** A job's table of marks becomes the draft's decisions. */
+  async from(job, { marks, ...values }) {
+    const decisions = marks ? await ofJob(job) : [];
+    const { id, files } = await copyOf(job.upload, [], marks ? [marks] : []);
+    const { name, folder, source, origin } = job;
+    const facts = { name, folder, source, origin, values, decisions };
+    const draft = this.#create({ ...facts, upload: id, files });
     this.save(draft);
     return draft;
   }
@@ -88,16 +96,23 @@ export class Drafts {
 
   /** Add files that the recording lacks, without sending it again. */
   complete(draft, files) {
-    return this.#inTurn(draft, () => this.#replace(draft, files, [], {}));
+    return this.#inTurn(draft, () =>
+      draft.upload
+        ? this.#replace(draft, files, [], {})
+        : this.send(draft, [...this.#unsent.get(draft).files, ...files]),
+    );
   }
 
   /** Set an option that can name a file. One that it names no longer would pass for a recording. */
   attach(draft, option, value, files = []) {
     return this.#inTurn(draft, async () => {
-      const earlier = draft.values[option];
-      const stale = draft.files.includes(earlier) && earlier !== draft.name ? [earlier] : [];
-      const clash = files.find(({ name }) => name === draft.name);
-      if (clash) throw new Error(`The recording itself is named ${clash.name}: rename that file.`);
+      const stale = await partsOf(draft, draft.values[option]);
+      const taken = draft.files.filter((name) => !stale.includes(name));
+      const clash = files.find(({ name }) => taken.includes(name));
+      if (clash && files.length > 1)
+        throw new Error(`The recording has a file ${clash.name} too. Export one under a new name.`);
+      // Two sessions often share a name. A file that is alone is named in no header.
+      if (clash) files = [new File([clash], (value = `${option}_${value}`))];
       if (stale.length || files.length)
         await this.#replace(draft, files, stale, { [option]: value });
       draft.values[option] = value;
@@ -117,7 +132,8 @@ export class Drafts {
   async discard(draft) {
     this.#unsent.get(draft)?.stop.abort();
     this.#forget(draft);
-    await this.#inTurn(draft, () => draft.upload && release(draft.upload));
+    // If the server cannot be told, it removes the upload after a day.
+    await this.#inTurn(draft, () => draft.upload && release(draft.upload)).catch(complain);
   }
 
   /** The clock of the server, or of a colleague's browser, may be ahead of ours. */
@@ -166,7 +182,10 @@ export class Drafts {
       this.onChange();
     };
     try {
-      const uploaded = await upload(sending.files, onProgress, sending.stop.signal);
+      const uploaded = draft.source
+        ? await post("/uploads", { source: draft.source })
+        : await upload(sending.files, onProgress, sending.stop.signal);
+      if (sending.stop.signal.aborted) return await release(uploaded.id);
       const [own, ...others] = await separate(uploaded, draft);
       const sisters = others.map((facts, index) =>
         this.#create({
@@ -200,21 +219,39 @@ export class Drafts {
 
   /** The same request has the same key, so one whose answer was lost makes no second job. */
   async #submit(draft) {
-    const fields = { ...draft.values, upload: draft.upload };
-    const request = JSON.stringify(Object.entries(fields).sort());
-    if (draft.attempt?.request !== request) draft.attempt = { request, key: randomId() };
+    const sorted = Object.entries(draft.values).sort();
+    const request = JSON.stringify([draft.upload, sorted, draft.decisions]);
     draft.fault = null;
-    this.#store(draft);
     try {
-      await this.jobs.submit(fields, draft.attempt.key, draft);
+      if (draft.attempt?.request !== request)
+        draft.attempt = { request, key: randomId(), fields: await this.#fieldsOf(draft) };
+      this.#store(draft);
+      await this.jobs.submit(draft.attempt.fields, draft.attempt.key, draft);
       this.#forget(draft);
+      if (draft.attempt.fields.upload !== draft.upload) release(draft.upload).catch(complain);
     } catch (error) {
       const lost = "No answer came. Press Repair again: that cannot make a second job.";
       draft.fault = { step: "start", message: error.cutOff ? lost : error.message };
       draft.starting = false;
+      if (error.status === 404) draft.attempt = null; // its copy of the upload has expired
       this.save(draft);
     }
   }
+
+  /** Decisions go as a table of marks, in a copy of the upload. */
+  async #fieldsOf(draft) {
+    if (!draft.decisions?.length) return { ...draft.values, upload: draft.upload };
+    const [table, values] = await forJob(draft, this.options);
+    const copy = await copyOf(draft.upload, [new File([table], TABLE)]);
+    return { ...values, marks: TABLE, upload: copy.id };
+  }
+}
+
+/** The files of a draft that an option's value names: a calibration may be a recording of several. */
+async function partsOf(draft, name) {
+  if (!draft.files.includes(name) || name === draft.name) return [];
+  const recordings = await json(`/ui/uploads/${draft.upload}/recordings`);
+  return recordings.find(([main]) => main === name) ?? [name];
 }
 
 /** An upload for each recording in `uploaded`: only their headers tell if its files are one. */

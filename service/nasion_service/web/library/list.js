@@ -8,6 +8,8 @@ const STAGES = {
   check: "Checking itself",
   write: "Writing the result",
 };
+const OUTCOMES = { failed: "Failed", unusable: "Unusable", check: "Check", good: "Good" };
+const STATUSES = { succeeded: "Done", queued: "Queued", canceled: "Canceled" };
 const rows = new Map();
 
 export function statusOf({ status, verdict, progress: { stage, done, total } }) {
@@ -15,7 +17,7 @@ export function statusOf({ status, verdict, progress: { stage, done, total } }) 
     return stage === "segments"
       ? `Segment ${Math.min(done + 1, total)} of ${total}`
       : STAGES[stage ?? "plan"];
-  return { succeeded: verdict, queued: "Queued", failed: "Failed", canceled: "Canceled" }[status];
+  return OUTCOMES[verdict ?? status] ?? STATUSES[status];
 }
 
 /** What tells a job from another on the same file. Its downloads are named by the same tag. */
@@ -28,17 +30,19 @@ export function stampOf(job) {
 export const breakable = (name) => name.split(/(?<=[_/])/).map((part) => [part, element("wbr")]);
 
 function jobState(job) {
-  const doubted = job.status === "succeeded" && job.concerns.length + job.warnings.length;
-  const rebuilt = listing(job.summary?.rebuilt.map(({ channel }) => channel) ?? [], 3);
-  const what = job.kind === "reconstruct" ? [rebuilt, job.summary?.model] : [job.kind];
+  const what = job.kind === "reconstruct" ? [listing(job.rebuilt, 3), job.model] : [job.kind];
   const details = [what.filter(Boolean).join(" · "), stampOf(job)];
-  return [doubted ? "warned" : job.status, statusOf(job), ...details];
+  return [job.verdict ?? job.status, statusOf(job), ...details];
 }
 
-function draftState({ fault, starting }, sent) {
+function draftState({ fault, starting, source }, sent) {
   if (fault) return ["failed", "Needs attention"];
   if (sent === undefined) return starting ? ["running", "Starting"] : ["", "Not started"];
-  const state = sent ? `Uploading, ${Math.floor(100 * sent)}%` : "Waiting to upload";
+  const state = sent
+    ? `Uploading, ${Math.floor(100 * sent)}%`
+    : source
+      ? "Opening"
+      : "Waiting to upload";
   return [sent ? "running" : "", state, starting && "Starts once it is uploaded"];
 }
 
@@ -67,4 +71,32 @@ export function drawList(items, current, drafts) {
     details.forEach((detail, line) => say(detail, more[line]));
     row.firstChild.ariaCurrent = String(item === current);
   });
+}
+
+/** Make the controls that filter, sort and page the list. `onSee` gets what they change. */
+export function attachReview(jobs, onSee) {
+  const chip = ([only, text]) => {
+    const onclick = () => onSee({ only: jobs.view.only === only ? "" : only });
+    const title = `Show only the jobs that are ${text.toLowerCase()}, or all again`;
+    const parts = [element("span", { className: `state ${only}` }, `${text} `), element("b")];
+    return element("button", { value: only, title, onclick }, parts);
+  };
+  fill($("outcomes"), Object.entries(OUTCOMES).map(chip));
+  $("sort").value = jobs.view.sort;
+  $("sort").onchange = () => onSee({ sort: $("sort").value });
+  $("newer").onclick = () => onSee({ page: jobs.view.page - 1 });
+  $("older").onclick = () => onSee({ page: jobs.view.page + 1 });
+}
+
+export function drawReview({ view, counts, first, total, all }) {
+  const number = (value) => value.toLocaleString("en");
+  $("review").hidden = $("table").hidden = !Object.keys(counts).length;
+  for (const chip of $("outcomes").children) {
+    chip.lastChild.textContent = number(counts[chip.value] ?? 0);
+    chip.ariaPressed = String(view.only === chip.value);
+  }
+  const last = first + all.length;
+  $("pages").hidden = !first && last >= total;
+  $("page").value = `${number(first + 1)}–${number(last)} of ${number(total)}`;
+  [$("newer").disabled, $("older").disabled] = [!first, last >= total];
 }

@@ -1,9 +1,9 @@
 // A draft's options on screen. The draft holds the values: this only shows and changes them.
 
-import { $, complain, element, fill } from "../dom.js";
-import { mainOf } from "../library/files.js";
+import { groups } from "../api.js";
+import { $, element, fill, refuse } from "../dom.js";
 import { MARK_OPTIONS, remember } from "./history.js";
-import { FILE_OPTIONS, MAIN_OPTIONS } from "./options.js";
+import { MAIN_OPTIONS, SWITCHES } from "./options.js";
 
 export class Form {
   #fields = new Map();
@@ -16,7 +16,7 @@ export class Form {
   /** Make the controls of these options. They take the place of any earlier ones. */
   fields(names) {
     return names.map((name) => {
-      const attach = (files) => this.#attach(name, mainOf(files, this.drafts.formats), files);
+      const attach = (files) => this.#choose(name, files);
       const field = this.options.field(name, (text, done) => this.#edit(name, text, done), attach);
       this.#fields.set(name, field);
       field.show(this.draft.values);
@@ -26,16 +26,16 @@ export class Form {
 
   fillPanel() {
     const section = ([heading, names]) => [element("h2", {}, heading), this.fields(names)];
-    fill($("main-options"), this.fields(MAIN_OPTIONS.filter((name) => name in this.options.specs)));
+    fill($("switches"), this.fields(SWITCHES));
+    fill($("main-options"), this.fields(MAIN_OPTIONS.filter((name) => !SWITCHES.includes(name))));
     fill($("more-options"), this.options.sections.map(section));
+    $("marking").firstElementChild.scrollTop = 0;
   }
 
   update() {
     const { values } = this.draft;
     for (const [name, field] of this.#fields)
       if (name !== this.#typing || !this.#waits(name)) field.show(values);
-    const kinds = this.#fields.get("detect_kinds");
-    if (kinds) kinds.node.hidden = values.detect !== "true";
     const folded = this.options.changed(values).filter((name) => !MAIN_OPTIONS.includes(name));
     $("more-count").textContent = folded.length ? ` (${folded.length} set)` : "";
   }
@@ -53,13 +53,13 @@ export class Form {
 
   /** Half a name is no reason to open the recording anew. */
   #waits(name) {
-    return name in FILE_OPTIONS || this.options.reading.includes(name);
+    return this.options.reading.includes(name);
   }
 
   #edit(name, text, done) {
     const { draft } = this;
     const [changed, first] = [text !== (draft.values[name] ?? ""), this.#typing !== name];
-    if (done && name in FILE_OPTIONS) return this.#attach(name, text);
+    if (done && this.options.files.includes(name)) return this.#attach(name, text);
     this.#typing = done ? null : name;
     if (this.#waits(name) && !done) return;
     if (changed && first && MARK_OPTIONS.includes(name)) remember(draft);
@@ -68,8 +68,15 @@ export class Form {
     this.drafts.save(draft);
   }
 
+  /** Several files must be the parts of one recording. */
+  async #choose(name, files) {
+    const found = files.length > 1 ? await groups(new Map([["", files]])) : files;
+    if (found.length > 1) throw new Error("Those are not one recording. Choose the files of one.");
+    await this.#attach(name, found[0].name, files);
+  }
+
   async #attach(name, text, files) {
-    await this.drafts.attach(this.draft, name, text, files).catch(complain);
+    await this.drafts.attach(this.draft, name, text, files).catch(refuse);
     if (this.#typing === name) this.#typing = null;
     this.drafts.onChange();
   }

@@ -1,11 +1,13 @@
-// Undo and redo of a draft's marks. The steps are stored with the draft.
+// Undo and redo of a draft's marks and decisions. The steps are stored with the draft.
 
 export const MARK_OPTIONS = ["bad_channels", "bad_spans"];
 const MOST_STEPS = 100;
 const MOST_LETTERS = 200_000; // a browser stores about 5 million for all drafts together
 
-const marksOf = ({ values }) =>
-  Object.fromEntries(MARK_OPTIONS.map((name) => [name, values[name] ?? ""]));
+const marksOf = ({ values, decisions }) => ({
+  ...Object.fromEntries(MARK_OPTIONS.map((name) => [name, values[name] ?? ""])),
+  decisions,
+});
 
 /** Call this before the marks change. */
 export function remember(draft) {
@@ -19,6 +21,8 @@ export function step(draft, direction) {
   const marks = draft[direction]?.pop();
   if (!marks) return false;
   draft[direction === "undo" ? "redo" : "undo"].push(marksOf(draft));
-  Object.assign(draft.values, marks);
+  const { decisions, ...values } = marks;
+  Object.assign(draft, { decisions });
+  Object.assign(draft.values, values);
   return true;
 }

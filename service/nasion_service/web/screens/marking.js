@@ -1,15 +1,14 @@
 // A recording before its job: look at it, mark it, choose the options and start.
 
-import { json } from "../api.js";
+import { json, save } from "../api.js";
 import { $, button, chooseFiles, complain, element, fill, paragraph, say } from "../dom.js";
-import { isWhole } from "../view/stage.js";
+import { decided, findings, inTable, merged, overlap } from "../library/decisions.js";
+import { searchOf, wholeTable } from "../library/decisions.js";
 import { Form } from "./form.js";
 import { remember, step } from "./history.js";
 import { Marks, items, meets } from "./marks.js";
 import { remarks } from "./outcome.js";
 import { Suspects } from "./suspects.js";
-
-const surveys = new Map(); // each takes seconds, so it is made once
 
 export class Marking {
   #opened = null; // what is on show: an upload with its reading options, or a step before that
@@ -17,24 +16,27 @@ export class Marking {
   #incomplete = false; // whether a lost connection kept something from being shown
   #marks = null;
   #suspects = null;
+  #found = { search: null, findings: [] }; // the last search to end, with its `fault` if it failed
+  #searching = false;
   #drawn = null;
   #remark = null; // on the last click
   #edits = Promise.resolve();
 
   constructor(draft, { drafts, stage, options }) {
     Object.assign(this, { draft, drafts, stage, options });
+    stage.onRepair = () => {};
     this.form = new Form(draft, drafts, options);
   }
 
   update() {
     const { draft } = this;
     if (!draft.upload) return this.#showUpload();
-    const given = this.options.reading.filter((name) => draft.values[name]);
-    const query = new URLSearchParams(given.map((name) => [name, draft.values[name]]));
+    const query = this.options.query(draft.values);
     if (this.#opened !== `${draft.upload}?${query}`) this.#open(query);
     this.form.update();
     for (const direction of ["undo", "redo"]) $(direction).disabled = !draft[direction]?.length;
-    if (this.#marks && this.#drawn !== JSON.stringify(draft.values)) this.#showMarks();
+    if (this.#isOpen && this.#drawn !== this.#state) this.#showMarks();
+    this.#search();
     this.#showObjection();
   }
 
@@ -45,6 +47,7 @@ export class Marking {
 
   reconnect() {
     if (this.#incomplete) this.close();
+    if (this.#found.fault) this.#found = { search: null, findings: [] };
     this.#drawn = null;
   }
 
@@ -65,20 +68,19 @@ export class Marking {
     return this.#inTurn(() => {
       const [{ values }, marks] = [this.draft, this.#marks];
       const { outline } = marks;
-      const rest = aim && marks.withoutSpans(values.bad_spans, row, [aim]);
+      const rest = aim && marks.withoutSpans(values.bad_spans, row, aim);
       const toggled = marks.withChannelToggled(values.bad_channels, row);
       const unmarks = items(toggled).length < items(values.bad_channels).length;
       const hits = (spans) => aim && spans.some((span) => meets(span, row, aim));
       const name = outline.channels[row];
-      const shown = this.stage.viewer.marks;
+      const accepted = this.#acceptedAt(name, aim);
       if (typeof rest === "string") this.#set({ bad_spans: rest });
       else if (unmarks) this.#set({ bad_channels: toggled });
       else if (outline.bad_rows.includes(row))
         this.#remark = `${name} is bad in the file itself, or is an added electrode, so it is always rebuilt. To leave it alone, name it in Exclude.`;
       else if (hits(outline.spans))
         this.#remark = `That stretch of ${name} is marked in the file itself, so it is always rebuilt. To mark the whole channel, click its name.`;
-      else if (shown.whole.has(row) || hits(shown.spans))
-        this.#remark = `Detect marks that on ${name}. To choose by hand, untick Detect.`;
+      else if (accepted.length) this.#decide(accepted, false);
       else this.#set({ bad_channels: toggled });
     });
   }
@@ -90,20 +92,58 @@ export class Marking {
     });
   }
 
-  #tick(suspect, ticked) {
-    const [{ values }, marks] = [this.draft, this.#marks];
-    const row = marks.outline.channels.indexOf(suspect.channel);
-    const whole = isWhole(suspect, marks.outline);
-    this.stage.show(suspect.channel, whole ? [] : suspect.spans[0]);
-    if (whole || (!ticked && this.stage.viewer.marks.whole.has(row))) return this.toggle(row);
-    if (!ticked && marks.withoutSpans(values.bad_spans, row, suspect.spans) === null)
-      return this.toggle(row, suspect.spans[0]);
-    return this.#inTurn(() => {
-      const text = ticked
-        ? marks.withSpans(values.bad_spans, [row], suspect.spans)
-        : marks.withoutSpans(values.bad_spans, row, suspect.spans);
-      this.#set({ bad_spans: text ?? values.bad_spans });
+  async saveTable() {
+    await this.#edits;
+    const { folder, name } = this.draft;
+    const stem = [...folder.split("/"), name.replace(/\.[^.]*$/, "")].filter(Boolean).join("_");
+    save(await wholeTable(this.draft, this.options), `${stem}_marks.tsv`);
+  }
+
+  /** The table takes the place of the decisions so far. Undo brings those back. */
+  async openTable(file) {
+    const decisions = await inTable(this.draft, this.options, file).catch((error) => {
+      error.message = `${file.name}: ${this.options.inWords(error.message)}`;
+      throw error;
     });
+    if (!decisions.length) throw new Error(`${file.name} holds no marks.`);
+    await this.#inTurn(() => this.#set({}, decisions));
+  }
+
+  get #state() {
+    return JSON.stringify([this.draft.values, this.draft.decisions]);
+  }
+
+  get #findings() {
+    const { passed } = this.#marks.outline;
+    const all = merged(this.#found.findings, this.draft.decisions);
+    return all.filter(({ channel }) => !Object.hasOwn(passed, channel));
+  }
+
+  /**
+   * The suspects that are to be repaired under a click, each with those of its spans. Spans that
+   * touch look like one mark, so they go together.
+   */
+  #acceptedAt(channel, aim) {
+    const own = this.#findings.filter(({ channels }) => channels.includes(channel));
+    const accepted = (one) => one.spans.filter(([, , yes]) => yes);
+    const parts = own.filter(({ whole }) => !whole).flatMap(accepted);
+    const hit = new Set(aim ? parts.filter((span) => overlap(span, aim)) : []);
+    for (const [start, stop] of hit)
+      for (const span of parts) if (overlap(span, [start - 1, stop + 1])) hit.add(span);
+    return own
+      .map((one) => [one, accepted(one).filter((span) => (hit.size ? hit.has(span) : one.whole))])
+      .filter(([, spans]) => spans.length);
+  }
+
+  /** `answered` holds findings, each with some of its spans. */
+  #decide(answered, yes) {
+    const add = (decisions, [finding, spans]) => decided(decisions, finding, spans, yes);
+    this.#set({}, answered.reduce(add, this.draft.decisions));
+  }
+
+  #answer(finding, spans, yes) {
+    this.stage.show(finding.channels, finding.whole ? undefined : spans[0]);
+    return this.#inTurn(() => this.#decide([[finding, spans]], yes));
   }
 
   /** An edit waits until the names typed before it are understood, so it cannot add a twin. */
@@ -114,13 +154,14 @@ export class Marking {
         await this.#marks.learn(this.draft.values).catch(complain);
         this.#remark = null;
         edit();
-        if (this.#opened) this.#draw();
+        if (this.#isOpen) this.#draw();
       })
       .catch(complain));
   }
 
-  #set(marks) {
+  #set(marks, decisions = this.draft.decisions) {
     remember(this.draft);
+    this.draft.decisions = decisions;
     Object.assign(this.draft.values, marks);
     this.#save();
   }
@@ -140,13 +181,13 @@ export class Marking {
       $("panel").hidden = true;
       if (draft.fault)
         stage.notice(
-          element("h2", {}, "This recording was not uploaded"),
+          element("h2", {}, `This recording was not ${draft.source ? "opened" : "uploaded"}`),
           paragraph("fault", draft.fault.message),
           button("primary", "Try again", () => drafts.send(draft)),
         );
       else
         stage.notice(
-          paragraph("message", "Uploading…"),
+          paragraph("message", draft.source ? "Opening the recording…" : "Uploading…"),
           element("progress", { id: "sent", ariaLabel: "Upload" }),
         );
     }
@@ -171,34 +212,49 @@ export class Marking {
     if (first) this.form.fillPanel();
     $("panel").hidden = false;
     stage.open(draft.origin, url("/tile"), outline, this);
-    fill($("remarks"), remarks(outline));
-    this.#showSuspects([], "Looking for what seems broken…");
+    fill($("remarks"), remarks(outline, this.options));
+    this.#suspects = new Suspects(outline, stage, (...answer) => this.#answer(...answer));
+    [this.#found, this.#drawn] = [{ search: null, findings: [] }, null];
     if (draft.fault?.step === "open") draft.fault = null;
     if (draft.files.includes(outline.name)) draft.name = outline.name;
     this.drafts.save(draft);
-    await this.#survey(url("/suspects"), signal);
   }
 
-  async #survey(url, signal) {
-    const suspects = surveys.get(url) ?? (await json(url, { signal }).catch((error) => error));
-    if (signal.aborted) return;
-    this.#incomplete = suspects.cutOff;
-    if (suspects instanceof Error) return this.#showSuspects([], suspects.message);
-    surveys.set(url, suspects);
-    this.#showSuspects(suspects, "Nothing seems broken.");
+  /** One search runs at a time, and none for half a name. The last one asked for always follows. */
+  async #search() {
+    const search = searchOf(this.draft, this.options);
+    const waits = this.#searching || (this.form.isTyping && this.#found.search);
+    if (waits || !this.#isOpen || search === this.#found.search) return;
+    this.#searching = true;
+    const found = await findings(search).catch((error) => error);
+    const fault = found instanceof Error ? found.message : null;
+    [this.#found, this.#searching] = [{ search, findings: fault ? [] : found, fault }, false];
+    if (this.#isOpen) this.#draw();
+    this.#search();
+  }
+
+  get #isOpen() {
+    return this.#opened && this.#marks && this.stage.viewer.outline === this.#marks.outline;
   }
 
   /** The service's message names the option that would help, so that one is put beside it. */
   #refuse({ message, status, cutOff }) {
     const { draft, drafts, form, options } = this;
-    const helps = (name) => draft.values[name] || new RegExp(`\\b${name}\\b`).test(message);
+    // "channels" and "marks" are everyday words too.
+    const isNamed = (name) =>
+      new RegExp(`\\b${name}${["channels", "marks"].includes(name) ? ":" : "\\b"}`).test(message);
+    const helps = (name) => draft.values[name] || isNamed(name);
     const helpful = status === 422 ? options.reading.filter(helps) : [];
     const retry = () => {
       this.close();
       this.update();
     };
     const addFiles = () => chooseFiles((files) => drafts.complete(draft, files));
-    const sendAgain = () => chooseFiles((files) => drafts.send(draft, files));
+    const again = draft.source
+      ? button("primary", "Open it as it is now", () => drafts.send(draft, []))
+      : button("primary", "Choose it again…", () =>
+          chooseFiles((files) => drafts.send(draft, files)),
+        );
     const gone = "The server no longer has this recording. Its marks and options are kept.";
     [this.#marks, this.#incomplete] = [null, cutOff];
     $("panel").hidden = true;
@@ -217,22 +273,16 @@ export class Marking {
       element(
         "div",
         { className: "actions" },
-        status === 404
-          ? button("primary", "Choose it again…", sendAgain)
+        [404, 409].includes(status) // it is gone, or has changed in its source
+          ? again
           : button(helpful.length ? "primary" : "", "Try again", retry),
-        status === 422 && button("", "Add a missing file…", addFiles),
+        status === 422 && !draft.source && button("", "Add a missing file…", addFiles),
       ),
     );
     if (document.activeElement === document.body)
       form.focus(helpful.find((name) => !draft.values[name]));
     if (!cutOff) draft.fault = { step: "open", message };
     drafts.save(draft);
-  }
-
-  #showSuspects(suspects, otherwise) {
-    const onTick = (suspect, ticked) => this.#tick(suspect, ticked);
-    this.#suspects = new Suspects(suspects, otherwise, this.#marks.outline, this.stage, onTick);
-    this.#showMarks();
   }
 
   async #showMarks() {
@@ -242,16 +292,24 @@ export class Marking {
     await marks
       .learn(this.draft.values, signal)
       .catch((error) => signal.aborted || complain(error));
-    if (!signal.aborted) this.#draw();
+    if (!signal.aborted && this.#isOpen) this.#draw();
   }
 
   #draw() {
-    const { values } = this.draft;
-    const marks = this.#marks.all(values);
-    const kinds = values.detect === "true" ? items(this.options.shown("detect_kinds", values)) : [];
-    this.#drawn = JSON.stringify(values);
-    this.#suspects.update(marks, kinds);
-    this.stage.mark(marks, this.#suspects.suspects);
+    const { draft, options } = this;
+    const [marks, all] = [this.#marks.all(draft.values), this.#findings];
+    const { channels } = this.#marks.outline;
+    for (const one of all)
+      for (const row of one.channels.map((name) => channels.indexOf(name)).filter((k) => k >= 0))
+        for (const [start, stop] of one.spans.filter(([, , yes]) => yes))
+          if (one.whole && !one.hertz) marks.whole.add(row);
+          else marks.spans.push([row, start, stop]);
+    const isStale = this.#found.search !== searchOf(draft, options);
+    const fault = this.#found.fault ? options.explain(this.#found.fault)[1] : null;
+    this.#drawn = this.#state;
+    $("findings").ariaBusy = String(isStale);
+    this.#suspects.update(all, isStale ? "Looking for what seems broken…" : fault);
+    this.stage.mark(marks, all);
     this.#showObjection();
   }
 

@@ -1,4 +1,4 @@
-// Marks live in the text of bad_channels and bad_spans, so clicking and typing cannot disagree.
+// Marks by hand live in the text of bad_channels and bad_spans, so clicking and typing cannot disagree.
 
 import { sendJson } from "../api.js";
 
@@ -16,11 +16,11 @@ export const meets = ([own, start, stop], row, [first, last]) =>
 
 /** Reads and rewrites that text for one recording. Only the server knows what a name stands for. */
 export class Marks {
-  #meanings; // by name: its row, or why it has none
+  #meanings; // by name: its rows, or why it has none
 
   constructor(outline, namesUrl) {
     Object.assign(this, { outline, namesUrl });
-    this.#meanings = new Map(outline.channels.map((name, row) => [name, row]));
+    this.#meanings = new Map(outline.channels.map((name, row) => [name, [row]]));
   }
 
   /** Ask about the names in `values` that are new. */
@@ -39,16 +39,16 @@ export class Marks {
 
   /** The file's marks with the user's. What cannot be read is left for the service to explain. */
   all(values) {
-    const rows = items(values.bad_channels).map((name) => this.#row(name));
-    const spans = items(values.bad_spans).map((item) => this.#span(item));
+    const rows = items(values.bad_channels).flatMap((name) => this.#rows(name));
+    const spans = items(values.bad_spans).flatMap((item) => this.#spans(item));
     return {
-      whole: new Set([...this.outline.bad_rows, ...rows.filter((row) => row >= 0)]),
-      spans: [...this.outline.spans, ...spans.filter(([row, a, b]) => row !== -1 && a < b)],
+      whole: new Set([...this.outline.bad_rows, ...rows]),
+      spans: [...this.outline.spans, ...spans.filter(([, start, stop]) => start < stop)],
     };
   }
 
   withChannelToggled(text, row) {
-    const others = items(text).filter((name) => this.#row(name) !== row);
+    const others = items(text).filter((name) => !this.#rows(name).includes(row));
     if (others.length === items(text).length) others.push(this.outline.channels[row]);
     return others.join(", ");
   }
@@ -64,12 +64,10 @@ export class Marks {
     return [...new Set([...items(text), ...added])].join(", ");
   }
 
-  /** The text without the spans that meet one of `stretches` on `row`, or null if none does. */
-  withoutSpans(text, row, stretches) {
-    const kept = items(text).filter((item) => {
-      const span = this.#span(item);
-      return !stretches.some((stretch) => meets(span, row, stretch));
-    });
+  /** The text without the spans that meet a stretch on `row`, or null if none does. */
+  withoutSpans(text, row, stretch) {
+    const isHit = (item) => this.#spans(item).some((span) => meets(span, row, stretch));
+    const kept = items(text).filter((item) => !isHit(item));
     return kept.length < items(text).length ? kept.join(", ") : null;
   }
 
@@ -78,19 +76,17 @@ export class Marks {
     return [...new Set([...items(channels), ...ofSpans.filter(Boolean)])];
   }
 
-  #row(name) {
+  /** An electrode stands for all its channels. */
+  #rows(name) {
     const meaning = this.#meanings.get(name.trim());
-    return typeof meaning === "number" ? meaning : -1;
+    return Array.isArray(meaning) ? meaning : [];
   }
 
-  /** A span as [row, start, stop] in samples. A row of null means every channel. */
-  #span(item) {
+  /** Spans as [row, start, stop] in samples. A row of null means every channel. */
+  #spans(item) {
     const [, start, stop, name] = item.match(SPAN) ?? [];
     const [first, last] = [start, stop].map((time) => Math.round(time * this.outline.sfreq));
-    return [
-      name ? this.#row(name) : null,
-      first,
-      Number(start) < stop ? Math.max(last, first + 1) : last,
-    ];
+    const end = Number(start) < stop ? Math.max(last, first + 1) : last;
+    return (name ? this.#rows(name) : [null]).map((row) => [row, first, end]);
   }
 }

@@ -4,34 +4,43 @@ import { $, button, chooseFiles, element, fill } from "../dom.js";
 import { MARK_OPTIONS } from "./history.js";
 import { items } from "./marks.js";
 
-export const FILE_OPTIONS = {
+const FILE_BUTTONS = {
   montage: "Use a positions file…",
-  mask: "Use a mask file…",
+  channels: "Use the channels of a positions file…",
   calibration: "Use a calibration or a recording…",
 };
-export const MAIN_OPTIONS = [...MARK_OPTIONS, "model", "detect", "detect_kinds"];
+export const SWITCHES = ["detect", "reject"];
+export const MAIN_OPTIONS = [...SWITCHES, ...MARK_OPTIONS, "model"];
 const SECTIONS = {
+  Detection: ["detect_kinds"],
   "The repair": ["fill", "calibration", "max_error", "max_rebuilt", "check", "annotate", "seed"],
-  "The recording": [
-    "montage",
-    "exclude",
-    "add_channels",
-    "mask",
-    "sfreq",
-    "unit",
-    "channel_delays",
-  ],
+  "The result's channels": ["channels", "add_channels"],
+  "The recording": ["montage", "exclude", "mask", "sfreq", "unit", "channel_delays"],
   ZUNA: ["mode", "steps", "sampler"],
 };
+// What a message means for the command or for Python, and what the page has in its place.
+const PHRASES = [
+  [/\bset (detect|reject)=true/g, (_, name) => `tick ${titleOf(name)}`],
+  [/\b(detect|reject)=true/g, (_, name) => titleOf(name)],
+  [/\b(ZUNA or|this,|and|that) detect\b/g, "$1 Detect"],
+  [/\bname its kind in/g, "tick its kind under"],
+  [/ `nasion detect` writes one\./g, ""],
+  [/ Drop those in left_epochs\./g, " Drop them before an analysis."],
+  [
+    / (Submit it again, for a job on what is there now|GET \/sources\/NAME lists what there is)\./g,
+    "",
+  ],
+  [/ Send one as `file`\./g, ""],
+  [/\bthe format `same`/g, "its own format"],
+];
 
 export const titleOf = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 /** Values are the form's text, by name. An empty one means the default. */
 export class Options {
-  constructor({ options, reading, montages }, models) {
-    this.specs = options;
-    this.names = Object.keys(options);
-    this.reading = reading;
+  constructor({ options, files, reading, searching, own, montages }, models) {
+    Object.assign(this, { specs: options, names: Object.keys(options) });
+    Object.assign(this, { files, reading, searching, own });
     this.models = models.models;
     Object.assign(options.model, {
       default: models.default,
@@ -45,7 +54,8 @@ export class Options {
 
   /** The options beyond the main ones, under their headings. */
   get sections() {
-    const placed = [...MAIN_OPTIONS, ...Object.values(SECTIONS).flat()];
+    // The option `marks` has no box: decisions become that table.
+    const placed = ["marks", ...MAIN_OPTIONS, ...Object.values(SECTIONS).flat()];
     const others = this.names.filter((name) => !placed.includes(name));
     return Object.entries({ ...SECTIONS, Other: others })
       .map(([heading, names]) => [heading, names.filter((name) => name in this.specs)])
@@ -77,26 +87,43 @@ export class Options {
     return Object.fromEntries(this.changed(values).map((name) => [name, values[name]]));
   }
 
-  /** What another recording can take of `values`: not the marks, and not what names a file. */
+  /** The query that has the server read a recording with these values. */
+  query(values) {
+    const given = this.reading.filter((name) => values[name]);
+    return new URLSearchParams(given.map((name) => [name, values[name]]));
+  }
+
+  /** What other recordings can take of `values`: not what is one's own, or names a file. */
   shareable(values) {
-    const isMontage = (name) => [...$("montages").options].some(({ value }) => value === name);
     const shares = (name) =>
-      name === "montage"
-        ? isMontage(values.montage)
-        : !(name in FILE_OPTIONS || MARK_OPTIONS.includes(name));
+      !this.own.includes(name) &&
+      (!this.files.includes(name) || (values[name] && !/\.[a-z]{3,4}$/i.test(values[name])));
     return Object.fromEntries(this.names.filter(shares).map((name) => [name, values[name] ?? ""]));
   }
 
-  /** `own` with the `shared` values. A recording that has its own way to be read keeps it. */
-  merged(own, shared) {
-    const kept = [...this.reading, "channel_delays"].filter((name) => own[name]);
-    return { ...own, ...shared, ...Object.fromEntries(kept.map((name) => [name, own[name]])) };
+  /** The values that differ from the defaults, as the controls show them. */
+  describe(values) {
+    const said = (name) =>
+      ({ true: titleOf(name), false: `${titleOf(name)} off` })[values[name]] ??
+      `${titleOf(name)} ${values[name]}`;
+    const names = this.changed(values).filter((name) => name !== "model");
+    return [this.shown("model", values), ...names.map(said)].join("; ");
+  }
+
+  /** A message of the server, with each option that it speaks of under the name of its control. */
+  inWords(message) {
+    const known = (name, text, otherwise) => (Object.hasOwn(this.specs, name) ? text : otherwise);
+    return PHRASES.reduce((text, phrase) => text.replace(...phrase), message)
+      .replace(/\b([a-z_]+)=(?=[\w.])/g, (all, name) => known(name, `${titleOf(name)}: `, all))
+      .replace(/\b[a-z]+_[a-z]+\b(?!\.\w)/g, (name) => known(name, titleOf(name), name))
+      .replace(/(?<=\b[Ss]et |\bwith |\bin |^)(montage|sfreq|unit|exclude)\b/g, titleOf);
   }
 
   /** The option that a refusal begins with, if any, and the refusal in the page's names. */
   explain(message) {
     const [, name, rest] = message.match(/^(?:Option )?(\w+): (.*)$/s) ?? [];
-    return Object.hasOwn(this.specs, name) ? [name, `${titleOf(name)}: ${rest}`] : [null, message];
+    if (!Object.hasOwn(this.specs, name)) return [null, this.inWords(message)];
+    return [name, `${titleOf(name)}: ${this.inWords(rest)}`];
   }
 
   /**
@@ -105,24 +132,30 @@ export class Options {
    */
   field(name, edit, attach) {
     const spec = this.specs[name];
-    const hint = element("small", {}, spec.help);
+    const hint = element("small", {}, this.inWords(spec.help));
     const make = spec.many ? tickBoxes : spec.switch ? tickBox : spec.choices ? menu : textBox;
     const { control, read, write } = make(spec);
     const title = titleOf(name);
-    Object.assign(control, { name, ariaLabel: title, ariaDescription: spec.help });
-    if (name === "montage") control.setAttribute("list", "montages");
+    Object.assign(control, { name, ariaLabel: title, ariaDescription: hint.textContent });
+    if (["montage", "channels"].includes(name)) control.setAttribute("list", "montages");
     control.addEventListener("input", () => make === textBox && edit(read(), false));
     control.addEventListener("change", () => edit(read(), true));
+    const choose = () => chooseFiles(attach, name === "calibration");
+    const takeBack = button("plain", "Remove", () => edit("", true));
+    takeBack.ariaLabel = `Remove ${title}`;
     const node = element(
       spec.many ? "div" : "label",
-      { className: "field" },
+      { className: "field", title: SWITCHES.includes(name) ? hint.textContent : "" },
       spec.switch ? [control, title] : [title, control],
       hint,
-      name in FILE_OPTIONS &&
-        button("plain", FILE_OPTIONS[name], () => chooseFiles(attach, name === "calibration")),
+      this.files.includes(name) && [
+        button("plain", FILE_BUTTONS[name] ?? `Use a ${name} file…`, choose),
+        takeBack,
+      ],
     );
     const show = (values) => {
       write(make === textBox ? (values[name] ?? "") : this.shown(name, values));
+      takeBack.hidden = !values[name];
       if (name === "model") hint.textContent = this.#aboutModel(read());
     };
     return { node, control, show };
@@ -130,7 +163,8 @@ export class Options {
 
   #aboutModel(name) {
     const model = this.models.find((offer) => offer.name === name);
-    return model?.description ?? "This server no longer offers that model. Choose another.";
+    const gone = "This server no longer offers that model. Choose another.";
+    return this.inWords(model?.description ?? gone);
   }
 }
 

@@ -1,39 +1,49 @@
-// A job: its progress as it runs, and then its repair over the original.
+// A job: its progress as it runs, and then its verdict, and its repair over the original.
 
 import { json, listen } from "../api.js";
 import { $, complain, element, fill, paragraph } from "../dom.js";
 import { isActive } from "../library/jobs.js";
 import { Marks } from "./marks.js";
-import { outcome, remarks } from "./outcome.js";
-import { atRate } from "./spans.js";
+import { findingsIn, markRepair, outcome, remarks, showVerdict } from "./outcome.js";
 
 export class Watching {
   #closing = new AbortController();
   #incomplete = false; // whether a lost connection kept something from being shown
   #shown = null;
   #marks = null;
-  #offered = false;
+  #asked = false;
+  #result = null; // its summary, its map and its formats
+  #goesToReason;
 
   constructor(job, { jobs, stage, options, fair }) {
     Object.assign(this, { job, jobs, stage, options, fair });
-    $("report").hidden = job.kind !== "reconstruct";
+    // Coming from its own draft, the view stays where the user had it.
+    this.#goesToReason = job.origin !== stage.viewer.place;
+    stage.onRepair = markRepair;
+    $("report").hidden = !job.has_traces;
     $("downloads").hidden = true;
     $("panel").hidden = false;
     this.#connect();
   }
 
   update(job = this.job) {
-    const state = JSON.stringify([job.status, job.progress, Boolean(this.#marks)]);
+    const state = JSON.stringify([job.status, job.progress, !this.#marks, !this.#result]);
     if (state === this.#shown) return;
+    const isFirst = this.#shown === null;
     [this.job, this.#shown] = [job, state];
-    const { stage, fair } = this;
-    const clock = this.#marks?.outline ?? { sfreq: job.info.sfreq, n_times: job.info.n_times_raw };
-    const summary = atRate(job.summary, clock.sfreq);
-    fill($("summary"), outcome({ ...job, summary }, { stage, clock, fair }));
-    if (job.status === "succeeded" && !this.#offered) this.#offer();
+    const { stage, options, fair } = this;
+    const { summary, map } = this.#result ?? {};
+    const clock = this.#marks?.outline ?? summary;
+    fill($("summary"), outcome(job, summary, { stage, clock, options, fair }));
+    showVerdict(job, summary, stage);
+    if (isFirst) $("summary").scrollTop = 0;
+    if (job.status === "succeeded" && !this.#asked) this.#fetchResult();
     if (!this.#marks) return;
-    stage.mark(this.#marks.all(this.options.of(job)), summary?.suspects ?? [], summary);
+    const marks = this.#marks.all(options.of(job));
+    stage.mark(marks, summary ? findingsIn(summary) : [], summary?.rebuilt, map);
     stage.viewer.outdate();
+    if (summary && this.#goesToReason) $("verdict").querySelector("button")?.click();
+    if (summary) this.#goesToReason = false;
   }
 
   close() {
@@ -43,7 +53,7 @@ export class Watching {
   reconnect() {
     if (!this.#incomplete) return;
     this.close();
-    [this.#closing, this.#incomplete, this.#offered] = [new AbortController(), false, false];
+    [this.#closing, this.#incomplete, this.#asked] = [new AbortController(), false, false];
     this.#shown = null;
     this.#connect();
   }
@@ -53,7 +63,7 @@ export class Watching {
     // If the stream breaks, the list of jobs still follows this one.
     const onNews = (news) => this.jobs.update(news).catch(() => {});
     if (isActive(job)) listen(job.urls.events, onNews, this.#closing.signal).catch(() => {});
-    if (job.kind === "reconstruct") return this.#open();
+    if (job.has_traces) return this.#open();
     const text = `This is a job of the kind ${job.kind}. It makes windows for a model, so there is no repair to show.`;
     stage.notice(paragraph("quiet", text));
   }
@@ -73,23 +83,27 @@ export class Watching {
     } catch (error) {
       if (signal.aborted) return;
       this.#incomplete ||= error.cutOff;
-      stage.notice(paragraph("fault", error.message));
+      stage.notice(paragraph("fault", this.options.inWords(error.message)));
     }
   }
 
-  async #offer() {
+  async #fetchResult() {
     const { signal } = this.#closing;
-    this.#offered = true;
+    this.#asked = true;
     try {
-      const formats = await json(`/ui/jobs/${this.job.id}/formats`, { signal });
+      this.#result = await json(`/ui/jobs/${this.job.id}/outcome`, { signal });
+      signal.throwIfAborted();
+      const { formats } = this.#result;
       fill(
         $("format"),
         formats.map(({ format: value, label }) => element("option", { value }, label)),
       );
-      const showLosses = () => fill($("losses"), remarks(formats[$("format").selectedIndex]));
+      const showLosses = () =>
+        fill($("losses"), remarks(formats[$("format").selectedIndex], this.options));
       $("format").onchange = showLosses;
       showLosses();
       $("downloads").hidden = false;
+      this.update();
     } catch (error) {
       this.#incomplete ||= error.cutOff;
       if (!signal.aborted) complain(error);

@@ -1,5 +1,7 @@
 // What the traces and the overview draw with.
 
+import { moment } from "../screens/spans.js";
+
 const style = getComputedStyle(document.documentElement);
 export const darkScheme = matchMedia("(prefers-color-scheme: dark)");
 const colours = {};
@@ -49,15 +51,36 @@ export function shortNames(names, room) {
 const TICKS = [
   0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 21600, 86400,
 ];
+const ROUND_COUNTS = [0, 1, 2, 3, 4, 5, 6].flatMap((power) =>
+  [1, 2, 5].map((n) => n * 10 ** power),
+);
+const TICK_PIXELS = 60; // the least room for a label
 
-/** Round times between two, in seconds, with their labels. */
-export function ticks(first, last, width) {
-  const step = TICKS.find((size) => (size * width) / (last - first) >= 54) ?? TICKS.at(-1);
-  const found = [];
-  for (let number = Math.ceil(first / step); number * step <= last; number++) {
-    const time = Number((number * step).toFixed(2));
-    const label = step < 60 ? `${time} s` : step < 3600 ? `${time / 60} min` : `${time / 3600} h`;
-    found.push([time, label]);
+const multiples = (first, last, step) =>
+  Array.from(
+    { length: Math.floor(last / step) - Math.ceil(first / step) + 1 },
+    (_, k) => (Math.ceil(first / step) + k) * step,
+  );
+
+/** Round times between two samples, as [sample, label]. In epochs they count from each event. */
+export function timeTicks(first, last, width, clock) {
+  const { sfreq, epoch_length: length, epoch_tmin: tmin } = clock;
+  const least = (TICK_PIXELS * (last - first)) / width; // samples
+  const step = TICKS.find((size) => size * sfreq >= least) ?? TICKS.at(-1);
+  if (!length) {
+    const [unit, size] = step < 60 ? ["s", 1] : step < 3600 ? ["min", 60] : ["h", 3600];
+    const label = (time) => `${Number((time / size).toFixed(2))} ${unit}`;
+    return multiples(first / sfreq, last / sfreq, step).map((time) => [time * sfreq, label(time)]);
   }
-  return found;
+  if (2 * step * sfreq > length) {
+    const every = ROUND_COUNTS.find((epochs) => epochs * length >= 1.2 * least);
+    const epochs = multiples(first / length, (last - 1) / length, every);
+    return epochs.map((epoch) => [epoch * length, `epoch ${epoch}`]);
+  }
+  return multiples(Math.floor(first / length), last / length, 1).flatMap((epoch) =>
+    multiples(tmin - 1e-9, tmin + (length - least) / sfreq, step)
+      .map((time) => epoch * length + (time - tmin) * sfreq)
+      .filter((sample) => first <= sample && sample <= last)
+      .map((sample) => [sample, `${moment(sample, clock, epoch)} s`]),
+  );
 }

@@ -1,14 +1,14 @@
 // Pointer, wheel and keys. `actions` is what they do to marks and repairs.
 
 import { $, isTextBox } from "../dom.js";
-import { sampleUnder } from "./overview.js";
+import { placeUnder } from "./overview.js";
 import { AXIS, GUTTER } from "./traces.js";
 
 const DRAG_PIXELS = 5;
 const AIM_PIXELS = 2; // by which a click may miss a mark
 
 /** A key works wherever the focus is, unless the control that has it needs that key. */
-function isForTraces({ target, key }) {
+export function isShortcut({ target, key }) {
   if (target === $("traces")) return true;
   if (isTextBox(target) || target.closest("dialog, #panel select")) return false;
   const sideways = ["ArrowLeft", "ArrowRight"].includes(key) && !target.matches("select");
@@ -42,7 +42,7 @@ export function attachGestures(view, actions) {
   };
 
   addEventListener("keydown", (event) => {
-    if (!isForTraces(event)) return;
+    if (!isShortcut(event)) return;
     const action = keys[event.key] ?? keys[event.key.toLowerCase()];
     const browsers = event.metaKey || event.ctrlKey !== event.altKey; // both together are AltGr
     if (!action || !view.outline || (browsers && !"[]".includes(event.key))) return;
@@ -106,14 +106,15 @@ export function attachGestures(view, actions) {
   });
 
   const overview = $("overview");
-  const centreOn = ({ offsetX }) =>
-    view.moveTo(sampleUnder(overview, offsetX, view.outline.n_times) - view.length / 2);
+  const under = (event) => placeUnder(overview, event, view.outline);
+  const centreOn = (event) => view.moveTo(under(event).sample - view.length / 2);
   overview.addEventListener("pointerdown", (event) => {
     overview.setPointerCapture(event.pointerId);
     centreOn(event);
+    if (under(event).row !== null) view.select(under(event).row);
   });
-  overview.addEventListener(
-    "pointermove",
-    (event) => overview.hasPointerCapture(event.pointerId) && centreOn(event),
-  );
+  overview.addEventListener("pointermove", (event) => {
+    if (overview.hasPointerCapture(event.pointerId)) centreOn(event);
+    overview.title = under(event).row === null ? "" : actions.describe(under(event).row);
+  });
 }

@@ -1,4 +1,4 @@
-// The electrodes on a head, seen from above.
+// The channels on a head, seen from above: a dot or, if bipolar, a line between two electrodes.
 
 import { $, clamp, element, fill } from "../dom.js";
 import { shortNames } from "./canvas.js";
@@ -40,8 +40,13 @@ function toName(labels, places, looks, current) {
 
 /** Its shapes are made once: a click is lost if what was pressed is replaced before its release. */
 export class Head {
-  constructor({ channels, places }, onPick) {
-    const reach = RADIUS * Math.max(1.16, ...places.flat().map((value) => Math.abs(value) + 0.12));
+  constructor({ channels, places, lines }, onPick) {
+    const reach =
+      RADIUS *
+      Math.max(
+        1.16,
+        ...[places, Object.values(lines)].flat(3).map((value) => Math.abs(value) + 0.12),
+      );
     const size = clamp(24 / Math.sqrt(channels.length), 2.2, 5);
     const bare = channels.map((name) => name.replace(/^EEG\s+(?=\D)|-Ref$/gi, ""));
     const layer = (draw) =>
@@ -51,18 +56,29 @@ export class Head {
         group.addEventListener("click", () => onPick(row));
         return group;
       });
+    const ends = (row) => (Object.hasOwn(lines, channels[row]) ? lines[channels[row]] : []);
+    // From the channel's own place, which is the origin of its group.
+    const points = (row) =>
+      ends(row).map(([x, y]) => [RADIUS * (x - places[row][0]), RADIUS * (places[row][1] - y)]);
+    const mark = (row, name, r) =>
+      ends(row).length
+        ? shape("polyline", { class: name, points: points(row).join(" ") })
+        : shape("circle", { class: name, r });
     const dot = (row) => [
       shape("title", {}, channels[row]),
-      shape("circle", { class: "dot", r: size }),
+      mark(row, "dot", size),
+      points(row).map(([cx, cy]) => shape("circle", { class: "end", cx, cy, r: 3 })),
     ];
+    this.isBipolar = Object.keys(lines).length > 0;
     this.places = places;
     this.labels = shortNames(bare, LABEL_LETTERS);
     // Every name lies over every dot's surroundings, and every dot over both.
     this.layers = [
-      layer(() => shape("circle", { class: "reach", r: 2 * size })),
+      layer((row) => mark(row, "reach", 2 * size)),
       layer((row) => shape("text", { y: size + 9 }, this.labels[row])),
       layer(dot),
     ];
+    if (this.isBipolar) this.layers.push(...this.layers.splice(1, 1)); // lines would cross the names
     $("head").setAttribute("viewBox", `${-reach} ${-reach} ${2 * reach} ${2 * reach}`);
     fill(
       $("head"),

@@ -3,6 +3,7 @@
 import { $, count, duration, element, figures, fill, paragraph } from "../dom.js";
 import { attachGestures } from "./gestures.js";
 import { Head } from "./head.js";
+import { inLayers, legendOf } from "./overview.js";
 import { Viewer } from "./viewer.js";
 
 const MOVING = { "← →": "scroll", "+ −": "zoom", "↑ ↓": "channel" };
@@ -25,11 +26,11 @@ function hints([text, keys]) {
 }
 
 /** The stops of "next repair": whole channels first, then stretches in time order. */
-function repairsOf(summary, outline) {
+function repairsOf(rebuilt, outline) {
   const repairs = new Map();
-  for (const { channel, whole, spans } of summary?.rebuilt ?? []) {
+  for (const { channel, whole, spans } of rebuilt) {
     const row = outline.channels.indexOf(channel);
-    for (const [start, stop] of whole ? [[0, 0]] : spans) {
+    for (const [start, stop] of whole ? [[]] : spans) {
       const key = whole ? row : `${start} ${stop}`;
       if (!repairs.has(key)) repairs.set(key, { rows: [], start, stop, whole });
       repairs.get(key).rows.push(row);
@@ -38,14 +39,26 @@ function repairsOf(summary, outline) {
   return [...repairs.values()].sort((a, b) => b.whole - a.whole || a.start - b.start);
 }
 
-export const isWhole = ({ spans }, outline) =>
-  spans.reduce((samples, [start, stop]) => samples + stop - start, 0) >= outline.n_times;
+/** Runs of the map, on all rows. Of epochs, only whole ones are rejected. */
+function stretchesOf(findings, { epoch_length: length, rejected }) {
+  const widened = (start, stop) =>
+    length ? [start - (start % length), length * Math.ceil(stop / length)] : [start, stop];
+  const run = (kind, [start, stop, yes]) =>
+    yes ? ["rejected", null, ...widened(start, stop)] : [kind, null, start, stop];
+  return [
+    ...rejected.map((times) => ["rejected in the file", null, ...times]),
+    ...findings
+      .filter(({ channel }) => !channel)
+      .flatMap(({ kind, spans }) => spans.map((span) => run(kind, span))),
+  ];
+}
 
 export class Stage {
   viewer = new Viewer();
+  onRepair = () => {}; // gets the channel and start of the repair on show, and whether to unfold it
   #editor = null;
   #head = null;
-  #suspects = [];
+  #findings = [];
   #repair = -1;
 
   constructor() {
@@ -78,7 +91,7 @@ export class Stage {
   /** `editor` takes the clicks and drags. Without one, the marks cannot be changed. */
   open(origin, tiles, outline, editor = null) {
     this.#editor = editor;
-    this.#repair = -1;
+    [this.#repair, this.#findings] = [-1, []];
     this.#reveal(true);
     $("overlay-label").hidden = Boolean(editor);
     $("history").hidden = !editor;
@@ -90,6 +103,7 @@ export class Stage {
       : duration(samples / sfreq);
     fill($("facts"), `${count(channels, "EEG channel")} · ${figures(sfreq, 6)} Hz · ${length}`);
     this.viewer.open(origin, tiles, outline);
+    $("overview").style.setProperty("--rows", outline.channels.length);
     this.#head = new Head(outline, (row) => {
       this.viewer.select(row);
       this.#editor?.toggle(row);
@@ -98,21 +112,38 @@ export class Stage {
       $("traces").focus({ focusVisible: false, preventScroll: true });
   }
 
-  mark(marks, suspects, summary = null) {
+  /** `findings` are as in decisions.js. Only a job that has ended has what was `rebuilt`, and a `map`. */
+  mark(marks, findings, rebuilt = [], map = null) {
     const { viewer } = this;
-    const { channels } = viewer.outline;
+    const { channels, n_times: total } = viewer.outline;
+    const open = findings.flatMap(({ channels: names, whole, spans }) =>
+      this.#rowsOf(names).flatMap((row) =>
+        spans
+          .filter(([, , yes]) => !yes)
+          .map(([start, stop]) => ({ whole, span: [row, start, stop] })),
+      ),
+    );
     const looks = [];
-    for (const { channel } of suspects) looks[channels.indexOf(channel)] = "suspect";
+    for (const { span } of open) looks[span[0]] = "suspect";
     for (const [row] of marks.spans) if (row !== null) looks[row] = "marked partly";
     for (const row of marks.whole) looks[row] = "marked";
-    for (const { channel, whole, still_bad: stillBad } of summary?.rebuilt ?? []) {
-      looks[channels.indexOf(channel)] = stillBad ? "marked" : whole ? "rebuilt" : "rebuilt partly";
+    const wholeLast = rebuilt.toSorted((a, b) => (a.whole && !a.hertz) - (b.whole && !b.hertz));
+    for (const { channel, whole, hertz, still_bad: stillBad } of wholeLast) {
+      const look = whole && !hertz ? "rebuilt" : "rebuilt partly";
+      looks[channels.indexOf(channel)] = stillBad ? "marked" : look;
     }
-    this.#suspects = suspects;
-    viewer.suspected = suspects
-      .filter((suspect) => !suspect.repaired && !isWhole(suspect, viewer.outline))
-      .flatMap(({ channel, spans }) => spans.map((span) => [channels.indexOf(channel), ...span]));
-    Object.assign(viewer, { marks, looks, repairs: repairsOf(summary, viewer.outline) });
+    const stretches = stretchesOf(findings, viewer.outline);
+    const onRows = map ?? [
+      ...open.map(({ span }) => ["suspect", ...span]),
+      ...[...marks.whole].map((row) => ["marked", row, 0, total]),
+      ...marks.spans.map((span) => ["marked", ...span]),
+    ];
+    if (findings.length && !this.#findings.length) viewer.refit();
+    this.#findings = findings;
+    Object.assign(viewer, { marks, looks, stretches, repairs: repairsOf(rebuilt, viewer.outline) });
+    viewer.suspected = open.filter(({ whole }) => !whole).map(({ span }) => span);
+    viewer.map = inLayers([...onRows, ...stretches]);
+    fill($("states"), legendOf(viewer.map));
     viewer.draw();
     this.#drawHead();
   }
@@ -125,26 +156,40 @@ export class Stage {
       );
   }
 
-  /** Bring a channel into sight and, if one is given, that span of it. */
-  show(channel, [start, stop] = []) {
+  /** Bring some channels into sight and, if one is given, that span. */
+  show(channels, [start, stop] = []) {
     const { viewer } = this;
     if (!viewer.outline) return;
-    const row = viewer.outline.channels.indexOf(channel);
-    const whole = start === undefined;
-    const isThis = (repair) => repair.rows.includes(row) && (whole || repair.start === start);
+    const rows = this.#rowsOf(channels);
+    const whole = start === undefined || stop - start >= viewer.outline.n_times;
+    const isThis = (repair) => repair.rows.includes(rows[0]) && repair.start === start;
     if (viewer.repairs.some(isThis)) this.#repair = viewer.repairs.findIndex(isThis);
-    viewer.reveal({ rows: [row], start, stop, whole });
+    viewer.reveal({ rows, start, stop, whole });
+    this.onRepair(channels[0], start, false);
+  }
+
+  showAll() {
+    if (this.viewer.outline) this.viewer.moveTo(0, Infinity);
+  }
+
+  #rowsOf(names) {
+    return names
+      .map((name) => this.viewer.outline.channels.indexOf(name))
+      .filter((row) => row >= 0);
   }
 
   #showRepair(index) {
+    const { repairs, outline } = this.viewer;
     this.#repair = index;
-    this.viewer.reveal(this.viewer.repairs[index]);
-    $("spoken").prepend(`Repair ${index + 1} of ${this.viewer.repairs.length}. `);
+    this.viewer.reveal(repairs[index]);
+    this.onRepair(outline.channels[repairs[index].rows[0]], repairs[index].start, true);
+    $("spoken").prepend(`Repair ${index + 1} of ${repairs.length}. `);
   }
 
   #describe(row) {
     const name = this.viewer.outline.channels[row];
-    const reasons = this.#suspects.filter((one) => one.channel === name).map((one) => one.reason);
+    const own = this.#findings.filter(({ channels }) => channels.includes(name));
+    const reasons = new Set(own.map(({ reason }) => reason));
     return [name, this.viewer.looks[row], ...reasons].filter(Boolean).join(" · ");
   }
 

@@ -1,6 +1,6 @@
 // Drawing the traces. `view` is the Viewer: what is on show, and where.
 
-import { box, colour, context, font, ticks, write } from "./canvas.js";
+import { box, colour, context, font, timeTicks, write } from "./canvas.js";
 import { clamp } from "../dom.js";
 
 export const GUTTER = 92;
@@ -8,6 +8,12 @@ export const AXIS = 24;
 export const PADDING = 14; // above the first row and below the last
 export const LABEL_HEIGHT = 9; // the least
 export const DENSE = 32; // samples in a column, from which a trace is a band
+const SHADES = {
+  loud: "loud-pale",
+  lost: "lost-pale",
+  rejected: "rejected-pale",
+  "rejected in the file": "grid",
+};
 const OVERSHOOT = 2.5; // rows, so that one wild channel does not hide the others
 
 export function drawTraces(canvas, view, tiles) {
@@ -18,10 +24,11 @@ export function drawTraces(canvas, view, tiles) {
   pen.clip();
   shadeMarks(pen, view, rows);
   for (const row of rows) shadeRebuilt(pen, view, tiles, row);
-  for (const [time] of timeTicks(view)) rule(pen, view, "grid", time * view.outline.sfreq);
+  for (const [sample] of ticksOf(view)) rule(pen, view, "grid", sample);
   for (const join of view.outline.joins) rule(pen, view, "electrode", join);
   for (const row of rows) drawRow(pen, view, tiles, row);
   drawAnnotations(pen, view);
+  drawPointedAt(pen, view);
   drawSelection(pen, view);
   pen.restore();
   for (const row of rowsToName(view)) drawLabel(pen, view, row);
@@ -36,8 +43,7 @@ export function sorted(tiles, row, which) {
   return Float32Array.from(values.filter(Number.isFinite)).sort();
 }
 
-const timeTicks = (view) =>
-  ticks(view.start / view.outline.sfreq, view.stop / view.outline.sfreq, view.width - GUTTER);
+const ticksOf = (view) => timeTicks(view.start, view.stop, view.width - GUTTER, view.outline);
 
 function rule(pen, view, name, sample) {
   if (sample < view.start || sample > view.stop) return;
@@ -56,7 +62,7 @@ function shade(pen, view, name, row, start, stop) {
 }
 
 function shadeMarks(pen, view, rows) {
-  for (const [start, stop] of view.outline.rejected) shade(pen, view, "grid", null, start, stop);
+  for (const [state, ...run] of view.stretches) shade(pen, view, SHADES[state], ...run);
   for (const span of view.suspected) shade(pen, view, "suspect-shade", ...span);
   for (const row of rows)
     if (view.marks.whole.has(row)) shade(pen, view, "marked-pale", row, 0, Infinity);
@@ -133,16 +139,18 @@ function stroke(pen, view, tiles, row, name, which, rebuilt) {
 
 function drawAnnotations(pen, view) {
   let [free, previous] = [0, 0];
-  for (const [onset, end, text] of view.outline.annotations) {
-    const [start, stop] = [onset, end].map((time) => time * view.outline.sfreq);
+  const { annotations, sfreq, epoch_length: inEpochs } = view.outline;
+  for (const [number, [onset, end, name]] of annotations.entries()) {
+    const [start, stop] = [onset, end].map((time) => time * sfreq);
     if (stop < view.start || start > view.stop) continue;
+    const text = inEpochs ? `epoch ${number} · event ${name}` : name;
     const x = Math.round(view.x(Math.max(start, view.start)));
     box(pen, "note", x, view.height - 2, Math.max(1, view.x(Math.min(stop, view.stop)) - x - 2), 2);
     pen.globalAlpha = 0.35;
     if (x > previous + 12) rule(pen, view, "note", start); // crowded, they would hide the traces
     pen.globalAlpha = 1;
     previous = x;
-    if (x < free) continue;
+    if (x < free || (inEpochs && view.x(stop) - x < 20)) continue;
     const room = Math.min(pen.measureText(text).width, 160);
     pen.globalAlpha = 0.88;
     box(pen, "paper", x + 1, view.height - 17, room + 8, 15);
@@ -150,6 +158,18 @@ function drawAnnotations(pen, view) {
     write(pen, "note", text, x + 5, view.height - 9, "left", 160);
     free = x + room + 12;
   }
+}
+
+/** A frame around the span last gone to. One without rows is on all. */
+function drawPointedAt(pen, view) {
+  if (!view.pointedAt) return;
+  const { rows, start, stop } = view.pointedAt;
+  const [left, right] = [start, stop].map((at) => clamp(view.x(at), 0, view.width + 2));
+  const frames = rows.map((row) => [view.y(row) - view.rowHeight / 2, view.rowHeight]);
+  [pen.strokeStyle, pen.lineWidth] = [colour("quiet"), 1];
+  pen.setLineDash([3, 3]);
+  for (const [top, height] of rows.length ? frames : [[0, view.height + 2]])
+    pen.strokeRect(left, top, right - left, height);
 }
 
 function drawSelection(pen, view) {
@@ -189,8 +209,8 @@ function drawAxis(pen, view, rows) {
   const total = view.outline.channels.length;
   if (rows.length < total)
     write(pen, "quiet", `${rows[0] + 1}–${rows.at(-1) + 1} of ${total}`, 6, AXIS / 2);
-  for (const [time, label] of timeTicks(view)) {
-    const x = view.x(time * view.outline.sfreq);
+  for (const [sample, label] of ticksOf(view)) {
+    const x = view.x(sample);
     if (x < view.width - 44) write(pen, "quiet", label, x + 3, AXIS / 2);
     box(pen, "line", Math.round(x), AXIS / 4, 1, AXIS * 0.75);
   }

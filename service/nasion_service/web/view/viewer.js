@@ -13,6 +13,9 @@ const GAINS = [-2, -1, 0, 1, 2, 3, 4, 5].flatMap((power) =>
 );
 const SECONDS = [0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600];
 const LABEL_LETTERS = 11;
+// A span that is gone to fills between these shares of the view.
+const [LEAST_SHARE, MOST_SHARE] = [0.05, 0.8];
+const FIRST_SECONDS = 10;
 const BY_HAND = "by hand";
 
 export class Viewer {
@@ -21,6 +24,9 @@ export class Viewer {
   looks = []; // by row: marked, rebuilt or suspect
   repairs = [];
   suspected = []; // spans, as [row, start, stop]
+  map = []; // runs, as [state, row, start, stop]
+  stretches = []; // those of them that are on all rows
+  pointedAt = null; // the span last gone to, as { rows, start, stop }
   selection = null;
   row = null;
   onRow = () => {};
@@ -44,12 +50,13 @@ export class Viewer {
   /** With the same `place`, the view stays where it is: from marking to the repair, and back. */
   open(place, url, outline) {
     if (place !== this.place) {
-      Object.assign(this, { place, start: 0, length: 10 * outline.sfreq, gain: null, row: null });
+      const length = FIRST_SECONDS * outline.sfreq;
+      Object.assign(this, { place, start: 0, length, gain: null, row: null });
       this.#scroller.scrollTop = 0;
       this.#fittedFor = null;
     }
     if (this.row >= outline.channels.length) this.row = null;
-    this.outline = outline;
+    [this.outline, this.pointedAt] = [outline, null];
     this.labels = shortNames(outline.channels, LABEL_LETTERS);
     $("viewer").inert = $("map").inert = false;
     this.#url = url;
@@ -130,6 +137,11 @@ export class Viewer {
     this.draw();
   }
 
+  /** Now that more is known of which channels are sound, unless the user has chosen the scale. */
+  refit() {
+    if (this.#fittedFor !== BY_HAND) this.#fittedFor = null;
+  }
+
   /** Make `row` the current one, and scroll it into sight. */
   select(row) {
     this.row = clamp(row, 0, this.outline.channels.length - 1);
@@ -140,12 +152,19 @@ export class Viewer {
     this.draw();
   }
 
+  /** The zoom stays if the span fits it. */
   reveal({ rows, start, stop, whole }) {
+    this.pointedAt = whole ? null : { rows, start, stop };
     if (!whole) {
-      const length = this.#allowed(Math.max(this.length, 1.2 * (stop - start)));
+      const fitted = (length) =>
+        clamp(length, (stop - start) / MOST_SHARE, (stop - start) / LEAST_SHARE);
+      const stays = fitted(this.length) === this.length;
+      const length = this.#allowed(
+        stays ? this.length : fitted(FIRST_SECONDS * this.outline.sfreq),
+      );
       this.moveTo((start + stop - length) / 2, length);
     }
-    this.select(rows[0]);
+    if (rows.length) this.select(rows[0]);
   }
 
   draw() {
@@ -203,9 +222,11 @@ export class Viewer {
       this.gain >= 1000 ? `${figures(this.gain / 1000, 2)} mV` : `${figures(this.gain ?? 0, 2)} µV`;
   }
 
-  /** The scale at which a typical channel fills its row. */
+  /** The scale at which a typical sound channel fills its row. */
   #fittingGain(tiles) {
-    const swings = this.outline.channels.map((_, row) => {
+    const rows = [...this.outline.channels.keys()];
+    const sound = rows.filter((row) => !this.looks[row]);
+    const swings = (sound.length < 3 ? rows : sound).map((row) => {
       const values = sorted(tiles, row, "after");
       return values[Math.floor(0.97 * values.length)] - values[Math.floor(0.03 * values.length)];
     });

@@ -63,7 +63,7 @@ export class Suspects {
     if (layout !== this.#layout) this.#build();
     this.#layout = layout;
     for (const show of this.#boxes) show();
-    fill($("searching"), status ?? (findings.length ? "" : "Nothing seems broken."));
+    fill($("searching"), status ?? (findings.length ? "" : "No suspect was found."));
   }
 
   #build() {
@@ -83,7 +83,7 @@ export class Suspects {
       section(
         this.#findings.filter((one) => !isStretch(one)),
         (some) => count(some.length, "suspect"),
-        "What is ticked is rebuilt.",
+        "What is ticked is rebuilt, as are your marks.",
       ),
       section(
         this.#findings.filter(isStretch),

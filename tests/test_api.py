@@ -4,8 +4,9 @@ import html
 import inspect
 import re
 import shutil
-from typing import Literal, get_origin
+from typing import Literal, get_args, get_origin
 
+import numpy as np
 import pytest
 
 import nasion
@@ -39,8 +40,10 @@ def test_the_keywords_are_the_options_with_their_defaults(function):
         assert keyword.kind is keyword.KEYWORD_ONLY
         assert keyword.annotation is not keyword.empty
         declared = model.model_fields[name].annotation
-        if declared in (bool, int, float) or get_origin(declared) is Literal:
+        if declared in (bool, int, float):
             assert keyword.annotation == declared
+        elif get_origin(declared) is Literal:  # a number may be given as one, or as text
+            assert set(map(str, get_args(keyword.annotation))) == set(get_args(declared))
 
 
 @each_function
@@ -83,3 +86,21 @@ def test_no_output_holds_the_path_of_a_checkpoint(checkpoints, tmp_path):
     assert result.summary["model"] == str(model)
     assert not [path.name for path in out.iterdir() if b"Jane" in path.read_bytes()]
     assert "Rebuilt Fz with small." in (out / "a.html").read_text()
+
+
+@pytest.mark.parametrize("bad_channels", [[], ["Cz"]])
+@pytest.mark.parametrize("name", ["a_raw.fif", "a.edf", "a.vhdr", "a.set", "a.csv"])
+def test_mne_takes_a_lazy_result_for_a_raw(name, bad_channels, tmp_path):
+    raw, path = simulate(10, 128), tmp_path / name
+    if name == "a.csv":
+        header = "# sfreq=128\n" + ",".join(raw.ch_names)
+        np.savetxt(path, 1e6 * raw.get_data().T, delimiter=",", header=header, comments="")
+    else:
+        (raw.save if name.endswith(".fif") else raw.export)(path)
+
+    result = nasion.reconstruct(path, bad_channels=bad_channels, check=False).raw
+
+    expected = raw.compute_psd(picks="O1", fmin=1, fmax=30).get_data()
+    got = result.compute_psd(picks="O1", fmin=1, fmax=30).get_data()
+    np.testing.assert_allclose(got, expected, rtol=0.05)
+    assert result.compute_tfr("morlet", [10], picks="O1").get_data().shape == (1, 1, raw.n_times)

@@ -89,7 +89,7 @@ class Samples:
         return out
 
 
-class RawRepaired(mne_private.DerivedRaw):
+class RawRepaired(mne_private.DerivedRaw, mne.io.BaseRaw):  # compute_psd needs it as a direct base
     """A lazy Raw that reads from another, and puts the rebuilt samples in as it goes.
 
     `info` may list channels after the source's. `columns` gives each row's channel.

@@ -310,7 +310,7 @@ def _fade(values: np.ndarray, count: int) -> None:
         end[:] = level + (end - level) * ramp
 
 
-class RawEdf(StretchedRaw):
+class RawEdf(StretchedRaw, mne.io.BaseRaw):  # compute_psd needs it as a direct base
     """All signals of an EDF or BDF, at `length` samples a record."""
 
     def __init__(self, info: mne.Info, signals: EdfSignals, length: int) -> None:

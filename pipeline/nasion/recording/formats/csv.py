@@ -66,7 +66,7 @@ class TablePatcher(FilePatcher):
         copy_lines(self.path, path, patch, self.layout)
 
 
-class RawTable(mne_private.StretchedRaw):
+class RawTable(mne_private.StretchedRaw, mne.io.BaseRaw):  # compute_psd needs it as a direct base
     """Reads `columns` of a file of float64 [samples, width], each times its gain."""
 
     @staticmethod

@@ -358,3 +358,15 @@ def test_the_service_detects_and_follows_the_table(server, tmp_path):
     direct = nasion.reconstruct(raw, detect=True)
     assert job["summary"]["verdict"] == direct.summary["verdict"] == "check"
     np.testing.assert_allclose(repaired.get_data(), direct.raw.get_data(), atol=1e-9)
+
+
+def test_the_time_between_a_few_bursts_is_kept():
+    raw, data = cap(seconds=24)
+    for start in (3, 9, 15, 21):
+        data[9, seconds(start, start + 1.5)] += noise((round(1.5 * SFREQ),), 100e-6, 0, start)
+
+    result = nasion.reconstruct(mne.io.RawArray(data, raw.info), detect=True, check=False)
+
+    changed = result.raw.get_data()[9] != data[9]
+    assert changed[seconds(9.2, 10.3)].all()
+    assert changed.mean() < 0.35

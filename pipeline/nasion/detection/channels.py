@@ -379,7 +379,7 @@ def find_noisy(
     if n_bands <= 1:  # noise cannot be told from a rhythm
         return
 
-    def over_neighbours(values: np.ndarray) -> np.ndarray:
+    def over_neighbours(values: np.ndarray, sound: np.ndarray = sound) -> np.ndarray:
         nearby = typical(values[neighbours], sound[neighbours], config, axis=1)
         return values / (np.fmax(nearby, typical(values, sound, config)) + TINY)
 
@@ -427,13 +427,15 @@ def find_noisy(
     nearby_loudness = median(median(loudness[neighbours[:, :N_NEAREST]], axis=1), axis=1)
     near_a_source = nearby_loudness > config.gain_max_neighbour_power_ratio
 
-    mains = regression.hum_power.sum(axis=1)
-    hum = over_neighbours(mains) > config.hum_power_ratio
+    # Hum and slight doubts are judged among all channels: a rim full of muscle is no suspect.
+    mains, every = regression.hum_power.sum(axis=1), np.ones_like(sound)
+    hum = over_neighbours(mains, every) > config.hum_power_ratio
     hum &= mains > config.hum_peak_power_ratio * power[:, -1]
     hum &= mains > config.hum_eeg_power_ratio * cap_power[1:].sum()
 
     loud_bands = unpredictable & (sizes[eeg] > config.doubtful_band_power_ratio)
-    stands_out = np.log(ratios[eeg]).mean(axis=1) > np.log(config.doubtful_residual_power_ratio)
+    mean_ratio = np.exp(np.log(over_neighbours(residual, every)[eeg]).mean(axis=1))
+    stands_out = mean_ratio > config.doubtful_residual_power_ratio
 
     suspect = (
         broken

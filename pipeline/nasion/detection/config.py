@@ -348,6 +348,9 @@ class DetectionConfig:
     loose_min_s: float = 3
     #: Gaps up to this long are part of it. Higher: more is rebuilt between two spells.
     loose_max_gap_s: float = 8
+    #: Gaps are closed only if the noise was seen in this share of the spell that this makes.
+    #: Higher: more is kept between bursts, and slight noise is followed less well.
+    loose_seen_share: float = 0.5
 
     # ---- Lost and loud stretches: `gross.find_stretches`
 

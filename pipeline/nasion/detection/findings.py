@@ -191,10 +191,14 @@ class Findings(NamedTuple):
         """
         config, sfreq, none = DEFAULT_CONFIG, self.sensors.sfreq, spans.as_spans()
         ends = self.pieces[0][0], self.pieces[-1][1]
-        loose = self.bursts.get("loose", none)
+        loose = seen = spans.merge(self.bursts.get("loose", none))
         while len(wider := _closed(loose, ends, config.loose_max_gap_s * sfreq)) < len(loose):
             loose = wider
-        return wider[wider[:, 2] - wider[:, 1] >= config.loose_min_s * sfreq]
+        held_by = spans.holding(wider, seen[:, 0], seen[:, 1])
+        n_seen = np.bincount(held_by, seen[:, 2] - seen[:, 1], len(wider))
+        is_spell = n_seen >= config.loose_seen_share * (wider[:, 2] - wider[:, 1])
+        spells = spans.merge(wider[is_spell], seen)
+        return spells[spells[:, 2] - spells[:, 1] >= config.loose_min_s * sfreq]
 
     @property
     def unjudged(self) -> str | None:

@@ -199,7 +199,12 @@ class Summary(BaseModel):
     stretches: list[Stretch] = []
     check: Check | None = None
     calibration: Calibrated | None = None
-    measured_channels: int = Field(description="Recorded and not rebuilt: the rank to give ICA.")
+    measured_channels: int = Field(description="Working channels that were never rebuilt whole.")
+    rank: int | None = Field(
+        None,
+        description="The most components to ask of ICA: `measured_channels`, less one for an "
+        "average reference and for each loop of bipolar channels.",
+    )
     windows: int | None = Field(None, description="Rows in a `preprocess` or `embed` result.")
     warnings: list[str] = []
     notes: list[str] = []

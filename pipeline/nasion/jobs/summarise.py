@@ -231,8 +231,10 @@ def summarise_repair(
         check=check,
         fill=model.fill(options),
     )
-    if options.mode == "repair" and any(channel.replaced for channel in rebuilt):
-        summary.message += f" The rank for ICA is {_rank(survey, summary, found)}."
+    if options.mode == "repair":
+        summary.rank = _rank(survey, summary, found)
+        if any(channel.replaced for channel in rebuilt):
+            summary.message += f" The rank for ICA is {summary.rank}."
     summary.warnings += _warnings_on_extent(survey, summary, found.marked, bad)
     summary.warnings += _warnings_on_quality(survey, summary, found)
     if summary.usable and not (summary.verdict == "unusable" and options.detect):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     )
     from nasion.datasets import EpochDataset, read_windows, write_windows
     from nasion.limits import set_limits
+    from nasion.recording import simulate
 
 __version__ = "0.3.0"
 #: Goes up by one whenever the same recording and options give another result. Finished outputs
@@ -44,6 +45,7 @@ __all__ = [
     "reconstruct",
     "reconstruct_study",
     "set_limits",
+    "simulate",
     "write_windows",
     "zuna",
 ]
@@ -66,6 +68,7 @@ __getattr__, _, _ = lazy_loader.attach(
         ],
         "datasets": ["EpochDataset", "read_windows", "write_windows"],
         "limits": ["set_limits"],
+        "recording": ["simulate"],
     },
 )
 

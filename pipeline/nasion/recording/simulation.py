@@ -11,7 +11,23 @@ SOURCES = 60
 def simulate(
     seconds: float = 60, sfreq: float = 256, n_channels: int = 19, seed: int = 0
 ) -> mne.io.RawArray:
-    """Mix brain-like noise, alpha and blinks onto up to 64 standard electrodes."""
+    """Make up a recording to try nasion on: brain-like noise, alpha and blinks.
+
+    Parameters
+    ----------
+    seconds : float
+        Its length.
+    sfreq : float
+        The sampling rate in Hz.
+    n_channels : int
+        Up to 64 standard electrodes, those of the 10-20 system first.
+    seed : int
+        Each gives another recording.
+
+    Returns
+    -------
+    raw : mne.io.RawArray
+    """
     rng = np.random.default_rng(seed)
     dense = mne.channels.make_standard_montage("biosemi64").ch_names
     info = mne.create_info(

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Ellipse
+from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox, TransformedBbox
 
 from nasion.report.display import STATES, extremes
@@ -143,17 +144,21 @@ def _name_rows(axes: Axes, names: list[str], heights: np.ndarray) -> None:
 
 def _name_times(axes: Axes, clock: Clock, remark: str = "") -> None:
     """The axis counts seconds from the first sample, with epochs end to end."""
+    length, sfreq = clock.epoch_length, clock.sfreq
+    first, last = np.multiply(axes.get_xlim(), sfreq)
+    if length and last - first >= 2 * length:
+        rounded = MaxNLocator(integer=True).tick_values(first / length, last / length).astype(int)
+        epochs = [epoch for epoch in rounded if first <= epoch * length < last]
+        axes.set_xticks([epoch * length / sfreq for epoch in epochs], map(str, epochs))
+        axes.set_xlabel("Epochs, each numbered at its start." + remark)
+        return
 
     def label(seconds: float, _: float) -> str:
-        sample = seconds * clock.sfreq
-        if not clock.epoch_length:
-            return clock.moment(sample)
-        epoch = round(sample) // clock.epoch_length
-        return f"{epoch}: {clock.moment(sample, epoch)}"
+        epoch = round(seconds * sfreq) // length if length else 0
+        return (f"{epoch}: " if length else "") + clock.moment(seconds * sfreq, epoch)
 
     axes.xaxis.set_major_formatter(label)
-    unit = "Epoch: seconds from its event." if clock.epoch_length else "Seconds."
-    axes.set_xlabel(unit + remark)
+    axes.set_xlabel(("Epoch: seconds from its event." if length else "Seconds.") + remark)
 
 
 def _lines(traces: np.ndarray, start: int, sfreq: float, columns: int) -> tuple[np.ndarray, ...]:

@@ -38,6 +38,7 @@ def find(source: ViewedUpload) -> list[Finding]:
     found = find_faults(recording, options)
     acted_on = {one.kind for one in found.to_act_on(options.acting_kinds)}
     listed = found.listed([*options.detect_kinds, *options.acting_kinds])
+    listed.sort(key=lambda one: one.kind not in options.detect_kinds)  # what is doubtful comes last
     return [_as_finding(recording, one, one.kind in acted_on) for one in listed]
 
 

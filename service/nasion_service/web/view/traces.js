@@ -26,7 +26,16 @@ export function drawTraces(canvas, view, tiles) {
   for (const row of rows) shadeRebuilt(pen, view, tiles, row);
   for (const [sample] of ticksOf(view)) rule(pen, view, "grid", sample);
   for (const join of view.outline.joins) rule(pen, view, "electrode", join);
-  for (const row of rows) drawRow(pen, view, tiles, row);
+  const isRepaired = (row) => tiles.some((tile) => tile.rebuilt(row));
+  // All originals come first, or one would cover its neighbour's repair.
+  for (const row of view.overlay ? rows.filter(isRepaired) : [])
+    drawRow(pen, view, tiles, row, "before", [["original", true]]);
+  const plain = view.step < DENSE ? "ink" : "quiet";
+  for (const row of rows) {
+    const recorded = [view.marks.whole.has(row) ? "marked" : plain, false];
+    const parts = isRepaired(row) ? [recorded, ["rebuilt", true]] : [recorded];
+    drawRow(pen, view, tiles, row, "after", parts);
+  }
   drawAnnotations(pen, view);
   drawPointedAt(pen, view);
   drawSelection(pen, view);
@@ -81,23 +90,22 @@ function shadeRebuilt(pen, view, tiles, row) {
   }
 }
 
-/** A large swing leaves the row's band. Flattened, it would look like a saturated amplifier. */
-function drawRow(pen, view, tiles, row) {
+/**
+ * A large swing leaves the row's band. Flattened, it would look like a saturated amplifier. A trace
+ * that is nearly always that large keeps to its row, or it would hide its neighbours.
+ * Each of `parts` is a colour, and whether it is for the columns that were rebuilt.
+ */
+function drawRow(pen, view, tiles, row, which, parts) {
+  const values = sorted(tiles, row, which);
+  const quartile = (number) => values[Math.floor((number * values.length) / 4)];
+  // Unfiltered, a slow drift is as wide, but it is a thin line that hides nothing.
+  const isWild = view.filter !== "none" && quartile(3) - quartile(1) > OVERSHOOT * view.gain;
+  const reach = (isWild ? 0.45 : OVERSHOOT) * view.rowHeight;
   pen.save();
   pen.beginPath();
-  pen.rect(
-    0,
-    Math.round(view.y(row) - OVERSHOOT * view.rowHeight),
-    view.width,
-    Math.round(2 * OVERSHOOT * view.rowHeight),
-  );
+  pen.rect(0, Math.round(view.y(row) - reach), view.width, Math.round(2 * reach));
   pen.clip();
-  const plain = view.step < DENSE ? "ink" : "quiet";
-  stroke(pen, view, tiles, row, view.marks.whole.has(row) ? "marked" : plain, "after", false);
-  if (tiles.some((tile) => tile.rebuilt(row))) {
-    if (view.overlay) stroke(pen, view, tiles, row, "original", "before", true);
-    stroke(pen, view, tiles, row, "rebuilt", "after", true);
-  }
+  for (const [name, rebuilt] of parts) stroke(pen, view, tiles, row, name, which, rebuilt);
   pen.restore();
 }
 

@@ -157,6 +157,20 @@ class Hosts:
         env = self._environment(name) | variables
         return subprocess.run(self._on(name, [*command]), env=env, capture_output=True, text=True)
 
+    def run_beside(self, name: str, *command: str) -> subprocess.CompletedProcess[str]:
+        """Among a running service's own processes, as `docker compose exec` does."""
+        within = [
+            "nsenter",
+            f"--target={self.processes(name)[0].pid}",
+            "-m",
+            "-u",
+            "-n",
+            "-p",
+            "-w",
+        ]
+        env = self._environment(name)
+        return subprocess.run([*within, *command], env=env, capture_output=True, text=True)
+
     def healthy(self, name: str) -> bool:
         return self.run(name, *self.services[name]["healthcheck"]["test"][1:]).returncode == 0
 

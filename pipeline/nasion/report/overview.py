@@ -1,5 +1,6 @@
 """A study's page: every recording's verdict, usable time and channels, the worst first."""
 
+import io
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -57,7 +58,7 @@ def render(lines: Iterable[Line]) -> bytes:
         lstrip_blocks=True,
     )
     environment.filters["link"] = lambda path: f"./{quote(path, errors='surrogateescape')}"
-    page = environment.get_template("overview.html").render(
+    pieces = environment.get_template("overview.html").generate(
         lines=lines,
         counts={word: counts[word] for word in ("failed", *reversed(VERDICTS)) if counts[word]},
         mean_usable=sum(usable) / len(usable) if usable else None,
@@ -65,4 +66,6 @@ def render(lines: Iterable[Line]) -> bytes:
         columns={name: n for n, (name, _) in enumerate(affected.most_common(MAX_COLUMNS))},
         states=STATES,
     )
-    return page.encode("utf-8", "replace")
+    page = io.BytesIO()  # a list of all the pieces would take many times the page's size
+    page.writelines(piece.encode("utf-8", "replace") for piece in pieces)
+    return page.getvalue()

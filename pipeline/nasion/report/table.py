@@ -58,11 +58,14 @@ def line(name: str, status: str, result: Summary | dict[str, Any] | None, error:
 
 
 def as_csv(lines: Iterable[Line]) -> bytes:
-    writer = csv.DictWriter(text := io.StringIO(), COLUMNS, extrasaction="ignore")
+    # Excel needs the byte-order mark to read UTF-8.
+    text = io.TextIOWrapper(content := io.BytesIO(), "utf-8-sig", "replace", newline="")
+    writer = csv.DictWriter(text, COLUMNS, extrasaction="ignore")
     writer.writeheader()
     for facts in worst_lines_first(lines):
         writer.writerow({column: _cell(value) for column, value in facts.items()})
-    return text.getvalue().encode("utf-8-sig", "replace")  # Excel needs the mark to read UTF-8
+    text.flush()
+    return content.getvalue()
 
 
 def as_arrow(lines: Iterable[Line]) -> pa.Table:

@@ -81,7 +81,7 @@ def run_study(
         raise InputError("A server decides where its jobs run: leave out --jobs and --ray-address.")
     part, where = Part.parse(participant_label, shard), Where.parse(jobs, ray_address)
     options = dict(options)  # a table of marks is dealt out, so that each recording has its own
-    marks = Path(given).expanduser() if (given := options.pop("marks", None)) else None
+    marks = Path(named).expanduser() if (named := options.pop("marks", None)) else None
     parsed = OPTIONS[kind].parse({name: x for name, x in options.items() if name != "calibration"})
     is_auto = isinstance(options.get("calibration"), str) and options["calibration"] == AUTO
     result = StudyResult()
@@ -109,8 +109,8 @@ def run_study(
             (Ledger(output).finished_by_release(x.target) for x in items if x.run), default=0
         ),
     )
-    chosen = part.of(items)
-    is_part = part != Part() or any(x.in_derivative and x.root not in inputs for x in items)
+    chosen, given = part.of(items), set(inputs)
+    is_part = part != Part() or any(x.in_derivative and x.root not in given for x in items)
     if marks:
         chosen, warnings = with_marks(chosen, marks, parsed, items if is_part else None)
         result.warnings += warnings
@@ -126,7 +126,7 @@ def run_study(
 
     _clear_up(study, items)
     with closing(_on_server(study, items) if server else _run(study, items, where)) as rows:
-        by_target = {row.target: row for row in with_progress(rows, len(items))}
+        by_target = {row.target: row.interned() for row in with_progress(rows, len(items))}
     result.rows = [by_target[item.target] for item in items]
     if in_folder:
         is_part = is_part or any(item.in_derivative for item in items)
@@ -207,9 +207,9 @@ def _on_server(study: Study, items: list[Item]) -> Generator[Row, None, None]:
 
     def collect(item: Item, sent: Future[JobState | None]) -> Row:
         try:
-            if is_remote(item):
-                return buckets.process(study, item)
-            return process(study, item, sent.result())
+            job = sent.result()
+            row = buckets.process(study, item) if is_remote(item) else process(study, item, job)
+            return row.in_brief() if len(items) > 1 else row
         except Exception as error:
             return failed(item, error)
 

@@ -49,6 +49,18 @@ class Row(NamedTuple):
         """With only what is shown of many recordings, so that a driver can hold them all."""
         return self._replace(summary=brief(self.summary), line=self.as_line())
 
+    def interned(self) -> "Row":
+        """Rows that come from other processes each have their own copy of the same words."""
+        return self._replace(summary=_interned(self.summary), line=_interned(self.line))
+
+
+def _interned(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_interned(key): _interned(x) for key, x in value.items()}
+    if isinstance(value, list):
+        return list(map(_interned, value))
+    return sys.intern(value) if type(value) is str else value
+
 
 def brief(summary: dict[str, Any] | None) -> dict[str, Any] | None:
     return summary and {key: summary[key] for key in BRIEF if key in summary}

@@ -6,7 +6,7 @@ failures in the folder's ledger, and then reading all of that.
 
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, count
@@ -72,7 +72,7 @@ class _Folder:
         self.objects: dict[Path, Version | None] = {}  # all in a bucket's folder, as last listed
 
     def record_failures(self) -> None:
-        entries = self._listed()
+        entries = set(self._entries())
         for item, row, target in zip(self.items, self.rows, self.targets, strict=True):
             if row.status == "failed":
                 entry = FailedEntry(
@@ -89,7 +89,8 @@ class _Folder:
 
     def lines(self) -> list[table.Line]:
         """One for each recording: this run's or else the latest, of any format or failure."""
-        listed = {name: x for name, x in self._listed().items() if name not in self.own}
+        names = (name for name in self._entries() if name not in self.own)
+        listed = {name: version for name in names if (version := self._version(name))}
         known = {name: x for name, x in self.others.items() if listed.get(name) == x.version}
         new = [name for name in listed if name not in known]
         with ThreadPoolExecutor(REQUESTS if in_bucket(self.study.output) else 1) as pool:
@@ -123,14 +124,19 @@ class _Folder:
             if seen == (seen := last_run.read_text()):
                 return tables
 
-    def _listed(self) -> dict[str, Version]:
+    def _entries(self) -> Iterator[str]:
+        """The names of the ledger's entries."""
         folder = self.study.output / ledger.FOLDER
         if in_bucket(folder):
             self.objects = below(self.study.output)
-            found = {path: x for path, x in self.objects.items() if path.parent == folder}
+            names = [path.name for path in self.objects if path.parent == folder]
         else:
-            found = {path: version_of(path) for path in folder.glob("*.json")}
-        return {x.name: version for x, version in found.items() if version and x.suffix == ".json"}
+            names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
+        return (name for name in names if name.endswith(".json"))
+
+    def _version(self, name: str) -> Version | None:
+        path = self.study.output / ledger.FOLDER / name
+        return self.objects[path] if in_bucket(path) else version_of(path)
 
     def _holds(self, within: str | Path) -> bool:
         path = self.study.output / within

@@ -137,18 +137,19 @@ def test_pairs_without_a_position_pass_through_and_too_few_are_refused():
         nasion.reconstruct(raw.pick(names[:2]))
 
 
-def sleep_montage():
+def sleep_montage(gain=1):
     """T7 and T8 stand in for the ears. M2 is loose."""
     left, right = ["F3", "C3", "P3", "O1"], ["F4", "C4", "P4", "O2"]
     names = [f"{x}-M2" for x in left] + [f"{x}-M1" for x in right]
     truth = derived(head(), [(x, "T8") for x in left] + [(x, "T7") for x in right], names)
     loose = truth.copy()
-    loose._data[:4] -= loud_noise(truth.n_times)
+    loose._data[:4] -= gain * loud_noise(truth.n_times)
     return truth, loose
 
 
-def test_a_loose_reference_is_named_and_spoils_no_repair_on_the_other_side():
-    truth, loose = sleep_montage()
+@pytest.mark.parametrize("gain", [1, 3])
+def test_a_loose_reference_is_named_and_spoils_no_repair_on_the_other_side(gain):
+    truth, loose = sleep_montage(gain)
 
     result = nasion.reconstruct(loose, bad_channels="C4-M1")
 

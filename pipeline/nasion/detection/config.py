@@ -67,6 +67,9 @@ class DetectionConfig:
     #: A frame is flat under this multiple of the typical peak-to-peak range. Higher: quiet but
     #: working channels are called `flat`.
     flat_range_ratio: float = 0.07
+    #: Among pairs, a channel with this multiple of the lower quartile's range is not typical
+    #: (`pairs.judge_pairs`). Higher: beside a loose reference, sound channels can seem flat.
+    pairs_loud_range_ratio: float = 4
     #: An all-zero channel with a higher `channels.reference_score` is the reference, and sound.
     #: Higher: more true references are listed as `doubtful`.
     reference_min_score: float = 0.55

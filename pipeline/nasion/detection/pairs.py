@@ -40,8 +40,11 @@ def judge_pairs(
     coarse, still = [grid.decimate(block) for block in blocks], np.zeros(size, bool)
     flat: list[SuspectChannel] = []
     if has_frames := bool(blocks) and (volts := cut_frames(coarse, grid.frame)).size > 0:
-        moving = median(np.ptp(volts, axis=2), axis=1) > config.min_range_v
-        flat, still = find_flat(volts, sensors, moving, config)
+        # One loose reference makes half of the channels loud, so the quieter ones set the scale.
+        ranges = median(np.ptp(volts, axis=2), axis=1)
+        usual = np.where(ranges > config.quiet_range_v, ranges, np.nan)
+        is_loud = ranges > config.pairs_loud_range_ratio * quantile(usual, 1 / 4, axis=0)
+        flat, still = find_flat(volts, sensors, (ranges > config.min_range_v) & ~is_loud, config)
     baseline = learn_baseline(blocks, sensors, ~still, still, config)
     detector = BurstDetector(sensors, baseline, config, compares=False)
     if not has_frames:

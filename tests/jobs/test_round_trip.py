@@ -83,7 +83,7 @@ def test_true_tokens_give_the_true_channel(network, checkpoints, sfreq, model):
         return outputs
 
     network(true_tokens)
-    options = {"bad_channels": "Cz", "check": False}
+    options = {"fill": "mean", "bad_channels": "Cz", "check": False}
 
     by_network = nasion.reconstruct(truth, model=checkpoints[model], **options).raw
     by_fill = nasion.reconstruct(truth, **options).raw

@@ -85,6 +85,6 @@ def test_with_one_matrix_the_rank_is_the_number_of_measured_channels(tmp_path):
     assert result.summary["measured_channels"] == 16
 
 
-def test_zuna_takes_no_other_fill_and_says_so(raw, checkpoints):
+def test_zuna_takes_no_matrix_and_says_so(raw, checkpoints):
     with pytest.raises(nasion.InputError, match="fill"):
-        nasion.reconstruct(raw, bad_channels="Cz", model=checkpoints["zuna1.1"], fill="draw")
+        nasion.reconstruct(raw, bad_channels="Cz", model=checkpoints["zuna1.1"], fill="matrix")

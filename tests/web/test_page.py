@@ -108,6 +108,23 @@ def test_segments_appear_while_a_job_started_by_keyboard_runs(page, http, tmp_pa
     assert job_on_show(page, http)["status"] == "canceled"
 
 
+def test_a_trained_network_rebuilds_a_channel_well(page, http, shared, tmp_path):
+    raw = mne.io.read_raw(shared / "recordings/clinical/sparcnet_lrda4_raw.fif").crop(0, 10)
+    page.set_input_files("#files", saved(raw, tmp_path / "clip_raw.fif"))
+    drawn(page)
+
+    page.get_by_label("Bad channels").fill("C3")
+    page.get_by_label("Model").select_option("zuna1.1-trained")
+    press(page, "Repair")
+
+    expect(page.locator("#summary")).to_contain_text("Rebuilt C3 with zuna1.1-trained")
+    assert job_on_show(page, http)["summary"]["fill"] == "scaled"
+    downloaded(page, "Download").save_as(path := tmp_path / "repaired_raw.fif")
+    both = raw.load_data(), mne.io.read_raw(path, preload=True)
+    true, rebuilt = (x.filter(1, 45).get_data("C3") for x in both)
+    assert (rebuilt - true).var() < 0.3 * true.var()
+
+
 def test_a_file_without_rate_or_positions_is_put_right_on_the_page(page, server, tmp_path):
     page.refusals = [422]
     raw = simulate(10, 128, 6)

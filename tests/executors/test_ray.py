@@ -296,5 +296,7 @@ def test_a_study_runs_on_the_nodes_and_gives_the_same_outputs(machines, tmp_path
     subprocess.run([sys.executable, "-c", script, machines.address], check=True)
 
     nasion.reconstruct_study("study", "here")
+    nasion.reconstruct_study("study/b.edf", "joined", ray_address="auto")
+    assert executors.is_joined() and (tmp_path / "joined/b.edf").exists()
     assert_same_outputs(tmp_path / "here", tmp_path / "there")
     assert not list(tmp_path.rglob(".nasion-*"))

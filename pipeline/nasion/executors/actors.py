@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from nasion import limits
 from nasion.errors import InputError
 from nasion.executors._ray_pools import fetch, on_node
 from nasion.executors.processes import THREAD_VARIABLES
@@ -54,6 +55,7 @@ class ActorPool:
         node = self._nodes[place.machine]
         remote: Any = ray.remote(StudyWorker)
         variables = dict.fromkeys(THREAD_VARIABLES, str(place.threads))
+        variables |= limits.as_variables(limits.current())
         options = {"num_gpus": int(self._on_gpus), "runtime_env": {"env_vars": variables}}
         return _Actor(remote.options(**options, **on_node(node)).remote(*self._like_the_driver))
 

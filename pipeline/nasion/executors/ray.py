@@ -13,6 +13,7 @@ import os
 import pickle
 import secrets
 import site
+import sys
 import tempfile
 import threading
 from collections import deque
@@ -127,6 +128,11 @@ def connect(
             yield f"http://{ours.dashboard_url}" if ours.dashboard_url else None
         finally:
             ray.shutdown(wait_for_processes=True)
+
+
+def is_joined() -> bool:
+    """Whether this process is a driver of some Ray already."""
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
 @contextmanager

@@ -71,9 +71,10 @@ class Where:
             pool: Pool
             if self.ray_address:
                 from nasion.executors.actors import ActorPool  # slow to import
-                from nasion.executors.ray import connect
+                from nasion.executors.ray import connect, is_joined
 
-                stack.enter_context(connect(self.ray_address))
+                if not is_joined():  # as a notebook may be, whose Ray must outlive the study
+                    stack.enter_context(connect(self.ray_address))
                 pool, seen = ActorPool(needs), [*(item.root for item in items[:1]), *reads]
                 if writes and not in_bucket(writes):
                     # A draft in it, since a node may have a folder of that name on its own disk.

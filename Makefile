@@ -25,7 +25,7 @@ check-js: node_modules  ## Needs npm.
 	npx eslint service/nasion_service/web
 
 bench: .venv/installed-dev  ## QUICK=1 shortens it.
-	set -e; for name in files sizes live pipeline store network; do \
+	set -e; for name in files sizes live pipeline store study network; do \
 		$(BIN)/python -m benchmarks.$$name $(if $(QUICK),--quick); done
 	$(BIN)/python -m benchmarks.dataset
 

@@ -147,8 +147,8 @@ def _name_times(axes: Axes, clock: Clock, remark: str = "") -> None:
     length, sfreq = clock.epoch_length, clock.sfreq
     first, last = np.multiply(axes.get_xlim(), sfreq)
     if length and last - first >= 2 * length:
-        rounded = MaxNLocator(integer=True).tick_values(first / length, last / length).astype(int)
-        epochs = [epoch for epoch in rounded if first <= epoch * length < last]
+        rounded = MaxNLocator(integer=True).tick_values(first / length, last / length)
+        epochs = [epoch for epoch in map(int, rounded) if first <= epoch * length < last]
         axes.set_xticks([epoch * length / sfreq for epoch in epochs], map(str, epochs))
         axes.set_xlabel("Epochs, each numbered at its start." + remark)
         return

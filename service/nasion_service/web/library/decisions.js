@@ -35,6 +35,12 @@ export function findings(search) {
   return searches.get(search);
 }
 
+/** Resolve once no search is reading that upload. */
+export const searchesEnded = (upload) =>
+  Promise.allSettled(
+    [...searches].filter(([search]) => JSON.parse(search)[0] === upload).map(([, found]) => found),
+  );
+
 /** A decision takes the place of what was found of its kind, on its channel and at its time. */
 export function merged(found, decisions = []) {
   const all = new Map();

@@ -3,15 +3,16 @@
 
 import { connection, erase, json, post, upload } from "../api.js";
 import { complain } from "../dom.js";
-import { forJob, ofJob } from "./decisions.js";
+import { forJob, ofJob, searchesEnded } from "./decisions.js";
 
 const STORED = "nasion draft "; // one entry each, so that tabs do not write over one another
 const TABLE = "nasion_marks.tsv";
 const randomId = () => crypto.getRandomValues(new Uint32Array(3)).join("");
+/** Nothing waits for this. If the server cannot be told, it removes the upload after a day. */
 const release = (id) =>
-  erase(`/uploads/${id}`).catch((error) => {
-    if (error.status !== 409) throw error; // a job uses it
-  });
+  void searchesEnded(id)
+    .then(() => erase(`/uploads/${id}`))
+    .catch((error) => error.status === 409 || complain(error)); // 409: a job uses it
 const copyOf = (id, file = [], without = []) =>
   post(`/ui/uploads/${id}/copy`, { file, without: JSON.stringify(without) });
 
@@ -132,8 +133,7 @@ export class Drafts {
   async discard(draft) {
     this.#unsent.get(draft)?.stop.abort();
     this.#forget(draft);
-    // If the server cannot be told, it removes the upload after a day.
-    await this.#inTurn(draft, () => draft.upload && release(draft.upload)).catch(complain);
+    await this.#inTurn(draft, () => draft.upload && release(draft.upload));
   }
 
   /** The clock of the server, or of a colleague's browser, may be ahead of ours. */
@@ -185,7 +185,7 @@ export class Drafts {
       const uploaded = draft.source
         ? await post("/uploads", { source: draft.source })
         : await upload(sending.files, onProgress, sending.stop.signal);
-      if (sending.stop.signal.aborted) return await release(uploaded.id);
+      if (sending.stop.signal.aborted) return release(uploaded.id);
       const [own, ...others] = await separate(uploaded, draft);
       const sisters = others.map((facts, index) =>
         this.#create({
@@ -214,7 +214,7 @@ export class Drafts {
     Object.assign(draft, { upload: copy.id, files: copy.files, fault: null });
     Object.assign(draft.values, values);
     this.save(draft);
-    await release(earlier);
+    release(earlier);
   }
 
   /** The same request has the same key, so one whose answer was lost makes no second job. */
@@ -228,7 +228,7 @@ export class Drafts {
       this.#store(draft);
       await this.jobs.submit(draft.attempt.fields, draft.attempt.key, draft);
       this.#forget(draft);
-      if (draft.attempt.fields.upload !== draft.upload) release(draft.upload).catch(complain);
+      if (draft.attempt.fields.upload !== draft.upload) release(draft.upload);
     } catch (error) {
       const lost = "No answer came. Press Repair again: that cannot make a second job.";
       draft.fault = { step: "start", message: error.cutOff ? lost : error.message };
@@ -269,6 +269,6 @@ async function separate({ id, files }, { name, values }) {
     );
     separated.push({ name: parts[0], upload: copy.id, origin: copy.id, files: copy.files });
   }
-  await release(id);
+  release(id);
   return separated;
 }

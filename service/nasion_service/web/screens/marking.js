@@ -200,6 +200,7 @@ export class Marking {
     const { signal } = (this.#requests = new AbortController());
     const url = (part) => `/ui/uploads/${draft.upload}${part}?${query}`;
     [this.#opened, this.#incomplete] = [`${draft.upload}?${query}`, false];
+    stage.viewer.close(); // its upload may be about to go
     const first = !this.#marks;
     if (first) {
       $("panel").hidden = true;

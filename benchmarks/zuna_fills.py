@@ -58,6 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint")
     parser.add_argument("recordings", nargs="+", type=Path)
+    parser.add_argument("--repeats", type=int, default=1, help="sets hidden in each recording")
     given = parser.parse_args()
     mne.set_log_level("ERROR")
     raws = [mne.io.read_raw(path, preload=True).pick("eeg") for path in given.recordings]
@@ -65,7 +66,7 @@ def main() -> None:
     print("|---|---|--:|---|--:|")
     zuna = [(given.checkpoint, fill) for fill in ("scaled", "mean", "draw")]
     for model, fill in [("spline", "mean"), ("kriging", "scaled"), *zuna]:
-        nmse, power, join = score(raws, model=model, fill=fill, precision="float32")
+        nmse, power, join = score(given.repeats * raws, model=model, fill=fill, precision="float32")
         powers = ", ".join(f"{share:.2f}" for share in power)
         print(f"| {Path(model).name} | `{fill}` | {nmse:.2f} | {powers} | {join:.2f} |")
 

@@ -54,7 +54,7 @@ def test_the_default_has_the_true_power_no_seam_and_less_error_than_a_draw(train
 def test_the_windows_would_show_a_seam_if_they_did_not_fade(trained, clips, monkeypatch):
     monkeypatch.setattr(windows, "_fade_in", lambda at: at > 64 if at[0] < at[-1] else at > 0)
 
-    assert score(clips[:2], model=trained).join > 1.2
+    assert score(clips[:2], model=trained, fill="draw", steps=4).join > 1.2
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 #: Goes up by one whenever the same recording and options give another result. Finished outputs
 #: of another number are made again. tests/method/ fails if results change and this does not.
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 __all__ = [
     "Calibration",
     "EpochDataset",

@@ -88,10 +88,11 @@ class StoredCells:
     _last: dict[int, pa.RecordBatch] = field(default_factory=dict)  # a file is written in blocks
 
     def __call__(self, start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:
-        for index in np.flatnonzero((self.bounds[:, 0] < stop) & (self.bounds[:, 1] > start)):
+        overlaps = (self.bounds[:, 0] < stop) & (self.bounds[:, 1] > start)
+        for index in np.flatnonzero(overlaps).tolist():
             if (batch := self._last.get(index)) is None:
                 self._last.clear()
-                batch = self._last[index] = self.workspace.load(RESULT, int(index))
+                batch = self._last[index] = self.workspace.load(RESULT, index)
             yield from cells_in(batch, start, stop)
 
 

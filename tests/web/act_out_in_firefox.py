@@ -47,7 +47,9 @@ with (
     firefox.get(server.url)
     eventually(lambda: "EDF" in ready("#formats").text)
     firefox.find_element(By.ID, "files").send_keys(str(source))
-    ready("#traces[aria-busy=false]").click()  # its middle row is Cz
+    traces = ready("#traces[aria-busy=false]")
+    # The middle row is Cz, and the time axis puts it 12 pixels below the middle.
+    webdriver.ActionChains(firefox).move_to_element_with_offset(traces, 0, 12).click().perform()
     eventually(lambda: ready("[name=bad_channels]").get_property("value") == "Cz")
     ready("#start").click()
     eventually(lambda: "Rebuilt Cz with kriging." in ready("#summary").text)

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo serve test test-quick check check-js bench image-test
+.PHONY: demo serve test test-quick check check-js docs bench image-test
 
 demo: .venv/installed  ## Repair a recording through the service: FILE=…, or a simulated one.
 	$(BIN)/python -m nasion_service.demo $(if $(FILE),"$$FILE")
@@ -15,11 +15,16 @@ test: .venv/installed-dev
 test-quick: .venv/installed-dev  ## Those that need no Ray, browser or server, and take little time.
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m 'not slow'
 
-check: .venv/installed-dev
+check: .venv/installed-dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev  ## The manual as a site, in site/. A broken link fails it.
+	rm -rf build/manual && mkdir -p build/manual
+	cp -R README.md CHANGELOG.md docs examples build/manual
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 check-js: node_modules  ## Needs npm.
 	npx eslint service/nasion_service/web

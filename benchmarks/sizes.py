@@ -1,12 +1,9 @@
-"""The default repair in a warm process, at every size, beside the first release."""
+"""The default repair in a warm process, at every size."""
 
 import argparse
 import json
-import os
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 from statistics import median
 
 import mne
@@ -16,16 +13,11 @@ import nasion
 from benchmarks import workloads
 from benchmarks.recordings import Cost
 
-RELEASE = "f46bfcc"
-ROOT = Path(__file__).parents[1]
 Workload = tuple[str, int]  # see `workloads.WORKLOADS`
 
-BESIDE_THE_RELEASE = {
-    "1 min, 64 channels, 1000 Hz": ("minute", 1000),
-    "1 min, 64 channels, 250 Hz": ("minute", 250),
-    "1 min, 256 channels": ("channels", 256),
-}
 BESIDE_ANOTHER = {
+    "1 min at 1000 Hz, and at 250 Hz": (("minute", 1000), ("minute", 250)),
+    "256 channels, and 64": (("channels", 256), ("channels", 64)),
     "1000 epochs of 1 s, and one piece": (("epochs", 1000), ("seconds", 1000)),
     "100,000 annotations, and none": (("annotations", 100_000), ("annotations", 0)),
     "gaps of 30 ms, and whole channels": (("gaps", 60), ("seconds", 60)),
@@ -35,16 +27,13 @@ BESIDE_ANOTHER = {
 }
 
 
-def cost_of(workload: Workload, repeats: int, checkout: Path = ROOT) -> Cost:
-    paths = os.pathsep.join(str(checkout / part) for part in ("pipeline", "service"))
+def cost_of(workload: Workload, repeats: int) -> Cost:
     command = [sys.executable, "-P", workloads.__file__, *map(str, [*workload, repeats])]
-    printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths})
-    return Cost(**json.loads(printed))
+    return Cost(**json.loads(subprocess.check_output(command)))
 
 
-def compare(label: str, rounds: int, repeats: int, *runs: tuple) -> None:
-    """Each run is a workload, with a checkout if it is not this one."""
-    times = [[cost_of(x, repeats, *rest).seconds for x, *rest in runs] for _ in range(rounds)]
+def compare(label: str, rounds: int, repeats: int, *runs: Workload) -> None:
+    times = [[cost_of(run, repeats).seconds for run in runs] for _ in range(rounds)]
     one, other = map(median, zip(*times, strict=True))
     print(f"  {label:36}{one:7.2f} s {other:7.2f} s   ratio {one / other:.2f}", flush=True)
 
@@ -67,16 +56,10 @@ def main() -> None:
     quick = parser.parse_args().quick
     rounds, channels, files = (1, 400, 200) if quick else (3, 1000, 2000)
     mne.set_log_level("ERROR")
-    with tempfile.TemporaryDirectory() as release:
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
-        print(f"Now, and at {RELEASE}")
-        for label, workload in BESIDE_THE_RELEASE.items():
-            compare(label, rounds, 3, (workload,), (workload, Path(release)))
     print("One size, and another")
     for label, (one, other) in BESIDE_ANOTHER.items():
-        compare(label, rounds, 3, (one,), (other,))
-    runs = ((("second run", count),) for count in (files, files // 10))
+        compare(label, rounds, 3, one, other)
+    runs = (("second run", count) for count in (files, files // 10))
     compare(f"a second run: {files} files, and {files // 10}", 1, 3, *runs)
     error_in_gaps()
     print("{} channels: {:.0f} s, {:.0f} MB".format(channels, *cost_of(("channels", channels), 1)))

@@ -18,7 +18,7 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 Finite = Annotated[float, AfterValidator(lambda value: value if value < 1e30 else 1e30)]
 
 
-class Cells(BaseModel):
+class ChannelSpans(BaseModel):
     """Some samples of one channel, as spans. A span is a run of consecutive samples."""
 
     channel: str
@@ -40,7 +40,7 @@ class Band(BaseModel):
     expected_power: Finite = Field(description="The rebuilt power divided by the true power.")
 
 
-class Rebuilt(Cells):
+class Rebuilt(ChannelSpans):
     """What was rebuilt of one channel, in one band or in all. Estimates are of its worst span."""
 
     whole: bool = Field(description="All of it was rebuilt, except where every channel was marked.")
@@ -78,13 +78,13 @@ class Rebuilt(Cells):
         return self.channel + (" ({:g}–{:g} Hz)".format(*self.hertz) if self.hertz else "")
 
 
-class Left(Cells):
+class Left(ChannelSpans):
     """Marked samples that could not be rebuilt, and came back as they were recorded."""
 
     reason: str
 
 
-class Suspect(Cells):
+class Suspect(ChannelSpans):
     """Samples that look broken: a whole channel, or some spans of it.
 
     Where channels are pairs of electrodes, `channel` may name an electrode.

@@ -14,7 +14,7 @@ from nasion.jobs.survey import Survey, channels_worth
 from nasion.options import Options, RepairOptions
 from nasion.recording import STRETCH_KINDS, Fault, listing
 from nasion.repair import ErrorSums, add_expected_errors, describe_calibration
-from nasion.summary import MOST_SPANS, Cells, Check, Left, Rebuilt, Stretch, Summary, Suspect
+from nasion.summary import MOST_SPANS, ChannelSpans, Check, Left, Rebuilt, Stretch, Summary, Suspect
 from nasion.wording import count, duration
 from nasion.zuna.electrodes import ESTIMATED
 
@@ -167,7 +167,7 @@ def _as_suspect(sensors: Sensors, epoch_length: int | None, fault: Fault, mended
 
 def describe_spans(
     sensors: Sensors, epoch_length: int | None, found: np.ndarray
-) -> dict[int, Cells]:
+) -> dict[int, ChannelSpans]:
     """Describe some spans as a summary does, for each row that has any."""
 
     def epochs_of(own: np.ndarray) -> list[int] | None:
@@ -178,7 +178,7 @@ def describe_spans(
     merged = spans.merge(found)
     rows, firsts = np.unique(merged[:, 0], return_index=True)
     return {
-        row: Cells(
+        row: ChannelSpans(
             channel=sensors.names[row],
             seconds=np.diff(own[:, 1:]).sum() / sensors.sfreq,
             n_spans=len(own),

@@ -4,12 +4,14 @@ import html
 import inspect
 import re
 import shutil
+from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 import numpy as np
 import pytest
 
 import nasion
+import nasion_service
 from nasion.options import OPTIONS, CalibrateOptions
 from nasion.recording import simulate
 
@@ -104,3 +106,11 @@ def test_mne_takes_a_lazy_result_for_a_raw(name, bad_channels, tmp_path):
     got = result.compute_psd(picks="O1", fmin=1, fmax=30).get_data()
     np.testing.assert_allclose(got, expected, rtol=0.05)
     assert result.compute_tfr("morlet", [10], picks="O1").get_data().shape == (1, 1, raw.n_times)
+
+
+@pytest.mark.parametrize("package", [nasion, nasion.zuna, nasion_service])
+def test_the_reference_has_every_public_name(package):
+    page = (Path(__file__).parents[1] / "docs/reference.md").read_text("utf-8")
+
+    public = {f"{package.__name__}.{name}" for name in package.__all__} - {"nasion.zuna"}
+    assert public <= set(re.findall(r"::: (\S+)", page))

@@ -394,8 +394,8 @@ def reconstruct(
         A table from `detect`, as a person has edited it.
     sfreq : float
         The sampling rate of a CSV file, in Hz.
-    unit : {"V", "mV", "uV"}
-        The unit of channels whose file states none.
+    unit : str
+        ``"V"``, ``"mV"`` or ``"uV"``, for channels whose file states none. Default: by their size.
     channel_delays : dict
         For each channel that lags the others, by how many samples.
     detect : bool

@@ -370,3 +370,12 @@ def test_the_time_between_a_few_bursts_is_kept():
     changed = result.raw.get_data()[9] != data[9]
     assert changed[seconds(9.2, 10.3)].all()
     assert changed.mean() < 0.35
+
+
+def test_a_cap_of_which_most_is_still_bad_after_its_repair_is_unusable():
+    raw, _ = cap(19, 10)
+
+    summary = nasion.reconstruct(raw, bad_channels=raw.ch_names[:10], max_error=0.001).summary
+
+    assert (summary["verdict"], summary["usable"]) == ("unusable", 0)
+    assert summary["reasons"][0].startswith("Still marked bad")

@@ -59,7 +59,7 @@ def judge(summary: Summary, after: Aftermath, config: DetectionConfig = DEFAULT_
     """Set a summary's `verdict`, `reasons`, `places` and `usable`."""
     reasons = [
         *_of_time(after, config),
-        *_of_channels(after, config),
+        *_of_channels(summary, after, config),
         *_of_repairs(summary, after, config),
         *(Reason(text) for text in after.doubts),
     ]
@@ -68,7 +68,7 @@ def judge(summary: Summary, after: Aftermath, config: DetectionConfig = DEFAULT_
     summary.verdict = "good" if not reasons else "unusable" if reasons[0].is_fatal else "check"
     spoiled = [one.times for one in after.unmended if not one.whole and one.kind != "doubtful"]
     spoiled += [one.times for one in after.stretches]
-    if len(_broken_rows(after)) > config.unusable_share * after.n_channels:
+    if _is_mostly_bad(summary, after, config):
         spoiled.append(np.array(after.findings.pieces))
     unusable = _union(*spoiled, after.rejected, after.rejected_before, after.unfilled)
     summary.usable = max(0.0, 1 - after.share(unusable))
@@ -99,7 +99,7 @@ def _of_time(after: Aftermath, config: DetectionConfig) -> Iterator[Reason]:
         yield Reason(text, after.place(None, after.rejected), share > config.unusable_share)
 
 
-def _of_channels(after: Aftermath, config: DetectionConfig) -> Iterator[Reason]:
+def _of_channels(summary: Summary, after: Aftermath, config: DetectionConfig) -> Iterator[Reason]:
     """One reason for each kind, which points to the channel that has most of it."""
     if "no_head" in after.findings.bursts:
         return
@@ -108,7 +108,7 @@ def _of_channels(after: Aftermath, config: DetectionConfig) -> Iterator[Reason]:
     for one in after.unmended:
         earlier = by_kind[one.kind].get(one.name, one.times)
         by_kind[one.kind][one.name] = _without(_union(earlier, one.times), known)
-    is_fatal = len(_broken_rows(after)) > config.unusable_share * after.n_channels
+    is_fatal = _is_mostly_bad(summary, after, config)
     for kind, times in by_kind.items():
         least = config.look_time_share if kind == "doubtful" else 0
         names = [name for name in times if len(times[name]) and after.share(times[name]) >= least]
@@ -135,7 +135,9 @@ def _of_repairs(summary: Summary, after: Aftermath, config: DetectionConfig) -> 
             (still_bad if one.still_bad else rough)[one.channel] = place
     for said, places in (("Still marked bad", still_bad), ("Only roughly repaired", rough)):
         if places:
-            yield Reason(f"{said}: {listing(places, MOST_NAMED)}.", next(iter(places.values())))
+            text = f"{said}: {listing(places, MOST_NAMED)}."
+            is_fatal = places is still_bad and _is_mostly_bad(summary, after, config)
+            yield Reason(text, next(iter(places.values())), is_fatal)
     replaced = [one for one in summary.rebuilt if not (one.added or one.hertz)]
     worth = sum(one.seconds for one in replaced) / after.seconds(np.array(after.findings.pieces))
     is_denoised = len(replaced) == after.n_channels and all(one.whole for one in replaced)
@@ -143,9 +145,13 @@ def _of_repairs(summary: Summary, after: Aftermath, config: DetectionConfig) -> 
         yield Reason(f"{worth:.0f} of {after.n_channels} channels are rebuilt, not measured.")
 
 
-def _broken_rows(after: Aftermath) -> set[int]:
-    harmless = ("doubtful", "hum", "reference")
-    return {row for x in after.unmended if x.whole and x.kind not in harmless for row in x.rows}
+def _is_mostly_bad(summary: Summary, after: Aftermath, config: DetectionConfig) -> bool:
+    """Whether most recorded channels are broken and left, or still bad after their repair."""
+    names, harmless = after.findings.sensors.names, ("doubtful", "hum", "reference")
+    left = [one for one in after.unmended if one.whole and one.kind not in harmless]
+    bad = {names[row] for one in left for row in one.rows}
+    bad |= {one.channel for one in summary.rebuilt if one.still_bad and not one.added}
+    return len(bad) > config.unusable_share * after.n_channels
 
 
 def _union(*times: np.ndarray) -> np.ndarray:

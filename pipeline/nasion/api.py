@@ -112,7 +112,8 @@ class Findings(_Reported):
     Attributes
     ----------
     bads : list of str
-        The channels that are broken throughout, as for ``raw.info["bads"]``.
+        The channels that are broken throughout, as for ``raw.info["bads"]``. That includes those
+        of which ``detect=True`` would rebuild only some frequencies.
     annotations : mne.Annotations
         The spans to repair, each with its channels, and the stretches to reject, as for
         ``raw.set_annotations``. For epochs, onsets count as if these lay end to end.
@@ -418,8 +419,8 @@ def reconstruct(
     check : bool
         Hide some good samples, rebuild them too, and so estimate the repair's error.
     max_error : float
-        A channel whose expected normalised mean squared error is higher is rebuilt, but stays
-        in ``info["bads"]``.
+        A bad channel whose expected normalised mean squared error, over all its time, is higher
+        is rebuilt, but stays in ``info["bads"]``.
     annotate : bool
         Add annotations that say what was rebuilt.
     steps : int

@@ -379,3 +379,26 @@ def test_a_cap_of_which_most_is_still_bad_after_its_repair_is_unusable():
 
     assert (summary["verdict"], summary["usable"]) == ("unusable", 0)
     assert summary["reasons"][0].startswith("Still marked bad")
+
+
+@pytest.mark.parametrize("reject", [True, False])
+def test_one_bad_moment_does_not_condemn_a_rebuilt_channel(reject):
+    raw, data = cap(seconds=40)
+    data[8] = 0
+    clean = nasion.reconstruct(mne.io.RawArray(data, raw.info), detect=True).summary["rebuilt"][0]
+    data[:, seconds(20, 22)] += noise((32, 2 * SFREQ), 300e-6, 0)
+
+    result = nasion.reconstruct(mne.io.RawArray(data, raw.info), detect=True, reject=reject)
+
+    [rebuilt] = [one for one in result.summary["rebuilt"] if one["channel"] == "C3"]
+    assert result.raw.info["bads"] == []
+    if reject:
+        assert rebuilt["expected_nmse"] == pytest.approx(clean["expected_nmse"], rel=0.3)
+
+
+def test_a_rejection_without_its_annotation_is_warned_of():
+    raw, data = cap(19)
+    data[:, seconds(10, 12)] = 0
+
+    with pytest.warns(nasion.RepairWarning, match="MNE will keep them"):
+        nasion.reconstruct(mne.io.RawArray(data, raw.info), reject=True, annotate=False)

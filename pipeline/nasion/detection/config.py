@@ -362,6 +362,9 @@ class DetectionConfig:
     lost_sound_share: float = 0.3
     #: A blackout lasts at least so many ticks. Higher: brief ones are not listed.
     blackout_min_ticks: int = 2
+    #: A loud moment up to this long is part of the lost stretch that it touches. Higher: more time
+    #: is rejected beside what is lost.
+    lost_edge_s: float = 0.5
     #: A second is `loud` if the median channel has this multiple of its usual power. Higher: fewer
     #: blinks and seizures are listed, and `reject` leaves smaller movements in.
     loud_power_ratio: float = 16

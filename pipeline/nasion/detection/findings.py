@@ -129,6 +129,7 @@ class Findings(NamedTuple):
         """
         found = list(self._throughout())
         bursts = first_claims(self.bursts | {"loose": self._loose()})
+        bursts = first_claims(bursts | self._with_loud_edges(bursts))
         stretches = [
             Fault("", [], kind, reason, False, bursts[cause][:, 1:])
             for cause, (kind, reason, _) in STRETCHES.items()
@@ -182,6 +183,17 @@ class Findings(NamedTuple):
         for row in np.intersect1d(found[:, 0], self.sensors.averaged).astype(int).tolist():
             name, times = self.sensors.names[row], found[found[:, 0] == row, 1:]
             yield Fault(name, [row], "reference", IN_THE_AVERAGE, row in whole, times)
+
+    def _with_loud_edges(self, bursts: Bursts) -> Bursts:
+        """Return each cause of lost time, with the brief loud moments that begin or end it."""
+        loud, lost = bursts.get("loud", spans.as_spans()), {}
+        brief = loud[loud[:, 2] - loud[:, 1] <= DEFAULT_CONFIG.lost_edge_s * self.sensors.sfreq]
+        for cause in bursts.keys() & STRETCHES.keys() - {"loud"}:
+            inner = np.setdiff1d(bursts[cause][:, 1:], self.pieces)  # an edge crosses no boundary
+            lost[cause] = spans.merge(
+                bursts[cause], brief[np.isin(brief[:, 1:], inner).any(axis=1)]
+            )
+        return lost
 
     def _loose(self) -> np.ndarray:
         """Follow loose electrodes through time, which no one segment can do.

@@ -88,7 +88,7 @@ class Potentials:
     def fit(cls, blocks: list[np.ndarray], sensors: Sensors, ignored: np.ndarray) -> Self:
         """A noisy electrode makes all its channels loud, and must not set where its chain lies."""
         assert sensors.pairs
-        grid, loudness = Grid.at(sensors.sfreq), np.ones(len(ignored))
+        grid, loudness = Grid.at(sensors.sfreq), np.full(len(ignored), np.nan)
         if blocks and (volts := cut_frames(list(map(grid.decimate, blocks)), 4 * grid.second)).size:
             for power in (volts.var(axis=2), mean_square(grid.slopes(volts))):
                 power = np.where(ignored, np.nan, median(power, axis=1))
@@ -96,8 +96,9 @@ class Potentials:
         noise = np.ones(len(sensors.pairs.names))
         for electrode in sensors.pairs.most_used_first():  # which explains the end of a chain
             rows = sensors.pairs.channels_of(electrode)
-            noise[electrode] = loudness[rows].min(initial=loudness.max())
-            loudness[rows] /= noise[electrode]
+            if len(rows := rows[np.isfinite(loudness[rows])]):  # a marked channel tells nothing
+                noise[electrode] = max(1, loudness[rows].min())
+                loudness[rows] /= noise[electrode]
         return cls(sensors.pairs, noise**2, ignored)
 
     def of(self, data: np.ndarray, gaps: Bursts) -> np.ndarray:

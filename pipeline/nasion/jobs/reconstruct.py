@@ -69,7 +69,7 @@ def rebuild(
     resume.record_decisions(request.workspace, f"{model.name} {survey.digest}")
 
     segments = _cut(survey, model, options)
-    written = Written.expect(survey.spatial, KRIGING.fill(options), survey.joint)
+    written = Written.expect(survey.spatial, KRIGING.fill(options), survey.joint, survey.rejected)
     repair_segment = SegmentRepair.of(
         model,
         options,

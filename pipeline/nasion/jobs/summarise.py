@@ -98,7 +98,7 @@ def summarise_survey(
         rejected_before=survey.rejected_before,
         unfilled=np.r_[left[:, 1:], survey.unfilled],
         doubts=[*filter(None, [findings.unjudged]), *[NOT_IN_VOLTS] * in_other_unit],
-        n_channels=sum(row < survey.n_recorded for row in rows),
+        n_channels=sum(row < survey.n_recorded for row in rows) or survey.n_recorded,
     )
     detection.judge(summary, after)
     return summary
@@ -203,6 +203,10 @@ def _rank(survey: Survey, summary: Summary, found: RepairSpans) -> int:
     replaced = {one.channel for one in summary.rebuilt if one.replaced}
     rows = [row for row in survey.output_rows if survey.sensors.names[row] not in replaced]
     if pairs := survey.sensors.pairs:
+        if max(survey.output_rows) >= survey.n_recorded:  # the added ones follow from all others
+            sound = [name not in replaced for name in survey.sensors.names[: survey.n_recorded]]
+            sources = pairs.matrix[: survey.n_recorded][sound], pairs.matrix[survey.output_rows]
+            return int(min(map(np.linalg.matrix_rank, sources)))
         return summary.measured_channels - len(pairs.pick(np.array(rows, int)).loops)
     averaged = set(survey.sensors.averaged)
     sums_to_zero = averaged and (len(found.renewed) or averaged.issubset(rows))
@@ -237,6 +241,11 @@ def summarise_repair(
             summary.message += f" The rank for ICA is {summary.rank}."
     summary.warnings += _warnings_on_extent(survey, summary, found.marked, bad)
     summary.warnings += _warnings_on_quality(survey, summary, found)
+    if len(survey.to_reject) and not (options.annotate or survey.epoch_length):
+        summary.warnings.append(
+            "With annotate=false the rejected stretches get no annotation, so MNE will keep them. "
+            "The summary's stretches has their times."
+        )
     if summary.usable and not (summary.verdict == "unusable" and options.detect):
         summary.warnings += detection.suspect_warnings(summary.suspects, options)
     if summary.verdict == "unusable":
@@ -283,9 +292,9 @@ def _list_rebuilt(
             for row, described in describe_spans(survey.sensors, survey.epoch_length, group).items()
         }
         bands = survey.spatial.bands_
-        add_expected_errors(by_row, group, error_sums, bands, model.name, check)
-        for row, channel in by_row.items():
-            channel.still_bad = row in bad and (channel.expected_nmse or 0) > options.max_error
+        overall = add_expected_errors(by_row, group, error_sums, bands, model.name, check)
+        for row, channel in by_row.items():  # a few poor seconds must not cost a whole channel
+            channel.still_bad = row in bad and bool(overall.get(row, 0) > options.max_error)
         listed += by_row.items()
     return [channel for _, channel in sorted(listed, key=lambda item: item[0])]
 

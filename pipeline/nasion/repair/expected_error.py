@@ -33,6 +33,8 @@ LONG_SPAN_SECONDS = 1.0
 STRETCH_SECONDS = 2.0
 #: A summary points to that stretch if its error is at least this multiple of the span's mean one.
 NOTABLE_STRETCH_RATIO = 1.2
+#: A rejected moment has this weight, so that it counts only in a span that has no other.
+REJECTED_WEIGHT = 1e-9
 #: The repair of a span is expected to keep at least this share of its power.
 MIN_KEPT_SHARE = 0.05
 #: A frame's level stands for the frequencies from this share of a bin's width up to a whole one.
@@ -86,7 +88,9 @@ def expected_errors(
     # Errors and powers are (n_probes, n_bands).
     error, blackout = _usual_errors(spatial, written, missing, rows, times)
     usual = error @ bands.scored
-    peak = _over_stretches(usual, ~blackout, span, round(STRETCH_SECONDS * bands.sfreq / bands.hop))
+    n_probes = round(STRETCH_SECONDS * bands.sfreq / bands.hop)
+    near_rejected = written.rejected + np.array([-bands.frame, bands.frame])
+    peak = _over_stretches(usual, ~blackout & ~_within(near_rejected, times), span, n_probes)
     part = spans.holding(parts, rows, times)
     rows, lengths, times, part, error, blackout, usual, peak = (
         x[part >= 0] for x in (rows, stops - starts, times, part, error, blackout, usual, peak)
@@ -108,16 +112,22 @@ def expected_errors(
     mean_power = np.maximum(power - error, MIN_KEPT_SHARE * power)[trusted]
     error[trusted], kept[trusted] = written.in_gaps(error[trusted], mean_power, spatial.scalable_)
 
-    renewed = spans.holding(spans.on_rows([0], written.renewed), 0 * rows, times) >= 0
+    renewed = _within(written.renewed, times)
     if len(spatial.sensors.averaged) and not renewed.all():
         error[~renewed] += _power_of_average(spatial, data, -origins[0], times[~renewed])
 
     sums = np.zeros(len(parts), _sums_type(bands))
     added = {"probes": 1, "usual": usual, "error": error, "power": power, "kept": kept}
+    weights = np.where(_within(near_rejected, times), REJECTED_WEIGHT, 1)
     for name, values in added.items():
-        np.add.at(sums[name], part, values)
+        np.add.at(sums[name], part, (weights * np.transpose(values)).T)
     _keep_peaks(sums, part, peak, times - parts[part, 1])
     return sums.view(float).reshape(len(parts), -1)
+
+
+def _within(stretches: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Return which times lie in any of some stretches (n, 2)."""
+    return spans.holding(spans.merge(spans.on_rows([0], stretches)), 0 * times, times) >= 0
 
 
 def add_expected_errors(
@@ -127,8 +137,10 @@ def add_expected_errors(
     bands: Bands,
     model: str,
     check: Check | None,
-) -> None:
+) -> dict[int, float]:
     """Write into a summary's channels, by row, the errors of their spans and of the worst one.
+
+    Return each channel's NMSE over all its spans together.
 
     The channels are those of the sorted `rebuilt_spans`. The `sums` are kriging's, and are scaled
     for another model by how it compared in the self-check. Where only a band was rebuilt, the error
@@ -136,11 +148,12 @@ def add_expected_errors(
     """
     own_error = model in INTERPOLATORS and INTERPOLATORS[model].predicts_own_error
     if not sums or not (own_error or check):
-        return
+        return {}
     ours, krigings = (check.scores[model], check.scores["kriging"]) if check else (None, None)
     error_ratio = ours.nmse / krigings.nmse if ours and krigings else 1
     table, limits = _add_up(sums, rebuilt_spans, bands), _band_limits(bands)
     peak_ratio = (table["peak"] * table["probes"] / table["usual"].clip(TINY)).clip(1)
+    overall, overall_errors = {}, table["error"].copy()
     table["error"] *= peak_ratio[:, None]
 
     rows, starts, stops = rebuilt_spans.T
@@ -154,6 +167,8 @@ def add_expected_errors(
         scored = changed if channel.hertz else bands.scored
         nmse = error_ratio * (table["error"][own] @ scored)
         nmse /= (table["power"][own] @ scored).clip(TINY)
+        all_missed, all_true = ((x[own] @ scored).sum() for x in (overall_errors, table["power"]))
+        overall[row] = error_ratio * all_missed / max(all_true, TINY)
         worst = own.start + nmse.argmax()
         probes, _, _, peak_at, error, power, kept = table[worst]
         channel.span_nmse = nmse[:MOST_SPANS].tolist()
@@ -175,6 +190,7 @@ def add_expected_errors(
                 written *= ours.bands[name].power / krigings.bands[name].power
             share = (written + power @ (whole - part)) / true
             channel.bands[name] = Band(expected_nmse=missed / true, expected_power=share)
+    return overall
 
 
 def _add_up(sums: ErrorSums, rebuilt_spans: np.ndarray, bands: Bands) -> np.ndarray:

@@ -29,9 +29,12 @@ class Written(NamedTuple):
     error_power: np.ndarray
     power: np.ndarray
     renewed: np.ndarray  # (n, 2), the times in which an average reference loses its artefact
+    rejected: np.ndarray  # (n, 2), the times that nobody will use
 
     @classmethod
-    def expect(cls, spatial: SpatialFit, fill: str, joint: JointMarks) -> Self:
+    def expect(
+        cls, spatial: SpatialFit, fill: str, joint: JointMarks, rejected: np.ndarray
+    ) -> Self:
         """The mean's error is independent of the data, so other weights V add to it (V - W) x."""
         weights, noise = spatial.weights_, np.zeros_like(spatial.true_power_)
         if fill == "scaled":
@@ -43,7 +46,7 @@ class Written(NamedTuple):
         error = spatial.error_power_ + spatial.power_of(weights - spatial.weights_)
         lost = joint.error_shares(spatial.trusted_, spatial.error_covariance_)
         power = lost * (spatial.power_of(weights) + noise) + (1 - lost) * spatial.true_power_
-        return cls(fill, lost * (error + noise), power, joint.renewed)
+        return cls(fill, lost * (error + noise), power, joint.renewed, rejected)
 
     def in_gaps(
         self, error: np.ndarray, power: np.ndarray, scalable: np.ndarray

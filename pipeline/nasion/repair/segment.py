@@ -189,7 +189,7 @@ class Repairer:
         origin, _ = segment.extent
         return expected_errors(
             self.spatial,
-            written._replace(renewed=written.renewed - first),
+            written._replace(renewed=written.renewed - first, rejected=written.rejected - first),
             repaired.data,
             repaired.mask(repaired.marked, on_channels(repaired.bursts)),
             [start - first for start in (origin, *segment.cuts)],

@@ -4,6 +4,7 @@ import html
 import inspect
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -114,3 +115,12 @@ def test_the_reference_has_every_public_name(package):
 
     public = {f"{package.__name__}.{name}" for name in package.__all__} - {"nasion.zuna"}
     assert public <= set(re.findall(r"::: (\S+)", page))
+
+
+def test_no_two_classes_share_a_name():
+    folders = (Path(package.__file__).parent for package in (nasion, nasion_service))
+    sources = (path.read_text("utf-8") for folder in folders for path in folder.rglob("*.py"))
+
+    names = Counter(name for text in sources for name in re.findall(r"^class (\w+)", text, re.M))
+
+    assert [name for name, count in names.items() if count > 1] == []

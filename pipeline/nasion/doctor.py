@@ -26,7 +26,7 @@ TIMED_CHANNELS = 19
 TIMED_STEPS = {"cpu": 2, "cuda": 50}  # all 50 would take a CPU minutes
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     subject: str
     said: str
     ok: bool = True
@@ -37,7 +37,7 @@ def examine(
     precision: str = "auto",
     gpu_declared: bool = False,
     sent: Mapping[str, tuple[Checkpoint, np.ndarray]] | None = None,
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     """Yield each finding as soon as it is known, since timing a model can take a minute.
 
     Parameters
@@ -49,26 +49,26 @@ def examine(
     sent : mapping, optional
         More checkpoints, each with the bytes of its file, for a node that has none of its own.
     """
-    yield Finding("system", f"{platform.platform()}, Python {platform.python_version()}")
-    yield Finding("packages", ", ".join(f"{name} {version(name)}" for name in PACKAGES))
-    yield Finding("cpu", _cpu())
-    yield from (Finding("card", card) for card in devices.nvidia_cards())
+    yield Diagnosis("system", f"{platform.platform()}, Python {platform.python_version()}")
+    yield Diagnosis("packages", ", ".join(f"{name} {version(name)}" for name in PACKAGES))
+    yield Diagnosis("cpu", _cpu())
+    yield from (Diagnosis("card", card) for card in devices.nvidia_cards())
     yield (gpu := _tried("gpu", partial(_gpu, gpu_declared)))
     if not gpu.ok:
         return
-    yield Finding("precision", f"{resolve_precision(precision)} (asked for: {precision})")
-    yield Finding("compiler", _compiler())
+    yield Diagnosis("precision", f"{resolve_precision(precision)} (asked for: {precision})")
+    yield Diagnosis("compiler", _compiler())
     for name, source in sources.items():
         yield _tried(name, partial(_weights, source, precision))
     for name, (checkpoint, weights) in (sent or {}).items():
         yield _tried(name, partial(_checked_and_timed, checkpoint, precision, weights))
 
 
-def _tried(subject: str, check: Callable[[], str]) -> Finding:
+def _tried(subject: str, check: Callable[[], str]) -> Diagnosis:
     try:
-        return Finding(subject, check())
+        return Diagnosis(subject, check())
     except ModelError as error:
-        return Finding(subject, str(error), ok=False)
+        return Diagnosis(subject, str(error), ok=False)
 
 
 def _cpu() -> str:

@@ -290,3 +290,15 @@ def test_a_bipolar_recording_gives_electrodes_and_other_pairs():
 
 def test_add_channels_passes_over_one_that_is_there():
     assert nasion.reconstruct(head(), add_channels="Cz,Oz").raw.ch_names == [*head().ch_names, "Oz"]
+
+
+def test_a_noisy_electrode_is_found_when_pairs_are_turned_into_electrodes():
+    truth, raw = head().set_eeg_reference(), head()
+    raw["F3"] = raw.get_data("F3") + loud_noise(raw.n_times)
+
+    result = nasion.reconstruct(derived(raw), channels=truth.ch_names, detect=True)
+
+    assert [(x["channel"], x["repaired"]) for x in result.summary["suspects"]] == [("F3", True)]
+    assert nmse(result.raw, truth, ["F3"]) < 0.7
+    assert result.summary["verdict"] != "unusable"
+    assert result.summary["rank"] == 15  # 19 electrodes, less F3, and less one for each of 2 chains

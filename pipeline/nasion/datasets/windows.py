@@ -11,7 +11,7 @@ from nasion.zuna.inference import TOK_IDX_TYPE, TOKENS_TYPE, to_column
 from nasion.zuna.recipes import SFREQ, TOKEN, WINDOW_SECONDS
 
 if TYPE_CHECKING:  # reading a file needs neither, nor the MNE that they load
-    from nasion.zuna.electrodes import Electrodes
+    from nasion.zuna.electrodes import WindowChannels
     from nasion.zuna.windows import Tokenised
 
 FORMAT = b"nasion.format"
@@ -69,7 +69,7 @@ def rejects(description: str) -> bool:
     return text.startswith("bad") and not text.startswith(("bad boundary", "bad_acq_skip"))
 
 
-def window_row(window: "Tokenised", electrodes: "Electrodes") -> dict[str, Any]:
+def window_row(window: "Tokenised", electrodes: "WindowChannels") -> dict[str, Any]:
     columns = window.tokens, window.tok_idx, window.dropped, electrodes.positions, window.real
     return token_columns(*columns) | {
         "window": window.number,

@@ -22,7 +22,7 @@ from nasion.detection.config import DetectionConfig
 from nasion.detection.findings import (
     CRITERIA,
     Bursts,
-    Findings,
+    Detections,
     SuspectChannel,
     join_bursts,
     on_channels,

@@ -23,7 +23,7 @@ class DetectionConfig:
     #: this quantile over time. Higher: intermittent faults cost a whole channel sooner.
     min_working_share: float = 0.25
     #: A shorter recording is still searched, but a fault can hide in it, so it is never called
-    #: good (`findings.Findings.unjudged`). Higher: more short recordings are said to need a look.
+    #: good (`findings.Detections.unjudged`). Higher: more short recordings are said to need a look.
     min_judged_s: float = 8
     #: The nearest channels, which predict a channel and are tested for an event's field.
     #: Higher: more is explained as brain, so less is found.
@@ -336,7 +336,7 @@ class DetectionConfig:
     #: ...or, if it fades away, by this multiple of its usual RMS. Higher, for either: less of it.
     huge_tail_ratio: float = 8
 
-    # ---- A loose electrode: `gross.find_loose`, and `findings.Findings.listed`
+    # ---- A loose electrode: `gross.find_loose`, and `findings.Detections.listed`
 
     #: Its residual has this multiple of its quiet power, below 4 Hz...
     loose_step_power_ratio: float = 3

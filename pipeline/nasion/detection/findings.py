@@ -112,7 +112,7 @@ class SuspectChannel(NamedTuple):
     electrode: int | None = None  # among pairs, the one that is at fault, if not the channel
 
 
-class Findings(NamedTuple):
+class Detections(NamedTuple):
     """All that looks broken in a recording. Read it with `listed` and `unjudged`."""
 
     channels: list[SuspectChannel]

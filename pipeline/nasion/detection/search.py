@@ -14,7 +14,7 @@ from nasion.detection.coarse import Frames, Grid, cut_frames, learn_baseline
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
 from nasion.detection.findings import (
     Bursts,
-    Findings,
+    Detections,
     SuspectChannel,
     join_bursts,
     on_channels,
@@ -168,14 +168,14 @@ class Search:
     detector: BurstDetector | PairsDetector
     batches: list[list[Segment]]
 
-    def run(self) -> Findings:
+    def run(self) -> Detections:
         """Search every batch in this process."""
         return self.findings(map(self.bursts_in, self.batches))
 
-    def findings(self, results: Iterable[Bursts]) -> Findings:
+    def findings(self, results: Iterable[Bursts]) -> Detections:
         """Join what `bursts_in` gave for each batch."""
         sensors, marked = self.detector.sensors, self.signal.marked_in(self.pieces)
-        return Findings(self.channels, join_bursts(results), sensors, self.pieces, marked)
+        return Detections(self.channels, join_bursts(results), sensors, self.pieces, marked)
 
     def bursts_in(self, batch: list[Segment]) -> Bursts:
         """Return the bursts of a batch, as spans in the channels' own samples."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from nasion import spans
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
-from nasion.detection.findings import Findings
+from nasion.detection.findings import Detections
 from nasion.recording import Fault, listing
 from nasion.summary import GRADES, Place, Summary
 from nasion.wording import duration
@@ -31,7 +31,7 @@ class Reason(NamedTuple):
 class Aftermath:
     """What is still wrong once a job has done its work. Times are [n, 2], in samples."""
 
-    findings: Findings
+    findings: Detections
     unmended: list[Fault]  # on channels, and as far as they were left
     stretches: list[Fault]
     rejected: np.ndarray  # times that this job rejects

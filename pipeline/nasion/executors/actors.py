@@ -12,7 +12,7 @@ from nasion.errors import InputError
 from nasion.executors._ray_pools import fetch, on_node
 from nasion.executors.processes import THREAD_VARIABLES
 from nasion.executors.ray import Node, on_loop
-from nasion.executors.spread import Needs, Place
+from nasion.executors.spread import Needs, Slot
 
 R = TypeVar("R")
 
@@ -35,7 +35,7 @@ class ActorPool:
         os.umask(umask := os.umask(0o077))
         self._like_the_driver = Path.cwd(), umask
 
-    def places(self) -> list[Place]:
+    def places(self) -> list[Slot]:
         import ray
 
         places = []
@@ -46,10 +46,10 @@ class ActorPool:
             self._nodes[name := f"The node {node}"] = node
             workers = cpus and self._needs.workers_on(cpus, has.get("memory", 0))
             workers = gpus if self._on_gpus else workers
-            places += [Place(name, n, max(1, cpus // workers)) for n in range(workers)]
+            places += [Slot(name, n, max(1, cpus // workers)) for n in range(workers)]
         return sorted(places, key=lambda place: (place.number, place.machine))[: self._needs.jobs]
 
-    def start(self, place: Place) -> "_Actor":
+    def start(self, place: Slot) -> "_Actor":
         import ray
 
         node = self._nodes[place.machine]

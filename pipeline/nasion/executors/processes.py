@@ -19,7 +19,7 @@ from typing import Any, Self, TypeVar
 import psutil
 
 from nasion.executors.base import WorkerLost
-from nasion.executors.spread import Needs, Place
+from nasion.executors.spread import Needs, Slot
 
 R = TypeVar("R")
 
@@ -33,7 +33,7 @@ class ProcessPool:
     def __init__(self, needs: Needs) -> None:
         cores = usable_cores()
         jobs = needs.jobs or needs.workers_on(cores, usable_memory())
-        self._places = [Place("This machine", n, max(1, cores // jobs)) for n in range(jobs)]
+        self._places = [Slot("This machine", n, max(1, cores // jobs)) for n in range(jobs)]
         self._started: list[_Process] = []
 
     def __enter__(self) -> Self:
@@ -45,10 +45,10 @@ class ProcessPool:
         for worker in self._started:
             worker.join()
 
-    def places(self) -> list[Place]:
+    def places(self) -> list[Slot]:
         return self._places
 
-    def start(self, place: Place) -> "_Process":
+    def start(self, place: Slot) -> "_Process":
         self._started.append(worker := _Process(place.threads))
         return worker
 

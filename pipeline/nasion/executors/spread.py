@@ -41,7 +41,7 @@ class Needs(NamedTuple):
         return 1 if self.network else max(1, min(cores, int(memory_bytes // self.memory_bytes)))
 
 
-class Place(NamedTuple):
+class Slot(NamedTuple):
     """Room for one worker."""
 
     machine: str
@@ -49,7 +49,7 @@ class Place(NamedTuple):
     threads: int
 
 
-class Worker(Protocol):
+class StudyRunner(Protocol):
     def submit(self, function: Callable[..., R], *args: Any) -> Future[R]:
         """The future raises WorkerLost if the process dies."""
 
@@ -58,9 +58,9 @@ class Worker(Protocol):
 
 
 class Pool(Protocol):
-    def places(self) -> list[Place]: ...
+    def places(self) -> list[Slot]: ...
 
-    def start(self, place: Place) -> Worker: ...
+    def start(self, place: Slot) -> StudyRunner: ...
 
 
 @dataclass
@@ -79,14 +79,14 @@ def spread(
     """
     payload = pickle.dumps((check, function))
     waiting = deque(_Task(item) for item in items)
-    workers: dict[Place, Worker] = {}
-    idle: list[Place] = []
-    running: dict[Place, _Task[T]] = {}
-    finished: SimpleQueue[tuple[Place, Future[Any]]] = SimpleQueue()
+    workers: dict[Slot, StudyRunner] = {}
+    idle: list[Slot] = []
+    running: dict[Slot, _Task[T]] = {}
+    finished: SimpleQueue[tuple[Slot, Future[Any]]] = SimpleQueue()
     faults: dict[str, str] = {}  # why a machine gets no work
-    lost_at_start: dict[Place, int] = {}
+    lost_at_start: dict[Slot, int] = {}
 
-    def submit(place: Place, call: Callable[..., Any], *args: Any) -> None:
+    def submit(place: Slot, call: Callable[..., Any], *args: Any) -> None:
         future = workers[place].submit(call, *args)
         future.add_done_callback(lambda done: finished.put((place, done)))
 
@@ -99,7 +99,7 @@ def spread(
             workers[place] = pool.start(place)
             submit(place, _prepare, payload, place.threads)
 
-    def failed_to_start(place: Place, error: BaseException) -> None:
+    def failed_to_start(place: Slot, error: BaseException) -> None:
         lost_at_start[place] = lost_at_start.get(place, 0) + 1
         may_pass = isinstance(error, WorkerLost) and lost_at_start[place] < MAX_TRIES
         if not may_pass and place.machine not in faults:

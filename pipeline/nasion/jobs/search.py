@@ -17,7 +17,7 @@ from nasion.recording import Fault, Recording
 MAX_DELAY_SECONDS = 10
 
 
-def search(request: Request, executor: Executor) -> detection.Findings:
+def search(request: Request, executor: Executor) -> detection.Detections:
     """Judge whole channels on a sample of the recording, then search all of it for bursts."""
     planned = executor.call("plan", _plan_search_for, request)
     work = Work("search", partial(_search_segments, planned), planned.batches)
@@ -25,7 +25,7 @@ def search(request: Request, executor: Executor) -> detection.Findings:
     return planned.findings([executor.call("plan", _join_bursts, stored)])
 
 
-def find_faults(recording: Recording, options: Options) -> detection.Findings:
+def find_faults(recording: Recording, options: Options) -> detection.Detections:
     """Do the same in this thread, for a recording that is open already."""
     return _plan_search(recording, recording, options).run()
 

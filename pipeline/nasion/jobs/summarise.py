@@ -56,7 +56,7 @@ def summarise_survey(
 
     `found` is what a repair's segments met. That includes bursts, where no search went before.
     """
-    findings = survey.findings or detection.Findings(
+    findings = survey.findings or detection.Detections(
         survey.spatial.suspects,
         found.bursts if found else {},
         survey.sensors,
@@ -204,8 +204,8 @@ def _rank(survey: Survey, summary: Summary, found: RepairSpans) -> int:
     rows = [row for row in survey.output_rows if survey.sensors.names[row] not in replaced]
     if pairs := survey.sensors.pairs:
         if max(survey.output_rows) >= survey.n_recorded:  # the added ones follow from all others
-            sound = [name not in replaced for name in survey.sensors.names[: survey.n_recorded]]
-            sources = pairs.matrix[: survey.n_recorded][sound], pairs.matrix[survey.output_rows]
+            sound = sorted(set(range(survey.n_recorded)) - set(survey.signal.bad_rows))
+            sources = pairs.matrix[sound], pairs.matrix[survey.output_rows]
             return int(min(map(np.linalg.matrix_rank, sources)))
         return summary.measured_channels - len(pairs.pick(np.array(rows, int)).loops)
     averaged = set(survey.sensors.averaged)
@@ -364,7 +364,7 @@ def _warnings_on_quality(survey: Survey, summary: Summary, found: RepairSpans) -
         )
     if still_bad := [channel.channel for channel in summary.rebuilt if channel.still_bad]:
         warnings.append(
-            f"{_listed(still_bad)}: filled but still marked bad, since the expected error is "
+            f"{_listed(still_bad)}: rebuilt but still marked bad, since the expected error is "
             "above max_error."
         )
     if poor := [

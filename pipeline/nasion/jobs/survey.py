@@ -28,7 +28,7 @@ from nasion.jobs.search import marked_signal, search, sensors_of
 from nasion.options import Options
 from nasion.recording import JOINT_KINDS, STRETCH_KINDS, Fault, Recording, listing
 from nasion.repair import JointMarks, Repairer, SpatialFit, Tie, tie_bridges
-from nasion.zuna.electrodes import Electrodes
+from nasion.zuna.electrodes import WindowChannels
 from nasion.zuna.refiner import Refiner
 
 #: A repair needs this many channels with good samples.
@@ -54,7 +54,7 @@ class Survey:
     rejected: np.ndarray  # (n, 2), the times that no fit may learn from
     unfilled: np.ndarray  # (n, 2), the times of the epochs that come back as recorded
     blocks: list[Block]  # the sample that was fitted to
-    findings: detection.Findings | None  # if the whole recording was searched first
+    findings: detection.Detections | None  # if the whole recording was searched first
     passed: dict[str, str]
     warnings: list[str]
     notes: list[str]
@@ -107,12 +107,12 @@ def take_survey(request: Request, executor: Executor) -> Survey:
     return executor.call("plan", _survey_request, request, findings)
 
 
-def _survey_request(request: Request, findings: detection.Findings | None) -> Survey:
+def _survey_request(request: Request, findings: detection.Detections | None) -> Survey:
     return survey_recording(request.recording, request.reader(), request.options, findings)
 
 
 def survey_recording(
-    recording: Recording, reader: Reader, options: Options, findings: detection.Findings | None
+    recording: Recording, reader: Reader, options: Options, findings: detection.Detections | None
 ) -> Survey:
     """Merge the marks, look for suspects in a sample, and fit the spatial covariances to it.
 
@@ -187,7 +187,9 @@ def fit_refiner(refiner: Refiner, survey: Survey, request: Request, executor: Ex
     """Tell a refiner about the recording. One that is scaled by all of it costs one more pass."""
     chooses = request.kind != "reconstruct" and request.options.channels  # a repair sees them all
     chosen = survey.output_rows if chooses else None
-    refiner = replace(refiner, electrodes=Electrodes.of(survey.sensors, survey.n_recorded, chosen))
+    refiner = replace(
+        refiner, electrodes=WindowChannels.of(survey.sensors, survey.n_recorded, chosen)
+    )
     if not refiner.needs_deviation:
         return refiner
     sfreq = survey.sensors.sfreq

@@ -33,7 +33,7 @@ from nasion.study.finding import (
 )
 from nasion.study.ledger import Ledger
 from nasion.study.marks import with_marks
-from nasion.study.output import Output, Row, Study, failed, process
+from nasion.study.output import Row, Study, StudyOutput, failed, process
 from nasion.study.running import Where, with_progress
 from nasion.study.sources import find_on_server
 from nasion.study.tables import Tables, write_tables
@@ -199,7 +199,7 @@ def _on_server(study: Study, items: list[Item]) -> Generator[Row, None, None]:
         assert study.server
         if is_remote(item):  # its files are here only while it is collected
             return None
-        output = Output(study, item)
+        output = StudyOutput(study, item)
         if output.is_up_to_date and not output.is_named:
             return None
         output.check()

@@ -88,7 +88,7 @@ def process(study: Study, item: Item, job: JobState | None = None) -> Row:
     """
     try:
         with folders_made(item.target.parent), _one_run_at_a_time(item.target) as waited:
-            output = Output(study, item)
+            output = StudyOutput(study, item)
             # An output that was given by name is always made, unless another run has just made it.
             if output.is_up_to_date and (waited or not output.is_named):
                 return output.skipped()
@@ -103,7 +103,7 @@ def process(study: Study, item: Item, job: JobState | None = None) -> Row:
         return failed(item, error)
 
 
-class Output:
+class StudyOutput:
     """One recording's output: what the ledger knows of it, and what it may replace."""
 
     def __init__(self, study: Study, item: Item) -> None:

@@ -63,7 +63,7 @@ class Drafts(NamedTuple):
     mirror: Mirror  # of any of the study's files that lie in a bucket
 
 
-class Written(NamedTuple):
+class Drafted(NamedTuple):
     files: list[Path]  # in `Drafts.own`, the main one first
     summary: dict[str, Any]
 
@@ -91,11 +91,11 @@ class LocalJob:
             check_output(request.recording, item.target)
         self.item, self.result = item, run_here(run, request)
 
-    def write(self, drafts: Drafts, remarks: Remarks) -> Written:
+    def write(self, drafts: Drafts, remarks: Remarks) -> Drafted:
         summary = _adding(remarks, self.result.summary.model_dump(mode="json"))
         if isinstance(self.result, Repair):
             return _write_repair(self.item, self.result.writable, summary, drafts)
-        return Written(self.result.save(drafts.own / self.item.target.name), summary)
+        return Drafted(self.result.save(drafts.own / self.item.target.name), summary)
 
     def write_report(self, draft: Path) -> None:
         assert isinstance(self.result, Repair)
@@ -129,14 +129,14 @@ class RemoteJob:
                 bar.set_postfix_str(state["progress"]["stage"] or state["status"])
         self.item, self.server, self.job = item, server, server.wait(job)
 
-    def write(self, drafts: Drafts, remarks: Remarks) -> Written:
+    def write(self, drafts: Drafts, remarks: Remarks) -> Drafted:
         target, summary = self.item.target, _adding(remarks, self.job["summary"])
         with staging(target.parent) as downloads:
             if self.job["kind"] == "reconstruct":
                 return _write_repair(self.item, self._fetch_repair(downloads), summary, drafts)
             format = "zuna-rs" if zuna_rs.is_named(target) else None
             file = self.server.download(self.job, downloads, format)[0]
-            return Written([file.replace(drafts.own / target.name)], summary)
+            return Drafted([file.replace(drafts.own / target.name)], summary)
 
     def _fetch_repair(self, folder: Path) -> Writable | Downloaded:
         output = output_for(self.job["summary"], self.item.target)
@@ -158,13 +158,13 @@ def _adding(remarks: Remarks, summary: dict[str, Any]) -> dict[str, Any]:
 
 def _write_repair(
     item: Item, repair: Writable | Downloaded, summary: dict[str, Any], drafts: Drafts
-) -> Written:
+) -> Drafted:
     main, summary = drafts.own / item.target.name, with_remarks(summary, item.target)
     if item.run is None:
-        return Written(repair.save(main, table=True), summary)
+        return Drafted(repair.save(main, table=True), summary)
     assert isinstance(repair, Writable)
     if not item.in_derivative:
-        return Written(bids.write_alone(item.run, repair, summary, main), summary)
+        return Drafted(bids.write_alone(item.run, repair, summary, main), summary)
     files = bids.write_run(item.run, repair.inst, summary, main)
     bids.write_shared(item.run, repair.inst, summary, drafts.root, drafts.shared, drafts.mirror)
-    return Written(files, summary)
+    return Drafted(files, summary)

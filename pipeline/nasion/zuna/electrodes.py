@@ -21,7 +21,7 @@ ESTIMATED = (
 
 
 @dataclass(frozen=True, eq=False)
-class Electrodes:
+class WindowChannels:
     """The rows of ZUNA's windows.
 
     Attributes

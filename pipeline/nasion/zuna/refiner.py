@@ -21,7 +21,7 @@ from nasion.options import RepairOptions
 from nasion.repair import RepairedSegment, SpatialFit
 from nasion.zuna import recipes
 from nasion.zuna.checkpoint import PUBLISHED, locate
-from nasion.zuna.electrodes import Electrodes
+from nasion.zuna.electrodes import WindowChannels
 from nasion.zuna.inference import (
     TOK_IDX_TYPE,
     TOKENS_TYPE,
@@ -66,7 +66,7 @@ class Refiner:
     name: str
     version: str
     network: Network | None = None
-    electrodes: Electrodes | None = None
+    electrodes: WindowChannels | None = None
     deviation: float = 0.0
     in_trial: bool = False
     lines: tuple[float, ...] = ()

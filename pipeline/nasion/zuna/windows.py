@@ -14,7 +14,7 @@ from nasion.dsp import Piece, sample_at, without_lines
 from nasion.options import WindowOptions
 from nasion.repair import RepairedSegment, SpatialFit, band_scaling
 from nasion.zuna import recipes
-from nasion.zuna.electrodes import Electrodes
+from nasion.zuna.electrodes import WindowChannels
 from nasion.zuna.recipes import SFREQ, TOKEN, WINDOW, TrainingRecipe
 
 #: What ZUNA1.1 sees on either side of a short span.
@@ -160,7 +160,7 @@ class Tokeniser:
         recipe: TrainingRecipe,
         filled: RepairedSegment,
         spatial: SpatialFit,
-        electrodes: Electrodes,
+        electrodes: WindowChannels,
         deviation: float,
         lines: tuple[float, ...] = (),
     ) -> None:

@@ -58,7 +58,7 @@ class Pointer(BaseModel):
         (upload / POINTER).write_text(self.model_dump_json())
 
 
-class Entry(BaseModel):
+class SourceEntry(BaseModel):
     name: str
     source: str = Field(description="NAME/PATH: what to give as `source`, or to list next.")
     folder: bool = Field(description="Whether it can be listed. An MFF is a recording instead.")
@@ -138,7 +138,7 @@ def _missing(spelling: str) -> NoSuchSource:
     return NoSuchSource(f"There is no {spelling!r:.200}. GET /sources/NAME lists what there is.")
 
 
-def entries(spelling: str, roots: Mapping[str, str], after: str, limit: int) -> list[Entry]:
+def entries(spelling: str, roots: Mapping[str, str], after: str, limit: int) -> list[SourceEntry]:
     """A folder's entries whose names come after `after`. No file is opened."""
     source = source_of(spelling, roots)
     with source.speaking():
@@ -149,14 +149,14 @@ def entries(spelling: str, roots: Mapping[str, str], after: str, limit: int) -> 
     if not (listed or folder == source.root or os.path.isdir(folder)):  # noqa: PTH112
         raise _missing(spelling)
 
-    def described(path: Path) -> Iterator[Entry]:
+    def described(path: Path) -> Iterator[SourceEntry]:
         is_shown = path.name.isprintable() and is_bare_name(path.name) and path.name[0] != "."
         if not (is_shown and source.admits(path)):
             return
         version = listed[path] if in_bucket(path) else version_of(path)
         if version or in_bucket(path) or path.is_dir():
             is_recording = path.name.lower().endswith(_SUFFIXES if version else _FOLDER_SUFFIXES)
-            yield Entry(
+            yield SourceEntry(
                 name=path.name,
                 source=source.spell(path),
                 folder=not (version or is_recording),

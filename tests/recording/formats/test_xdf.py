@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from nasion import InputError
-from nasion.recording.formats.clock import Clock
+from nasion.recording.formats.clock import SampleClock
 from recording.formats.writers import SFREQ, microvolts, xdf, xdf_stream
 from recording.recording_kit import annotations, changed, opened, repair, said
 
@@ -46,7 +46,7 @@ def test_lost_packets_are_gaps_and_late_ones_are_not(seed, packet, delay, lost, 
     )
     late = random.exponential(delay, count // packet).repeat(packet)
 
-    clock = Clock.from_stamps(9000 + sent / 256 * drift + late, 256)
+    clock = SampleClock.from_stamps(9000 + sent / 256 * drift + late, 256)
 
     assert clock.edges.tolist() == [0, *gaps, count]
     assert_allclose(clock.in_samples(9000 + delay + sent / 256 * drift), range(count), atol=0.5)
@@ -54,7 +54,7 @@ def test_lost_packets_are_gaps_and_late_ones_are_not(seed, packet, delay, lost, 
 
 def test_one_lost_sample_is_a_gap_where_the_stamps_are_exact():
     stamps = np.delete(np.arange(3000), [1000, 1010]) / 250
-    assert Clock.from_stamps(stamps, 250).edges.tolist() == [0, 1000, 1009, 2998]
+    assert SampleClock.from_stamps(stamps, 250).edges.tolist() == [0, 1000, 1009, 2998]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ SET_BACK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Clock:
+class SampleClock:
     """When each sample was taken: a straight line for each piece between two gaps."""
 
     edges: np.ndarray  # [pieces + 1]: each piece's first sample, and the recording's length

@@ -8,7 +8,7 @@ import numpy as np
 
 from nasion.errors import InputError
 from nasion.recording import mne_private
-from nasion.recording.formats.clock import Clock
+from nasion.recording.formats.clock import SampleClock
 from nasion.recording.formats.copies import Copies
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import truncated
@@ -92,7 +92,7 @@ def read_mef(source: SourceFile) -> mne.io.BaseRaw:
     starts = (microseconds - microseconds[0]) / 1e6
     begins = np.abs(np.diff(starts - firsts / sfreq, prepend=np.inf)) > 1 / sfreq
     periods = np.full(begins.sum(), 1 / sfreq)
-    clock = Clock(np.append(firsts[begins], raw.n_times), starts[begins], periods)
+    clock = SampleClock(np.append(firsts[begins], raw.n_times), starts[begins], periods)
     onsets = clock.in_samples(np.array(onsets)) / sfreq
     raw.set_annotations(mne.Annotations(onsets, durations, texts, ch_names=channels))
     source.notes += clock.mark_gaps(raw)

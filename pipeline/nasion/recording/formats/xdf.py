@@ -11,7 +11,7 @@ import numpy as np
 
 from nasion.errors import InputError
 from nasion.recording.formats import fif
-from nasion.recording.formats.clock import Clock
+from nasion.recording.formats.clock import SampleClock
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import truncated
 from nasion.recording.names import is_electrode, listing, lost_types
@@ -49,7 +49,7 @@ def read(source: SourceFile) -> mne.io.BaseRaw:
     streams = _without_nasions(recorded)
     eeg = _choose_eeg(streams, source.path)
     sfreq = eeg.description.sfreq
-    clock = Clock.from_stamps(eeg.stamps, sfreq)
+    clock = SampleClock.from_stamps(eeg.stamps, sfreq)
     if abs(clock.sfreq / sfreq - 1) > RATE_TOLERANCE:
         source.notes.append(
             f"The stream claims {sfreq:g} Hz, but its time stamps give {clock.sfreq:.2f} Hz, "
@@ -169,7 +169,7 @@ def _as_raw(stream: RecordedStream, sfreq: float, source: SourceFile) -> mne.io.
 
 
 def _annotations(
-    markers: list[RecordedStream], clock: Clock, sfreq: float, notes: list[str]
+    markers: list[RecordedStream], clock: SampleClock, sfreq: float, notes: list[str]
 ) -> mne.Annotations:
     events = [event for stream in markers for event in _events(stream)]
     samples = clock.in_samples(np.array([stamp for stamp, _ in events]))

@@ -10,7 +10,7 @@ from nasion_service.server import sources
 from nasion_service.server.folder import new_id
 from nasion_service.server.problems import documented
 from nasion_service.server.service import TheService
-from nasion_service.server.sources import Entry, Recordings
+from nasion_service.server.sources import Recordings, SourceEntry
 
 router = APIRouter(tags=["Sources"])
 
@@ -20,7 +20,7 @@ class Sources(BaseModel):
 
 
 class EntryPage(BaseModel):
-    entries: list[Entry]
+    entries: list[SourceEntry]
     next: str | None = Field(description="The address of the next page.")
 
 

@@ -21,6 +21,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 s3 = s3_kit.s3
 
 
+@pytest.fixture(autouse=True)
+def nothing_is_left_in_the_working_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(folder := tmp_path_factory.mktemp("working"))
+    yield
+    assert not list(folder.iterdir())
+
+
 @pytest.fixture
 def url(s3):
     yield f"s3://nasion/{uuid.uuid4().hex}"

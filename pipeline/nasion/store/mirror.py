@@ -124,7 +124,7 @@ class Mirror:
     def fetch(self, *paths: Path) -> None:
         """Copy these objects to their local paths, if they exist. Each is asked for only once."""
         for path in paths:
-            if path in self.versions or not in_bucket(remote := self.remote(path)):
+            if path in self.versions or (remote := self.remote(path)) == path:
                 continue
             version = None
             with suppress(FileNotFoundError), opened(remote) as source:

@@ -83,3 +83,13 @@ def server(tmp_path_factory, checkpoints):
     (folder / "lab").mkdir()
     with ServerProcess(folder / "data", folder / "log", *flags) as running:
         yield running
+
+
+@pytest.fixture(autouse=True)
+def limits_as_they_were():
+    """A command that runs in this process sets its limits for every server that starts later."""
+    environment, before = os.environ, set(os.environ)
+    yield
+    for name in set(environment) - before:
+        if name.startswith(("NASION_MAX_", "NASION_MIN_")):
+            del environment[name]

@@ -59,7 +59,8 @@ def set_limits(**limits: float | str) -> None:
     """
     for name in limits.keys() - _VARIABLES.keys():
         raise InputError(f"Unknown limit {name!r}.{suggest(name, _VARIABLES)}")
-    os.environ.update(as_variables(_parse(current().model_dump() | limits)))
+    variables = as_variables(_parse(current().model_dump() | limits))
+    os.environ.update({_VARIABLES[name]: variables[_VARIABLES[name]] for name in limits})
 
 
 def as_variables(limits: Limits) -> dict[str, str]:

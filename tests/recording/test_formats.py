@@ -69,7 +69,8 @@ def test_the_tables_cover_every_sample_file(formats):
     covered = {
         part for name in listed for part in [formats / name, *recording_files(formats / name)]
     }
-    assert set(formats.glob("*/*")) - covered == {formats / "bids/tiny_bids"}
+    elsewhere = "bids/tiny_bids", "edf/chbmit_bipolar_labels_noise.edf"  # as a study; as a montage
+    assert set(formats.glob("*/*")) - covered == {formats / name for name in elsewhere}
 
 
 @pytest.mark.parametrize("name", REPAIRED)

@@ -97,8 +97,9 @@ def test_a_page_of_examples_runs(blocks, users_files, server, checkpoints, tmp_p
     }
     variables, last_job = users_variables(), None
     for number, (language, code) in enumerate(blocks):
-        monkeypatch.chdir(shutil.copytree(users_files, tmp_path / str(number)))
-        Path("zuna-weights").symlink_to(checkpoints["zuna1.1"])
+        if "derivatives/nasion" not in code or language != "python":  # it reads the last output
+            monkeypatch.chdir(shutil.copytree(users_files, tmp_path / str(number)))
+            Path("zuna-weights").symlink_to(checkpoints["zuna1.1"])
         for ours, stand_in in stand_ins.items():
             code = code.replace(ours, stand_in)
         if language == "python":

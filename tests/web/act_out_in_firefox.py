@@ -47,6 +47,7 @@ with (
     firefox.get(server.url)
     eventually(lambda: "EDF" in ready("#formats").text)
     firefox.find_element(By.ID, "files").send_keys(str(source))
+    eventually(lambda: "No suspect was found" in ready("body").text)  # the rows move until then
     traces = ready("#traces[aria-busy=false]")
     # The middle row is Cz, and the time axis puts it 12 pixels below the middle.
     webdriver.ActionChains(firefox).move_to_element_with_offset(traces, 0, 12).click().perform()

@@ -26,7 +26,7 @@ def test_preprocess_gives_the_reference_tokens(shared, recording, reference, mod
     golden = load_file(shared / f"zuna/golden/{reference}.safetensors")
     raw = mne.io.read_raw_fif(shared / "zuna" / recording, preload=True).resample(256)
 
-    batch = one_batch(nasion.preprocess(raw, model=model))
+    batch = one_batch(nasion.preprocess(raw, model=model, notch="none"))  # as upstream has none
 
     assert_array_equal(batch["onset"].to_numpy() * 256, golden["window_start"])
     for window, channels in enumerate(batch["n_channels"].to_pylist()):

@@ -252,7 +252,13 @@ def _unpacked_sizes(path: Path) -> Iterator[int]:
             sizes = _member_sizes(path)
         else:
             sizes = format.unpacked_sizes(path) if format else [path.stat().st_size]
-        yield from sizes
+        each = iter(sizes)
+    while True:
+        with reading(path):  # not across the yield, or a caller that stops would stay silenced
+            size = next(each, None)
+        if size is None:
+            return
+        yield size
 
 
 def _choose_in_zip(path: Path, members: list[Path], copies: Copies) -> Path:

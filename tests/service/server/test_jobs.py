@@ -156,7 +156,7 @@ def test_the_summary_is_the_one_made_in_process(client, raw):
 def test_a_job_with_no_marks_succeeds_unchanged_and_says_so(client, raw):
     job = client.wait(client.submit(raw))
 
-    assert job["summary"]["message"] == "Nothing was marked, so the recording is unchanged."
+    assert job["summary"]["message"].startswith("Nothing was marked and detect is off")
     assert_array_equal(client.result(job).get_data(), raw.get_data())
 
 

@@ -1,5 +1,6 @@
 """Input past a limit is refused quickly and in little memory, and a user can raise the limit."""
 
+import gc
 import json
 import os
 import subprocess
@@ -124,8 +125,9 @@ def test_a_refused_bomb_leaves_the_users_warnings_on(tmp_path, monkeypatch):
     monkeypatch.setenv("NASION_MAX_UNPACKED_MB", "1")
     simulate(200).save(bomb := tmp_path / "a_raw.fif.gz")
 
-    with pytest.warns(UserWarning, match="decompressed"):
-        try:
-            nasion.reconstruct(bomb)
-        except nasion.InputError as refusal:
-            warnings.warn(str(refusal), stacklevel=1)
+    with pytest.raises(nasion.InputError, match="decompressed"):
+        nasion.reconstruct(bomb)
+    gc.collect()
+
+    with pytest.warns(UserWarning, match="heard"):
+        warnings.warn("heard", stacklevel=1)

@@ -60,16 +60,16 @@ def through_lsl(seconds: int) -> None:
         command += ["--calibration", calibration.save(Path(folder) / "amp.calibration")]
         command += [f"--bad-channels={','.join(BAD)}", "--detect", "--wait=60"]
         player = lsl.Player("amp", names, SFREQ)
-        _report("bare LSL", player, lsl.Source("amp", 60), data[:, : seconds * SFREQ])
+        _report("bare LSL", player, lsl.Inlet("amp", 60), data[:, : seconds * SFREQ])
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as relay:
             try:
-                reader = lsl.Source("amp-repaired", 60)
+                reader = lsl.Inlet("amp-repaired", 60)
                 _report("nasion live", player, reader, data[:, : seconds * SFREQ])
             finally:
                 relay.terminate()
 
 
-def _report(label: str, player: lsl.Player, reader: lsl.Source, data: np.ndarray) -> None:
+def _report(label: str, player: lsl.Player, reader: lsl.Inlet, data: np.ndarray) -> None:
     delays, began = [], time.perf_counter()
     for number, chunk in enumerate(chunks(data)):
         time.sleep(max(0, began + number * CHUNK / SFREQ - time.perf_counter()))

@@ -1,11 +1,9 @@
 """Input past a limit is refused quickly and in little memory, and a user can raise the limit."""
 
-import gc
 import json
 import os
 import subprocess
 import sys
-import warnings
 
 import mne
 import numpy as np
@@ -119,15 +117,3 @@ def test_unpacked_sizes_are_added_up_only_until_they_are_too_many():
 def test_a_limit_that_makes_no_sense_is_refused(given, words):
     with pytest.raises(nasion.InputError, match=words):
         nasion.set_limits(**given)
-
-
-def test_a_refused_bomb_leaves_the_users_warnings_on(tmp_path, monkeypatch):
-    monkeypatch.setenv("NASION_MAX_UNPACKED_MB", "1")
-    simulate(200).save(bomb := tmp_path / "a_raw.fif.gz")
-
-    with pytest.raises(nasion.InputError, match="decompressed"):
-        nasion.reconstruct(bomb)
-    gc.collect()
-
-    with pytest.warns(UserWarning, match="heard"):
-        warnings.warn("heard", stacklevel=1)

@@ -362,7 +362,7 @@ def test_a_file_that_vanishes_is_a_refusal_without_its_folder(raw, upload):
 
 def test_a_count_of_sizes_that_a_limit_stops_silences_no_warning(raw, upload):
     sizes = _unpacked_sizes(write(raw, upload / "a.fif"))
-    next(sizes)
 
     with pytest.warns(UserWarning, match="heard"):
+        next(sizes)
         warnings.warn("heard", stacklevel=1)

@@ -186,8 +186,8 @@ class Detections(NamedTuple):
 
     def _with_loud_edges(self, bursts: Bursts) -> Bursts:
         """Return each cause of lost time, with the brief loud moments that begin or end it."""
-        loud, lost = bursts.get("loud", spans.as_spans()), {}
-        brief = loud[loud[:, 2] - loud[:, 1] <= DEFAULT_CONFIG.lost_edge_s * self.sensors.sfreq]
+        config, loud, lost = DEFAULT_CONFIG, bursts.get("loud", spans.as_spans()), {}
+        brief = loud[loud[:, 2] - loud[:, 1] <= config.lost_edge_s * self.sensors.sfreq]
         for cause in bursts.keys() & STRETCHES.keys() - {"loud"}:
             inner = np.setdiff1d(bursts[cause][:, 1:], self.pieces)  # an edge crosses no boundary
             lost[cause] = spans.merge(

@@ -63,6 +63,7 @@ def test_a_misspelt_keyword_gets_a_suggestion(function, raw):
         function(raw, bad_chanels="Cz")
 
 
+@pytest.mark.slow
 def test_a_result_shows_itself_in_a_line_and_in_a_notebook(raw, tmp_path):
     result = nasion.reconstruct(raw, bad_channels="Cz")
 
@@ -76,6 +77,7 @@ def test_a_result_shows_itself_in_a_line_and_in_a_notebook(raw, tmp_path):
     ).read_text().count("<svg")
 
 
+@pytest.mark.slow
 def test_no_output_holds_the_path_of_a_checkpoint(checkpoints, tmp_path):
     model = shutil.copytree(checkpoints["zuna1.1"], tmp_path / "Jane Dö" / "small")
     raw = simulate(6, 128, 6)
@@ -93,6 +95,7 @@ def test_no_output_holds_the_path_of_a_checkpoint(checkpoints, tmp_path):
 
 @pytest.mark.parametrize("bad_channels", [[], ["Cz"]])
 @pytest.mark.parametrize("name", ["a_raw.fif", "a.edf", "a.vhdr", "a.set", "a.csv"])
+@pytest.mark.slow
 def test_mne_takes_a_lazy_result_for_a_raw(name, bad_channels, tmp_path):
     raw, path = simulate(10, 128), tmp_path / name
     if name == "a.csv":

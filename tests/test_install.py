@@ -13,6 +13,7 @@ OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_installed_copy_runs_a_job(origin, raw, tmp_path):
     if origin == "git":
         if not (ROOT / ".git").exists():

@@ -39,6 +39,7 @@ def own_environment(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on a process")
+@pytest.mark.slow
 def test_each_limit_refuses_within_500_mb_and_ten_cpu_seconds(tmp_path_factory):
     jobs = {name: make(tmp_path_factory.mktemp("past")) for name, (_, make) in PAST_LIMITS.items()}
 

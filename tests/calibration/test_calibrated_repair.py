@@ -46,6 +46,7 @@ def test_the_expected_error_is_that_of_the_calibrated_repair():
         assert 0.5 < one["expected_uv"] / error(calibrated(), [one["channel"]]) < 2
 
 
+@pytest.mark.slow
 def test_the_object_its_file_and_its_recording_give_one_result(tmp_path):
     runs()[0].save(recording := tmp_path / "first_raw.fif", fmt="double")
     for given in (calibration_of().save(tmp_path / "any name"), runs()[0], recording):
@@ -54,6 +55,7 @@ def test_the_object_its_file_and_its_recording_give_one_result(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_marked_cells_are_never_read_in_either_recording():
     def with_marked_cells_at(volts):
         first, second = runs()
@@ -79,6 +81,7 @@ def test_marked_cells_are_never_read_in_either_recording():
     ],
     ids=["order", "spelling", "average", "linked", "rate", "gain", "fewer channels", "epochs"],
 )
+@pytest.mark.slow
 def test_the_calibration_may_have_been_recorded_otherwise(change, most):
     assert error(repair(calibration=change(runs()[0]))) < most * error(calibrated())
 
@@ -133,6 +136,7 @@ def test_a_calibration_that_is_too_short_or_of_another_cap_is_refused():
         repair(calibration=numbered)
 
 
+@pytest.mark.slow
 def test_the_commands_calibrate_and_repair_as_python_does(tmp_path):
     first, second, learnt, out = (
         str(tmp_path / name) for name in ("a_raw.fif", "b_raw.fif", "a.calibration", "c_raw.fif")

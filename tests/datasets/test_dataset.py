@@ -45,6 +45,7 @@ def copies(tmp_path_factory):
     return [shutil.copy(FIXTURES / "epochs-1.arrow", folder / f"{n}.arrow") for n in range(10)]
 
 
+@pytest.mark.slow
 def test_items_are_the_files_rows(study):
     dataset = EpochDataset(study)
     rows = [
@@ -83,6 +84,7 @@ def test_a_padded_batchs_mask_picks_the_real_tokens(study):
 
 @pytest.mark.filterwarnings("ignore:.*(multi-threaded|worker processes)")
 @pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.slow
 def test_a_seed_gives_one_order_with_or_without_workers(study, start):
     def order(seed, **workers):
         generator = torch.Generator().manual_seed(seed)
@@ -162,6 +164,7 @@ def test_a_file_replaced_under_a_dataset_is_noticed(study, tmp_path):
         dataset[0]
 
 
+@pytest.mark.slow
 def test_opening_reads_no_window_and_takes_no_more_memory_for_a_larger_file(tmp_path):
     def cost(windows):
         path = write_long(tmp_path / f"{windows}.arrow", windows, n_channels=3)
@@ -187,6 +190,7 @@ def test_a_dataset_holds_no_file_open(copies):
     assert not {Path(file.path) for file in psutil.Process().open_files()} & set(copies)
 
 
+@pytest.mark.slow
 def test_the_docs_example_trains_a_classifier(checkpoints, tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/embeddings.md").read_text(encoding="utf-8")
     [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

@@ -39,6 +39,7 @@ def error(found, true):
 
 
 @pytest.mark.parametrize(("hertz", "sfreq"), [(50, 500), (60, 256)])
+@pytest.mark.slow
 def test_loud_mains_is_removed_up_to_the_ends_and_around_marks(hertz, sfreq):
     clean, marks = simulate(20, sfreq, 8), {"bad_spans": "6-8:Fz"}
     raw, true = humming(clean, hertz, 100e-6), tokens(clean, **marks)
@@ -93,6 +94,7 @@ def test_a_window_is_bad_where_detection_finds_the_cap_lost():
 
 
 @pytest.mark.parametrize("name", ["repaired_raw.fif", "repaired.edf"])
+@pytest.mark.slow
 def test_what_an_earlier_repair_made_is_dropped(tmp_path, name):
     raw, marks = simulate(10, 256, 8), {"bad_channels": "Fz", "bad_spans": "6-7:F3"}
     repaired = nasion.reconstruct(raw, check=False, **marks).save(tmp_path / name)

@@ -15,6 +15,7 @@ def lagged(raw, names, lag):
 
 
 @pytest.mark.parametrize(("bad", "lag"), [("C3", 6), ("C4", 6), ("C3", 256)])
+@pytest.mark.slow
 def test_delays_give_back_the_accuracy_of_the_aligned_recording(shared, bad, lag):
     real = mne.io.read_raw(shared / "recordings/bench/eeglab_30ch_raw.fif").crop(0, 40).load_data()
     late = {*real.ch_names[::2], "C3"} - {"C4"}
@@ -37,6 +38,7 @@ def test_delays_give_back_the_accuracy_of_the_aligned_recording(shared, bad, lag
 @pytest.mark.parametrize(
     "delays", ["Fp1:40", "Fp1:-40", "Fp2:9,F7:9,F3:9", "Fp1:9,Fp2:9,F7:9,F3:9"]
 )
+@pytest.mark.slow
 def test_a_bad_channel_is_rebuilt_to_its_ends_whatever_the_delays(checkpoints, model, delays):
     raw = simulate(3, 256, 4)
     raw._data[0] = np.nan

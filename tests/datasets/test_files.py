@@ -40,6 +40,7 @@ def test_files_of_every_format_version_still_open(name, column, value):
 
 
 @pytest.mark.parametrize("options", [None, {}, {"latents": "int8", "pool": "channel"}])
+@pytest.mark.slow
 def test_pyarrow_and_polars_read_a_file_as_it_is(checkpoints, tmp_path, options):
     raw, path = simulate(7, 256, 3), tmp_path / "one.arrow"
     raw.annotations.append(1, 2, "größe, 'µ'")
@@ -52,6 +53,7 @@ def test_pyarrow_and_polars_read_a_file_as_it_is(checkpoints, tmp_path, options)
     assert pl.read_ipc(path).to_dicts() == table.to_pylist()
 
 
+@pytest.mark.slow
 def test_reading_int8_needs_no_torch():
     script = (
         "import sys, nasion; print(nasion.read_windows(sys.argv[1]).read_all()['latent'].type);"

@@ -20,6 +20,7 @@ def rows(reader, column):
 
 
 @pytest.mark.parametrize("version", ["zuna1.1", "zuna1"])
+@pytest.mark.slow
 def test_latents_are_the_encoders_whatever_shared_their_batch(checkpoints, version):
     raw = simulate(17, 200, 8)
     options = {"model": checkpoints[version], "bad_spans": "6-7:Fz", "stride": 4}
@@ -49,6 +50,7 @@ def test_latents_are_the_encoders_whatever_shared_their_batch(checkpoints, versi
         ({"tail": "pad", "stride": 60}, [0], 40, 1280),
     ],
 )
+@pytest.mark.slow
 def test_stride_and_tail_place_the_windows(options, onsets, last_tc, last_real):
     table = nasion.preprocess(simulate(12.3, 500, 4), **options).read_all()
 
@@ -66,6 +68,7 @@ def test_stride_and_tail_place_the_windows(options, onsets, last_tc, last_real):
     stride=st.floats(2, 9),
     delays=st.sampled_from(["", "Fp1:5,F3:-9"]),
 )
+@pytest.mark.slow
 def test_tokens_depend_on_neither_segment_size_nor_marked_cells(model, sfreq, stride, delays):
     raw = simulate(21, sfreq, 6)
     options = {"model": model, "stride": stride, "tail": "pad", "channel_delays": delays}
@@ -122,6 +125,7 @@ def test_each_short_epoch_is_one_window_named_for_its_event(tail):
         nasion.preprocess(epochs, model="zuna1")
 
 
+@pytest.mark.slow
 def test_pooling_averages_the_tokens_that_are_not_padding(checkpoints):
     def last(pool):
         options = {"model": checkpoints["zuna1.1"], "tail": "pad", "precision": "float32"}
@@ -146,6 +150,7 @@ def test_no_int8_value_is_over_half_a_step_from_its_float(latent):
     assert scale <= max(np.ptp([0, *latent.astype(float).ravel()]) / 253.9, 2.0**-126)
 
 
+@pytest.mark.slow
 def test_int8_files_are_near_a_quarter_of_the_size_and_read_as_floats(checkpoints, tmp_path):
     raw = simulate(20, 256, 8)
     paths = {kind: tmp_path / f"{kind}.arrow" for kind in ("float32", "int8")}

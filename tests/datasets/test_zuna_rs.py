@@ -70,6 +70,7 @@ def test_a_written_batch_embeds_as_its_recording_does(checkpoints, path):
 
 
 @pytest.mark.parametrize("latents", ["float32", "int8"])
+@pytest.mark.slow
 def test_embeddings_have_the_layout_of_zuna_rs(shared, checkpoints, path, latents):
     folder, options = shared / "zuna/zuna-rs", {"model": checkpoints["zuna1"]}
     recording = folder / "sample1_raw.fif"
@@ -90,6 +91,7 @@ def test_embeddings_have_the_layout_of_zuna_rs(shared, checkpoints, path, latent
 @pytest.mark.parametrize(
     ("options", "message"), [({"pool": "window"}, "use pool=token"), ({}, "use tail=drop")]
 )
+@pytest.mark.slow
 def test_what_the_layout_cannot_hold_is_refused_and_nothing_lost(
     checkpoints, path, options, message
 ):

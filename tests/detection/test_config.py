@@ -33,6 +33,7 @@ def test_some_rule_reads_each_threshold():
         ("mains", 0.5, "hum_power_ratio", 1e9, {"hum"}, set()),
     ],
 )
+@pytest.mark.slow
 def test_a_higher_threshold_changes_a_channels_kind(fault, size, threshold, value, before, after):
     raw, _ = spoil(simulate(30, 128, 32), [(fault, size)], np.random.default_rng(0))
     sensors = sensors_of(raw)

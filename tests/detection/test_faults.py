@@ -19,6 +19,7 @@ def suspects(data, sensors):
 
 @pytest.mark.parametrize("n_channels", [4, 8, 19, 32, 64])
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_blinks_and_alpha_are_not_faults(n_channels, seed):
     data, sensors = recording(30, 128, n_channels, seed)
 
@@ -57,6 +58,7 @@ def test_alpha_that_only_one_of_a_few_electrodes_sees_is_no_fault(shared):
         ("bridged", 0.8, "bridged"),
     ],
 )
+@pytest.mark.slow
 def test_each_kind_of_fault_is_named_and_no_other_channel(fault, size, kind):
     raw, spoiled = spoil(simulate(30, 128, 32), [(fault, size)], np.random.default_rng(0))
 
@@ -71,6 +73,7 @@ def test_a_gross_fault_does_not_hide_a_slight_one():
 
 
 @pytest.mark.parametrize("row", range(0, 19, 3))
+@pytest.mark.slow
 def test_a_zero_reference_is_no_fault_but_a_dead_channel_is(row):
     data, sensors = recording()
     referenced, dead = data - data[row], data.copy()
@@ -85,6 +88,7 @@ def test_a_zero_reference_is_no_fault_but_a_dead_channel_is(row):
 
 @pytest.mark.parametrize("model", ["kriging", "spline"])
 @pytest.mark.parametrize("shape", ["noise", "plateau"])
+@pytest.mark.slow
 def test_a_burst_is_always_found_and_repaired_only_on_request(model, shape):
     raw = simulate(30, 128)
     truth, noise = raw.get_data(), np.random.default_rng(0).normal(size=128)

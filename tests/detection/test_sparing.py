@@ -30,6 +30,7 @@ def suspects_of(result):
     st.sampled_from(list(EVENTS)),
     st.sampled_from([100e-6, 400e-6, 1500e-6]),
 )
+@pytest.mark.slow
 def test_no_dipole_of_a_sphere_model_is_repaired(row, source, event, peak):
     field = dipole_field(HEAD.info, row, *SOURCES[source])
 
@@ -60,6 +61,7 @@ def test_a_real_pop_becomes_a_span(shared):
 
 
 @pytest.mark.parametrize("reason", ["Pop", "Hiss", "Dropout"])
+@pytest.mark.slow
 def test_a_fault_outside_the_sample_becomes_a_span_with_its_reason(reason):
     raw, start = simulate(600, 125), 333 * 125
     second = raw.get_data("C3", start, start + 125)[0]
@@ -94,6 +96,7 @@ def test_over_a_quarter_of_a_cap_gives_a_warning_and_max_rebuilt_refuses_it(raw)
         detected(raw, max_rebuilt=0.3)
 
 
+@pytest.mark.slow
 def test_on_a_dense_net_only_pairs_that_are_truly_alike_are_bridged(shared):
     raw = mne.io.read_raw(shared / "recordings/bench/egi_128ch_raw.fif", preload=True)
 
@@ -120,6 +123,7 @@ def test_each_channel_is_judged_in_each_epoch(raw):
     assert np.unique(np.nonzero(result.raw.get_data() != epochs.get_data())[0]).tolist() == [7]
 
 
+@pytest.mark.slow
 def test_a_mask_of_epoch_by_channel_is_filled_but_for_an_epoch_with_too_little_left(raw):
     epochs, mask = in_epochs(raw), np.zeros((30, 19), bool)
     mask[3, 5] = mask[20, [1, 9]] = mask[11, 2:] = True

@@ -57,6 +57,7 @@ def test_a_clean_recording_is_good_and_says_what_was_looked_at():
 
 
 @pytest.mark.parametrize(("n_channels", "n_bad", "fault"), [(64, 40, "zeros"), (30, 20, "noise")])
+@pytest.mark.slow
 def test_most_of_the_cap_may_be_bad(n_channels, n_bad, fault):
     raw, data = cap(n_channels)
     rows = np.random.default_rng(0).choice(n_channels, n_bad, replace=False)
@@ -74,6 +75,7 @@ def test_most_of_the_cap_may_be_bad(n_channels, n_bad, fault):
 
 @pytest.mark.parametrize("detect", [False, True])
 @pytest.mark.parametrize("content", ["constant", "noise"])
+@pytest.mark.slow
 def test_a_recording_with_no_head_in_it_is_unusable_and_unchanged(content, detect):
     raw, data = cap()
     raw._data[:] = 1e-3 if content == "constant" else noise(data.shape, 50e-6)
@@ -107,6 +109,7 @@ def test_a_recording_in_microvolts_is_judged_as_in_volts_and_needs_a_look():
     assert whole(summary) == {"Cz"} and "unit" in summary["reasons"][0]
 
 
+@pytest.mark.slow
 def test_one_brief_span_is_good_once_mended_and_needs_a_look_until_then():
     raw, _ = cap()
     raw._data[9, seconds(10, 11)] += 400e-6 * np.exp(-np.arange(SFREQ) / 25)
@@ -119,6 +122,7 @@ def test_one_brief_span_is_good_once_mended_and_needs_a_look_until_then():
 
 
 @pytest.mark.parametrize("wave", ["slow", "rhythm", "step"])
+@pytest.mark.slow
 def test_millivolts_are_a_fault_whatever_their_waveform(wave):
     raw, data = cap()
     t = np.arange(SFREQ) / SFREQ
@@ -153,6 +157,7 @@ def test_an_electrode_that_comes_loose_is_rebuilt_from_then_on():
         ("hum", "hum", (49, 51), (1, 30)),
     ],
 )
+@pytest.mark.slow
 def test_only_the_spoiled_frequencies_are_rebuilt(fault, kind, spoiled, sound):
     raw, data = cap(seconds=40)
     added = {
@@ -172,6 +177,7 @@ def test_only_the_spoiled_frequencies_are_rebuilt(fault, kind, spoiled, sound):
     assert band(repaired - raw.get_data()[9], *sound)[seconds(8, 32)].std() < 0.2e-6
 
 
+@pytest.mark.slow
 def test_muscle_and_a_discharge_on_a_flat_background_keep_their_waveforms(shared):
     gpd1, gpd4 = (shared / f"recordings/clinical/sparcnet_gpd{n}_raw.fif" for n in (1, 4))
 
@@ -207,6 +213,7 @@ def with_stretch(kind, **size):
         ("movement", "loud", {"reject": True}, True),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_mended_is_listed_and_left_and_rejected_on_request(
     fault, kind, options, is_rejected
 ):
@@ -228,6 +235,7 @@ def test_what_cannot_be_mended_is_listed_and_left_and_rejected_on_request(
 
 @pytest.mark.parametrize("source", ["a_raw.fif", "a.edf", "a.vhdr", "a.set"])
 @pytest.mark.parametrize("ending", ["_raw.fif", ".edf", ".vhdr", ".set"])
+@pytest.mark.slow
 def test_mne_drops_what_is_rejected_in_every_format(tmp_path, source, ending):
     nasion.reconstruct(with_stretch("blackout", n_channels=8), check=False).save(tmp_path / source)
 
@@ -250,6 +258,7 @@ def test_a_file_with_no_room_for_annotations_gets_a_table_and_a_warning(tmp_path
 
 
 @pytest.mark.parametrize("has_events", [False, True])
+@pytest.mark.slow
 def test_mne_bids_reads_what_is_rejected(tmp_path, has_events):
     import mne_bids
 
@@ -283,6 +292,7 @@ def test_an_epoch_in_which_most_channels_fail_is_left():
 
 @pytest.mark.parametrize("n_channels", [30, 64])
 @pytest.mark.parametrize("hertz", [3, 10, 25])
+@pytest.mark.slow
 def test_a_rhythm_on_one_electrode_alone_is_mended(n_channels, hertz):
     epochs = trials(n_channels)
     truth, row = epochs.get_data(), epochs.ch_names.index("Cz")
@@ -305,6 +315,7 @@ def with_many_faults(seed, n_channels=32):
 
 @settings(max_examples=4)
 @given(seed=st.integers(0, 1000), in_epochs=st.booleans())
+@pytest.mark.slow
 def test_the_table_of_findings_gives_the_result_of_detect(tmp_path_factory, seed, in_epochs):
     raw = with_many_faults(seed)
     raw = mne.make_fixed_length_epochs(raw, 2, preload=True) if in_epochs else raw
@@ -320,6 +331,7 @@ def test_the_table_of_findings_gives_the_result_of_detect(tmp_path_factory, seed
     assert not found.summary["rebuilt"]
 
 
+@pytest.mark.slow
 def test_findings_serve_mne_and_have_a_report(tmp_path):
     raw = with_many_faults(0)
 
@@ -382,6 +394,7 @@ def test_a_cap_of_which_most_is_still_bad_after_its_repair_is_unusable():
 
 
 @pytest.mark.parametrize("reject", [True, False])
+@pytest.mark.slow
 def test_one_bad_moment_does_not_condemn_a_rebuilt_channel(reject):
     raw, data = cap(seconds=40)
     data[8] = 0

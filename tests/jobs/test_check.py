@@ -31,6 +31,7 @@ def warned(summary, words):
 
 
 @pytest.mark.parametrize("model", ["kriging", "spline"])
+@pytest.mark.slow
 def test_the_expected_error_is_near_the_true_one(raw, model):
     names = ["C3", "P4", "F4"]
     result = nasion.reconstruct(raw, bad_channels=names, model=model)
@@ -47,6 +48,7 @@ def test_the_expected_error_is_near_the_true_one(raw, model):
     assert result.summary["measured_channels"] == 16
 
 
+@pytest.mark.slow
 def test_spans_are_checked_with_spans_and_score_better_than_whole_channels():
     raw = simulate(30, 128, 32)
     spans, whole = (
@@ -69,6 +71,7 @@ def test_the_check_does_not_see_what_it_hides():
     assert warned(summary, "little better than a guess")
 
 
+@pytest.mark.slow
 def test_the_checks_cost_does_not_grow_with_the_recording():
     windows = [
         nasion.reconstruct(simulate(seconds, 50, 8), bad_channels="F3").summary["check"]["windows"]
@@ -86,6 +89,7 @@ def test_turning_the_check_off_changes_no_sample(raw):
 
 
 @pytest.mark.parametrize(("max_error", "bads"), [(0.8, []), (0.01, ["Cz"])])
+@pytest.mark.slow
 def test_a_doubtful_channel_is_filled_but_stays_bad(raw, max_error, bads):
     truth = raw.get_data("Cz")
     raw["Cz"] = noise(raw)
@@ -97,6 +101,7 @@ def test_a_doubtful_channel_is_filled_but_stays_bad(raw, max_error, bads):
     assert np.std(result.raw.get_data("Cz") - truth) < np.std(truth) / 2
 
 
+@pytest.mark.slow
 def test_a_cluster_of_bad_channels_expects_more_error_than_one_alone():
     raw = simulate(20, 100, 64)
     alone, cluster = (
@@ -111,6 +116,7 @@ def test_a_cluster_of_bad_channels_expects_more_error_than_one_alone():
 
 
 @pytest.mark.parametrize(("fill", "least"), [("mean", 0.5), ("scaled", 0.4)])
+@pytest.mark.slow
 def test_a_headband_of_four_gets_an_honest_expected_error(shared, fill, least):
     raw = mne.io.read_raw_fif(shared / "recordings/bench/emotiv_14ch_raw.fif", preload=True)
     raw.pick(["AF3", "AF4", "T7", "T8"]).filter(0.5, 45)
@@ -123,6 +129,7 @@ def test_a_headband_of_four_gets_an_honest_expected_error(shared, fill, least):
     assert least < nmse / result.summary["rebuilt"][0]["expected_nmse"] < 2
 
 
+@pytest.mark.slow
 def test_best_runs_the_model_with_the_lowest_score(raw):
     result = nasion.reconstruct(raw, bad_channels="Cz", model="best")
 
@@ -134,6 +141,7 @@ def test_best_runs_the_model_with_the_lowest_score(raw):
 
 
 @pytest.mark.parametrize(("ratio", "winner"), [(0.97, "kriging"), (0.9, "spline")])
+@pytest.mark.slow
 def test_a_near_tie_goes_to_kriging(raw, monkeypatch, ratio, winner):
     def rigged(*arguments):
         check = score_trials(*arguments)
@@ -149,6 +157,7 @@ def test_a_near_tie_goes_to_kriging(raw, monkeypatch, ratio, winner):
     assert ("near tie" in notes) == (winner == "kriging")
 
 
+@pytest.mark.slow
 def test_a_table_shows_that_its_recordings_got_different_models(tmp_path):
     for name, model in [("a", "kriging"), ("b", "kriging"), ("c", "spline")]:
         simulate(10, 128, 8).save(path := tmp_path / f"{name}_raw.fif")
@@ -162,6 +171,7 @@ def test_a_table_shows_that_its_recordings_got_different_models(tmp_path):
     assert any("2 kriging, 1 spline" in str(one.message) for one in raised)
 
 
+@pytest.mark.slow
 def test_a_model_that_loses_to_the_spline_gets_a_warning(checkpoints):
     raw = simulate(10, 128, 12)
 
@@ -171,6 +181,7 @@ def test_a_model_that_loses_to_the_spline_gets_a_warning(checkpoints):
 
 
 @pytest.mark.parametrize("detect", [False, True])
+@pytest.mark.slow
 def test_suspects_are_always_listed_and_repaired_only_with_detect(raw, detect):
     truth = raw.get_data()
     raw["C3"] = noise(raw)

@@ -51,6 +51,7 @@ def repair(raw, model, checkpoints, **options):
 @each_model
 @settings(max_examples=6)
 @given(case=cases(), poison=st.sampled_from([np.nan, np.inf, 0.0, 1.0]))
+@pytest.mark.slow
 def test_only_marked_cells_change_and_none_is_read(checkpoints, model, case, poison):
     raw, options, marked = case
     before = raw.get_data()
@@ -67,6 +68,7 @@ def test_only_marked_cells_change_and_none_is_read(checkpoints, model, case, poi
 @each_model
 @settings(max_examples=4)
 @given(case=cases())
+@pytest.mark.slow
 def test_segment_size_and_worker_count_do_not_matter(checkpoints, model, case):
     raw, options, _ = case
     usual = repair(raw, model, checkpoints, **options)

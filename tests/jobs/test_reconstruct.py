@@ -29,6 +29,7 @@ from nasion.summary import Score
         ("zuna1.1", (4, 6.1), False),
     ],
 )
+@pytest.mark.slow
 def test_only_zuna11_fills_a_gap_in_every_channel_and_only_for_2_s(
     checkpoints, model, span, filled
 ):
@@ -53,6 +54,7 @@ def test_samples_that_are_not_finite_are_rebuilt_and_reported(raw):
 
 
 @pytest.mark.parametrize("model", ["kriging", "spline"])
+@pytest.mark.slow
 def test_a_glitch_in_another_channel_does_not_decide_the_self_check(raw, model):
     clean = nasion.reconstruct(raw, model=model, bad_channels="Cz").summary["check"]["scores"]
     raw._data[3, 3000] += 0.26
@@ -77,6 +79,7 @@ def test_channels_of_nan_count_against_the_minimum(raw):
 
 @pytest.mark.parametrize("model", ["kriging", "spline", "zuna1.1"])
 @pytest.mark.parametrize("samples", [1, 7, 300])
+@pytest.mark.slow
 def test_very_short_recordings_are_repaired(checkpoints, model, samples):
     raw = simulate(samples / 500, 500, 8)
 
@@ -93,6 +96,7 @@ def test_zuna1_refuses_a_recording_shorter_than_its_window(checkpoints):
         nasion.reconstruct(simulate(4), model=checkpoints["zuna1"], bad_channels="Cz")
 
 
+@pytest.mark.slow
 def test_the_provenance_names_the_weights_the_options_and_the_marks(checkpoints):
     options = {"bad_channels": "Fz", "bad_spans": "1-2:F3", "steps": 1, "precision": "bfloat16"}
 
@@ -106,6 +110,7 @@ def test_the_provenance_names_the_weights_the_options_and_the_marks(checkpoints)
     assert facts["options"]["steps"] == 1
 
 
+@pytest.mark.slow
 def test_a_lazy_result_outlives_its_job_through_copies_and_pickles(raw, tmp_path):
     raw.save(path := tmp_path / "a_raw.fif")
     result = nasion.reconstruct(path, bad_channels="Cz", check=False).raw

@@ -60,6 +60,7 @@ def test_what_is_stored_is_versioned_and_names_the_recording_by_key(root):
 
 
 @pytest.mark.parametrize("cause", ["code", "decisions", "release"])
+@pytest.mark.slow
 def test_other_codes_segments_are_thrown_away(root, monkeypatch, cause):
     finished, record = stamps(root), root / "work/plan.json"
     if cause == "code":

@@ -45,6 +45,7 @@ def in_band(raw):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("sfreq", RATES)
+@pytest.mark.slow
 def test_a_network_that_changes_nothing_returns_the_recording(network, checkpoints, sfreq, model):
     raw = simulate(12.3, sfreq, 8)
     network(identity)
@@ -56,6 +57,7 @@ def test_a_network_that_changes_nothing_returns_the_recording(network, checkpoin
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("sfreq", RATES)
+@pytest.mark.slow
 def test_true_tokens_give_the_true_channel(network, checkpoints, sfreq, model):
     """The tokens are made here with MNE, from the same signal sampled at 256 Hz."""
     fine = simulate(12.3, 4000).filter(None, 45)

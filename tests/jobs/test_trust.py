@@ -13,6 +13,7 @@ def entry(result, name):
     return next(one for one in result.summary["rebuilt"] if one["channel"] == name)
 
 
+@pytest.mark.slow
 def test_each_span_has_its_figure_and_the_worst_speaks_for_the_channel(shared):
     raw = mne.io.read_raw(shared / "recordings/bench/eegmat_19ch_raw.fif", preload=True)
     spans = [(20, 23, "Fp1"), *((50, 52, name) for name in ("Fp1", "Fp2", "F3", "F4", "F7", "F8"))]
@@ -50,6 +51,7 @@ def test_bad_channels_with_no_good_one_nearby_get_a_warning():
 @pytest.mark.parametrize(
     ("name", "annotate"), [("a.fif", True), ("a.fif", False), ("a.set", False)]
 )
+@pytest.mark.slow
 def test_an_earlier_repair_feeds_no_fit_and_no_check(raw, tmp_path, name, annotate):
     first = nasion.reconstruct(raw, bad_channels="Cz,C3", annotate=annotate).save(tmp_path / name)
 
@@ -85,6 +87,7 @@ def test_with_nothing_to_fit_on_there_is_no_figure_but_a_warning(raw, flat):
 
 
 @pytest.mark.parametrize(("seconds", "whole"), [(27.5, False), (29.9, False), (30, True)])
+@pytest.mark.slow
 def test_a_channel_is_whole_only_if_all_of_it_is_marked(raw, seconds, whole):
     result = nasion.reconstruct(raw, bad_spans=[(0, seconds, "Cz")], max_error=0)
 

@@ -44,6 +44,7 @@ def eventful(rng):
     return data, {at: rng.choice(NAMES, rng.integers(4), replace=False).tolist() for at in times}
 
 
+@pytest.mark.slow
 def test_a_bad_channel_is_rebuilt_from_raw_amplifier_data_and_the_others_come_back_as_they_are():
     truth = amplified()
     data = truth.copy()
@@ -62,6 +63,7 @@ def test_a_bad_channel_is_rebuilt_from_raw_amplifier_data_and_the_others_come_ba
 
 @settings(max_examples=6)
 @given(seeds, st.booleans())
+@pytest.mark.slow
 def test_chunking_changes_nothing(seed, detect):
     data, marks = eventful(rng := np.random.default_rng(seed))
     cuts = rng.integers(data.shape[1], size=rng.integers(1, 300)).tolist()
@@ -74,6 +76,7 @@ def test_chunking_changes_nothing(seed, detect):
 
 @settings(max_examples=6)
 @given(seeds, st.booleans())
+@pytest.mark.slow
 def test_later_samples_never_change_earlier_output(seed, detect):
     data, marks = eventful(rng := np.random.default_rng(seed))
     other, now = data.copy(), rng.integers(1, data.shape[1])
@@ -86,6 +89,7 @@ def test_later_samples_never_change_earlier_output(seed, detect):
 
 @settings(max_examples=6)
 @given(seeds, st.sampled_from([np.nan, np.inf, 0, 1]), st.booleans())
+@pytest.mark.slow
 def test_marked_values_are_never_read(seed, poison, detect):
     data, marks = eventful(np.random.default_rng(seed))
     marked = np.zeros(data.shape, bool)
@@ -99,6 +103,7 @@ def test_marked_values_are_never_read(seed, poison, detect):
 
 @settings(max_examples=8)
 @given(seeds)
+@pytest.mark.slow
 def test_a_takeover_leaves_no_step_and_a_channel_comes_back_bit_for_bit(seed):
     truth, rng = amplified(seed), np.random.default_rng(seed)
     row, start = rng.integers(19), rng.integers(SFREQ, 10 * SFREQ)
@@ -127,6 +132,7 @@ def test_a_neighbour_that_comes_back_at_another_level_leaves_no_step_in_a_rebuil
 
 @pytest.mark.parametrize("detect", [False, True])
 @pytest.mark.parametrize("decay_seconds", [np.inf, 1])
+@pytest.mark.slow
 def test_a_neighbours_step_is_passed_on_but_kept_out_of_the_repair(decay_seconds, detect):
     truth, start = amplified(), 4 * SFREQ
     data = truth.copy()
@@ -151,6 +157,7 @@ def test_hum_on_a_neighbour_is_not_taken_for_steps():
         assert not live._steps.stepped.any()
 
 
+@pytest.mark.slow
 def test_the_default_fill_restores_band_power_but_not_hum_and_expects_its_own_error():
     first, second = (raw.pick(NAMES[::3]) for raw in runs())
     truth, calibration = second.get_data(), nasion.calibrate(first)
@@ -188,6 +195,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_detect_takes_a_failing_channel_over_within_two_seconds_and_gives_it_back(fault):
     truth, start, stop = amplified(), 5 * SFREQ, 12 * SFREQ
     data = truth.copy()
@@ -213,6 +221,7 @@ def real(shared):
 
 
 @pytest.mark.parametrize(("gain", "noise"), [(1, 0), (1, 20e-6), (6, 0)])
+@pytest.mark.slow
 def test_slight_noise_and_a_wrong_gain_are_found_as_in_a_file(real, gain, noise):
     calibration, raw = real
     added = np.random.default_rng(0).normal(0, noise, raw.n_times)
@@ -227,6 +236,7 @@ def test_slight_noise_and_a_wrong_gain_are_found_as_in_a_file(real, gain, noise)
 
 
 @pytest.mark.parametrize("start", [0, SFREQ, 4 * SFREQ])
+@pytest.mark.slow
 def test_the_sound_channels_judge_a_cap_of_which_most_is_noise(real, start):
     calibration, raw = real
     data, live, rng = raw.get_data(), calibration.live(detect=True), np.random.default_rng(0)
@@ -255,6 +265,7 @@ def test_a_lost_cap_is_said_at_once(real, detect):
 
 
 @pytest.mark.parametrize("hertz", [2, 7, 20])
+@pytest.mark.slow
 def test_detect_spares_a_large_rhythm_with_a_field(hertz):
     raw, data = runs()[1], amplified()
     places = np.array([channel["loc"][:3] for channel in raw.info["chs"]])

@@ -31,6 +31,7 @@ def stream(runs, pairs, electrode=None):
     return calibration, derived(second, pairs).get_data(), derived(noisy, pairs).get_data()
 
 
+@pytest.mark.slow
 def test_a_marked_electrode_is_rebuilt_in_all_its_channels_and_their_loop_stays_closed(runs):
     calibration, truth, _ = stream(runs, BANANA)
     rows = [BANANA.index(name) for name in ("F3-C3", "C3-P3")]
@@ -58,6 +59,7 @@ def test_a_marked_electrode_is_rebuilt_in_all_its_channels_and_their_loop_stays_
         (MASTOIDS, "M1", "reference"),
     ],
 )
+@pytest.mark.slow
 def test_detect_takes_over_the_channels_of_a_noisy_electrode(runs, pairs, electrode, state):
     calibration, truth, data = stream(runs, pairs, electrode)
     live, own = calibration.live(detect=True), [x for x in pairs if electrode in x.split("-")]
@@ -75,6 +77,7 @@ def test_detect_takes_over_the_channels_of_a_noisy_electrode(runs, pairs, electr
         assert np.diff((repaired - truth)[rows, mended], axis=0).std() < 1e-12
 
 
+@pytest.mark.slow
 def test_noise_on_one_channel_of_a_loop_is_mended_exactly(runs):
     calibration, truth, data = stream(runs, BANANA)
     row, live = BANANA.index("T7-P7"), calibration.live(detect=True)

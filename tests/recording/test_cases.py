@@ -26,6 +26,7 @@ def rebuilt(result):
     return {entry["channel"]: entry for entry in result.summary["rebuilt"]}
 
 
+@pytest.mark.slow
 def test_standard_names_alone_are_placed_from_the_template(raw):
     result = reconstruct(unplaced(raw), bad_channels="Cz")
 
@@ -43,6 +44,7 @@ def test_standard_names_alone_are_placed_from_the_template(raw):
         lambda name: f"EEG {name.upper()}-REF".replace("T7", "T3").replace("P8", "T6"),
     ],
 )
+@pytest.mark.slow
 def test_names_are_placed_however_spelt_and_stay_as_they_were(raw, spell):
     names = [spell(name) for name in [*raw.ch_names[:-1], "EOG"]]
     source = unplaced(raw, names)
@@ -55,6 +57,7 @@ def test_names_are_placed_however_spelt_and_stay_as_they_were(raw, spell):
     assert_allclose(opened(source).positions, opened(raw).positions[:-1])
 
 
+@pytest.mark.slow
 def test_a_channel_that_the_montage_lacks_is_kept_and_listed():
     source = noise([f"E{k}" for k in range(1, 130)])
 
@@ -99,6 +102,7 @@ def test_an_unplaced_channel_in_bads_stays_there_with_a_warning(with_x1):
 
 
 @pytest.mark.parametrize(("factor", "unit"), [(1000, "millimetres"), (100, "centimetres")])
+@pytest.mark.slow
 def test_positions_in_other_units_give_the_same_repair_and_a_warning(raw, factor, unit):
     scaled = unplaced(raw)
     points = {name: xyz * factor for name, xyz in locations(raw).items()}
@@ -117,6 +121,7 @@ def test_a_recording_without_scalp_eeg_is_refused(kind):
         reconstruct(noise(["C3", "C4", "F3", "F4"], kind))
 
 
+@pytest.mark.slow
 def test_a_bad_channel_feeds_no_other_repair(raw):
     raw.info["bads"] = ["C3"]
     noisy = raw.copy().apply_function(
@@ -140,6 +145,7 @@ def test_a_whole_bad_region_is_repaired_with_a_warning(shared):
     assert all(warned(result, name) for name in doubtful)
 
 
+@pytest.mark.slow
 def test_a_headband_with_one_bad_channel_gets_an_honest_expected_error(shared):
     path = shared / "recordings/formats/csv/muse_lsl.csv"
     true = opened(path).inst.pick(["AF7"]).load_data().filter(1, 40).get_data()
@@ -170,6 +176,7 @@ def test_an_annotated_second_changes_and_nothing_else(raw):
     assert annotations(result.raw) == [(2560, 2816, "~reconstructed", ("Cz",))]
 
 
+@pytest.mark.slow
 def test_rejected_stretches_drop_the_same_trials_before_and_after(raw):
     raw.set_annotations(mne.Annotations([3.2, 17], [0.4, 1], "BAD_blink"))
     events = mne.make_fixed_length_events(raw, duration=1)
@@ -193,6 +200,7 @@ def test_event_codes_stay_as_they_were(raw):
 
 
 @pytest.mark.parametrize("model", ["kriging", "spline"])
+@pytest.mark.slow
 def test_an_artefact_spread_by_an_average_reference_is_not_rebuilt(raw, model):
     def against_neighbours(one):
         return one.get_data("Cz")[0] - one.get_data(["C3", "C4", "Fz", "Pz"]).mean(axis=0)
@@ -239,6 +247,7 @@ def test_trigger_pulses_on_adjacent_samples_survive(tmp_path):
     assert events[:, [0, 2]].tolist() == [[1000, 5], [1001, 6], [1002, 255], [4000, 3]]
 
 
+@pytest.mark.slow
 def test_nothing_rings_at_a_join(raw):
     def joined(step):
         second = simulate(30, seed=1).apply_function(lambda data: data + step)
@@ -250,6 +259,7 @@ def test_nothing_rings_at_a_join(raw):
         assert np.ptp(side) < 1e-6
 
 
+@pytest.mark.slow
 def test_an_edfs_padding_keeps_its_length_and_is_not_repaired(tmp_path):
     simulate(20.5).export(tmp_path / "padded.edf")
     source = mne.io.read_raw_edf(tmp_path / "padded.edf")
@@ -262,6 +272,7 @@ def test_an_edfs_padding_keeps_its_length_and_is_not_repaired(tmp_path):
 
 
 @pytest.mark.parametrize("year", [1890, 2076])
+@pytest.mark.slow
 def test_a_date_that_fif_cannot_hold_is_known_first_and_written_around(raw, tmp_path, year):
     raw.set_meas_date(datetime(year, 11, 6, tzinfo=UTC)).crop(2)
     raw.annotations.append(5, 1, "target")

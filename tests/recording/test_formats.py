@@ -64,6 +64,7 @@ def read(path):
     return opened(path).inst if path.suffix == ".csv" else mne.io.read_raw(path, preload=True)
 
 
+@pytest.mark.slow
 def test_the_tables_cover_every_sample_file(formats):
     listed = [*REPAIRED, *NEED_A_MONTAGE, *REFUSED]
     covered = {
@@ -74,6 +75,7 @@ def test_the_tables_cover_every_sample_file(formats):
 
 
 @pytest.mark.parametrize("name", REPAIRED)
+@pytest.mark.slow
 def test_a_real_file_is_repaired_with_all_else_unchanged(formats, name, tmp_path):
     channel, n_working = REPAIRED[name]
     before = read(formats / name)
@@ -98,6 +100,7 @@ def test_a_real_file_is_repaired_with_all_else_unchanged(formats, name, tmp_path
 
 
 @pytest.mark.parametrize("name", NEED_A_MONTAGE)
+@pytest.mark.slow
 def test_names_that_tell_no_position_ask_for_a_montage_that_then_works(formats, name, tmp_path):
     channel, words, montage = NEED_A_MONTAGE[name]
     with pytest.raises(InputError, match=f"Set montage to .*{words}"):
@@ -160,6 +163,7 @@ def write_as(raw, path):
         ("A.EDF", 0.05),
     ],
 )
+@pytest.mark.slow
 def test_every_format_gives_the_same_repair(raw, tmp_path, name, microvolts):
     options = {"bad_channels": "Cz", "bad_spans": "10-12:Fp1", "check": False}
     path = write_as(raw, tmp_path / name)
@@ -171,6 +175,7 @@ def test_every_format_gives_the_same_repair(raw, tmp_path, name, microvolts):
     assert len(recording_files(path)) > 1 or not name.startswith("split")
 
 
+@pytest.mark.slow
 def test_the_plain_copy_of_a_gzipped_file_lasts_as_long_as_the_result(raw, tmp_path):
     result = repair(write_as(raw, tmp_path / "a.fif.gz"), bad_channels="Cz").raw
     (plain,) = result.filenames
@@ -184,6 +189,7 @@ def test_the_plain_copy_of_a_gzipped_file_lasts_as_long_as_the_result(raw, tmp_p
 
 
 @pytest.mark.parametrize("name", ["a.mff.zip", "A.MFF"])
+@pytest.mark.slow
 def test_an_mff_is_read_zipped_or_in_upper_case(formats, tmp_path, name):
     source = formats / "egi/test_egi_multiepoch_paused.mff"
     if name.endswith("zip"):
@@ -214,6 +220,7 @@ def test_a_gap_in_a_discontinuous_edf_is_a_boundary(raw, tmp_path):
 
 
 @pytest.mark.parametrize("ending", [".fif", ".set"])
+@pytest.mark.slow
 def test_epochs_come_back_as_epochs_and_are_repaired_one_by_one(raw, tmp_path, ending):
     events = mne.make_fixed_length_events(raw, start=1, stop=28, duration=2)
     events[1::2, 2] = 2
@@ -246,6 +253,7 @@ def test_lazy_epochs_are_left_as_they_were(raw):
     assert not epochs.preload
 
 
+@pytest.mark.slow
 def test_readers_say_nothing_of_their_own(formats, tmp_path):
     script = """
 import sys, warnings, mne

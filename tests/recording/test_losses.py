@@ -13,6 +13,7 @@ TEXTS = ["发作", "5 μV – ok", "R&amp;D: é", "&#000065;", "😀"]
 
 
 @pytest.mark.parametrize("name", ["a_raw.fif", "a_raw.fif.gz", "a.edf", "a.vhdr", "a.set"])
+@pytest.mark.slow
 def test_an_annotation_keeps_its_text_in_any_script(raw, tmp_path, name):
     raw.annotations.append(range(1, 6), 0, TEXTS)
 
@@ -55,6 +56,7 @@ def test_events_half_a_day_in_keep_their_samples_in_a_fif(tmp_path, dated):
     assert [one[0] for one in annotations(out)] == [*range(1001, 1011), 2001]
 
 
+@pytest.mark.slow
 def test_a_late_event_keeps_its_sample_in_an_edf_that_cannot_hold_the_rate(tmp_path):
     raw = noise(["C3", "C4", "Cz", "Pz"], seconds=40_000, sfreq=50.3)
     raw.annotations.append(2_000_000 / 50.3, 0, "late")
@@ -67,6 +69,7 @@ def test_a_late_event_keeps_its_sample_in_an_edf_that_cannot_hold_the_rate(tmp_p
 
 
 @pytest.mark.parametrize("ending", [".fif", ".fif.gz"])
+@pytest.mark.slow
 def test_a_fif_that_is_too_large_is_split_without_a_seam(raw, tmp_path, monkeypatch, ending):
     monkeypatch.setattr(fif, "_LARGEST_PART_BYTES", 500_000)
     result = repair(raw.crop(1), bad_spans="15-25:Cz")
@@ -81,6 +84,7 @@ def test_a_fif_that_is_too_large_is_split_without_a_seam(raw, tmp_path, monkeypa
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("name", ["b_raw.fif", "b.edf", "b.bdf", "b.vhdr", "b.set"])
 @pytest.mark.filterwarnings("ignore:.*cannot hold NaN")
+@pytest.mark.slow
 def test_nan_in_a_passed_channel_is_kept_or_named(raw, tmp_path, name, lazy):
     raw.apply_function(lambda x: np.where(raw.times == 29, np.nan, x), picks="O2")
     source = raw.save(tmp_path / "a_raw.fif")[0] if lazy else raw

@@ -22,6 +22,7 @@ from recording.recording_kit import annotations, changed, noise, opened, repair,
     st.sampled_from(["BAD_pop", "bad", "Bad muscle"]),
     st.booleans(),
 )
+@pytest.mark.slow
 def test_annotations_mark_their_own_samples_wherever_time_starts(
     tmp_path_factory, dated, first_samp, cropped, sfreq, description, saved
 ):

@@ -31,6 +31,7 @@ def test_a_name_that_fits_two_channels_is_not_guessed():
 
 
 @pytest.mark.parametrize("name", ["EOG1", "ECG", "EKG-REF", "Status", "AccX", "chin EMG", "Resp"])
+@pytest.mark.slow
 def test_a_channel_that_is_plainly_not_eeg_feeds_no_repair(raw, name):
     raw.rename_channels({"C3": name})
     wild = raw.copy().apply_function(lambda data: data * 1e3, picks=[name])
@@ -71,6 +72,7 @@ def test_biosemis_labels_are_not_taken_for_ten_twenty_names(banks):
 
 
 @pytest.mark.parametrize("montage", ["standard_1020", "biosemi64", "easycap-M1", "fsaverage_1005"])
+@pytest.mark.slow
 def test_a_montage_replaces_the_files_positions_as_in_mne(raw, montage):
     result = repair(raw, bad_channels="Cz", montage=montage)
 
@@ -109,6 +111,7 @@ def test_positions_on_other_axes_give_a_warning(raw):
 
 
 @pytest.mark.parametrize("model", ["spline", "kriging"])
+@pytest.mark.slow
 def test_twin_electrodes_and_an_all_zero_reference_work(raw, model):
     locations(raw)["F3"][:] = locations(raw)["F7"]
     raw.set_eeg_reference(["Pz"])

@@ -55,6 +55,7 @@ def write(path, rows, delimiter=",", newline="\n", encoding="utf-8", **style):
 
 @settings(max_examples=30)
 @given(styles)
+@pytest.mark.slow
 def test_a_csv_from_a_spreadsheet_gives_the_clean_files_samples(tmp_path_factory, style):
     recording = opened(write(tmp_path_factory.mktemp("csv") / "a.csv", SAMPLES, **style))
     assert (recording.inst.ch_names, recording.sfreq) == (RAW.ch_names, 256)
@@ -63,6 +64,7 @@ def test_a_csv_from_a_spreadsheet_gives_the_clean_files_samples(tmp_path_factory
 
 @settings(max_examples=30)
 @given(styles)
+@pytest.mark.slow
 def test_positions_from_a_spreadsheet_are_the_clean_files(tmp_path_factory, style):
     path = write(tmp_path_factory.mktemp("csv") / "cap.csv", POSITIONS, **style)
     assert_array_equal(opened(unplaced(RAW), montage=path).positions, opened(RAW).positions)
@@ -176,6 +178,7 @@ def noted(rows, notes):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.slow
 def test_a_table_keeps_its_text_and_its_encoding_and_may_break_a_line_in_a_cell(tmp_path, encoding):
     headings = ["note", *(f"{name} (µV)" for name in RAW.ch_names), "time"]
     notes = {0: "début", 5: "yeux\n\n# fermés, “ok”", 700: "fin – 5 µV"}

@@ -29,6 +29,7 @@ def test_a_unit_counts_in_any_case_and_spelling():
 
 @pytest.mark.parametrize("write", WITHOUT_A_UNIT)
 @pytest.mark.parametrize("way", ["bad_channels", "bad_spans", "mask"])
+@pytest.mark.slow
 def test_marked_values_do_not_decide_the_unit(tmp_path, write, way):
     marked = np.zeros((len(NAMES), 800), bool)
     marked[:8, : 800 if way == "bad_channels" else 700] = True
@@ -42,6 +43,7 @@ def test_marked_values_do_not_decide_the_unit(tmp_path, write, way):
 
 
 @pytest.mark.parametrize("write", WITHOUT_A_UNIT)
+@pytest.mark.slow
 def test_where_most_channels_are_nearly_flat_and_unmarked_the_unit_is_asked_for(tmp_path, write):
     path = write(microvolts() * np.repeat([0.01, 1], [8, 4])[:, None], tmp_path)
     with pytest.raises(InputError, match=r"differ too much in size.*Set unit"):

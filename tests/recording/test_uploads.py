@@ -95,6 +95,7 @@ DATA_FILES = ["a.fif", "a.fif.gz", "a.edf", "a.bdf", "a.eeg", "a.set", "a.fdt", 
 
 
 @pytest.mark.parametrize("name", ["split.fif", "a.fif.gz", "a.eeg", "a.fdt"])
+@pytest.mark.slow
 def test_the_main_file_is_found_among_companions_and_sidecars(raw, upload, name):
     write(raw, upload / name)
     (upload / "a_channels.tsv").write_text("name\tstatus\nCz\tgood\n")
@@ -103,6 +104,7 @@ def test_the_main_file_is_found_among_companions_and_sidecars(raw, upload, name)
 
 
 @pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.slow
 def test_an_mff_is_taken_as_its_files_or_zipped(shared, upload, zipped):
     source = shared / "recordings/formats/egi/test_egi_multiepoch_paused.mff"
     if zipped:
@@ -124,6 +126,7 @@ def test_an_mff_is_taken_as_its_files_or_zipped(shared, upload, zipped):
         ("a.fdt", "a.set"),
     ],
 )
+@pytest.mark.slow
 def test_a_missing_companion_is_named(raw, upload, name, lost):
     write(raw, upload / name)
     (upload / lost).unlink()
@@ -156,6 +159,7 @@ def test_two_recordings_in_one_upload_are_refused(raw, upload):
         ("a.fdt", "../"),
     ],
 )
+@pytest.mark.slow
 def test_no_link_leads_out_of_an_upload(upload, name, prefix):
     raw = simulate(12)
     link = prefix.format(outside=upload.parent) + name
@@ -263,6 +267,7 @@ def test_parts_that_lead_in_a_circle_are_refused(raw, upload):
 
 
 @pytest.mark.parametrize("name", ["a.fif.gz", "a.zip", "a.set", "hdf5.set", "a.edf"])
+@pytest.mark.slow
 def test_what_swells_past_the_limit_is_refused_before_it_is_unpacked(raw, upload, name):
     zeros = np.zeros(3 * LIMIT, np.uint8)
     if name == "a.fif.gz":
@@ -294,6 +299,7 @@ def test_what_swells_past_the_limit_is_refused_before_it_is_unpacked(raw, upload
         (lambda content: b"Dear colleague,\n" * 99, "not a recording|damaged"),
     ],
 )
+@pytest.mark.slow
 def test_an_empty_cut_or_foreign_file_is_refused(upload, name, spoil, words):
     path = write(simulate(3), upload / name)
     path.write_bytes(spoil(path.read_bytes()))
@@ -330,6 +336,7 @@ def test_a_header_that_claims_too_much_allocates_nothing(upload, name, old, new)
 
 
 @pytest.mark.parametrize("name", ["a.fif", "a.edf", "a.vhdr"])
+@pytest.mark.slow
 def test_a_damaged_header_gives_a_recording_or_a_refusal(upload, name):
     path = write(simulate(3, n_channels=4), upload / name)
     content = path.read_bytes()

@@ -45,6 +45,7 @@ def with_channel(raw, name, kind, data):
         ("double", 1, "double"),
     ],
 )
+@pytest.mark.slow
 def test_fif_output_keeps_every_bit_in_the_fewest_bytes(
     raw, tmp_path, fmt, scale, written, preload
 ):
@@ -91,6 +92,7 @@ def test_acquisition_skips_keep_their_samples_and_the_length(raw, tmp_path, skip
 
 
 @pytest.mark.parametrize("ending", [".fif", ".fif.gz"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_length(tmp_path, ending):
     def peak(seconds):
         path = tmp_path / f"{seconds}{ending}"
@@ -110,6 +112,7 @@ def test_memory_does_not_grow_with_length(tmp_path, ending):
     ("ending", "steps"), [(".edf", 6e4), (".bdf", 1e6), (".vhdr", 1e6), (".set", 1e6)]
 )
 @pytest.mark.parametrize("sfreq", [250, 600.615])
+@pytest.mark.slow
 def test_exports_keep_each_channels_detail_and_each_event(tmp_path, ending, steps, sfreq):
     raw = simulate(5.3, sfreq).set_meas_date(datetime(1970, 1, 1, tzinfo=UTC)).crop(0.7)
     raw.info["subject_info"] = {"his_id": "sub 1", "last_name": "van der Müller"}
@@ -158,6 +161,7 @@ def test_users_text_stays_text_in_exports(raw, tmp_path):
     ("name", "written"),
     [("a name of more than sixteen letters", None), ("a:b", None), ("Ö1", "O1-1"), ("電極", "ch")],
 )
+@pytest.mark.slow
 def test_fif_keeps_a_channels_name_or_says_that_it_cannot(raw, tmp_path, name, written):
     raw.rename_channels({"Fp1": name})
     result = repair(raw, bad_spans=[(1, 2, name)])

@@ -74,6 +74,7 @@ def test_the_filter_takes_out_a_fault_up_to_the_very_ends(hertz, seconds):
     ("model", "fill"),
     [("kriging", "mean"), ("kriging", "draw"), ("kriging", "matrix"), ("spline", "mean")],
 )
+@pytest.mark.slow
 def test_only_the_band_is_rebuilt(marking, hertz, model, fill):
     clean, raw = spoiled(hertz)
     options = {"model": model, "fill": fill, "check": False}
@@ -90,6 +91,7 @@ def test_only_the_band_is_rebuilt(marking, hertz, model, fill):
 
 
 @each_band
+@pytest.mark.slow
 def test_a_span_meets_its_surroundings_without_a_step(marking, hertz):
     start, stop = 2011, 2790
     clean, raw = spoiled(hertz, slice(start, stop))
@@ -119,6 +121,7 @@ def test_a_long_gap_in_a_mended_channel_keeps_its_offset(marking):
 
 
 @pytest.mark.parametrize("model", ["kriging", "spline", "zuna1.1"])
+@pytest.mark.slow
 def test_segment_size_does_not_matter(marking, monkeypatch, checkpoints, model):
     _, raw = spoiled(DRIFT, n_channels=8)
     marking((HISS, None), (DRIFT, (900, 4100)), (HUM, (3990, 5003)))
@@ -136,6 +139,7 @@ def test_segment_size_does_not_matter(marking, monkeypatch, checkpoints, model):
 
 
 @each_band
+@pytest.mark.slow
 def test_each_epoch_is_mended_alone(marking, hertz):
     clean, epochs = (mne.make_fixed_length_epochs(x, 1, preload=True) for x in spoiled(hertz))
     whole = nasion.reconstruct(epochs, bad_channels=epochs.ch_names[0], check=False)
@@ -148,6 +152,7 @@ def test_each_epoch_is_mended_alone(marking, hertz):
 
 
 @each_band
+@pytest.mark.slow
 def test_the_summary_describes_the_band_and_counts_the_channel_as_measured(marking, hertz):
     clean, raw = spoiled(hertz)
     marking((hertz, None))
@@ -181,6 +186,7 @@ def test_training_windows_hold_the_mended_channel_and_drop_nothing(marking):
 @pytest.mark.parametrize(
     ("name", "annotate"), [("a_raw.fif", True), ("a.vhdr", True), ("a.edf", True), ("a.edf", False)]
 )
+@pytest.mark.slow
 def test_a_later_repair_takes_a_mended_channel_as_measured(marking, tmp_path, name, annotate):
     _, raw = spoiled(HUM)
     marking((HUM, None))

@@ -33,6 +33,7 @@ def gamma(raw, inst):
     return mne.filter.filter_data(data, 128, 30, 45).var(axis=1)
 
 
+@pytest.mark.slow
 def test_a_draw_has_the_power_that_the_mean_lacks_and_both_say_so():
     raw = noisy()
 
@@ -47,6 +48,7 @@ def test_a_draw_has_the_power_that_the_mean_lacks_and_both_say_so():
     assert said(mean, "fill=draw") and said(draw, "two to three times")
 
 
+@pytest.mark.slow
 def test_no_two_seeds_recordings_or_epochs_share_a_draw():
     epochs = mne.EpochsArray(np.tile(noisy().get_data(), (2, 1, 1)), noisy().info)
     draws = [
@@ -62,6 +64,7 @@ def test_no_two_seeds_recordings_or_epochs_share_a_draw():
 
 
 @pytest.mark.parametrize("fill", ["draw", "matrix"])
+@pytest.mark.slow
 def test_marked_cells_and_the_segments_size_play_no_part(monkeypatch, fill):
     raw, marks = noisy(), {"bad_channels": "Cz", "bad_spans": [(9, 11, "Pz")], "fill": fill}
     whole = nasion.reconstruct(raw, **marks).raw.get_data()

@@ -42,6 +42,7 @@ def error(truth, sensors, cell, model="kriging", data=None):
 
 @settings(max_examples=8)
 @given(seed=st.integers(0, 2**32 - 1))
+@pytest.mark.slow
 def test_scale_reference_and_order_change_a_repair_in_just_that_way(seed):
     rng = np.random.default_rng(seed)
     data, sensors = recording(20, 100, 12)
@@ -63,6 +64,7 @@ def test_scale_reference_and_order_change_a_repair_in_just_that_way(seed):
     )
 
 
+@pytest.mark.slow
 def test_kriging_beats_the_spline_and_a_span_beats_a_whole_channel():
     data, sensors = recording()
     rows = range(0, 19, 3)
@@ -143,6 +145,7 @@ def test_an_average_reference_does_not_hand_an_artefact_back():
 
 @pytest.mark.parametrize("cell", [np.s_[CZ, :], (CZ, SPAN)])
 @pytest.mark.parametrize("when", [np.s_[:], np.s_[1300:1400]])
+@pytest.mark.slow
 def test_an_unmarked_broken_neighbour_does_no_more_harm_than_a_missing_one(cell, when):
     data, sensors = recording()
     broken = data.copy()
@@ -176,6 +179,7 @@ def test_a_refit_keeps_nothing_of_the_cells_that_are_now_hidden():
 
 
 @pytest.mark.parametrize("seconds", [(0, 30), (10, 20)])
+@pytest.mark.slow
 def test_the_summarys_expected_errors_are_right_to_a_factor_of_two(seconds):
     raw = simulate(30, 128, 32, 0)
     during = slice(*np.multiply(seconds, 128))

@@ -46,6 +46,7 @@ def nmse(repaired, truth, names):
 @pytest.mark.parametrize("fill", ["scaled", "mean", "draw", "matrix"])
 @pytest.mark.parametrize("model", ["kriging", "spline"])
 @pytest.mark.parametrize("marks", [{"bad_channels": "C3"}, {"bad_spans": "10-13:C3,20-20.03:C3"}])
+@pytest.mark.slow
 def test_an_electrode_stands_for_its_channels_and_loops_stay_closed(marks, model, fill):
     truth = derived(head())
 
@@ -60,6 +61,7 @@ def test_an_electrode_stands_for_its_channels_and_loops_stay_closed(marks, model
 @given(
     electrode=st.sampled_from(["Fp1", "T7", "Cz", "Pz", "O2"]), junk=st.sampled_from([np.nan, 1])
 )
+@pytest.mark.slow
 def test_a_marked_electrode_is_never_read(electrode, junk):
     raw = derived(head())
     spoiled = raw.copy()
@@ -87,6 +89,7 @@ def test_a_pair_that_was_not_recorded_is_not_taken_for_another():
 
 
 @pytest.mark.parametrize("electrode", ["Fp1", "T8", "C3", "Cz", "Fz"])
+@pytest.mark.slow
 def test_detect_names_a_noisy_electrode(electrode):
     raw = head()
     truth = derived(raw)
@@ -100,6 +103,7 @@ def test_detect_names_a_noisy_electrode(electrode):
     assert nmse(result.raw, truth, own) < 0.7
 
 
+@pytest.mark.slow
 def test_detect_names_an_electrode_that_pops_and_a_channel_that_is_flat(tmp_path):
     raw = head()
     raw._data[raw.ch_names.index("C4"), 1280:1408] += 400e-6 * np.exp(-np.arange(SFREQ) / 25)
@@ -148,6 +152,7 @@ def sleep_montage(gain=1):
 
 
 @pytest.mark.parametrize("gain", [1, 3])
+@pytest.mark.slow
 def test_a_loose_reference_is_named_and_spoils_no_repair_on_the_other_side(gain):
     truth, loose = sleep_montage(gain)
 
@@ -172,6 +177,7 @@ def test_detect_mends_a_loose_reference_and_keeps_the_differences():
 
 @pytest.mark.parametrize("fault", ["noise", "flat", "pop"])
 @pytest.mark.parametrize("channel", ["C3", "F8", "Pz"])
+@pytest.mark.slow
 def test_detect_takes_a_bad_channel_out_of_an_average_reference(fault, channel):
     raw = head()
     truth, row = raw.copy().set_eeg_reference(), raw.ch_names.index(channel)
@@ -200,6 +206,7 @@ def test_marks_by_hand_leave_the_average_and_say_what_it_costs():
 
 
 @pytest.mark.parametrize("ending", [".edf", ".vhdr", ".set"])
+@pytest.mark.slow
 def test_a_renewed_average_is_patched_into_every_channel(tmp_path, ending):
     raw = head()
     raw["C3"] = raw.get_data("C3") + loud_noise(raw.n_times)
@@ -238,6 +245,7 @@ def test_two_heads_in_one_file_are_refused_until_one_is_excluded(shared):
 
 
 @pytest.mark.parametrize("loaded", [False, True])
+@pytest.mark.slow
 def test_channels_gives_every_recording_one_cap(tmp_path, loaded):
     truth = head(32)
     raw = truth.copy().drop_channels("Pz").rename_channels({"T7": "EEG T3-Ref", "Fp1": "ECG"})
@@ -259,6 +267,7 @@ def test_channels_gives_every_recording_one_cap(tmp_path, loaded):
 
 
 @pytest.mark.parametrize("channels", ["biosemi32", mne.channels.make_standard_montage("biosemi32")])
+@pytest.mark.slow
 def test_different_caps_are_ready_for_a_grand_average(channels):
     caps = [mne.make_fixed_length_epochs(head(size), 2, preload=True) for size in (19, 64)]
 
@@ -268,6 +277,7 @@ def test_different_caps_are_ready_for_a_grand_average(channels):
     assert average.ch_names == mne.channels.make_standard_montage("biosemi32").ch_names
 
 
+@pytest.mark.slow
 def test_biosemis_c3_is_not_taken_for_the_standard_one():
     raw = head(64)
     truth = raw.copy()
@@ -292,6 +302,7 @@ def test_add_channels_passes_over_one_that_is_there():
     assert nasion.reconstruct(head(), add_channels="Cz,Oz").raw.ch_names == [*head().ch_names, "Oz"]
 
 
+@pytest.mark.slow
 def test_a_noisy_electrode_is_found_when_pairs_are_turned_into_electrodes():
     truth, raw = head().set_eeg_reference(), head()
     raw["F3"] = raw.get_data("F3") + loud_noise(raw.n_times)

@@ -44,6 +44,7 @@ def test_best_tries_it(registered, raw):
     assert "nearest" in summary["check"]["scores"]
 
 
+@pytest.mark.slow
 def test_it_runs_in_the_service(raw, tmp_path):
     package = shutil.copytree(Path(nasion.__file__).parent, tmp_path / "site/nasion")
     shutil.copy(Path(__file__).with_name("nearest.py"), package / "repair")

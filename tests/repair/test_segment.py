@@ -39,6 +39,7 @@ def test_the_spline_equals_mne_on_whole_channels(raw):
         ]
     ),
 )
+@pytest.mark.slow
 def test_any_marks_are_filled_and_named_and_nothing_else_changes(model, seed, shape):
     data, sensors = recording(*shape)
     marked = np.isnan(scatter(data, np.random.default_rng(seed)))
@@ -54,6 +55,7 @@ def test_any_marks_are_filled_and_named_and_nothing_else_changes(model, seed, sh
 
 @models
 @given(seed=seeds)
+@pytest.mark.slow
 def test_the_result_does_not_depend_on_where_the_recording_is_cut(model, seed):
     rng = np.random.default_rng(seed)
     data, sensors = recording(40, rng.choice([100, 500]), 12)

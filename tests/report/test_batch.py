@@ -53,6 +53,7 @@ def test_no_cell_begins_a_formula_however_a_spreadsheet_splits_the_line(name):
             assert not part.lstrip(' "').startswith(tuple("=+-@"))
 
 
+@pytest.mark.slow
 def test_a_report_is_made_when_it_is_missing_or_of_another_run(study, tmp_path, capsys):
     def run(*flags):
         assert main(["reconstruct", str(study / "a_raw.fif"), "-o", str(tmp_path), *flags]) == 0

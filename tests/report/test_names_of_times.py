@@ -33,6 +33,7 @@ def test_only_the_first_few_are_named():
     assert times(spans, 9, Clock(1)) == "0–1 s; 2–3 s; 4–5 s and 6 more"
 
 
+@pytest.mark.slow
 def test_the_report_and_the_command_count_from_the_event(tmp_path):
     data = simulate(30, 100)
     data._data[data.ch_names.index("C3"), 2738:2772] += 5e-3
@@ -46,6 +47,7 @@ def test_the_report_and_the_command_count_from_the_event(tmp_path):
     assert any(line.startswith("Suspect: C3 at epoch 27") for line in describe(result.summary))
 
 
+@pytest.mark.slow
 def test_two_recordings_of_one_name_get_two_headings(tmp_path):
     for seed in (1, 2):
         (folder := tmp_path / "study" / f"p{seed}").mkdir(parents=True)

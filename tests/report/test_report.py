@@ -49,6 +49,7 @@ def authors(page):
     return [text(source).split()[0] for source in page.get_element_by_id("sources")]
 
 
+@pytest.mark.slow
 def test_the_report_says_what_the_summary_does_and_needs_no_other_file(raw, report):
     raw.set_channel_types({"O2": "eog"})
     raw._data[raw.ch_names.index("P3")] = 0
@@ -80,6 +81,7 @@ def test_the_report_says_what_the_summary_does_and_needs_no_other_file(raw, repo
     assert all(link.startswith("data:") for _, _, link, _ in page.iterlinks())
 
 
+@pytest.mark.slow
 def test_names_stay_text(raw, report, tmp_path):
     raw.rename_channels(dict(zip(["Cz", "C3", "C4", "Pz"], HOSTILE, strict=True)))
     raw.info["bads"] = HOSTILE[:3]
@@ -116,6 +118,7 @@ def test_epochs_have_a_report_and_an_unchecked_repair_says_so(raw, report):
     assert "accuracy was not measured" in text(page)
 
 
+@pytest.mark.slow
 def test_denoising_names_the_weights_that_ran(report, checkpoints):
     options = {"model": checkpoints["zuna1.1"], "steps": 2, "seed": 7, "check": False}
 
@@ -140,6 +143,7 @@ def test_the_figures_show_the_repair_as_it_was_made(raw):
     assert set(case.neighbours) == {"Fz", "Pz", "C4"}
 
 
+@pytest.mark.slow
 def test_a_longer_recording_costs_the_report_no_more_reading(monkeypatch):
     def samples_read(seconds):
         options = {"bad_channels": "Fz", "model": "spline", "check": False}

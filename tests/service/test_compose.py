@@ -60,6 +60,7 @@ def test_the_image_is_built_once_for_the_chosen_cuda_and_never_pulled():
     assert [port["target"] for port in found["s3"]["ports"]] == [8333]
 
 
+@pytest.mark.slow
 def test_hosts_that_share_no_files_run_a_job_and_survive_the_loss_of_a_node(checkpoints, tmp_path):
     if reason := hosts.missing():
         pytest.skip(reason)

@@ -69,6 +69,7 @@ def derive(root, *flags):
 
 
 @pytest.mark.parametrize("format", ["fif", "edf", "eeglab"])
+@pytest.mark.slow
 def test_a_derivative_keeps_events_and_inherited_fields_and_says_what_was_rebuilt(tmp_path, format):
     raw, source = dataset(tmp_path)
     before, spans = contents(tmp_path), [(2, 3, "Pz"), (2, 3, "P3")]
@@ -100,6 +101,7 @@ def test_a_derivative_keeps_events_and_inherited_fields_and_says_what_was_rebuil
     assert contents(tmp_path).items() >= before.items()
 
 
+@pytest.mark.slow
 def test_a_run_in_its_own_format_is_patched(tmp_path):
     dataset(tmp_path, "EDF")
 
@@ -111,6 +113,7 @@ def test_a_run_in_its_own_format_is_patched(tmp_path):
     assert "removed" not in found["EDF Annotations"]
 
 
+@pytest.mark.slow
 def test_the_bids_validator_finds_no_error_in_a_derivative(tmp_path):
     if reason := loopback.missing():  # it would fetch schemas
         pytest.skip(reason)
@@ -137,6 +140,7 @@ def summary_of(out, run=RUN):
     return json.loads((out / f"{run}_desc-nasion_eeg.json").read_text())["NasionSummary"]
 
 
+@pytest.mark.slow
 def test_a_run_takes_the_sidecars_that_it_inherits_and_never_a_siblings(tmp_path):
     dataset(tmp_path, "EDF")
     sibling = f"{RUN}_acq-b"
@@ -165,6 +169,7 @@ def test_a_run_takes_the_sidecars_that_it_inherits_and_never_a_siblings(tmp_path
         ('onset\tduration\ttrial_type\tdescription\n1\t0\t发作\t"a\tb"\n', ["发作"]),
     ],
 )
+@pytest.mark.slow
 def test_every_valid_table_of_events_is_read(tmp_path, events, names):
     dataset(tmp_path, "EDF")
     (tmp_path / f"{RUN}_events.tsv").write_bytes(events.encode())
@@ -188,6 +193,7 @@ def test_positions_with_x_to_the_nose_are_turned(tmp_path):
     assert_allclose(locations(item.open())["F3"], locations(raw)["F3"], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_derivative_names_no_folder_and_takes_nothing_from_outside_stimuli(tmp_path):
     dataset(root := tmp_path / "Jane Doe")
     (root / f"{RUN}_events.tsv").write_text("onset\tduration\tstim_file\n1\t0\t../README\n")
@@ -198,6 +204,7 @@ def test_a_derivative_names_no_folder_and_takes_nothing_from_outside_stimuli(tmp
     assert not (tmp_path / "out/README").exists()
 
 
+@pytest.mark.slow
 def test_a_real_dataset_gives_its_bads_and_positions(shared, tmp_path):
     root = shutil.copytree(shared / "recordings/formats/bids/tiny_bids", tmp_path / "raw")
     (root / "task-rest_eeg.json").write_text("{}")
@@ -219,6 +226,7 @@ def test_a_real_dataset_gives_its_bads_and_positions(shared, tmp_path):
             find_repairs([root], output, None)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_own_format_and_is_as_private_as_it_was(tmp_path):
     dataset(tmp_path, "EDF")
     (tmp_path / f"{RUN}_eeg.edf").chmod(0o600)
@@ -229,6 +237,7 @@ def test_a_run_keeps_its_own_format_and_is_as_private_as_it_was(tmp_path):
     assert {path.stat().st_mode & 0o077 for path in contents(out)} == {0}
 
 
+@pytest.mark.slow
 def test_an_edited_description_is_kept_and_an_unedited_table_follows_its_source(tmp_path, capsys):
     dataset(tmp_path)
     described = derive(tmp_path, "--no-check") / "dataset_description.json"

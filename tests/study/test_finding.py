@@ -25,6 +25,7 @@ def run(inputs, output, format="fif", **options):
     return run_study("reconstruct", inputs, output, options, format=format).rows
 
 
+@pytest.mark.slow
 def test_a_folder_gives_one_item_for_each_recording(tmp_path):
     raw, folder = simulate(12), tmp_path / "in"
     (folder / "day 2").mkdir(parents=True)
@@ -66,6 +67,7 @@ def test_namesakes_from_different_folders_get_different_outputs(raw, tmp_path):
     assert [item.target.name for item in items] == ["ann_rest.edf", "bob_rest.edf"]
 
 
+@pytest.mark.slow
 def test_a_finished_study_asks_the_disk_in_proportion_to_its_size(raw, tmp_path):
     [source] = raw.save(tmp_path / "a.fif")
 

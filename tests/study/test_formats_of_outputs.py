@@ -35,6 +35,7 @@ def made(result):
     return [row.target.name for row in result.rows]
 
 
+@pytest.mark.slow
 def test_each_output_is_patched_if_the_summary_says_that_it_can_be(study):
     raw = simulate(3, n_channels=8)
     for name in ("b.bdf", "c.vhdr", "d.set"):
@@ -71,6 +72,7 @@ def as_released(out):
             place.write_text(json.dumps(entry))
 
 
+@pytest.mark.slow
 def test_a_folder_that_a_release_filled_with_fifs_goes_on_with_them(study):
     shutil.copy(study / "a.edf", study / "b.edf")
     run(study, format="fif")
@@ -89,6 +91,7 @@ def test_a_folder_that_a_release_filled_with_fifs_goes_on_with_them(study):
 
 
 @pytest.mark.parametrize("edited", [False, True])
+@pytest.mark.slow
 def test_a_releases_report_and_table_are_renewed_unless_they_were_edited(
     study, monkeypatch, edited
 ):

@@ -98,6 +98,7 @@ def test_a_sidecar_does_not_replace_a_file_that_an_option_names(here, run):
     assert (code, "the input out_channels.tsv" in said, contents(here)) == (1, True, before)
 
 
+@pytest.mark.slow
 def test_python_never_replaces_a_file_that_it_reads(here):
     shutil.copy("mask.npz", "mask.html")
     before = contents(here)
@@ -122,6 +123,7 @@ def test_python_never_replaces_a_file_that_it_reads(here):
 @pytest.mark.parametrize(
     "name", ["b.vhdr", "b.eeg", "b_repairs.tsv", "b_channels.tsv", "b_report.html"]
 )
+@pytest.mark.slow
 def test_each_file_of_an_output_spares_someone_elses(here, run, output, name):
     (here / "out").mkdir()
     (theirs := here / "out" / name).write_text("mine")
@@ -156,6 +158,7 @@ def test_an_output_of_a_study_can_be_made_again_by_name(here, run):
     assert "--seed changed" in run("reconstruct study -o out")[1]
 
 
+@pytest.mark.slow
 def test_python_replaces_only_an_unedited_report_calibration_or_file_of_windows(here):
     writers = {
         "r.html": nasion.reconstruct("a.edf", **OPTIONS).report,
@@ -198,6 +201,7 @@ def test_a_table_with_someones_notes_is_kept_and_the_new_one_gets_a_number(here,
 
 
 @pytest.mark.parametrize(("given", "written"), [(0o600, 0o600), (0o640, 0o640), (0o444, 0o644)])
+@pytest.mark.slow
 def test_nothing_is_more_readable_than_its_input(here, run, given, written):
     for name in ("a.edf", "b.eeg"):
         Path(name).chmod(given)
@@ -314,6 +318,7 @@ def random_job(pick, overwrite):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_no_sequence_of_jobs_and_edits_costs_a_file(here, seed):
     pick, out, outcomes = random.Random(seed).choice, here / "out", Counter()
     out.mkdir()

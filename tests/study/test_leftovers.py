@@ -57,6 +57,7 @@ def drafts(places):
     return {path.relative_to(places) for path in places.rglob(".nasion-*")}
 
 
+@pytest.mark.slow
 def test_sigterm_leaves_nothing(places):
     with held_run(places) as process:
         assert {path.parts[0] for path in drafts(places)} == {"out", "temporary"}
@@ -67,6 +68,7 @@ def test_sigterm_leaves_nothing(places):
     assert not drafts(places) and not list(places.glob("out/*.fif"))
 
 
+@pytest.mark.slow
 def test_the_next_run_clears_up_after_sigkill_and_spares_a_live_run(places):
     with held_run(places):
         live = drafts(places)
@@ -89,6 +91,7 @@ print(os.listdir(small))
 """
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_whichever_writer_meets_it(tmp_path):
     (small := tmp_path / "small").mkdir()
     simulate(30, n_channels=8).save(source := tmp_path / "a_raw.fif.gz")

@@ -51,6 +51,7 @@ def samples(path):
     return (mne.read_epochs if epochs else mne.io.read_raw)(path).get_data()
 
 
+@pytest.mark.slow
 def test_an_unedited_table_gives_the_result_of_detect(run, study, tmp_path):
     table = tmp_path / "marks.tsv"
     assert run("detect", study, "-o", table)[0] == 0
@@ -83,6 +84,7 @@ def test_an_unedited_table_gives_the_result_of_detect(run, study, tmp_path):
         ";;;;\r\nYES;2,0;1,5;pz;a_raw.fif\r\n",
     ],
 )
+@pytest.mark.slow
 def test_a_persons_edits_decide(follow, study, tmp_path, text):
     assert follow(text)[0] == 0
 
@@ -133,6 +135,7 @@ def test_a_misspelt_column_of_times_does_not_rebuild_whole_channels(follow):
 
 
 @pytest.mark.parametrize("name", ["=1+1_raw.fif", "#1_raw.fif", "a;-b_raw.fif"])
+@pytest.mark.slow
 def test_a_name_stays_text_and_still_matches(run, study, tmp_path, name):
     (source := tmp_path / name).write_bytes((study / "a_raw.fif").read_bytes())
     run("detect", source, "-o", table := tmp_path / "marks.tsv")

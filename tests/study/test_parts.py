@@ -25,6 +25,7 @@ def command(*arguments):
     return main(["reconstruct", *map(str, arguments), *FLAGS])
 
 
+@pytest.mark.slow
 def test_a_file_a_subject_and_a_label_add_up_to_the_whole_dataset(tmp_path, monkeypatch):
     root, parts = dataset_of(tmp_path / "bids", BADS), tmp_path / "parts"
 
@@ -41,6 +42,7 @@ def test_a_file_a_subject_and_a_label_add_up_to_the_whole_dataset(tmp_path, monk
 
 
 @pytest.mark.parametrize("given", ["file", "archive"])
+@pytest.mark.slow
 def test_a_run_has_its_sidecars_outside_a_derivative_too(tmp_path, given):
     root, out = dataset_of(tmp_path / "archive/bids", BADS), tmp_path / "out"
     source, target, made = {
@@ -56,6 +58,7 @@ def test_a_run_has_its_sidecars_outside_a_derivative_too(tmp_path, given):
     assert not list(out.rglob("dataset_description.json"))
 
 
+@pytest.mark.slow
 def test_shards_that_run_at_once_make_each_output_once_and_one_table(tmp_path):
     names = [f"{letter}_raw.fif" for letter in "abcde"]
     study, out = folder_of(tmp_path / "study", *names), tmp_path / "out"
@@ -70,6 +73,7 @@ def test_shards_that_run_at_once_make_each_output_once_and_one_table(tmp_path):
     assert [path.name for path in out.glob("*.csv")] == ["nasion-summary.csv"]
 
 
+@pytest.mark.slow
 def test_the_table_follows_what_the_folder_holds(tmp_path):
     study, out = folder_of(tmp_path / "study", "a.edf", "b.edf", "c.edf"), tmp_path / "out"
     for name in ("mended.edf", "removed.edf"):
@@ -98,6 +102,7 @@ def test_the_table_is_as_private_as_any_part_of_it(tmp_path):
     assert {stat.S_IMODE(path.stat().st_mode) for path in out.glob("nasion-summary.*")} == {0o600}
 
 
+@pytest.mark.slow
 def test_auto_takes_the_nearest_run_of_the_session_in_which_the_channel_worked(tmp_path):
     bads = {1: [], 2: [], 3: ["Fz"], 4: ["Fz"]}
     runs = {f"sub-01_ses-a_task-rest_run-{number}": bad for number, bad in bads.items()}
@@ -155,6 +160,7 @@ def test_a_subject_follows_the_whole_studys_marks_even_if_none_is_its_own(tmp_pa
     assert sorted(column(out, "rebuilt_channels").values()) == ["", "F3"]
 
 
+@pytest.mark.slow
 def test_the_page_has_the_worst_first_their_channels_and_links_to_their_reports(tmp_path):
     study, out = folder_of(tmp_path / "study", "a_raw.fif"), tmp_path / "out"
     folder_of(study, hostile := "x/<b>50% #1_raw.fif", bad="F3")

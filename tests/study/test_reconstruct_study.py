@@ -27,6 +27,7 @@ def statuses(table):
     return {row["recording"]: row["status"] for row in table.to_pylist()}
 
 
+@pytest.mark.slow
 def test_it_returns_the_table_that_it_writes_and_the_command_finds_its_work_done(study, capsys):
     (study / "c_raw.fif").write_text("not EEG")
 
@@ -47,6 +48,7 @@ def test_it_returns_the_table_that_it_writes_and_the_command_finds_its_work_done
     assert "1 failed, 2 skipped" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_an_option_that_is_an_object_counts_by_its_content(study):
     mask = np.zeros((8, 8 * 128), bool)
 

@@ -53,6 +53,7 @@ def edit_in_disguise(file, old, new):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_bad_event_that_moves_in_a_bids_table_is_repaired_where_it_now_lies(run, tmp_path):
     raw = simulate(6, n_channels=8)
     raw.annotations.append(1.25, 1, "BAD_move")
@@ -68,6 +69,7 @@ def test_a_bad_event_that_moves_in_a_bids_table_is_repaired_where_it_now_lies(ru
     assert "3.25" in next((tmp_path / "out").rglob("*_events.tsv")).read_text()
 
 
+@pytest.mark.slow
 def test_each_change_that_could_alter_a_result_is_named(run, study, monkeypatch, tmp_path):
     places = simulate(1, n_channels=8).get_montage().get_positions()["ch_pos"]
     rows = [f"{name} {x:.4f} {y:.4f} {z:.4f}\n" for name, (x, y, z) in places.items()]
@@ -108,6 +110,7 @@ def test_a_copy_of_the_outputs_and_of_the_study_carries_on(run, study, tmp_path)
 
 @pytest.mark.parametrize("earlier", [False, True])
 @pytest.mark.parametrize("last", ["a_raw.fif", "a_raw_report.html"])
+@pytest.mark.slow
 def test_a_run_that_was_interrupted_carries_on(
     run, monkeypatch, plain_reports, tmp_path, last, earlier
 ):
@@ -140,6 +143,7 @@ def test_a_report_is_renewed_with_its_output(run, plain_reports, tmp_path):
 
 
 @pytest.mark.parametrize("output", ["out", "out/named_raw.fif"])
+@pytest.mark.slow
 def test_of_two_runs_for_one_output_the_second_waits_and_skips(
     run, study, monkeypatch, capsys, output
 ):

@@ -6,6 +6,7 @@ import pytest
 from processes import on_loopback
 
 
+@pytest.mark.slow
 def test_the_main_path_works_in_firefox(tmp_path):
     if not (shutil.which("firefox-esr") and shutil.which("geckodriver")):
         pytest.skip("needs firefox-esr and geckodriver on the PATH")

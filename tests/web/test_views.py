@@ -91,6 +91,7 @@ def test_a_look_that_races_a_delete_is_answered_or_a_404(http, tmp_path):
     assert statuses - {200} == {404}
 
 
+@pytest.mark.slow
 def test_an_actor_forgets_a_deleted_upload(raw, tmp_path):
     (folder := tmp_path / "upload").mkdir()
     raw.save(folder / "a_raw.fif")

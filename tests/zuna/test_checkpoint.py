@@ -252,6 +252,7 @@ def test_a_mistyped_name_is_not_sent_to_the_hub(hub, tmp_path, monkeypatch, name
     assert hub.requests == []
 
 
+@pytest.mark.slow
 def test_describing_needs_no_torch_and_loading_needs_little_else(tiny):
     script = """
 import sys

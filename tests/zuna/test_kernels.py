@@ -64,6 +64,7 @@ PATHS = [
 
 
 @pytest.mark.parametrize(("linear", "attend", "dtype", "tolerance"), PATHS)
+@pytest.mark.slow
 def test_every_path_agrees_with_plain_float32(
     tiny, load_with, make_windows, linear, attend, dtype, tolerance
 ):
@@ -75,6 +76,7 @@ def test_every_path_agrees_with_plain_float32(
 
 
 @pytest.mark.parametrize("attend", [kernels.attend_fused, on_x86(kernels.attend_by_head)])
+@pytest.mark.slow
 def test_attention_stays_within_each_window(attend):
     bounds = [0, 3, kernels.QUERY_BLOCK + 40, kernels.QUERY_BLOCK + 41]
     q, k, v = torch.randn(3, bounds[-1], 2, 16, generator=torch.Generator().manual_seed(0))
@@ -190,6 +192,7 @@ def test_a_gpu_gets_flash_attention_only_where_torch_has_it(
     assert choose_kernels(settle_precision("auto", CUDA), CUDA, race=True) == expected
 
 
+@pytest.mark.slow
 def test_flash_attention_is_given_what_its_cuda_kernel_requires(tiny, load_with, make_windows):
     def kernel(q, k, v, q_bounds, k_bounds, longest_q, longest_k, dropout, causal, *_, **options):
         assert q.dtype == k.dtype == v.dtype == BFLOAT16
@@ -210,6 +213,7 @@ def test_flash_attention_is_given_what_its_cuda_kernel_requires(tiny, load_with,
 
 
 @pytest.mark.parametrize("linear", [kernels.Bfloat16, kernels.Int8])
+@pytest.mark.slow
 def test_no_tensor_is_left_behind_on_the_cpu(tiny, linear):
     config = locate(tiny).config
     with torch.device("meta"):  # like CUDA, it refuses to mix with tensors on the CPU
@@ -255,6 +259,7 @@ def test_every_path_survives_the_real_compiler(
 
 
 @needs_onednn
+@pytest.mark.slow
 def test_layers_compile_once_for_all_layers_and_lengths(load_with, make_windows, compile_with):
     chosen = kernels.Int8WithoutVnni, kernels.attend_by_head, BFLOAT16
     graphs = []
@@ -269,6 +274,7 @@ def test_layers_compile_once_for_all_layers_and_lengths(load_with, make_windows,
     assert len(graphs) == 2  # the encoder's layer and the decoder's
 
 
+@pytest.mark.slow
 def test_a_long_job_compiles_and_goes_on_where_it_cannot(tiny, make_windows, compile_with, caplog):
     def no_compiler(*_):
         raise OSError("no C++ compiler")

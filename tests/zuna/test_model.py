@@ -17,6 +17,7 @@ def network(tiny):
 
 
 @given(seed=st.integers(0, 99), shift=st.integers(0, 200))
+@pytest.mark.slow
 def test_a_token_is_known_by_its_relative_place_not_its_row(network, make_windows, seed, shift):
     [(tokens, tok_idx, noise)] = make_windows([20], seed)
     order = np.random.default_rng(seed).permutation(20)

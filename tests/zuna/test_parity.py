@@ -29,6 +29,7 @@ def read_case(folder, name):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.slow
 def test_float32_matches_upstream(shared, version, name, device):
     folder = shared / "zuna" / f"{version}-tiny"
     case, inputs, options = read_case(folder, name)

@@ -22,6 +22,7 @@ def one_batch(reader):
 
 
 @pytest.mark.parametrize(("recording", "reference", "model"), CASES)
+@pytest.mark.slow
 def test_preprocess_gives_the_reference_tokens(shared, recording, reference, model):
     golden = load_file(shared / f"zuna/golden/{reference}.safetensors")
     raw = mne.io.read_raw_fif(shared / "zuna" / recording, preload=True).resample(256)
@@ -53,6 +54,7 @@ def test_the_schema_describes_the_recording(raw):
 
 
 @pytest.mark.parametrize("model", ["zuna1.1", "zuna1"])
+@pytest.mark.slow
 def test_marked_tokens_are_zero_and_no_others(raw, model):
     batch = one_batch(
         nasion.preprocess(raw, model=model, bad_channels="Fp1", bad_spans="1.05-1.30:Fp2")

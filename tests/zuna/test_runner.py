@@ -35,6 +35,7 @@ def watch_batches(runner, monkeypatch, fail=lambda tokens: None):
     ("precision", "rounding"), [("float32", 1e-5), ("bfloat16", 5e-3), ("int8", 1e-2)]
 )
 @given(lengths=st.lists(st.integers(1, 30), min_size=2, max_size=4), budget=st.integers(1, 120))
+@pytest.mark.slow
 def test_a_window_does_not_depend_on_its_batch_mates(
     tiny, make_windows, precision, rounding, lengths, budget
 ):
@@ -67,6 +68,7 @@ def test_results_are_the_networks_with_the_noise_scaled(tiny, runner, make_windo
         runner.run([window, window._replace(noise=None)])
 
 
+@pytest.mark.slow
 def test_weights_can_come_as_bytes_with_no_file(tiny, runner, make_windows):
     checkpoint, windows = locate(tiny), make_windows([16])
     elsewhere = dataclasses.replace(checkpoint, weights=Path("nowhere"))

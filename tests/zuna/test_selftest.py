@@ -110,6 +110,7 @@ def gpu_computes(monkeypatch):
 
 
 @pytest.mark.parametrize(("error", "cause"), AT_THE_START)
+@pytest.mark.slow
 def test_a_gpu_that_does_not_start_is_refused_with_its_cause(tiny, cuda_starts_with, error, cause):
     cuda_starts_with(error)
 
@@ -120,6 +121,7 @@ def test_a_gpu_that_does_not_start_is_refused_with_its_cause(tiny, cuda_starts_w
 
 
 @pytest.mark.parametrize(("error", "cause"), AT_WORK)
+@pytest.mark.slow
 def test_a_gpu_that_fails_at_work_is_refused_with_its_cause(gpu_computes, error, cause):
     gpu_computes(raising(error))
 
@@ -130,6 +132,7 @@ def test_a_gpu_that_fails_at_work_is_refused_with_its_cause(gpu_computes, error,
 
 
 @pytest.mark.parametrize("fault", [lambda x: 1.1 * x, lambda x: x.roll(1), lambda x: x * torch.nan])
+@pytest.mark.slow
 def test_a_gpu_that_computes_wrongly_is_refused(gpu_computes, fault):
     gpu_computes(fault)
 

@@ -51,6 +51,7 @@ def test_the_default_has_the_true_power_no_seam_and_less_error_than_a_draw(train
     assert max(scaled.join, mean.join, draw.join) <= 1.2
 
 
+@pytest.mark.slow
 def test_the_windows_would_show_a_seam_if_they_did_not_fade(trained, clips, monkeypatch):
     monkeypatch.setattr(windows, "_fade_in", lambda at: at > 64 if at[0] < at[-1] else at > 0)
 
@@ -70,6 +71,7 @@ def test_the_windows_would_show_a_seam_if_they_did_not_fade(trained, clips, monk
         ({"mode": "denoise", "steps": 2}, "draw", 2),
     ],
 )
+@pytest.mark.slow
 def test_the_options_choose_the_fill(checkpoints, raw, monkeypatch, options, fill, passes):
     from nasion.zuna import model
 
@@ -87,6 +89,7 @@ def test_the_options_choose_the_fill(checkpoints, raw, monkeypatch, options, fil
     assert said in result._repr_html_() and "Random signal" not in result._repr_html_()
 
 
+@pytest.mark.slow
 def test_a_mean_owes_nothing_to_the_seed(trained, clip):
     first, second = (
         nasion.reconstruct(clip, model=trained, bad_channels="C3", fill="mean", seed=seed, **QUICK)
@@ -96,6 +99,7 @@ def test_a_mean_owes_nothing_to_the_seed(trained, clip):
     assert_array_equal(first.raw.get_data(), second.raw.get_data())
 
 
+@pytest.mark.slow
 def test_a_broken_channel_that_nobody_marked_does_not_reach_the_repair(trained, clip):
     noise = np.random.default_rng(0).normal(0, 2e-3, clip.n_times)
     broken = clip.copy().apply_function(lambda x: x + noise, "O2")
@@ -120,6 +124,7 @@ def test_the_service_gives_pythons_repair(trained, clip, server):
 
 
 @pytest.mark.parametrize("fill", ["scaled", "mean"])
+@pytest.mark.slow
 def test_a_bipolar_repair_goes_through_the_electrodes_and_closes_its_loops(trained, clip, fill):
     raw = banana(clip)
 
@@ -160,6 +165,7 @@ def test_a_bipolar_recordings_windows_hold_its_electrodes(clip):
     assert b"estimated potentials" in reader.schema.metadata[b"summary"]
 
 
+@pytest.mark.slow
 def test_channels_gives_every_cap_the_same_windows(trained, clip):
     names = ["O2", "Oz", "T3", "Cz", "Fp1"]
     fewer = clip.copy().drop_channels(["F4", "P7"])

@@ -64,6 +64,7 @@ def uploaded(path, folder):
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.slow
 def test_any_stretch_is_read_in_volts_by_path_and_by_upload(study, tmp_path, name):
     for recording in (opened(study[name]), opened(uploaded(study[name], tmp_path), tmp_path)):
         rows = [recording.row(channel) for channel in NAMES]
@@ -88,6 +89,7 @@ def test_a_folder_gives_each_recording_once_and_no_lookalike(study, tmp_path):
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.slow
 def test_a_cut_file_is_refused_and_leaves_no_output(study, tmp_path, capsys, name):
     folder = shutil.copytree(study[name].parent, tmp_path / "in")
     files = recording_files(path := folder / study[name].name)
@@ -163,6 +165,7 @@ def test_depth_contacts_with_scalp_names_are_left_alone(tmp_path):
     assert opened(writers.blackrock(microvolts(), tmp_path, names)).names == names[:6]
 
 
+@pytest.mark.slow
 def test_fieldtrip_trials_are_epochs_with_their_codes_units_and_positions(tmp_path):
     placed = opened(writers.v_amp(microvolts(), tmp_path)).positions
     labels = np.array(NAMES, object)
@@ -192,6 +195,7 @@ def test_fieldtrip_trials_are_epochs_with_their_codes_units_and_positions(tmp_pa
     ],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.slow
 def test_amplifiers_own_files_are_repaired(shared, tmp_path, name, channel, read):
     path = shared / "recordings/cases" / name
     before, result = read(path), repair(path, bad_channels=channel)
@@ -203,6 +207,7 @@ def test_amplifiers_own_files_are_repaired(shared, tmp_path, name, channel, read
     assert_array_equal(sent.inst.get_data(), before.get_data())
 
 
+@pytest.mark.slow
 def test_damage_inside_ants_packed_samples_is_refused(shared, tmp_path):
     content = bytearray((shared / "recordings/cases/ant/test_CA_208.cnt").read_bytes())
     content[300_000:300_064] = np.random.default_rng(0).bytes(64)
@@ -211,6 +216,7 @@ def test_damage_inside_ants_packed_samples_is_refused(shared, tmp_path):
     assert format_of(tmp_path / "a.cnt") is cnt.ANT
 
 
+@pytest.mark.slow
 def test_an_ant_file_that_would_crash_its_reader_is_refused(tmp_path):
     with pytest.raises(InputError, match="lacks the recording information"):
         opened(writers.ant(microvolts(), tmp_path, info=b""))
@@ -256,6 +262,7 @@ def test_what_was_recorded_apart_is_kept_apart(tmp_path, write, edges):
 
 
 @pytest.mark.parametrize("write", [writers.ant, writers.curry])
+@pytest.mark.slow
 def test_a_unit_other_than_microvolts_counts(tmp_path, write):
     recording = opened(write(microvolts(), tmp_path, unit="nV"))
     assert_allclose(1e9 * recording.read(0, 800), microvolts(), atol=0.01)

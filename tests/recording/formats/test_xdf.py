@@ -84,6 +84,7 @@ def test_a_damaged_chunk_is_not_skipped(tmp_path):
         opened(xdf(microvolts(), tmp_path, others=other.replace(b"\1\3one", b"\7\3one")))
 
 
+@pytest.mark.slow
 def test_labrecorders_file_is_repaired_with_its_markers(shared):
     path = shared / "recordings/cases/xdf/switch_example.xdf"
     result = repair(path, bad_channels="Cz")

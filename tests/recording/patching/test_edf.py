@@ -64,6 +64,7 @@ def by_label(path, label):
 
 
 @pytest.mark.parametrize("name", REAL)
+@pytest.mark.slow
 def test_a_real_file_differs_only_where_it_may(shared, tmp_path, name):
     source, (whole, part, options) = shared / "recordings" / name, REAL[name]
 
@@ -123,6 +124,7 @@ def laid_out(path, suffix, kind, seconds, sfreq, ecg_times, limit, digital, room
 
 @settings(max_examples=12)
 @given(layouts)
+@pytest.mark.slow
 def test_only_marked_values_change_and_they_are_never_read(tmp_path_factory, layout):
     folder, stored = tmp_path_factory.mktemp("edf"), []
     for name, spoil in (("a", 700), ("b", -123)):
@@ -187,6 +189,7 @@ def test_a_channel_whose_range_would_clip_its_repair_gets_a_new_one(tmp_path):
     assert not said(result, "new range")
 
 
+@pytest.mark.slow
 def test_without_annotate_the_events_stay_and_epochs_can_be_cut(shared, tmp_path):
     source = shared / "recordings/formats/edf/eegmmidb_S002R01.edf"
     result = repair(source, bad_channels="Cz", annotate=False)
@@ -227,6 +230,7 @@ def test_an_annotation_is_read_in_either_encoding_and_keeps_its_place_after_a_pa
     assert lists["added"] == [b"+14.5\x151\x14~reconstructed@@Fz\x14"]
 
 
+@pytest.mark.slow
 def test_a_mixed_rate_file_is_patched_in_flat_memory(tmp_path):
     def peak(minutes):
         stored = np.zeros((60 * minutes, 1000))

@@ -65,6 +65,7 @@ def assert_read_right(source, **options):
     ("unit", "limit"),
     [("nV", 800_000), ("NV", 800_000), ("mv", 0.8), ("Volts", 0.0008), ("UV", 800), ("", 800)],
 )
+@pytest.mark.slow
 def test_each_signal_of_an_edf_has_its_own_unit(tmp_path, suffix, unit, limit):
     own = {"unit": unit, "physical_min": -limit, "physical_max": limit}
     source = write_edf(tmp_path / f"a{suffix}", edf_signals(Fz=own), 1)
@@ -150,6 +151,7 @@ def test_a_bad_annotation_still_marks_after_a_conversion_to_brainvision(raw, tmp
     assert opened(out).spans.tolist() == [[18, 256, 512]]
 
 
+@pytest.mark.slow
 def test_a_pause_is_a_boundary_though_it_is_the_first_marker_or_a_number(tmp_path):
     vhdr = brainvision(tmp_path / "v/a.vhdr")
     markers = vhdr.with_suffix(".vmrk")
@@ -169,6 +171,7 @@ def test_a_brainvision_date_is_read_if_it_is_one(tmp_path, digits, year):
     assert getattr(opened(source).info["meas_date"], "year", None) == year
 
 
+@pytest.mark.slow
 def test_an_eeglab_channel_keeps_its_type_or_the_summary_names_it(tmp_path):
     source = write_set(tmp_path / "s/a.set", NAMES, MICROVOLTS, 128, False)
     types = ["VEOG", "TRIG", "wire", *["EEG"] * 5]
@@ -232,6 +235,7 @@ def test_a_saturated_span_of_integer_brainvision_gets_a_resolution_that_holds_it
     assert_allclose(out.get_data(), result.raw.get_data(), atol=0.01e-6, rtol=0)
 
 
+@pytest.mark.slow
 def test_an_eeglab_dataset_of_integers_neither_clips_nor_rounds_its_repair(tmp_path):
     source = write_set(tmp_path / "s/a.set", NAMES, MICROVOLTS.astype("i2"), 128, False)
     result = repair(source, bad_spans="1-2:F3")
@@ -248,6 +252,7 @@ def test_our_annotations_lie_in_the_record_of_their_time(tmp_path):
     assert list(map(float, onsets)) == [0, 1, 1.5, 2, 10, 11, 11, 11.25, 12]
 
 
+@pytest.mark.slow
 def test_our_events_lie_among_eeglabs_own_in_time_order(tmp_path):
     events = struct_array(type=["a", "b"], latency=[11.0, 600.0], duration=[0.0, 0.0])
     source = with_fields(
@@ -259,6 +264,7 @@ def test_our_events_lie_among_eeglabs_own_in_time_order(tmp_path):
     assert [event["latency"] for event in fields_of(out)["event"]] == [11, 129, 600]
 
 
+@pytest.mark.slow
 def test_thousands_of_bad_annotations_are_each_replaced(tmp_path):
     n_records, starts = 250, np.arange(0, 128, 16)
     rows = zip(NAMES, eeg(n_records, 128)[1].reshape(8, n_records, -1), strict=True)
@@ -275,6 +281,7 @@ def test_thousands_of_bad_annotations_are_each_replaced(tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "annotate"), [("csv", True), ("edf", True), ("edf+", False)])
+@pytest.mark.slow
 def test_what_a_file_cannot_say_was_rebuilt_is_read_from_its_table(tmp_path, kind, annotate):
     source, header = tmp_path / f"a.{kind[:3]}", "# sfreq=128\n" + ",".join(NAMES)
     if kind == "csv":
@@ -312,6 +319,7 @@ def test_an_output_that_is_replaced_does_not_inherit_the_old_table(tmp_path):
     assert opened(out).rebuilt_before.tolist() == [[FZ, 0, 768]]
 
 
+@pytest.mark.slow
 def test_an_annotation_on_all_channels_can_be_added_to_each_format(tmp_path):
     patch = Patch(NAMES, 768, added=[SampleAnnotation(128, 256, "BAD_lost", ())])
     for source in (

@@ -42,6 +42,7 @@ def changed_lines(before, after):
     sfreq=st.sampled_from([100, 250, 500]),
     resolution=st.sampled_from([0.1, 0.0488281, 0.5]),
 )
+@pytest.mark.slow
 def test_in_brainvision_only_marked_values_change_and_they_are_never_read(
     tmp_path_factory, number, order, sfreq, resolution
 ):
@@ -104,6 +105,7 @@ def samples_of(path):
         "cases/ica_and_event_fields.set",
     ],
 )
+@pytest.mark.slow
 def test_a_real_eeglab_dataset_keeps_every_field(shared, tmp_path, name):
     source = shared / "recordings" / name
 
@@ -123,6 +125,7 @@ def test_a_real_eeglab_dataset_keeps_every_field(shared, tmp_path, name):
 
 
 @pytest.mark.parametrize("hdf5", [False, True])
+@pytest.mark.slow
 def test_in_eeglab_only_marked_values_change_and_they_are_never_read(tmp_path, hdf5):
     names, microvolts = eeg(4, 100)
     stored, marked, outputs = microvolts.astype("f4"), marked_cells(names, 100, 400), []
@@ -144,6 +147,7 @@ def test_in_eeglab_only_marked_values_change_and_they_are_never_read(tmp_path, h
     assert_allclose(outputs[0], result.raw.get_data() * 1e6, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_epochs_keep_their_conditions_when_converted_and_when_patched(shared, tmp_path):
     source = shared / "recordings/cases/two_conditions-epo.fif"
     converted = repair(source, bad_channels=["Cz"]).save(tmp_path / "converted.set")
@@ -184,6 +188,7 @@ def differing_cells(source, target, separator=","):
 
 
 @pytest.mark.parametrize(("separator", "point", "end"), [",.\n", (";", ",", "\r\n"), "\t.\n"])
+@pytest.mark.slow
 def test_in_a_csv_only_marked_cells_change_and_they_are_never_read(tmp_path, separator, point, end):
     names, microvolts = eeg(4, 100)
     marked, outputs = marked_cells(names, 100, 400), []
@@ -225,6 +230,7 @@ def test_lost_packets_are_a_boundary_that_the_summary_names(shared):
 
 
 @pytest.mark.parametrize("cell", ["", "n/a", "#DIV/0!"])
+@pytest.mark.slow
 def test_a_time_that_a_spreadsheet_spoilt_gives_the_clean_files_result(shared, tmp_path, cell):
     clean = shutil.copyfile(shared / "recordings/formats/csv/muse_lsl.csv", tmp_path / "clean.csv")
     rows = cells_of(clean)

@@ -85,6 +85,7 @@ def test_windows_go_to_arrow_files_and_through_zuna_rs_files(run, where, study, 
         (["--channel-delays", "Cz:1,Cz:2"], "twice"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_gets_one_line_and_no_output(run, fif, tmp_path, flags, words):
     code, said, complaint = run("reconstruct", fif, "-o", tmp_path / "out.fif", *flags)
 
@@ -103,6 +104,7 @@ def test_the_input_is_never_overwritten(run, fif):
     assert_array_equal(mne.io.read_raw(fif).get_data(), before)
 
 
+@pytest.mark.slow
 def test_a_file_in_the_output_folder_is_replaced_only_if_it_came_from_this_input(run, study):
     first, namesake = study / "sub-1_raw.fif", study.parent / "sub-1_raw.fif"
     namesake.write_bytes((study / "sub-2_raw.fif").read_bytes())
@@ -154,6 +156,7 @@ def test_serve_refuses_before_it_starts_ray(run, tmp_path, flags, words):
     assert (code, said, words in complaint) == (1, "", True)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(fif, tmp_path, checkpoints):
     reader, terminal = pty.openpty()
     subprocess.run(["stty", "cols", "100", "rows", "30"], stdin=terminal, check=True)
@@ -166,6 +169,7 @@ def test_a_terminal_gets_a_progress_bar(fif, tmp_path, checkpoints):
     assert b"segment" in os.read(reader, 65536)
 
 
+@pytest.mark.slow
 def test_help_and_import_load_neither_torch_nor_ray():
     script = (
         "import sys, nasion; from nasion_service.cli.commands import build_parser\n"
@@ -184,6 +188,7 @@ def test_help_and_import_load_neither_torch_nor_ray():
     ("command", "output"),
     [("reconstruct", "a.fif"), ("preprocess", "a.arrow"), ("detect", "a.tsv"), ("calibrate", "a")],
 )
+@pytest.mark.slow
 def test_a_flag_raises_the_limit_that_a_refusal_names(run, fif, monkeypatch, command, output):
     for variable, value in limits.as_variables(limits.Limits(max_channels=4)).items():
         monkeypatch.setenv(variable, value)  # which also puts each back afterwards

@@ -47,6 +47,7 @@ def script(monkeypatch):
     return script
 
 
+@pytest.mark.slow
 def test_importing_the_client_loads_nothing_heavy():
     code = "import sys; from nasion_service import Client; Client(); print(*sys.modules)"
 

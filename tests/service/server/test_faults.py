@@ -81,6 +81,7 @@ def test_a_job_that_keeps_killing_workers_fails_alone(server, client, raw):
     assert client.wait(other)["status"] == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_killed_server_resumes_its_jobs(tmp_path, checkpoints, recording, undisturbed):
     flags = [f"--model=tiny={checkpoints['zuna1.1']}", "--no-dashboard", "--cpu-actors=1"]
     flags += ["--running-jobs=1"]

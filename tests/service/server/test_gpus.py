@@ -14,6 +14,7 @@ OPTIONS = {"bad_spans": "1-2:Fz", "steps": 2, "check": False}
 
 
 @pytest.mark.skipif(has_cuda_card(), reason="needs a machine with no CUDA card")
+@pytest.mark.slow
 def test_a_gpu_that_is_no_cuda_card_does_not_count(tmp_path, checkpoints, raw):
     """So it is on Apple silicon, and with a card from AMD or Intel."""
     env = os.environ | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}', "CUDA_VISIBLE_DEVICES": "0"}

@@ -62,6 +62,7 @@ def first_line_of_reply(server, headers):
         return connection.makefile().readline()
 
 
+@pytest.mark.slow
 def test_the_token_guards_every_route_but_health_and_pages(guarded, http):
     with httpx.Client(base_url=guarded.url, headers={"Authorization": "Bearer wrong"}) as stranger:
         paths = stranger.get("/openapi.json").json()["paths"]
@@ -85,6 +86,7 @@ def test_the_token_and_the_size_are_checked_before_an_upload_is_read(guarded):
     assert " 413 " in first_line_of_reply(guarded, f"{authorised}Content-Length: 8000001")
 
 
+@pytest.mark.slow
 def test_size_is_limited_without_a_length_and_once_decompressed(http, post, tmp_path):
     head = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.fif"\r\n\r\n'
     multipart = {"content-type": "multipart/form-data; boundary=b"}
@@ -104,6 +106,7 @@ def test_size_is_limited_without_a_length_and_once_decompressed(http, post, tmp_
         ((9, 100, 8), {"bad_spans": "1-2,3-4,5-6,7-8"}, "--max-spans"),
     ],
 )
+@pytest.mark.slow
 def test_a_recording_past_a_limit_is_refused_by_name(post, tmp_path, shape, fields, flag):
     simulate(*shape).save(path := tmp_path / "a_raw.fif")
 
@@ -112,6 +115,7 @@ def test_a_recording_past_a_limit_is_refused_by_name(post, tmp_path, shape, fiel
     assert (reply.status_code, flag in reply.json()["detail"]) == (422, True)
 
 
+@pytest.mark.slow
 def test_a_full_queue_says_when_to_come_back(post, client, fif):
     waiting_for_a_gpu = [post(fif, model="tiny").json() for _ in range(LIMITS["queue"])]
 
@@ -123,6 +127,7 @@ def test_a_full_queue_says_when_to_come_back(post, client, fif):
     assert client.wait(post(fif, check=False).json())
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_a_clear_error_and_harms_nothing(disk, http, post, client, fif):
     if not disk.is_mount():
         pytest.skip("needs the right to mount a small disk")
@@ -141,6 +146,7 @@ def test_a_full_disk_gives_a_clear_error_and_harms_nothing(disk, http, post, cli
     assert client.wait(client.submit(fif, bad_channels="Cz", check=False))
 
 
+@pytest.mark.slow
 def test_old_jobs_expire_with_their_files(guarded, http, client, fif):
     job = client.wait(client.submit(fif, check=False))
 

@@ -54,8 +54,11 @@ class Relay(BaseHTTPRequestHandler):
 
 
 def weed(folder, *arguments):
-    """`folder` stands in for /tmp, where the sockets of another network's weed would lie too."""
-    script = 'mount --bind "$0" /tmp && exec weed "$@"'
+    """`folder` stands in for /tmp, where the sockets of another network's weed would lie too.
+
+    The program is opened first, since it may itself be installed under /tmp.
+    """
+    script = 'exec 3<"$(command -v weed)" && mount --bind "$0" /tmp && exec /proc/self/fd/3 "$@"'
     return ["unshare", "--mount", "sh", "-c", script, folder, *arguments]
 
 

@@ -176,3 +176,22 @@ def test_keys_work_after_a_button_and_a_double_click_presses_once(page, http, tm
         press(page, "Table of all jobs (CSV)")
     assert page.url.endswith(job["id"])
     assert sum(url.endswith("/copy") for _, url in page.sent) == 1
+
+
+def test_a_refusal_that_comes_after_its_correction_is_not_shown(page, http, tmp_path):
+    page.refusals = [422]
+    opened(page, saved(tiny(), tmp_path / "typo_raw.fif"))
+    held = []
+    page.route("**/jobs", lambda route: held.append(route), times=1)
+    field(page, "bad_channels").fill("Czz")
+    with page.expect_request("**/jobs"):
+        press(page, "Repair")
+    field(page, "bad_channels").fill("Cz")
+    expect(page.locator("#start")).to_be_disabled()
+
+    held[0].continue_()
+
+    expect(page.locator("#start")).to_be_enabled()
+    expect(page.locator("#items li").first).to_contain_text("Not started")
+    expect(page.locator("#refusal")).to_be_hidden()
+    assert repaired(page, http)["options"]["bad_channels"] == ["Cz"]

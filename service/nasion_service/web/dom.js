@@ -37,11 +37,11 @@ export function refuse(error) {
 export function onPress(button, action, { together = false } = {}) {
   button.addEventListener("click", async ({ detail: clicks }) => {
     // The second click of a double click may land on a button that the first one put there.
-    if (button.ariaBusy || clicks > 1) return;
-    button.ariaBusy = together ? null : "true";
+    if (button.ariaDisabled || clicks > 1) return;
+    button.ariaDisabled = together ? null : "true"; // `disabled` would take the focus away
     $("alert").hidden = true;
     await Promise.resolve().then(action).catch(refuse);
-    button.ariaBusy = null;
+    button.ariaDisabled = null;
   });
   return button;
 }

@@ -219,8 +219,7 @@ export class Drafts {
 
   /** The same request has the same key, so one whose answer was lost makes no second job. */
   async #submit(draft) {
-    const sorted = Object.entries(draft.values).sort();
-    const request = JSON.stringify([draft.upload, sorted, draft.decisions]);
+    const request = requestOf(draft);
     draft.fault = null;
     try {
       if (draft.attempt?.request !== request)
@@ -231,7 +230,9 @@ export class Drafts {
       if (draft.attempt.fields.upload !== draft.upload) release(draft.upload);
     } catch (error) {
       const lost = "No answer came. Press Repair again: that cannot make a second job.";
-      draft.fault = { step: "start", message: error.cutOff ? lost : error.message };
+      const isOutdated = error.status === 422 && request !== requestOf(draft); // edited meanwhile
+      if (!isOutdated)
+        draft.fault = { step: "start", message: error.cutOff ? lost : error.message };
       draft.starting = false;
       if (error.status === 404) draft.attempt = null; // its copy of the upload has expired
       this.save(draft);
@@ -246,6 +247,9 @@ export class Drafts {
     return { ...values, marks: TABLE, upload: copy.id };
   }
 }
+
+const requestOf = ({ upload: id, values, decisions }) =>
+  JSON.stringify([id, Object.entries(values).sort(), decisions]);
 
 /** The files of a draft that an option's value names: a calibration may be a recording of several. */
 async function partsOf(draft, name) {

@@ -8,12 +8,15 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
+import mne
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import nasion
 import nasion_service
-from nasion.options import OPTIONS, CalibrateOptions
+from nasion.options import OPTIONS, CalibrateOptions, WindowOptions
 from nasion.recording import simulate
 
 MODELS = {getattr(nasion, kind): model for kind, model in OPTIONS.items()}
@@ -61,6 +64,73 @@ def test_every_keyword_is_in_the_docstring(function):
 def test_a_misspelt_keyword_gets_a_suggestion(function, raw):
     with pytest.raises(nasion.InputError, match=r"Unknown option 'bad_chanels'.*bad_channels"):
         function(raw, bad_chanels="Cz")
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"bads": ["Cz"]}, "Did you mean 'bad_channels'"),
+        ({"stride": 1}, "one of preprocess's"),
+        ({"bad_channels": [3]}, "give channels' names, .*, not 3"),
+        ({"bad_spans": [(1, 2, ["Cz", "Pz"])]}, "with one channel each"),
+        ({"bad_spans": mne.Annotations(1, 1, "BAD")}, "set_annotations"),
+        ({"channels": np.int64(3)}, "give a list of names"),
+        ({"montage": np.zeros((19, 3))}, r"DigMontage, not this ndarray\.$"),
+        ({"mask": [[1, 0], [1]]}, "rows are all as long"),
+        ({"channel_delays": 3}, "give samples by channel"),
+        ({"marks": [{"channel": "Cz"}]}, "a DataFrame"),
+    ],
+)
+def test_a_wrong_type_is_told_what_to_give(raw, options, said):
+    with pytest.raises(nasion.InputError, match=said):
+        nasion.reconstruct(raw, **options)
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ({"bad_spans": (1, 2, "Cz")}, {"bad_spans": "1-2:Cz"}),
+        ({"channels": np.str_("biosemi32")}, {"channels": "biosemi32"}),
+        ({"channels": np.array(["Cz", "Oz"])}, {"channels": "Cz,Oz"}),
+        ({"detect_kinds": None}, {}),
+        ({"notch": False}, {"notch": "none"}),
+    ],
+)
+def test_pythons_usual_spellings_mean_the_same(given, meant):
+    assert dict(WindowOptions.parse(given)) == dict(WindowOptions.parse(meant))
+
+
+def test_a_study_takes_only_paths_and_a_client(raw, tmp_path):
+    with pytest.raises(nasion.InputError, match="For a Raw, use reconstruct"):
+        nasion.reconstruct_study(raw, tmp_path)
+    with pytest.raises(nasion.InputError, match="Client"):
+        nasion.reconstruct_study(tmp_path, tmp_path / "out", server="somewhere")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::nasion.RepairWarning")
+def test_marks_may_be_findings_or_a_table(tmp_path):
+    raw, path = simulate(12, 128), tmp_path / "a_raw.fif"
+    raw.apply_function(lambda x: 0 * x, ["Cz", "O1"]).save(path)
+    findings = nasion.detect(path)
+    only_o1 = pa.table(findings).filter(pc.field("channel") == "O1")
+    others = only_o1.set_column(0, "recording", [["b_raw.fif"]])
+    of_a_study = pa.concat_tables([pa.table(findings).slice(0, 1), others])
+
+    def rebuilt(marks):
+        summary = nasion.reconstruct(path, marks=marks, check=False).summary
+        return [one["channel"] for one in summary["rebuilt"]]
+
+    assert [rebuilt(x) for x in (findings, only_o1, of_a_study)] == [["Cz", "O1"], ["O1"], ["Cz"]]
+    nasion.reconstruct_study(path, tmp_path / "b_raw.fif", marks=only_o1, report=None)
+    repaired = mne.io.read_raw(tmp_path / "b_raw.fif")
+    assert repaired.get_data("O1").any() and not repaired.get_data("Cz").any()
+
+
+def test_a_seed_that_plays_no_part_gets_a_note(raw):
+    notes = nasion.reconstruct(raw, bad_channels="Cz", seed=3, check=False).summary["notes"]
+
+    assert "Nothing was drawn, so seed played no part. For a draw, set fill=draw." in notes
 
 
 @pytest.mark.slow

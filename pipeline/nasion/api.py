@@ -1,6 +1,7 @@
 """The Python interface: each call runs the stages in this process."""
 
 import html
+import io
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 import mne
 import pyarrow as pa
 from numpy.typing import ArrayLike
+from pyarrow import csv
 from threadpoolctl import threadpool_limits
 
 from nasion import jobs
@@ -29,12 +31,21 @@ from nasion.options import (
     CalibrateOptions,
     DetectKind,
     GivenCalibration,
+    GivenMarks,
     Options,
     Precision,
     RepairOptions,
     require_known,
 )
-from nasion.recording import Inst, Writable, inputs_of, open_recording, output_for, with_remarks
+from nasion.recording import (
+    Inst,
+    Writable,
+    inputs_of,
+    marks_table,
+    open_recording,
+    output_for,
+    with_remarks,
+)
 from nasion.repair import CalibrationFit, calibration_file
 from nasion.report import Evidence, gather, render_report, write_report
 from nasion.study import Server, run_study
@@ -44,6 +55,8 @@ from nasion.wording import count, spelt
 PathLike: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = PathLike | mne.io.BaseRaw | mne.BaseEpochs
 ChannelNames: TypeAlias = str | Sequence[str]
+Marks: TypeAlias = "PathLike | pa.Table | Findings | None"
+_PATH = str | os.PathLike
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -124,6 +137,13 @@ class Findings(_Reported):
     bads: list[str]
     annotations: mne.Annotations
     _detected: jobs.Detected = field(compare=False)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Offer the table of marks, to ``pyarrow.table(findings)`` and to the option ``marks``."""
+        tsv = io.BytesIO(marks_table.as_tsv(self._detected.marks))
+        names = csv.ConvertOptions(column_types={"recording": "string", "channel": "string"})
+        table = csv.read_csv(tsv, None, csv.ParseOptions(delimiter="\t"), names)
+        return table.__arrow_c_stream__(requested_schema)
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write the table of marks, to edit and then give as `reconstruct`'s ``marks``.
@@ -274,7 +294,7 @@ def calibrate(
     channels: ChannelNames | PathLike | mne.channels.DigMontage | None = None,
     montage: PathLike | mne.channels.DigMontage | None = None,
     mask: PathLike | ArrayLike | None = None,
-    marks: PathLike | None = None,
+    marks: Marks = None,
     sfreq: float | None = None,
     unit: Literal["V", "mV", "uV"] | None = None,
     channel_delays: str | Mapping[str, int] | None = None,
@@ -341,7 +361,7 @@ def reconstruct(
     channels: ChannelNames | PathLike | mne.channels.DigMontage | None = None,
     montage: PathLike | mne.channels.DigMontage | None = None,
     mask: PathLike | ArrayLike | None = None,
-    marks: PathLike | None = None,
+    marks: Marks = None,
     sfreq: float | None = None,
     unit: Literal["V", "mV", "uV"] | None = None,
     channel_delays: str | Mapping[str, int] | None = None,
@@ -391,8 +411,8 @@ def reconstruct(
     mask : array of bool, or path
         Samples to rebuild, with shape (n_channels, n_times) or (n_epochs, n_channels), or a
         ``.npz`` file that holds such an array.
-    marks : path
-        A table from `detect`, as a person has edited it.
+    marks : path, table or Findings
+        What `detect` found, as a person has edited it: its file, or a DataFrame or an Arrow table.
     sfreq : float
         The sampling rate of a CSV file, in Hz.
     unit : str
@@ -521,7 +541,7 @@ def reconstruct_study(
     channels: ChannelNames | PathLike | mne.channels.DigMontage | None = None,
     montage: PathLike | mne.channels.DigMontage | None = None,
     mask: PathLike | ArrayLike | None = None,
-    marks: PathLike | None = None,
+    marks: Marks = None,
     sfreq: float | None = None,
     unit: Literal["V", "mV", "uV"] | None = None,
     channel_delays: str | Mapping[str, int] | None = None,
@@ -591,12 +611,19 @@ def reconstruct_study(
     """
     given = _options_among(locals())
     options = {name: given[name] for name in RepairOptions.model_fields if given[name] is not None}
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    paths = [inputs] if isinstance(inputs, _PATH | Inst) else list(inputs)
+    if not all(isinstance(path, _PATH) for path in [*paths, output]):
+        raise InputError("A study's inputs and output are paths. For a Raw, use reconstruct.")
+    if isinstance(server, str):
+        raise InputError(f"Give server=nasion_service.Client({server!r}), not only its address.")
     # A cluster's nodes do not see this machine's temporary files.
     on_ray = ray_address and isinstance(calibration, Calibration)
     with staging(Path.cwd() if on_ray else None) as folder:
         if isinstance(calibration, Calibration):  # a ledger and a server both know it by its file
             options["calibration"] = calibration.save(folder / "given.calibration")
+        if isinstance(table := Options.parse({"marks": marks}).marks, GivenMarks):
+            options["marks"] = folder / "marks.tsv"
+            options["marks"].write_bytes(table.tsv)
         result = run_study(
             "reconstruct",
             [Path(path).expanduser() for path in paths],
@@ -604,7 +631,7 @@ def reconstruct_study(
             options,
             format=format,
             overwrite=overwrite,
-            report=report if isinstance(report, bool) else Path(report).expanduser(),
+            report=Path(report).expanduser() if isinstance(report, _PATH) else bool(report),
             precision=precision,
             server=server,
             participant_label=participant_label,
@@ -631,7 +658,7 @@ def preprocess(
     channels: ChannelNames | PathLike | mne.channels.DigMontage | None = None,
     montage: PathLike | mne.channels.DigMontage | None = None,
     mask: PathLike | ArrayLike | None = None,
-    marks: PathLike | None = None,
+    marks: Marks = None,
     sfreq: float | None = None,
     unit: Literal["V", "mV", "uV"] | None = None,
     channel_delays: str | Mapping[str, int] | None = None,
@@ -687,7 +714,7 @@ def embed(
     channels: ChannelNames | PathLike | mne.channels.DigMontage | None = None,
     montage: PathLike | mne.channels.DigMontage | None = None,
     mask: PathLike | ArrayLike | None = None,
-    marks: PathLike | None = None,
+    marks: Marks = None,
     sfreq: float | None = None,
     unit: Literal["V", "mV", "uV"] | None = None,
     channel_delays: str | Mapping[str, int] | None = None,

@@ -54,6 +54,22 @@ _PLAIN_WORDS = {
     "less_than_equal": "give {le:g} or less",
     "literal_error": "give {expected}",
 }
+# What to say instead where Python gives an option an object of the wrong type.
+_WANTED = {
+    **dict.fromkeys(
+        ("bad_channels", "exclude", "add_channels"), "give channels' names, such as ['Cz', 'Pz']"
+    ),
+    "bad_spans": "give a list of (start, stop, channel), in seconds and with one channel each",
+    "channels": "give a list of names in the order wanted, a montage's name or a DigMontage",
+    "montage": "give a montage's name, a file's path or a DigMontage",
+    "mask": "give an array of booleans, or the path of a .npz file",
+    "marks": "give a table of marks: its path, a DataFrame, an Arrow table or detect's findings",
+    "channel_delays": "give samples by channel, such as {'Cz': 3}",
+    "calibration": "give what calibrate returned, its file, or a recording",
+    "model": "give a model's name, or a checkpoint's folder",
+}
+#: MNE's names for what an option here does.
+_MNE_NAMES = {"bads": "bad_channels", "picks": "channels"}
 
 
 class Span(NamedTuple):
@@ -112,7 +128,7 @@ class GivenMontage:
 
 @dataclass(frozen=True)
 class GivenMarks:
-    """One recording's rows of a study's table of marks. In JSON it is their digest."""
+    """A table of marks that was given as an object, or dealt out. In JSON it is its digest."""
 
     tsv: bytes
 
@@ -140,7 +156,10 @@ def _parse_mask(value: Any) -> Any:
         return value
     import numpy as np
 
-    given = np.asarray(value)
+    try:
+        given = np.asarray(value)
+    except ValueError:
+        raise ValueError("give an array whose rows are all as long") from None
     if given.ndim != 2 or not (given.dtype == bool or np.isin(given, (0, 1)).all()):
         raise ValueError(
             "give booleans, channel by sample or epoch by channel, such as autoreject's "
@@ -155,9 +174,25 @@ def _parse_montage(value: Any) -> Any:
 
 
 def _parse_channels(value: Any) -> Any:
-    if isinstance(value, list | tuple) or hasattr(value, "tolist"):
-        return ",".join(map(str, value)) or None
+    value = _as_python(value)
+    if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
+        return ",".join(value) or None
     return _parse_montage(value)
+
+
+def _parse_marks(value: Any) -> Any:
+    if not hasattr(value, "__arrow_c_stream__"):  # as the tables of pandas and polars have too
+        return value
+    import pyarrow as pa
+    from pyarrow import csv
+
+    csv.write_csv(pa.table(value), file := io.BytesIO(), csv.WriteOptions(delimiter="\t"))
+    return GivenMarks(file.getvalue())
+
+
+def _as_python(value: Any) -> Any:
+    """Turn NumPy's arrays and scalars into lists, strings and numbers."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _file_or_object(kind: type) -> GetPydanticSchema:
@@ -177,7 +212,7 @@ def _file_or_object(kind: type) -> GetPydanticSchema:
 
 
 def _parse_kinds(value: Any) -> Any:
-    kinds = _parse_list(value)
+    kinds = DEFAULT_DETECT_KINDS if value is None else _parse_list(value)
     if isinstance(kinds, Collection) and "doubtful" in kinds:
         raise ValueError("what is doubtful may be brain, so only a mark of your own repairs it")
     return kinds
@@ -189,16 +224,23 @@ def _parse_list(value: Any) -> Any:
     return [] if value is None else value
 
 
+def _parse_spans(value: Any) -> Any:
+    if hasattr(value, "onset"):
+        raise ValueError("put annotations on the recording instead, with its set_annotations")
+    is_one = isinstance(value, tuple | list) and len(value) > 1 and isinstance(value[0], Real)
+    return [value] if is_one else _parse_list(value)
+
+
 def _parse_span(value: Any) -> Any:
     if not isinstance(value, str):
-        return value.tolist() if hasattr(value, "tolist") else value
+        return _as_python(value)
     if match := _SPAN.fullmatch(value):
         return match.groups()
     raise ValueError(f"{value!r} is not a span: write seconds as 10-12.5, or 10-12.5:Fp1")
 
 
 def _parse_delays(value: Any) -> Any:
-    if isinstance(value, Mapping):
+    if not isinstance(value, str | list | tuple | None):
         return value
     pairs = [str(item).rpartition(":") for item in _parse_list(value)]
     if not all(name for name, _, _ in pairs):
@@ -210,7 +252,9 @@ def _parse_delays(value: Any) -> Any:
 
 
 def _parse_notch(value: Any) -> Any:
-    return "none" if value is None else f"{value:g}" if isinstance(value, Real) else value
+    if value is None or isinstance(value, bool):
+        return "auto" if value else "none"
+    return f"{value:g}" if isinstance(value, Real) else value
 
 
 def _path_text(value: Any) -> Any:
@@ -218,7 +262,7 @@ def _path_text(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(_parse_list)]
-Spans = Annotated[list[Annotated[Span, BeforeValidator(_parse_span)]], BeforeValidator(_parse_list)]
+OneSpan = Annotated[Span, BeforeValidator(_parse_span)]
 NameOrPath = Annotated[str, BeforeValidator(_path_text)]
 MontageOption = Annotated[
     str | GivenMontage | None, _file_or_object(GivenMontage), BeforeValidator(_parse_montage)
@@ -226,7 +270,9 @@ MontageOption = Annotated[
 ChannelsOption = Annotated[
     str | GivenMontage | None, _file_or_object(GivenMontage), BeforeValidator(_parse_channels)
 ]
-MarksOption = Annotated[str | GivenMarks | None, _file_or_object(GivenMarks)]
+MarksOption = Annotated[
+    str | GivenMarks | None, _file_or_object(GivenMarks), BeforeValidator(_parse_marks)
+]
 MaskOption = Annotated[
     str | GivenMask | None, _file_or_object(GivenMask), BeforeValidator(_parse_mask)
 ]
@@ -245,7 +291,7 @@ class Options(BaseModel):
         "recording, an electrode stands for all its channels.",
         examples=["Cz,Pz"],
     )
-    bad_spans: Spans = Field(
+    bad_spans: Annotated[list[OneSpan], BeforeValidator(_parse_spans)] = Field(
         [],
         description="Times to rebuild, in seconds from the first sample.",
         examples=["10-12.5:Fp1,40-41"],
@@ -333,11 +379,7 @@ class Options(BaseModel):
         try:
             return cls.model_validate(dict(values))
         except ValidationError as error:
-            fault = error.errors()[0]
-            reason = _PLAIN_WORDS.get(fault["type"], "").format(**fault.get("ctx", {}))
-            reason = reason or fault["msg"].removeprefix("Value error, ")
-            given = "" if fault["type"] == "value_error" else f", not {fault['input']!r:.80}"
-            raise InputError(f"Option {fault['loc'][0]}: {reason}{given}.") from None
+            raise InputError(_in_plain_words(error.errors()[0])) from None
 
 
 class RepairOptions(Options):
@@ -449,11 +491,25 @@ OPTIONS: dict[Kind, type[Options]] = {
 }
 
 
+def _in_plain_words(fault: Mapping[str, Any]) -> str:
+    """Word one of pydantic's errors."""
+    name, given = fault["loc"][0], fault["input"]
+    if fault["type"] == "value_error":
+        return f"Option {name}: {fault['ctx']['error']}."
+    wanted = _PLAIN_WORDS.get(fault["type"], "").format(**fault.get("ctx", {}))
+    is_plain = isinstance(given, str | Real | list | tuple | set | dict | None)
+    shown = f"{given!r:.80}" if is_plain else f"this {type(given).__name__}"
+    return f"Option {name}: {wanted or _WANTED.get(name, fault['msg'])}, not {shown}."
+
+
 def require_known(names: Iterable[str], known: Collection[str]) -> None:
-    """Refuse an unknown option, and suggest the nearest one that is known."""
+    """Refuse an unknown option. Name the jobs that do take it, or else the nearest known one."""
     for name in names:
-        if name not in known:
-            raise InputError(f"Unknown option {name!r}.{suggest(name, known)}")
+        if name in known:
+            continue
+        if takers := [kind for kind, model in OPTIONS.items() if name in model.model_fields]:
+            raise InputError(f"Unknown option {name!r} here. It is one of {takers[0]}'s.")
+        raise InputError(f"Unknown option {name!r}.{suggest(_MNE_NAMES.get(name, name), known)}")
 
 
 def spell(value: Any) -> str:

@@ -46,13 +46,13 @@ def write_windows(
         Whether to replace a file of that name. Earlier windows or latents of nasion's are replaced
         in any case, and an input never is.
     """
-    path = Path(path).expanduser()
     if not isinstance(windows, pa.RecordBatchReader):
         raise InputError(
             f"A {type(windows).__name__} is not a reader of windows: give what preprocess or "
             "embed returned, or a table's to_reader()."
         )
     _require_format(windows.schema, "The reader")
+    path = Path(path).expanduser()
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: name a file in a folder that exists.")
     guard = Guard(_INPUTS.get(windows, Inputs()), overwrite, _holds_our_windows)

@@ -5,9 +5,11 @@ right only if the second run has the same models, method and decisions as the fi
 recorded here, and segments that were made otherwise are thrown away.
 """
 
-from importlib.metadata import version
 from typing import Literal, TypeVar
 
+import mne
+import numpy as np
+import scipy
 from pydantic import BaseModel, ValidationError
 
 from nasion import METHOD_VERSION
@@ -18,7 +20,7 @@ from nasion.jobs.request import Request
 
 MODELS_FILE, PLAN_FILE = "models.json", "plan.json"
 #: Another version of one of these could give other numbers.
-LIBRARIES = ("mne", "numpy", "scipy")
+LIBRARIES = (mne, np, scipy)
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -75,7 +77,7 @@ def record_decisions(workspace: Workspace, decisions: str) -> None:
 
 def _drop_foreign_work(request: Request) -> None:
     """Throw away what another method left half done, so that a result never mixes two."""
-    code = " ".join([str(METHOD_VERSION), *map(version, LIBRARIES)])
+    code = " ".join([str(METHOD_VERSION), *(library.__version__ for library in LIBRARIES)])
     ours = PlanRecord(recording=request.source.key, code=code)
     stored = _read(request.workspace, PLAN_FILE, PlanRecord)
     if stored is None or (stored.recording, stored.code) != (ours.recording, ours.code):

@@ -221,7 +221,6 @@ def summarise_repair(
     error_sums: ErrorSums,
     check: Check | None,
 ) -> Summary:
-    bad = spans.throughout(spans.merge(found.marked, found.left), survey.pieces)
     rebuilt = _list_rebuilt(survey, options, model, found, error_sums, check)
     summary = summarise_survey(
         survey,
@@ -239,13 +238,8 @@ def summarise_repair(
         summary.rank = _rank(survey, summary, found)
         if any(channel.replaced for channel in rebuilt):
             summary.message += f" The rank for ICA is {summary.rank}."
-    summary.warnings += _warnings_on_extent(survey, summary, found.marked, bad)
+    summary.warnings += _warnings_on_extent(survey, options, summary, found)
     summary.warnings += _warnings_on_quality(survey, summary, found)
-    if len(survey.to_reject) and not (options.annotate or survey.epoch_length):
-        summary.warnings.append(
-            "With annotate=false the rejected stretches get no annotation, so MNE will keep them. "
-            "The summary's stretches has their times."
-        )
     if summary.usable and not (summary.verdict == "unusable" and options.detect):
         summary.warnings += detection.suspect_warnings(summary.suspects, options)
     if summary.verdict == "unusable":
@@ -332,9 +326,10 @@ def _notes(survey: Survey, options: RepairOptions, summary: Summary) -> list[str
             "A draw has the right power, and two to three times the mean's error in its waveform. "
             "Repeat with other seeds to see what a result owes to it."
         )
-    elif summary.weights_sha256 and summary.fill != "draw" and options.given_for_a_draw:
+    elif summary.fill != "draw" and options.given_for_a_draw:
+        why = "ZUNA's mean takes one pass" if summary.weights_sha256 else "Nothing was drawn"
         notes.append(
-            f"ZUNA's mean takes one pass, so {listing(options.given_for_a_draw)} played no part. "
+            f"{why}, so {listing(options.given_for_a_draw)} played no part. "
             "For a draw, set fill=draw."
         )
     quiet = {
@@ -394,10 +389,11 @@ def _list_left(survey: Survey, left: np.ndarray) -> list[Left]:
 
 
 def _warnings_on_extent(
-    survey: Survey, summary: Summary, marked: np.ndarray, bad: list[int]
+    survey: Survey, options: RepairOptions, summary: Summary, found: RepairSpans
 ) -> list[str]:
-    """`marked` are the marked spans that were rebuilt, and `bad` the rows marked throughout."""
-    warnings, size = [], survey.n_recorded
+    """Warn of how much was rebuilt, and of what came back as recorded."""
+    warnings, size, marked = [], survey.n_recorded, found.marked
+    bad = spans.throughout(spans.merge(marked, found.left), survey.pieces)
     worth = channels_worth(marked[marked[:, 0] < size], survey.pieces)
     if (rebuilt := max(worth, sum(row < size for row in bad))) > MANY_REBUILT_SHARE * size:
         warnings.append(
@@ -420,6 +416,11 @@ def _warnings_on_extent(
             f"{count(len(epochs), 'epoch')} came back as recorded, being rejected or with too "
             f"little left to repair from: {listing(map(str, epochs), most=8)}. Drop those in "
             "left_epochs."
+        )
+    if len(survey.to_reject) and not (options.annotate or survey.epoch_length):
+        warnings.append(
+            "With annotate=false the rejected stretches get no annotation, so MNE will keep them. "
+            "The summary's stretches has their times."
         )
     return warnings
 

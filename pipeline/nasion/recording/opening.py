@@ -281,17 +281,16 @@ def _describe(
 def _table(
     options: Options, file: SourceFile | None, upload: Path | None
 ) -> list[marks_table.Mark]:
-    if isinstance(options.marks, GivenMarks):
-        return marks_table.read_marks(options.marks)
     if not options.marks:
         return []
-    if (path := _option_file(options.marks, upload)) is None:
+    given = options.marks if isinstance(options.marks, GivenMarks) else None
+    if (source := given or _option_file(options.marks, upload)) is None:
         raise InputError(
             f"There is no table of marks {options.marks!r:.200}. `nasion detect` writes one."
         )
-    table = marks_table.read_marks(path)
+    table = marks_table.read_marks(source)
     # An upload may have been renamed or unpacked on its way, so a table of one is taken as its own.
-    is_own = upload and len({mark.recording for mark in table}) == 1
+    is_own = (given or upload) and len({mark.recording for mark in table}) == 1
     return marks_table.rows_for(table, file.path.name if file and not is_own else None)
 
 

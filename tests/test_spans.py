@@ -20,3 +20,10 @@ def test_runs_behave_as_the_masks_they_stand_for(first, second, by):
 
     assert_array_equal(spans.merge(first, second), spans.from_mask(one | other))
     assert_array_equal(spans.shift(moved, np.full(3, -by)), spans.from_mask(one & ~other))
+
+
+def test_times_are_merged_and_subtracted_like_spans():
+    merged = spans.merge_times(np.array([[5, 9], [0, 2]]), np.array([[2, 3], [6, 7]]))
+
+    assert merged.tolist() == [[0, 3], [5, 9]] and spans.merge_times().shape == (0, 2)
+    assert spans.subtract_times(merged, np.array([[1, 6]])).tolist() == [[0, 1], [6, 9]]

@@ -19,7 +19,8 @@ def as_spans(spans: Iterable | np.ndarray = ()) -> np.ndarray:
 
 def merge(*groups: np.ndarray) -> np.ndarray:
     """Return the union, sorted, with touching spans joined."""
-    return subtract(np.concatenate([as_spans(), *groups]), as_spans())
+    joined = np.concatenate([as_spans(), *groups])
+    return subtract(joined, as_spans()) if len(joined) else joined
 
 
 def subtract(spans: np.ndarray, removed: np.ndarray) -> np.ndarray:
@@ -39,6 +40,16 @@ def subtract(spans: np.ndarray, removed: np.ndarray) -> np.ndarray:
 def intersect(spans: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Return the cells that are in both, sorted and joined."""
     return subtract(spans, subtract(spans, others))
+
+
+def merge_times(*groups: np.ndarray) -> np.ndarray:
+    """Return the union of times, which are rows of (start, stop) on no channel."""
+    return merge(*(on_rows([0], times) for times in groups))[:, 1:]
+
+
+def subtract_times(times: np.ndarray, removed: np.ndarray) -> np.ndarray:
+    """Return the part of `times` [n, 2] that is not in `removed`, sorted and joined."""
+    return subtract(on_rows([0], times), on_rows([0], removed))[:, 1:]
 
 
 def cut(spans: np.ndarray, groups: Iterable[np.ndarray]) -> np.ndarray:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nasion import spans
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
 from nasion.detection.findings import Detections
 from nasion.recording import Fault, listing
+from nasion.spans import merge_times, subtract_times
 from nasion.summary import GRADES, Place, Summary
 from nasion.wording import duration
 
@@ -41,7 +41,7 @@ class Aftermath:
     n_channels: int  # of the output, without added ones
 
     def seconds(self, times: np.ndarray) -> float:
-        return float(np.diff(_union(times)).sum() / self.findings.sensors.sfreq)
+        return float(np.diff(merge_times(times)).sum() / self.findings.sensors.sfreq)
 
     def share(self, times: np.ndarray) -> float:
         return self.seconds(times) / self.seconds(np.array(self.findings.pieces))
@@ -52,15 +52,16 @@ class Aftermath:
         return Place(channel=channel, start=start, stop=stop)
 
     def times_of(self, kind: str) -> np.ndarray:
-        return _union(*(one.times for one in self.stretches if one.kind == kind))
+        return merge_times(*(one.times for one in self.stretches if one.kind == kind))
 
 
 def judge(summary: Summary, after: Aftermath, config: DetectionConfig = DEFAULT_CONFIG) -> None:
     """Set a summary's `verdict`, `reasons`, `places` and `usable`."""
+    is_mostly_bad = _count_bad(summary, after) > config.unusable_share * after.n_channels
     reasons = [
         *_of_time(after, config),
-        *_of_channels(summary, after, config),
-        *_of_repairs(summary, after, config),
+        *_of_channels(after, is_mostly_bad, config),
+        *_of_repairs(summary, after, is_mostly_bad, config),
         *(Reason(text) for text in after.doubts),
     ]
     reasons.sort(key=lambda reason: not reason.is_fatal)
@@ -68,9 +69,9 @@ def judge(summary: Summary, after: Aftermath, config: DetectionConfig = DEFAULT_
     summary.verdict = "good" if not reasons else "unusable" if reasons[0].is_fatal else "check"
     spoiled = [one.times for one in after.unmended if not one.whole and one.kind != "doubtful"]
     spoiled += [one.times for one in after.stretches]
-    if _is_mostly_bad(summary, after, config):
+    if is_mostly_bad:
         spoiled.append(np.array(after.findings.pieces))
-    unusable = _union(*spoiled, after.rejected, after.rejected_before, after.unfilled)
+    unusable = merge_times(*spoiled, after.rejected, after.rejected_before, after.unfilled)
     summary.usable = max(0.0, 1 - after.share(unusable))
 
 
@@ -79,36 +80,36 @@ def _of_time(after: Aftermath, config: DetectionConfig) -> Iterator[Reason]:
         return f"{duration(after.seconds(times))} ({after.share(times):.0%} of the time)"
 
     known = after.rejected_before  # a person has looked at these already
+    lost = after.times_of("lost")
     for one in (one for one in after.stretches if one.kind == "lost"):
-        if len(times := _without(one.times, known)):
-            is_fatal = after.share(after.times_of("lost")) > config.unusable_share
+        if len(times := subtract_times(one.times, known)):
+            is_fatal = after.share(lost) > config.unusable_share
             text = f"Lost for {extent(times)}. {one.reason}".strip()
             yield Reason(text, after.place(None, times), is_fatal)
-    loud = _without(after.times_of("loud"), _union(known, after.rejected))
+    loud = subtract_times(after.times_of("loud"), merge_times(known, after.rejected))
     if after.share(loud) >= config.look_time_share:
         text = f"Far louder than usual for {extent(loud)}: movement, or a seizure."
         yield Reason(text, after.place(None, loud))
-    if len(unfilled := _without(after.unfilled, after.rejected)):
+    if len(unfilled := subtract_times(after.unfilled, after.rejected)):
         text = f"Marked, but left as recorded, for {extent(unfilled)}: too little was sound."
         yield Reason(
             text, after.place(None, unfilled), after.share(unfilled) > config.unusable_share
         )
-    share = after.share(_union(after.rejected, after.unfilled))
-    if share > config.look_replaced_share and len(_without(after.rejected, after.times_of("lost"))):
+    share = after.share(merge_times(after.rejected, after.unfilled))
+    if share > config.look_replaced_share and len(subtract_times(after.rejected, lost)):
         text = f"Rejected for {extent(after.rejected)}."
         yield Reason(text, after.place(None, after.rejected), share > config.unusable_share)
 
 
-def _of_channels(summary: Summary, after: Aftermath, config: DetectionConfig) -> Iterator[Reason]:
+def _of_channels(after: Aftermath, is_fatal: bool, config: DetectionConfig) -> Iterator[Reason]:
     """One reason for each kind, which points to the channel that has most of it."""
     if "no_head" in after.findings.bursts:
         return
-    known = _union(after.rejected, after.rejected_before)
+    known = merge_times(after.rejected, after.rejected_before)
     by_kind: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for one in after.unmended:
         earlier = by_kind[one.kind].get(one.name, one.times)
-        by_kind[one.kind][one.name] = _without(_union(earlier, one.times), known)
-    is_fatal = _is_mostly_bad(summary, after, config)
+        by_kind[one.kind][one.name] = subtract_times(merge_times(earlier, one.times), known)
     for kind, times in by_kind.items():
         least = config.look_time_share if kind == "doubtful" else 0
         names = [name for name in times if len(times[name]) and after.share(times[name]) >= least]
@@ -119,7 +120,9 @@ def _of_channels(summary: Summary, after: Aftermath, config: DetectionConfig) ->
             yield Reason(text, after.place(worst, times[worst]), is_fatal and kind != "doubtful")
 
 
-def _of_repairs(summary: Summary, after: Aftermath, config: DetectionConfig) -> Iterator[Reason]:
+def _of_repairs(
+    summary: Summary, after: Aftermath, is_fatal: bool, config: DetectionConfig
+) -> Iterator[Reason]:
     still_bad: dict[str, Place] = {}
     rough: dict[str, Place] = {}
     for one in summary.rebuilt:
@@ -136,8 +139,7 @@ def _of_repairs(summary: Summary, after: Aftermath, config: DetectionConfig) -> 
     for said, places in (("Still marked bad", still_bad), ("Only roughly repaired", rough)):
         if places:
             text = f"{said}: {listing(places, MOST_NAMED)}."
-            is_fatal = places is still_bad and _is_mostly_bad(summary, after, config)
-            yield Reason(text, next(iter(places.values())), is_fatal)
+            yield Reason(text, next(iter(places.values())), is_fatal and places is still_bad)
     replaced = [one for one in summary.rebuilt if not (one.added or one.hertz)]
     worth = sum(one.seconds for one in replaced) / after.seconds(np.array(after.findings.pieces))
     is_denoised = len(replaced) == after.n_channels and all(one.whole for one in replaced)
@@ -145,18 +147,10 @@ def _of_repairs(summary: Summary, after: Aftermath, config: DetectionConfig) -> 
         yield Reason(f"{worth:.0f} of {after.n_channels} channels are rebuilt, not measured.")
 
 
-def _is_mostly_bad(summary: Summary, after: Aftermath, config: DetectionConfig) -> bool:
-    """Whether most recorded channels are broken and left, or still bad after their repair."""
+def _count_bad(summary: Summary, after: Aftermath) -> int:
+    """Count the recorded channels that are broken and left, or still bad after their repair."""
     names, harmless = after.findings.sensors.names, ("doubtful", "hum", "reference")
     left = [one for one in after.unmended if one.whole and one.kind not in harmless]
     bad = {names[row] for one in left for row in one.rows}
     bad |= {one.channel for one in summary.rebuilt if one.still_bad and not one.added}
-    return len(bad) > config.unusable_share * after.n_channels
-
-
-def _union(*times: np.ndarray) -> np.ndarray:
-    return spans.merge(*(spans.on_rows([0], each) for each in times))[:, 1:]
-
-
-def _without(times: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return spans.subtract(spans.on_rows([0], times), spans.on_rows([0], others))[:, 1:]
+    return len(bad)

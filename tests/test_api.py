@@ -127,6 +127,18 @@ def test_marks_may_be_findings_or_a_table(tmp_path):
     assert repaired.get_data("O1").any() and not repaired.get_data("Cz").any()
 
 
+@pytest.mark.slow
+def test_preprocess_and_calibrate_raise_their_warnings_too():
+    raw = simulate(12, 128).apply_function(lambda x: 0 * x, "Cz")
+
+    with pytest.warns(nasion.RepairWarning, match="Cz") as caught:
+        nasion.calibrate(raw)
+    with pytest.warns(nasion.RepairWarning, match="The recording is unusable") as more:
+        nasion.preprocess(raw.apply_function(lambda x: 0 * x))
+
+    assert {one.filename for one in [*caught, *more]} == {__file__}
+
+
 def test_a_seed_that_plays_no_part_gets_a_note(raw):
     notes = nasion.reconstruct(raw, bad_channels="Cz", seed=3, check=False).summary["notes"]
 

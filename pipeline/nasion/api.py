@@ -49,7 +49,6 @@ from nasion.recording import (
 from nasion.repair import CalibrationFit, calibration_file
 from nasion.report import Evidence, gather, render_report, write_report
 from nasion.study import Server, run_study
-from nasion.summary import Summary
 from nasion.wording import count, spelt
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -78,8 +77,9 @@ def _options_among(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: x for name, x in arguments.items() if name not in ("recording", "precision")}
 
 
-def _warn(summary: Summary) -> None:
-    for warning in summary.warnings:
+def _warn(said: Iterable[str]) -> None:
+    """Raise warnings at the line that called a public function."""
+    for warning in said:
         warnings.warn(warning, RepairWarning, stacklevel=4)
 
 
@@ -324,10 +324,9 @@ def calibrate(
     options = _options_among(locals())
     parsed = CalibrateOptions.parse(options)
     with threadpool_limits(1, "blas"):
-        return Calibration(
-            calibrate_recording(open_recording(recording, parsed), parsed),
-            inputs_of(recording, options),
-        )
+        fit = calibrate_recording(open_recording(recording, parsed), parsed)
+    _warn(fit.warnings)
+    return Calibration(fit, inputs_of(recording, options))
 
 
 def read_calibration(path: PathLike) -> Calibration:
@@ -465,7 +464,7 @@ def reconstruct(
     if isinstance(calibration, Calibration):
         options["calibration"] = GivenCalibration(calibration._fit, "Calibration")
     repair = run_here(jobs.reconstruct, make_request("reconstruct", recording, precision, options))
-    _warn(repair.summary)
+    _warn(repair.summary.warnings)
     return Result(
         raw=repair.writable.own_copy(),
         summary=repair.summary.model_dump(mode="json"),
@@ -509,7 +508,7 @@ def detect(
     """
     options = _options_among(locals())
     found = run_here(jobs.detect, request := make_request("detect", recording, "auto", options))
-    _warn(found.summary)
+    _warn(found.summary.warnings)
     return Findings(
         bads=found.bads,
         annotations=found.annotations,
@@ -641,8 +640,7 @@ def reconstruct_study(
         )
     failures = [f"{row.name} failed: {row.error}" for row in result.rows if row.status == "failed"]
     left_out = [f"Left out: {spelt(path)} {reason}." for path, reason in result.left_out]
-    for warning in [*failures, *left_out, *result.warnings]:
-        warnings.warn(warning, RepairWarning, stacklevel=3)
+    _warn([*failures, *left_out, *result.warnings])
     return result.as_table()
 
 
@@ -696,9 +694,9 @@ def preprocess(
         Batches are computed as they are read, so leave the recording alone until then.
     """
     options = _options_among(locals())
-    windows = jobs.preprocess(
-        make_request("preprocess", recording, "auto", options), OnDemandExecutor()
-    )
+    request = make_request("preprocess", recording, "auto", options)
+    windows = jobs.preprocess(request, OnDemandExecutor())
+    _warn(windows.summary.warnings)
     return made_from(windows.read(), inputs_of(recording, options))
 
 
@@ -757,4 +755,5 @@ def embed(
     """
     options = _options_among(locals())
     windows = jobs.embed(make_request("embed", recording, precision, options), OnDemandExecutor())
+    _warn(windows.summary.warnings)
     return made_from(windows.read(), inputs_of(recording, options))

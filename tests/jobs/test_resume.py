@@ -47,6 +47,17 @@ def test_a_job_resumes_in_a_store_that_was_moved(root):
     assert_array_equal(repair.writable.inst.get_data(), whole.raw.get_data())
 
 
+@pytest.mark.slow
+def test_best_resumes_with_a_calibration(root):
+    nasion.calibrate(root / "upload/a_raw.fif").save(root / "upload/a.calibration")
+    shutil.rmtree(root / "work")
+    request = request_in(root, model="best", calibration="a.calibration")
+
+    first, second = (run(request, ThreadExecutor()).summary for _ in range(2))
+
+    assert second == first and first.calibration
+
+
 def test_what_is_stored_is_versioned_and_names_the_recording_by_key(root):
     stored = {file.name: file.read_text() for file in (root / "work").iterdir() if file.is_file()}
 

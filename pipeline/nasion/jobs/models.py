@@ -37,10 +37,6 @@ class Model:
         """Return the fill that it writes: the one that was given, or its own default."""
         return Refiner.fill(options) if self.refiner else options.fill or self.fills[0]
 
-    def interpolator_fill(self, options: RepairOptions) -> str:
-        """A refiner makes its own draw, from the mean."""
-        return "mean" if self.refiner and self.fill(options) == "draw" else self.fill(options)
-
     @property
     def network(self) -> Network | None:
         return self.refiner.network if self.refiner else None

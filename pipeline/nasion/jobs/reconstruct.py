@@ -1,33 +1,30 @@
 """The job `reconstruct`: rebuild the marked samples, and measure how far to trust them."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from nasion import limits, spans
-from nasion.datasets import RepairSpans, cell_batch, cells_in, figures_in, found_in
+from nasion.datasets import RepairSpans, cells_in, figures_in, found_in
 from nasion.dsp import SEGMENT_STEP_SECONDS, Segment, cut_segments, segment_seconds, stack_short
 from nasion.errors import ModelError
-from nasion.executors import RESULT, Executor, Pending, Work
+from nasion.executors import RESULT, Executor
 from nasion.jobs import resume
 from nasion.jobs.calibration import apply_calibration
 from nasion.jobs.models import BEST, Model
 from nasion.jobs.repaired import Repair, store_changes
 from nasion.jobs.request import Request
+from nasion.jobs.segment import SegmentRepair
 from nasion.jobs.summarise import summarise_repair
 from nasion.jobs.survey import Survey, fit_refiner, take_survey
 from nasion.options import RepairOptions
 from nasion.repair import (
     CHECK_WINDOWS,
-    BandMarks,
     ErrorSums,
-    JointMarks,
-    RepairedSegment,
     Repairer,
     Trial,
     Written,
@@ -35,7 +32,7 @@ from nasion.repair import (
     score_trials,
 )
 from nasion.summary import Check, Summary
-from nasion.zuna.refiner import DRAW_SEGMENT_SECONDS, Correction, Refiner
+from nasion.zuna.refiner import DRAW_SEGMENT_SECONDS
 
 #: Every self-check scores these too, to compare the job's own model with.
 BASELINES = KRIGING, SPLINE = Model("kriging"), Model("spline")
@@ -147,164 +144,6 @@ def _cut(survey: Survey, model: Model, options: RepairOptions) -> list[Segment]:
     return stack_short(segments, signal, seconds * sfreq)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SegmentRepair:
-    """The function that repairs one segment, with all that it needs. It goes to every worker."""
-
-    repairer: Repairer
-    refiner: Refiner | None
-    mean: Repairer | None  # what the refiner starts from, if not `repairer`'s fill
-    scaled: bool
-    n_recorded: int
-    denoise: bool  # replace all samples, and not only the marked ones
-    unfilled: np.ndarray  # spans of row 0: the times at which marked samples stay as recorded
-    joint: JointMarks | None = None
-    dropped: Sequence[int] = ()  # rows that the output does not hold
-    written: Written | None = None  # if expected errors are wanted: what kriging would write
-
-    @classmethod
-    def of(
-        cls, model: Model, options: RepairOptions, fit: Callable[..., Repairer], **fields: Any
-    ) -> Self:
-        """`fit` takes an interpolator's name, a fill and a seed."""
-        fill, seed = model.interpolator_fill(options), options.draw.seed
-        repairer, denoise = fit(model.interpolator, fill, seed), options.mode == "denoise"
-        # Kriging does without a broken channel that nobody marked. So must ZUNA, whose average
-        # reference would spread it.
-        spatial, mean = repairer.spatial, None
-        broken = [one.row for one in spatial.suspects if not spatial.trusted_[one.row]]
-        if model.refiner and not denoise and (broken or fill == "scaled"):
-            mean = fit(model.interpolator, "mean", seed)
-            mean = replace(mean, signal=mean.signal.marking(broken), list_bursts=False)
-        return cls(
-            repairer=repairer,
-            refiner=model.refiner,
-            mean=mean,
-            scaled=fill == "scaled",
-            denoise=denoise,
-            **fields,
-        )
-
-    def work(self, series: str, segments: list[Segment], options: RepairOptions) -> Work:
-        inference = self.refiner.inference(options) if self.refiner else None
-        return Work(series, self, segments, inference)
-
-    def __call__(self, segment: Segment) -> pa.RecordBatch | Pending:
-        repairer, refiner = self.repairer, self.refiner
-        signal, sensors = repairer.signal, repairer.spatial.sensors
-        wide = repairer.widened(segment)
-        margins = refiner.margins(sensors.sfreq) if refiner else (0, 0)
-        filled = repairer.interpolate(wide, *margins)
-
-        everything = spans.on_rows(range(len(filled.data)), [filled.bounds])
-        unwanted = spans.on_rows(self.dropped, [filled.bounds])
-        left = spans.subtract(self._left_as_recorded(filled), unwanted)
-        marked = spans.subtract(filled.marked, np.r_[left, unwanted])
-        wanted = spans.subtract(everything, np.r_[left, unwanted]) if self.denoise else marked
-        renewed = spans.subtract(self._renewed(filled, left), np.r_[wanted, unwanted])
-        band_marks = repairer.band_marks(segment, wide.start, wide.stop, left)
-        bands = [spans.shift(band, wide.start) for band in band_marks.bands.values()]
-        stored = spans.merge(wanted, renewed)
-        # The margins belong to other segments.
-        found = RepairSpans(stored, marked, left, spans.merge(*bands), renewed, filled.bursts).map(
-            lambda x: signal.recorded(segment.piece, spans.clip(x, segment.start, segment.stop))
-        )
-        # A summary tells each band's spans apart, so each needs sums of its own.
-        found = found._replace(rebuilt=spans.cut(found.rebuilt, [*bands, renewed]))
-        rows = changed = np.unique(found.rebuilt[:, 0])
-        joint = self.joint if len(rows) else None
-        if joint:
-            rows = np.union1d(rows, joint.rows_needed(wide.start, wide.stop)).astype(int)
-
-        error_sums = np.empty((len(found.rebuilt), 0))
-        if len(changed):
-            if self.written:
-                error_sums = repairer.expected_errors(filled, found.rebuilt, self.written)
-            repairer.add_draw(filled)
-        draft = _RebuiltRows(
-            names=sensors.names,
-            delays=signal.delays,
-            start=wide.start,
-            rows=rows,
-            data=filled.data[rows, wide.start - filled.first : wide.stop - filled.first],
-            found=found,
-            error_sums=error_sums,
-            band_marks=band_marks,
-            joint=joint,
-            tied=joint.recorded(segment.piece, wide.start, wide.stop) if joint else [],
-        )
-        needed = signal.recorded(segment.piece, spans.clip(wanted, wide.start, wide.stop))
-        if refiner is None or not len(needed := needed[np.isin(needed[:, 0], changed)]):
-            return draft.as_batch()
-        mean = self.mean.interpolate(wide, *margins) if self.mean else filled
-        # An electrode is rebuilt in all its channels, also those that the output does not hold.
-        wanted = spans.subtract(everything if self.denoise else filled.marked, left)
-        prepared = refiner.prepare(mean, repairer.spatial, wanted, needed, self.scaled)
-        if prepared is None:
-            return draft.as_batch()
-        batch, correction = prepared
-        return Pending(batch, partial(draft.corrected, correction, np.unique(needed[:, 0])))
-
-    def _renewed(self, filled: RepairedSegment, left: np.ndarray) -> np.ndarray:
-        """Return the spans in which the average is taken again: none where a fault stays in it."""
-        times = spans.on_rows([0], self.joint.renewed if self.joint else ())
-        times = spans.subtract(spans.clip(times, *filled.bounds), left * [0, 1, 1])
-        return spans.on_rows(range(len(filled.data)), times[:, 1:])
-
-    def _left_as_recorded(self, filled: RepairedSegment) -> np.ndarray:
-        """Return the marked spans that cannot be rebuilt.
-
-        Where every channel is marked, only a short gap can be filled, and only by a refiner. Nor
-        is an epoch filled of which too little is left.
-        """
-        seconds = self.refiner.max_blackout_seconds if self.refiner else 0
-        longest = round(seconds * self.repairer.spatial.sensors.sfreq)
-        row, start, stop = filled.blackout.T
-        # An added electrode has no recorded samples to fall back on.
-        left = filled.blackout[(stop - start > longest) & (row < self.n_recorded)]
-        if not len(epochs := spans.clip(self.unfilled, *filled.segment.piece)):
-            return left
-        own = spans.on_rows(range(self.n_recorded), epochs[:, 1:])
-        elsewhere = spans.subtract(filled.marked, spans.shift(own, -self.repairer.signal.delays))
-        return spans.merge(left, spans.subtract(filled.marked, elsewhere))
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _RebuiltRows:
-    """A segment's rebuilt rows, before they are stored. Its spans count aligned samples."""
-
-    names: Sequence[str]
-    delays: np.ndarray
-    start: int
-    rows: np.ndarray
-    data: np.ndarray  # (n_rows, n_times), in volts
-    found: RepairSpans
-    error_sums: np.ndarray  # a row for each rebuilt span, with no columns if none are wanted
-    band_marks: BandMarks
-    joint: JointMarks | None
-    tied: list[np.ndarray]  # what `joint` has recorded
-
-    def corrected(
-        self, correction: Correction, rows: np.ndarray, outputs: list[np.ndarray]
-    ) -> pa.RecordBatch:
-        data = self.data.copy()
-        data[self.rows.searchsorted(rows)] += correction.change(outputs)
-        return replace(self, data=data).as_batch()
-
-    def as_batch(self) -> pa.RecordBatch:
-        for row, channel in zip(self.rows.tolist(), self.data, strict=True):
-            self.band_marks.keep_other_frequencies(row, channel)
-        if self.joint:
-            self.joint.keep_measured(
-                self.rows, self.data, self.found.rebuilt, self.tied, self.start
-            )
-        within = spans.shift(self.found.rebuilt, -self.start)
-        within[:, 0] = self.rows.searchsorted(within[:, 0])
-        samples = [self.data[row, start:stop] for row, start, stop in within.tolist()]
-        on_own_clocks = self.found.map(lambda x: spans.shift(x, self.delays))
-        return cell_batch(self.names, samples, self.error_sums, on_own_clocks)
-
-
 def _add_up(stored: Iterable[pa.RecordBatch]) -> tuple[RepairSpans, ErrorSums]:
     """Join the segments' spans, and gather the sums behind their expected errors."""
     each, parts = [], []
@@ -353,7 +192,6 @@ def _self_check(
             options,
             partial(Repairer.for_trial, trial, n_pieces=len(survey.pieces)),
             n_recorded=survey.n_recorded,
-            unfilled=spans.as_spans(),
         ).work(f"check-{trial_number}-{model_number}", trial.segments, options)
         for trial_number, trial in enumerate(trials)
         for model_number, model in enumerate(models)

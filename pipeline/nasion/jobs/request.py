@@ -24,6 +24,8 @@ from nasion.store import Store
 MAX_OPEN_RECORDINGS = 8
 #: How many values are copied at once to a spool file.
 SPOOL_VALUES = 500_000
+#: A job reads most samples several times, so it loads a recording of up to so many values, 32 MB.
+MAX_LOADED_VALUES = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +124,7 @@ class Request:
     def reader(self) -> Reader:
         """Return what segments read their samples from. An upload's is small enough to send."""
         if isinstance(self.source, Given):
-            return self.recording
+            return self._nearest_copy
         if is_cheap_to_reread(self.recording.inst):
             return _Reopened(self.source, self.options)
         # Without a copy, every actor would load the whole recording.
@@ -130,6 +132,21 @@ class Request:
         spooled = _Spooled(self.workspace.store, key, n_rows)
         spooled.write(self.recording)
         return spooled
+
+    @cached_property
+    def _nearest_copy(self) -> Reader:
+        recording = self.recording
+        if recording.inst.preload or recording.n_times * len(recording.names) > MAX_LOADED_VALUES:
+            return recording
+        return _Loaded(recording.read(0, recording.n_times))
+
+
+@dataclass(frozen=True, eq=False)
+class _Loaded:
+    data: np.ndarray  # (n_rows, n_times)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.data[:, start:stop].copy()
 
 
 @dataclass(frozen=True, eq=False)

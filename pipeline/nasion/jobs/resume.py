@@ -86,7 +86,8 @@ def _drop_foreign_work(request: Request) -> None:
 
 
 def _same_model(request: Request, executor: Executor, settled: SettledModel) -> Model:
-    options = request.options.model_copy(update={"model": settled.name})
+    # Of the models that `best` tries, only kriging would take a calibration by name.
+    options = request.options.model_copy(update={"model": settled.name, "calibration": None})
     [model], _ = request.catalog.candidates(request.kind, options)
     if model.sha256 != settled.sha256:
         raise ModelError(f"The weights of {model.name} changed while the job ran: submit it again.")

@@ -101,6 +101,8 @@ def summarise_survey(
         n_channels=sum(row < survey.n_recorded for row in rows) or survey.n_recorded,
     )
     detection.judge(summary, after)
+    if summary.verdict == "unusable":
+        summary.warnings.append(f"The recording is unusable. {summary.reasons[0]}")
     return summary
 
 
@@ -242,8 +244,6 @@ def summarise_repair(
     summary.warnings += _warnings_on_quality(survey, summary, found)
     if summary.usable and not (summary.verdict == "unusable" and options.detect):
         summary.warnings += detection.suspect_warnings(summary.suspects, options)
-    if summary.verdict == "unusable":
-        summary.warnings.append(f"The recording is unusable. {summary.reasons[0]}")
     summary.notes += _notes(survey, options, summary)
     describe_calibration(summary, survey.spatial)
     return summary

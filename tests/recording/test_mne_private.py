@@ -25,12 +25,6 @@ def lazy(raw, tmp_path):
     return mne.io.read_raw_fif(tmp_path / "a_raw.fif")
 
 
-class Doubled(mne_private.DerivedRaw):
-    @staticmethod
-    def fill(out, source, picks, start, stop, state):
-        out[:] = state["gain"] * source.get_data(picks, start, stop)
-
-
 def test_no_other_module_uses_a_private_name():
     private = re.compile(
         r"(?<!self)(?<=[\w)\]])\._(?!replace\b)[a-z]|from mne\S* import .*\b_[a-z]"
@@ -101,7 +95,12 @@ def test_other_samples_with_a_further_channel_make_a_sound_recording(raw, epoche
 
 
 def test_a_derived_raw_can_be_cropped_picked_and_projected(lazy):
-    derived = Doubled(lazy.copy(), lazy.info.copy(), gain=2)
+    data = lazy.get_data()
+
+    def doubled(out, picks, start):
+        out[:] = 2 * data[picks, start : start + out.shape[1]]
+
+    derived = mne_private.LazyRaw(lazy.info.copy(), doubled, lazy.n_times, None, lazy.first_samp)
     for one in (derived, lazy):
         one.crop(1, 2).pick([0, 2, 3]).set_eeg_reference(projection=True).apply_proj()
     assert_allclose(derived.get_data(), 2 * lazy.get_data())
@@ -145,10 +144,10 @@ def test_an_edfs_header_is_read_without_its_samples(raw, tmp_path):
 
 def test_units_are_put_and_stated_and_follow_another_view(raw, lazy):
     mne_private.put_units(raw, {"Fp1": "uV", "Fp2": "furlong"})
-    mne_private.reader_state(raw)[0]["ours"] = 1
+    mne_private.reader_state(raw)[0]["nasion_own"] = 1
     mne_private.take_after(lazy, raw)
     assert mne_private.stated_units(lazy) == {"Fp1": "µV", "Fp2": "n/a"}
-    assert mne_private.reader_state(lazy)[0]["ours"] == 1
+    assert mne_private.reader_state(lazy)[0]["nasion_own"] == 1
 
 
 def test_a_readers_factor_can_be_undone(raw, tmp_path):

@@ -203,3 +203,9 @@ def test_a_positions_table_may_have_an_empty_column_and_a_missing_one_is_named(r
     for heading, line in [("name,x,y", "{},{},{}"), ("name,x,y,z", "{},{},{},")]:
         with pytest.raises(InputError, match=r"column.*\bz\b"):
             repaired(heading, line)
+
+
+def test_an_electrode_of_a_pair_has_the_name_that_the_file_gives_it():
+    recording = opened(noise(["FP1-F7", "F7-T3", "T3-T5", "T5-O1", "F8-T8", "T8-P8"]))
+    assert recording.wiring.names == ["Fp1", "F7", "T3", "T5", "O1", "F8", "T8", "P8"]
+    assert recording.rows("T7", "bad_channels") == recording.rows("T3", "bad_channels") == [1, 2]

@@ -62,6 +62,12 @@ def test_each_columns_own_unit_counts_and_unit_tells_the_others(tmp_path):
         assert_allclose(1e6 * opened(path, unit=unit).read(0, 800), microvolts())
 
 
+def test_a_weak_column_without_a_unit_has_that_of_the_other_electrodes(tmp_path):
+    headings = [NAMES[0], *(f"{name} (uV)" for name in NAMES[1:])]
+    data = microvolts() * np.array([0.01, *[1] * 11])[:, None]
+    assert_allclose(1e6 * opened(csv(data, tmp_path, headings)).read(0, 800), data)
+
+
 def test_a_bad_column_without_a_unit_is_written_in_that_of_the_others(tmp_path):
     headings = [name if name == "Cz" else f"{name} (mV)" for name in NAMES]
     result = repair(csv(microvolts() / 1000, tmp_path, headings), bad_channels="Cz")

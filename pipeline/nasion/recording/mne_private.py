@@ -3,8 +3,7 @@
 tests/recording/test_mne_private.py fails when MNE changes one, and pyproject.toml caps MNE.
 """
 
-from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from copy import copy, deepcopy
 from itertools import pairwise
@@ -34,6 +33,9 @@ def read_stretch(
     raw: mne.io.BaseRaw, out: np.ndarray, picks: np.ndarray, start: int, stop: int
 ) -> None:
     """From the file into `out`. `get_data` copies, and builds the whole recording's time axis."""
+    is_fif = type(raw) is mne.io.Raw
+    if not (all(all(x["ent"]) for x in raw._raw_extras) if is_fif else type(raw) is LazyRaw):
+        out[:] = 0  # MNE leaves acquisition skips unwritten
     raw._read_segment(start, stop, picks, data_buffer=out)
 
 
@@ -127,75 +129,45 @@ def with_samples(source: Inst, info: mne.Info, data: np.ndarray) -> Inst:
     return out
 
 
-class DerivedRaw(mne.io.BaseRaw):
-    """A lazy Raw whose samples come from `fill`. MNE's hooks for a new reader are private.
+#: Called with `out` [picks, samples], the picks and the first sample, it puts volts into `out`.
+Reader = Callable[[np.ndarray, np.ndarray, int], None]
 
-    MNE calls the hook on a stand-in that has only the reader's state, so `fill` is given that.
+
+class LazyRaw(mne.io.BaseRaw):
+    """A Raw whose samples come from a `Reader`. MNE's hooks for a new format are private.
+
+    `path` is the file that is being read, which MNE then refuses to save over.
     """
 
-    def __init__(self, source: mne.io.BaseRaw, info: mne.Info, **state: Any) -> None:
-        annotations, source = source.annotations, copy(source)
-        source._annotations = mne.Annotations([], [], [])  # or each copy would copy them twice
+    def __init__(
+        self, info: mne.Info, reader: Reader, n_times: int, path: Path | None, first_samp: int = 0
+    ) -> None:
         super().__init__(
             info,
-            first_samps=[source.first_samp],
-            last_samps=[source.last_samp],
-            # Named so that MNE refuses to save over the file that is being read.
-            filenames=[None if source.preload else source.filenames[0]],
-            raw_extras=[{"fill": self.fill, "source": source, "state": state}],
-            buffer_size_sec=source.buffer_size_sec,
+            first_samps=[first_samp],
+            last_samps=[first_samp + n_times - 1],
+            filenames=[path],
+            raw_extras=[{"reader": reader, "first_samp": first_samp}],
         )
-        self._cals = np.ones(info["nchan"])  # the source has applied them
-        self._orig_units = dict(source._orig_units)
-        self._annotations = copy_annotations(annotations)
-
-    @staticmethod
-    @abstractmethod
-    def fill(
-        out: np.ndarray, source: Any, picks: np.ndarray, start: int, stop: int, state: Any
-    ) -> None:
-        """Put volts into `out` [picks, stop - start]. Samples count from the source's first."""
+        self._cals = np.ones(info["nchan"])  # the reader gives volts
 
     def _read_segment_file(
         self, data: np.ndarray, idx: Any, fi: int, start: int, stop: int, cals: Any, mult: Any
     ) -> None:
-        extras = self._raw_extras[fi]
-        source, picks = extras["source"], np.arange(extras["orig_nchan"])[idx]
+        state = self._raw_extras[fi]  # MNE calls this on a stand-in that has nothing else
+        picks = np.arange(state["orig_nchan"])[idx]
         block = data if mult is None else np.empty((len(picks), stop - start))
-        first = source.first_samp
-        extras["fill"](block, source, picks, start - first, stop - first, extras["state"])
+        state["reader"](block, picks, int(start - state["first_samp"]))
         if mult is not None:  # a projector or a compensation
             data[:] = mult @ block
 
 
-class StretchedRaw(mne.io.BaseRaw):
-    """A lazy Raw of a file that nasion reads itself. As in DerivedRaw, `fill` is given `state`."""
-
-    def __init__(self, info: mne.Info, path: Path, n_times: int, **state: Any) -> None:
-        extras = {"fill": self.fill, "state": state}
-        super().__init__(info, last_samps=[n_times - 1], filenames=[path], raw_extras=[extras])
-
-    @staticmethod
-    @abstractmethod
-    def fill(out: np.ndarray, picks: np.ndarray, start: int, state: Any) -> None:
-        """Put volts into `out` [picks, samples from `start` on]."""
-
-    def _read_segment_file(
-        self, data: np.ndarray, idx: Any, fi: int, start: int, stop: int, cals: Any, mult: Any
-    ) -> None:
-        extras = self._raw_extras[fi]
-        picks = np.arange(extras["orig_nchan"])[idx]
-        block = data if mult is None else np.empty((len(picks), stop - start))
-        extras["fill"](block, picks, int(start), extras["state"])
-        if mult is not None:
-            data[:] = mult @ block
-
-
-def take_after(raw: mne.io.BaseRaw, source: mne.io.BaseRaw) -> None:
-    """Give another view of a file the annotations, the units and what we keep with the reader."""
-    raw._raw_extras[0] = source._raw_extras[0] | raw._raw_extras[0]
+def take_after(raw: LazyRaw, source: mne.io.BaseRaw) -> LazyRaw:
+    """Give another view of a file its annotations, its units, and what we keep with its reader."""
+    raw._raw_extras[0] |= {k: x for k, x in source._raw_extras[0].items() if k.startswith("nasion")}
     raw._annotations = copy_annotations(source.annotations)
-    raw._orig_units = dict(source._orig_units)
+    raw._orig_units, raw.buffer_size_sec = dict(source._orig_units), source.buffer_size_sec
+    return raw
 
 
 def stated_units(inst: Inst) -> dict[str, str]:

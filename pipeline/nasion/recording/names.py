@@ -7,7 +7,7 @@ A *site* is the electrode that a name stands for, in lower case and without a ty
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import mne
 
@@ -45,6 +45,12 @@ def fold(name: str) -> str:
 def site(name: str) -> str:
     """The electrode that a name stands for: 'Fc5.' is 'fc5', and 'EEG T3-REF' is 't7'."""
     return site_and_reference(name)[0]
+
+
+def old_names_in(names: Iterable[str]) -> dict[str, str]:
+    """By their sites, those of T3 to T6 that these channels' names use."""
+    words = set(re.findall(r"t\d+", " ".join(names).casefold()))
+    return {new: old.upper() for old, new in _OLD_NAMES.items() if old in words}
 
 
 @cache
@@ -135,6 +141,7 @@ def _forms(name: str) -> list[tuple[int, object]]:
     return list(enumerate([name, fold(name), site_and_reference(name), site(name)]))
 
 
+@lru_cache(maxsize=2**13)  # each cap and each recording asks for the same few hundred
 def site_and_reference(name: str) -> tuple[str, str]:
     """'EEG FP1-A2' is ('fp1', 'a2'). A third part is MNE's number for a repeated name."""
     first, second, *_ = [*_TYPE_PREFIX.sub("", name.strip().casefold()).split("-"), ""]

@@ -159,8 +159,8 @@ def open_recording(
         recording, renamed = _describe(inst, file, options, upload)
         if require_good:
             _require_good_channels(recording)
-        if file and file.unstated_unit:
-            note = file.unstated_unit.settle(recording.samples, recording.bad_rows, recording.spans)
+        if file and file.settle_unit:
+            note = file.settle_unit(recording.samples, recording.bad_rows, recording.spans)
             recording.notes.append(note)
         _check_samples(recording)
         return _renamed(recording, renamed) if renamed else recording

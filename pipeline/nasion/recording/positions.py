@@ -101,7 +101,8 @@ def _place_pairs(layout: Electrodes, eeg: list[str]) -> Electrodes:
     placed = template.place(list(standard_sites().values()))
     layout.origin = _sphere_centre(np.array(list(placed.values())))
     placed |= (layout.cap.positions if layout.cap else {}) | {UNNAMED_REFERENCE: layout.origin}
-    layout.sites = {site(name): (name, xyz) for name, xyz in placed.items()}
+    own = names.old_names_in(eeg)  # so that findings say T3, where the file has no T7
+    layout.sites = {site(x): (own.get(site(x), x), xyz) for x, xyz in placed.items()}
     layout.pairs = pairs.pairs_among(eeg, layout.sites)
     layout.passed_through |= {name: "has no position" for name in eeg if name not in layout.pairs}
     if len(layout.pairs) < MIN_GOOD:

@@ -1,9 +1,9 @@
 """Read stretches of a recording, as it was recorded or with its rebuilt samples put in."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import mne
 import numpy as np
@@ -19,6 +19,10 @@ STAMPS = "nasion_stamps"  # a key in a lazy Raw's reader state
 
 # Given a start and a stop, yields what was rebuilt in that stretch: a row, a first sample, volts.
 RebuiltSamples = Callable[[int, int], Iterable[tuple[int, int, np.ndarray]]]
+
+
+def nothing_rebuilt(start: int, stop: int) -> tuple[()]:
+    return ()
 
 
 class Stamps:
@@ -63,7 +67,6 @@ def read_into(out: np.ndarray, inst: Inst, picks: np.ndarray, start: int, stop: 
         for part in mne_private.reader_state(inst):
             if STAMPS in part:
                 part[STAMPS].require_unchanged()
-        out[:] = 0  # MNE leaves acquisition skips unwritten
         with refusing("The recording's samples cannot be read", "Copy or export it again."):
             mne_private.read_stretch(inst, out, picks, start, stop)
 
@@ -89,47 +92,31 @@ class Samples:
         return out
 
 
-class RawRepaired(mne_private.DerivedRaw, mne.io.BaseRaw):  # compute_psd needs it as a direct base
-    """A lazy Raw that reads from another, and puts the rebuilt samples in as it goes.
+@dataclass(frozen=True, eq=False)
+class RepairReader:
+    """Reads a lazy Raw, and puts in the `rebuilt` samples, whose rows are channels."""
 
-    `info` may list channels after the source's. `columns` gives each row's channel.
-    """
+    source: mne.io.BaseRaw
+    rebuilt: RebuiltSamples
 
-    def __init__(
-        self,
-        source: mne.io.BaseRaw,
-        info: mne.Info,
-        rebuilt: RebuiltSamples | None = None,
-        columns: Iterable[int] = (),
-    ) -> None:
-        super().__init__(source, info, rebuilt=rebuilt, columns=list(columns))
-
-    @property
-    def source(self) -> mne.io.BaseRaw:
-        return mne_private.reader_state(self)[0]["source"]
-
-    @property
-    def has_shape_of_source(self) -> bool:
-        """Whether no channel was added or dropped, and nothing was cropped."""
-        return (self.ch_names, self.n_times) == (self.source.ch_names, self.source.n_times)
-
-    def rebuilt(self, start: int, stop: int) -> Iterator[tuple[int, int, np.ndarray]]:
-        """What was rebuilt in a stretch, by the index of its channel."""
-        state = mne_private.reader_state(self)[0]["state"]
-        for row, first, samples in state["rebuilt"](start, stop) if state["rebuilt"] else ():
-            yield state["columns"][row], first, samples
-
-    @staticmethod
-    def fill(
-        out: np.ndarray, source: Any, picks: np.ndarray, start: int, stop: int, state: Any
-    ) -> None:
-        recorded = picks < len(source.ch_names)
+    def __call__(self, out: np.ndarray, picks: np.ndarray, start: int) -> None:
+        recorded, stop = picks < len(self.source.ch_names), start + out.shape[1]
         if recorded.all():
-            read_into(out, source, picks, start, stop)
+            read_into(out, self.source, picks, start, stop)
         else:
             part = np.empty((recorded.sum(), stop - start))
-            read_into(part, source, picks[recorded], start, stop)
+            read_into(part, self.source, picks[recorded], start, stop)
             out[recorded], out[~recorded] = part, 0
-        for row, first, samples in state["rebuilt"](start, stop) if state["rebuilt"] else ():
-            wanted = np.flatnonzero(picks == state["columns"][row])
-            out[wanted, first - start : first - start + len(samples)] = samples
+        for channel, first, samples in self.rebuilt(start, stop):
+            out[picks == channel, first - start : first - start + len(samples)] = samples
+
+
+def lazily_repaired(
+    source: mne.io.BaseRaw, info: mne.Info, rebuilt: RebuiltSamples = nothing_rebuilt
+) -> mne.io.BaseRaw:
+    """A lazy Raw with a `RepairReader`. `info` may list channels after the source's."""
+    # Without its annotations, or each copy of the result would copy them twice.
+    mne_private.put_annotations(bare := copy(source), mne.Annotations([], [], []))
+    reader, path = RepairReader(bare, rebuilt), source.filenames[0]
+    raw = mne_private.LazyRaw(info, reader, source.n_times, path, source.first_samp)
+    return mne_private.take_after(raw, source)

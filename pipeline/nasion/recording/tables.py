@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from nasion.errors import InputError
-from nasion.recording.text import decode
+from nasion.recording.text import encoding_of
 
 #: So many lines from the top of a table tell its delimiter, and hold any header.
 OPENING_LINES = 100
@@ -30,7 +30,7 @@ class TextTable:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.encoding = decode(path.read_bytes())[1]
+        self.encoding = encoding_of(path)
         self.delimiter = self._find_delimiter()  # None stands for any white space
 
     def rows(self) -> Rows:

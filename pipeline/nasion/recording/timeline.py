@@ -149,14 +149,14 @@ def mark_joins_at(raw: mne.io.BaseRaw, descriptions: Sequence[str]) -> None:
     mark_joins(raw, (onsets - raw.first_time) * raw.info["sfreq"])
 
 
-def mark_gaps(raw: mne.io.BaseRaw, gaps: Sequence[tuple[float, float]]) -> list[str]:
-    """Make a boundary of each gap, given by its place and its length in seconds. Returns a note."""
-    if not gaps:
+def mark_gaps(raw: mne.io.BaseRaw, samples: np.ndarray, lost_seconds: np.ndarray) -> list[str]:
+    """Put a boundary before each of these samples, and return a note on the time that is lost."""
+    if not len(samples):
         return []
-    for description in BOUNDARY:
-        raw.annotations.append([start for start, _ in gaps], 0.0, description)
+    mark_joins(raw, samples)
+    gaps = zip(samples / raw.info["sfreq"], lost_seconds, strict=True)
     each = listing(f"{length:.3g} s at {start:.7g} s" for start, length in gaps)
     return [
-        f"The recording has {count(len(gaps), 'gap')} ({each}). Each is a boundary, and times "
+        f"The recording has {count(len(samples), 'gap')} ({each}). Each is a boundary, and times "
         "count the samples that are there."
     ]

@@ -282,6 +282,17 @@ def test_bci2000s_states_that_change_are_channels(study):
     assert_array_equal(raw.get_data("TargetCode")[0], 5 * (np.arange(800) >= 300))
 
 
+def test_the_segments_of_an_ant_recording_are_pieces(tmp_path):
+    path = writers.ant(microvolts(), tmp_path)
+    lines = ["NumberSegments=\t3", "4.5e+04\t1.0e+01\t300", "4.5e+04\t2.0e+01\t100", ""]
+    (tmp_path / "a.seg").write_text("\r\n".join(lines))
+    assert opened(path).pieces == [(0, 400), (400, 700), (700, 800)]
+
+    (tmp_path / "a.seg").write_text("NumberSegments=\t2\n45000\t10\t900\n")
+    with pytest.raises(InputError, match=r"a\.seg lists more samples than a\.cnt holds"):
+        opened(path)
+
+
 def test_nihon_kohdens_marker_word_is_named(study):
     assert any("marker word" in note for note in opened(study["nihon kohden"]).notes)
 

@@ -49,7 +49,12 @@ def test_lost_packets_are_gaps_and_late_ones_are_not(seed, packet, delay, lost, 
     clock = SampleClock.from_stamps(9000 + sent / 256 * drift + late, 256)
 
     assert clock.edges.tolist() == [0, *gaps, count]
-    assert_allclose(clock.in_samples(9000 + delay + sent / 256 * drift), range(count), atol=0.5)
+    assert_allclose(256 * clock.onsets(9000 + delay + sent / 256 * drift), range(count), atol=0.5)
+
+
+def test_a_marker_is_placed_on_either_side_of_a_clock_that_was_set_back():
+    clock = SampleClock.from_stamps(np.r_[900 + np.arange(1000) / 100, np.arange(1000) / 100], 100)
+    assert_allclose(clock.onsets(np.array([903, 4])), [3, 14])
 
 
 def test_one_lost_sample_is_a_gap_where_the_stamps_are_exact():

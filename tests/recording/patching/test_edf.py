@@ -230,6 +230,45 @@ def test_an_annotation_is_read_in_either_encoding_and_keeps_its_place_after_a_pa
     assert lists["added"] == [b"+14.5\x151\x14~reconstructed@@Fz\x14"]
 
 
+def continuous_by_its_header(path, stamps, texts=()):
+    names, values = eeg(6, 128)
+    signals = [signal(*row) for row in zip(names, values.reshape(8, 6, -1), strict=True)]
+    write_edf(path, signals, 1, stamps, texts, room=60)
+    path.write_bytes(path.read_bytes().replace(b"DF+D", b"DF+C", 1))
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".edf", ".bdf"])
+@pytest.mark.parametrize("resumed", [13, 3.5, 0])
+def test_a_jump_of_the_records_times_is_a_boundary_whatever_the_header_says(
+    tmp_path, suffix, resumed
+):
+    texts = {
+        1: b"+1.5\x14before\x14\0",
+        4: b"+%g\x151\x14BAD_pop@@Fz\x14\0+%g\x14after\x14\0" % (resumed + 1, resumed + 1.5),
+    }
+    stamps = [0, 1, 2, *(resumed + np.arange(3))]
+    source = continuous_by_its_header(tmp_path / f"a{suffix}", stamps, texts)
+
+    result = repair(source)
+
+    assert opened(source).pieces == [(0, 384), (384, 768)]
+    assert said(result, f"1 gap ({resumed - 3:g} s at 3 s)")
+    again = opened(result.save(tmp_path / f"out{suffix}"))
+    assert [one for one in annotations(again.inst) if "boundary" not in one[2]] == [
+        (192, 192, "before", ()),
+        (512, 640, "~reconstructed", ("Fz",)),
+        (576, 576, "after", ()),
+    ]
+
+
+@pytest.mark.parametrize("stamps", [[0] * 6, [0, 1.01, 2, 3.02, 4, 5]])
+def test_a_continuous_file_is_not_cut_up_by_times_that_are_void_or_rough(tmp_path, stamps):
+    recording = opened(continuous_by_its_header(tmp_path / "a.edf", stamps))
+    assert recording.pieces == [(0, 768)]
+    assert any("make no sense" in note for note in recording.notes) == (not any(stamps))
+
+
 @pytest.mark.slow
 def test_a_mixed_rate_file_is_patched_in_flat_memory(tmp_path):
     def peak(minutes):

@@ -99,6 +99,12 @@ def test_an_edf_without_units_takes_the_option_or_goes_by_size(tmp_path, limit):
     assert_allclose(told.inst.get_data("Position"), 3)
 
 
+def test_the_unit_of_an_auxiliary_signal_is_not_that_of_the_electrodes(tmp_path):
+    signals = edf_signals(**{name: {"unit": ""} for name in NAMES})
+    other = signal("Chin", np.zeros((6, 128)), 5, unit="V")
+    assert_read_right(write_edf(tmp_path / "a.edf", [*signals, other], 1))
+
+
 def test_an_edfs_labels_and_units_tell_what_is_not_eeg(tmp_path):
     others = {"ECG V1": "mV", "SEEG A1": "uV", "Light": "lx", "P1": "mmHg"}
     signals = [signal(name, np.ones((6, 128)), 32767, unit=unit) for name, unit in others.items()]

@@ -6,86 +6,52 @@ duration, and texts. The first list of a record says when the record begins (EDF
 
 import math
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from functools import cache, cached_property
+from functools import cache, partial
 
 import mne
 import numpy as np
 
 from nasion.recording.formats._edf_records import EdfHeader
+from nasion.recording.formats.clock import ROUNDING_SECONDS, SampleClock
+from nasion.recording.formats.patching import Patch
 from nasion.recording.names import Index
 from nasion.recording.text import decode
 from nasion.recording.timeline import SampleAnnotation
 
 # The onset, the duration, and texts that each begin with \x14.
 _TAL = re.compile(rb"([+-]\d+\.?\d*)(?:\x15(\d+\.?\d*))?(\x14[^\0]*)\x14\0")
-_STAMP = re.compile(rb"[+-]\d+\.?\d*")
+_STAMP = re.compile(rb"([+-]\d+\.?\d*)(\x14\x14)?")  # a record's own time has an empty text
 _CHANNEL = "@@"  # as MNE joins a text and the channel that it is about
 _DECIMALS = 7  # of a second that we write: 100 ns is as fine as EDFlib reads
-_NANOSECOND = 1e-9
 _HALF_A_SAMPLE = 0.51  # and a little, for rounding
 # For our annotations a record may grow by its own size, or by this many bytes if that is more.
 _ALLOWED_GROWTH_BYTES = 2**13
 
 
-@dataclass(frozen=True)
-class RecordClock:
-    """Converts between the file's seconds, which run on through pauses, and seconds of samples."""
-
-    first_records: np.ndarray  # of each piece, and last the number of records
-    stamps: np.ndarray  # when each piece begins, in the file's seconds
-    record_seconds: float
-
-    @cached_property
-    def _starts(self) -> np.ndarray:
-        return self.first_records[:-1] * self.record_seconds
-
-    @cached_property
-    def _ends(self) -> np.ndarray:
-        # After a clock was set back, a time that came twice counts as the earlier.
-        ends = self.stamps + np.diff(self.first_records) * self.record_seconds
-        return np.maximum.accumulate(ends)
-
-    @property
-    def pauses(self) -> list[tuple[float, float]]:
-        """Where each lies in the samples and how long it lasts, in seconds."""
-        return list(zip(self._starts[1:], np.diff(self.stamps - self._starts), strict=True))
-
-    def in_samples(self, stamps: np.ndarray) -> np.ndarray:
-        """Seconds of samples. What happened during a pause lies at the pause's boundary."""
-        piece = np.searchsorted(self._ends[:-1], stamps, "right")
-        since = stamps - self.stamps[piece]
-        return self._starts[piece] + np.where(piece > 0, np.maximum(since, 0), since)
-
-    def in_file(self, seconds: np.ndarray, *, ending: bool = False) -> np.ndarray:
-        """The file's seconds. At a boundary, an `ending` lies before the pause, a start after."""
-        nudged = seconds + (-_NANOSECOND if ending else _NANOSECOND)
-        piece = np.maximum(np.searchsorted(self._starts, nudged) - 1, 0)
-        return self.stamps[piece] + seconds - self._starts[piece]
-
-
-def read_clock(header: EdfHeader, sfreq: float, record_seconds: float) -> RecordClock:
-    """Find the pauses of a discontinuous file. A continuous one tells only when it begins."""
-    stamps = []
+def read_clock(
+    header: EdfHeader, sfreq: float, record_length: int, notes: list[str]
+) -> SampleClock:
+    """Find the pauses by the records' times, also in a file that claims to be continuous."""
+    records, times = [], []
     for signal in header.annotation_signals[:1]:
-        for block in header.blocks() if header.discontinuous else [(0, 1)]:
-            for record in header.signal_bytes(signal, *block):
-                content = record.tobytes()
-                stamp = _STAMP.match(content)
-                after = content[stamp.end() :][:2] if stamp else b""
-                timed = header.discontinuous or after == b"\x14\x14"
-                stamps.append(float(stamp[0]) if stamp and timed else np.nan)
-    (known,) = np.nonzero(np.isfinite(stamps))
-    if not len(known):
-        return RecordClock(np.array([0, header.n_records]), np.zeros(1), record_seconds)
-    lags = np.array(stamps)[known] - known * record_seconds
-    jumps = np.flatnonzero(np.abs(np.diff(lags)) > 1 / sfreq) + 1
-    firsts = np.array([0, *known[jumps]])
-    starts = lags[[0, *jumps]] + firsts * record_seconds
-    return RecordClock(np.append(firsts, header.n_records), starts, record_seconds)
+        for first, last in header.blocks():
+            for record, content in enumerate(header.signal_bytes(signal, first, last), first):
+                stamp = _STAMP.match(content.tobytes())
+                if stamp and (stamp[2] or header.discontinuous):
+                    records.append(record)
+                    times.append(float(stamp[1]))
+    firsts, n_times = record_length * np.array(records, int), record_length * header.n_records
+    tolerance = 0 if header.discontinuous else ROUNDING_SECONDS
+    clock = SampleClock.from_blocks(firsts, np.array(times), sfreq, n_times, tolerance)
+    # Some writers give every record the time 0, or round it to a second.
+    if not header.discontinuous and 2 * clock.n_gaps > header.n_records:
+        notes.append("Most records' times make no sense, so the file was read as continuous.")
+        return SampleClock.from_blocks(firsts[:1], np.array(times[:1]), sfreq, n_times)
+    return clock
 
 
 class TextReader:
@@ -109,27 +75,30 @@ class TextReader:
 
 
 def read_annotations(
-    header: EdfHeader, clock: RecordClock, texts: TextReader, date: datetime | None
+    header: EdfHeader, clock: SampleClock, texts: TextReader, date: datetime | None
 ) -> mne.Annotations:
     """Annotations that differ only in the channel that they name become one, as in MNE."""
-    events: list[tuple[float, float, str, list[str]]] = []
-    with_channels: dict[tuple[float, float, str], list[str]] = {}
-    for stamp, length, listed in _all_tals(header):
+    events: list[tuple[float, float, int, str, list[str]]] = []
+    with_channels: dict[tuple[float, float, int, str], list[str]] = {}
+    record_length = clock.edges[-1] // header.n_records
+    piece_starts = (clock.edges // record_length).tolist()
+    for record, (stamp, length, listed) in _all_tals(header):
         for content in filter(None, listed.split(b"\x14")):
             description, channel = texts.read(content)
-            key = float(stamp), float(length or 0), description
+            near = piece_starts[bisect_right(piece_starts, record) - 1] * record_length
+            key = float(stamp), float(length or 0), near, description
             if channel is None:
                 events.append((*key, []))
             elif key in with_channels:
                 with_channels[key].append(channel)
             else:
                 events.append((*key, with_channels.setdefault(key, [channel])))
-    stamps, durations = np.array([event[:2] for event in events]).reshape(-1, 2).T
-    onsets = clock.in_samples(stamps)
-    if clock.pauses:
-        durations = (clock.in_samples(stamps + durations) - onsets).clip(0)
+    stamps, durations, nears = np.array([event[:3] for event in events]).reshape(-1, 3).T
+    onsets = clock.onsets(stamps, nears)
+    if clock.n_gaps:
+        durations = (clock.onsets(stamps + durations, nears) - onsets).clip(0)
     # Cropped here, since MNE would build the whole recording's time axis to do it.
-    end = header.n_records * clock.record_seconds
+    end = clock.duration
     (inside,) = np.nonzero((onsets <= end) & (onsets + durations >= 0))
     starts = onsets.clip(0)
     cut = (onsets < 0) | (onsets + durations > end)
@@ -137,49 +106,42 @@ def read_annotations(
     return mne.Annotations(
         starts[inside],
         durations[inside],
-        [events[k][2] for k in inside],
+        [events[k][3] for k in inside],
         orig_time=date,
-        ch_names=[tuple(dict.fromkeys(events[k][3])) for k in inside],
+        ch_names=[tuple(dict.fromkeys(events[k][4])) for k in inside],
     )
 
 
-def _all_tals(header: EdfHeader) -> Iterator[tuple[bytes, bytes, bytes]]:
-    for block in header.blocks() if header.annotation_signals else ():
+def _all_tals(header: EdfHeader) -> Iterator[tuple[int, tuple[bytes, ...]]]:
+    """The parts of each list, with the record that holds it."""
+    for first, last in header.blocks():
         for signal in header.annotation_signals:
             # A list may fill its record to the last byte, and then lacks its closing zero.
-            content = np.pad(header.signal_bytes(signal, *block), [(0, 0), (0, 1)])
-            yield from _TAL.findall(content.tobytes())
+            content = np.pad(header.signal_bytes(signal, first, last), [(0, 0), (0, 1)])
+            for tal in _TAL.finditer(content.tobytes()):
+                yield first + tal.start() // content.shape[1], tal.groups()
 
 
 class AnnotationEditor:
     """Takes annotations out of a file's records, and adds others after the file's own."""
 
-    def __init__(
-        self,
-        header: EdfHeader,
-        clock: RecordClock,
-        names: Sequence[str],
-        record_length: int,
-        added: Sequence[SampleAnnotation],
-        removed: Sequence[SampleAnnotation],
-    ) -> None:
-        """The annotations count samples, of which a record has `record_length`."""
-        self._header, self._clock, self._texts = header, clock, TextReader(names)
-        self._sfreq = record_length / clock.record_seconds
+    def __init__(self, header: EdfHeader, clock: SampleClock, patch: Patch) -> None:
+        self._header, self._clock, self._texts = header, clock, TextReader(patch.names)
+        self._sfreq = patch.n_times / clock.duration  # at which the patch counts samples
         self._removed_starts: dict[tuple[str, str | None], set[int]] = defaultdict(set)
-        for one in removed:
+        for one in patch.removed:
             for channel in one.channels:
                 self._removed_starts[one.description, channel].add(one.start)
         self.extra_bytes = 0  # by which the last annotation signal must grow
         self._appended: dict[int, list[bytes]] = {}  # by record
-        if added:
-            self._place(list(self._encode(sorted(added), record_length)))
+        if patch.added and header.annotation_signals:
+            self._place(list(self._encode(sorted(patch.added), patch.n_times // header.n_records)))
 
     def edit(self, records: np.ndarray, first: int) -> np.ndarray:
         """Change [records, bytes], from record `first` on, in place, or return wider records."""
         header = self._header
         for signal in header.annotation_signals:
-            self._remove(records[:, header.bytes_of(signal)])
+            self._remove(records[:, header.bytes_of(signal)], first)
         if not self._appended:
             return records
         own = header.bytes_of(header.annotation_signals[-1])
@@ -197,8 +159,8 @@ class AnnotationEditor:
     ) -> Iterator[tuple[int, bytes]]:
         """A list for each channel of each annotation, with the record in which it begins."""
         starts, stops = np.array([(one.start, one.stop) for one in added]).T / self._sfreq
-        onsets = self._clock.in_file(starts)
-        durations = np.maximum(self._clock.in_file(stops, ending=True) - onsets, 0)
+        onsets = self._clock.times(starts)
+        durations = np.maximum(self._clock.times(stops, ending=True) - onsets, 0)
         for one, onset, duration in zip(added, onsets.tolist(), durations.tolist(), strict=True):
             times = f"{onset:+.{_DECIMALS}f}", f"{duration:.{_DECIMALS}f}"
             stamp = "\x15".join(text.rstrip("0").rstrip(".") for text in times)
@@ -214,7 +176,10 @@ class AnnotationEditor:
         """
         header = self._header
         own = header.bytes_of(signal := header.annotation_signals[-1])
-        used = [_bytes_used(self._remove(header.signal_bytes(signal, *x))) for x in header.blocks()]
+        used = [
+            _bytes_used(self._remove(header.signal_bytes(signal, first, last), first))
+            for first, last in header.blocks()
+        ]
         free = own.stop - own.start - np.concatenate(used)
         needed = np.bincount([record for record, _ in tals], [len(tal) for _, tal in tals])
         shortfall = int((needed - free[: len(needed)])[needed > 0].max())
@@ -224,19 +189,21 @@ class AnnotationEditor:
             self.extra_bytes *= 2
         self._appended = placed
 
-    def _remove(self, content: np.ndarray) -> np.ndarray:
+    def _remove(self, content: np.ndarray, first: int) -> np.ndarray:
         """Take the removed annotations out of one signal's [records, bytes], in place."""
         if self._removed_starts:
             size = content.shape[1]
             for row in np.flatnonzero((content == ord(_CHANNEL[0])).any(axis=1)):
-                kept = _TAL.sub(self._without_removed, content[row].tobytes() + b"\0")
+                edit = partial(self._without_removed, first + int(row))
+                kept = _TAL.sub(edit, content[row].tobytes() + b"\0")
                 content[row] = np.frombuffer(kept.ljust(size, b"\0"), np.uint8, size)
         return content
 
-    def _without_removed(self, tal: re.Match[bytes]) -> bytes:
+    def _without_removed(self, record: int, tal: re.Match[bytes]) -> bytes:
         if _CHANNEL.encode() not in tal[3]:
             return tal[0]
-        start = max(0.0, float(self._clock.in_samples(np.array(float(tal[1])))) * self._sfreq)
+        near = np.array(record * self._clock.edges[-1] // self._header.n_records)
+        start = max(0.0, float(self._clock.onsets(np.array(float(tal[1])), near)) * self._sfreq)
         nearest = {math.ceil(start - _HALF_A_SAMPLE), math.floor(start + _HALF_A_SAMPLE)}
         kept = [
             content

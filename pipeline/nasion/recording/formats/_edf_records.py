@@ -6,7 +6,7 @@ every signal, which is called its length here. Signals with different lengths ha
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ import numpy as np
 from nasion import spans
 from nasion.recording.formats.links import truncated
 from nasion.recording.formats.patching import BLOCK_BYTES
-from nasion.recording.mne_private import StretchedRaw
+from nasion.recording.mne_private import LazyRaw
 from nasion.recording.samples import RebuiltSamples
 
 HEADER_BYTES = 256  # bytes of the header's fixed part, and of each signal's
@@ -180,6 +180,13 @@ class EdfSignals:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_resampled": {}}
 
+    def as_raw(self, info: mne.Info, length: int) -> LazyRaw:
+        """All signals at `length` samples a record."""
+        n_times = self.header.n_records * length
+        raw = LazyRaw(info, partial(self.read, length=length), n_times, self.header.path)
+        raw.orig_format = "int"
+        return raw
+
     def hiding(self, marked: np.ndarray, length: int) -> Self:
         return replace(self, hidden=marked, marks_length=length)
 
@@ -308,16 +315,3 @@ def _fade(values: np.ndarray, count: int) -> None:
     level, ramp = values.mean(), np.sin(np.linspace(0, np.pi / 2, count)) ** 2
     for end in (values[:count], values[::-1][:count]):
         end[:] = level + (end - level) * ramp
-
-
-class RawEdf(StretchedRaw, mne.io.BaseRaw):  # compute_psd needs it as a direct base
-    """All signals of an EDF or BDF, at `length` samples a record."""
-
-    def __init__(self, info: mne.Info, signals: EdfSignals, length: int) -> None:
-        n_times = signals.header.n_records * length
-        super().__init__(info, signals.header.path, n_times, signals=signals, length=length)
-        self.orig_format = "int"
-
-    @staticmethod
-    def fill(out: np.ndarray, picks: np.ndarray, start: int, state: Any) -> None:
-        state["signals"].read(out, picks, start, state["length"])

@@ -11,6 +11,7 @@ import numpy as np
 from nasion.atomic import TemporaryFolder
 from nasion.errors import InputError
 from nasion.recording import mne_private
+from nasion.recording.formats.clock import ROUNDING_SECONDS, SampleClock
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import (
     beside,
@@ -22,12 +23,9 @@ from nasion.recording.formats.links import (
 )
 from nasion.recording.names import is_electrode
 from nasion.recording.text import decode, read_text
-from nasion.recording.timeline import mark_gaps
 from nasion.recording.units import MICROVOLT, volts_in
 
-#: In Persyst's times, a jump of less than this many seconds is rounding, and no pause.
-LEAST_PAUSE_SECONDS = 0.05
-#: Nor is one of less than this share of the time since the last, which is a clock's drift.
+#: In Persyst's times, a jump of less than this share of the time since the last is a clock's drift.
 CLOCK_DRIFT = 1e-4
 
 _EXIMIA_FRAME_BYTES = 128  # 64 channels of 16 bits
@@ -84,18 +82,17 @@ def read_persyst(source: SourceFile) -> mne.io.BaseRaw:
     frame = mne_private.reader_state(raw)[0]["dtype"].itemsize * len(raw.ch_names)
     if data.stat().st_size % frame or not raw.n_times:
         raise truncated(data)
-    source.notes += mark_gaps(raw, _persyst_gaps(text, raw.info["sfreq"]))
+    source.notes += _persyst_clock(text, raw.info["sfreq"], raw.n_times).mark_gaps(raw)
     return raw
 
 
-def _persyst_gaps(layout: str, sfreq: float) -> list[tuple[float, float]]:
-    """Each pause's place and length in seconds, from the lines "sample=seconds" of SampleTimes."""
+def _persyst_clock(layout: str, sfreq: float, n_times: int) -> SampleClock:
+    """From the lines "sample=seconds" of SampleTimes."""
     section = re.search(r"(?i)\[SampleTimes\]([^\[]*)", layout)
     lines = re.findall(r"(\d+)\s*=\s*([\d.]+)", section[1] if section else "")
     samples, seconds = np.array(lines, float).reshape(-1, 2).T
-    lost = np.diff(seconds - samples / sfreq)
-    is_gap = np.abs(lost) > LEAST_PAUSE_SECONDS + CLOCK_DRIFT * np.diff(samples) / sfreq
-    return list(zip(samples[1:][is_gap] / sfreq, lost[is_gap], strict=True))
+    tolerance = ROUNDING_SECONDS + CLOCK_DRIFT * np.diff(samples) / sfreq
+    return SampleClock.from_blocks(samples, seconds, sfreq, n_times, tolerance)
 
 
 NEUROELECTRICS = Format(

@@ -1,12 +1,13 @@
 """From time stamps to samples, in a recording whose pauses and lost packets left no samples."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
 import mne
 import numpy as np
-from scipy.ndimage import minimum_filter1d
+import scipy
 
 from nasion.recording.timeline import mark_gaps
 
@@ -16,44 +17,101 @@ LOOK_AHEAD_SECONDS = 2.0
 SHORT_RECORDING_GAP_SECONDS = 0.1
 #: A longer step back in time than this is a clock that was set back.
 SET_BACK_SECONDS = 1.0
+#: Where a file's times are not meant to be exact, a jump of fewer seconds is rounding.
+ROUNDING_SECONDS = 0.05
+
+_NANOSECOND = 1e-9
 
 
 @dataclass(frozen=True)
 class SampleClock:
-    """When each sample was taken: a straight line for each piece between two gaps."""
+    """When each sample was taken: a straight line for each piece between two gaps.
 
+    A *time* is on the file's clock, which runs on through a gap. An *onset* counts only the samples
+    that are there, as MNE's annotations do. Both are in seconds.
+    """
+
+    sfreq: float
     edges: np.ndarray  # [pieces + 1]: each piece's first sample, and the recording's length
-    starts: np.ndarray  # [pieces]: the time of each first sample, in seconds
-    periods: np.ndarray  # [pieces]: seconds from sample to sample
+    starts: np.ndarray  # [pieces]: the time of each first sample
+    paces: np.ndarray  # [pieces]: the time that passes in one second of samples
 
     @classmethod
     def from_stamps(cls, stamps: np.ndarray, sfreq: float) -> Self:
-        """One stamp for each sample. They may jitter, as they do when given on arrival."""
+        """One time for each sample. They may jitter, as they do when given on arrival."""
         edges = np.array([0, *_gaps(stamps, sfreq), len(stamps)])
         lines = [
-            np.polyfit(np.arange(stop - start), stamps[start:stop], 1)
+            np.polyfit(np.arange(stop - start) / sfreq, stamps[start:stop], 1)
             if stop - start > LOOK_AHEAD_SECONDS * sfreq
-            else (1 / sfreq, stamps[start])
+            else (1, stamps[start])
             for start, stop in pairwise(edges)
         ]
-        periods, starts = np.array(lines).T
-        return cls(edges, starts, periods)
+        paces, starts = np.array(lines).T
+        return cls(sfreq, edges, starts, paces)
+
+    @classmethod
+    def from_blocks(
+        cls,
+        firsts: np.ndarray,
+        times: np.ndarray,
+        sfreq: float,
+        n_times: int,
+        tolerance: float | np.ndarray = 0.0,
+    ) -> Self:
+        """The `times` of the samples `firsts`. A gap exceeds a sample, and `tolerance` seconds."""
+        lags = times - firsts / sfreq
+        (after,) = np.nonzero(np.abs(np.diff(lags)) > np.maximum(1 / sfreq, tolerance))
+        edges = np.array([0, *firsts[after + 1], n_times], int)
+        starts = np.array([lags[0] if len(lags) else 0, *times[after + 1]], float)
+        return cls(sfreq, edges, starts, np.ones(len(starts)))
+
+    @cached_property
+    def _onsets(self) -> np.ndarray:
+        return self.edges[:-1] / self.sfreq
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        return self.starts + np.diff(self.edges) / self.sfreq * self.paces
+
+    @cached_property
+    def _latest(self) -> np.ndarray:
+        return np.maximum.accumulate(self._ends)
 
     @property
-    def sfreq(self) -> float:
-        return float(1 / np.average(self.periods, weights=np.diff(self.edges)))
+    def n_gaps(self) -> int:
+        return len(self.starts) - 1
 
-    def in_samples(self, times: np.ndarray) -> np.ndarray:
-        """What happened in a gap lies at its boundary. Other times may lie outside the samples."""
-        piece = np.searchsorted(np.maximum.accumulate(self.starts), times, "right").clip(1) - 1
-        samples = self.edges[piece] + (times - self.starts[piece]) / self.periods[piece]
-        return np.minimum(samples, np.append(self.edges[1:-1], np.inf)[piece])
+    @property
+    def duration(self) -> float:
+        return float(self.edges[-1] / self.sfreq)
+
+    @property
+    def measured_rate(self) -> float:
+        return float(self.sfreq / np.average(self.paces, weights=np.diff(self.edges)))
+
+    def onsets(self, times: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
+        """What happened in a gap lies at its boundary. Other onsets may lie outside the samples.
+
+        A time comes twice if the clock was set back. It is then taken in the piece of `near`, the
+        sample beside which the file stores it, or else in the first piece that has it.
+        """
+        if near is None:
+            near = np.where(times < self.starts[0], self.edges[-1], 0)
+        own = np.searchsorted(self.edges[1:-1], near, "right")
+        fits = (self.starts[own] <= times) & (times <= self._ends[own])
+        piece = np.where(fits, own, np.searchsorted(self._latest[:-1], times, "right"))
+        since = (times - self.starts[piece]) / self.paces[piece]
+        return self._onsets[piece] + np.where(piece > 0, np.maximum(since, 0), since)
+
+    def times(self, onsets: np.ndarray, *, ending: bool = False) -> np.ndarray:
+        """At a boundary, an `ending` lies before the gap, and a start after it."""
+        nudged = onsets + (-_NANOSECOND if ending else _NANOSECOND)
+        piece = np.searchsorted(self._onsets[1:], nudged)
+        return self.starts[piece] + (onsets - self._onsets[piece]) * self.paces[piece]
 
     def mark_gaps(self, raw: mne.io.BaseRaw) -> list[str]:
         """Make a boundary of each gap, and return a note on them."""
-        joins = self.edges[1:-1] / raw.info["sfreq"]
-        lost = self.starts[1:] - (self.starts + np.diff(self.edges) * self.periods)[:-1]
-        return mark_gaps(raw, list(zip(joins, lost, strict=True)))
+        return mark_gaps(raw, self.edges[1:-1], self.starts[1:] - self._ends[:-1])
 
 
 def _gaps(stamps: np.ndarray, sfreq: float) -> list[int]:
@@ -64,7 +122,7 @@ def _gaps(stamps: np.ndarray, sfreq: float) -> list[int]:
     # A lower quantile, since every stretch with a gap in it is longer.
     period = np.quantile(stamps[reach:] - stamps[:-reach], 0.25) / reach
     delays = stamps - stamps[0] - period * np.arange(len(stamps))
-    least = minimum_filter1d(delays, reach, origin=-(reach // 2), mode="nearest")
+    least = scipy.ndimage.minimum_filter1d(delays, reach, origin=-(reach // 2), mode="nearest")
     jitter = np.quantile(delays - least, 0.9)
     steps, rises = np.diff(delays), np.diff(least)
     found = set(np.flatnonzero(steps < -max(SET_BACK_SECONDS, 2 * jitter)).tolist())

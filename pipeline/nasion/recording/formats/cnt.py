@@ -22,11 +22,13 @@ from nasion.recording.formats.links import (
     with_companions,
 )
 from nasion.recording.names import HEAD_RADIUS, is_electrode
+from nasion.recording.text import read_text
 from nasion.recording.timeline import mark_joins
 from nasion.recording.units import MICROVOLT, volts_in
 
 _RIFF_HEADERS = {b"RIFF": struct.Struct("<4xI"), b"RF64": struct.Struct("<4xQ")}  # bytes to come
 _ANT_EVENTS = (".evt", ".trg", ".seg")
+_ANT_SEGMENT = re.compile(r"^\s*\S+[ \t]+\S+[ \t]+(\d+)\s*$", re.M)  # day, seconds and samples
 _ANT_TRIAL = """
 import sys, antio
 cnt = antio.read_cnt(sys.argv[1])
@@ -56,8 +58,15 @@ def read_ant(source: SourceFile) -> mne.io.BaseRaw:
     for channel, unit in enumerate(mne_private.reader_state(raw)[0]["orig_ch_units"]):
         if (volts := volts_in(unit)) and volts != MICROVOLT:  # MNE scales no other voltage
             mne_private.rescale(raw, np.array([channel]), volts)
-    if beside(source.path, [".seg"]):
-        source.notes.append("The .seg file is not read, so any pause that it lists is no boundary.")
+    for segments in beside(source.path, [".seg"]).values():
+        # The file lists all segments but the first, so they are counted back from the end.
+        lengths = np.array(_ANT_SEGMENT.findall(read_text(segments)), int)
+        joins = raw.n_times - np.cumsum(lengths[::-1])[::-1]
+        if (joins <= 0).any():
+            raise InputError(
+                f"{segments.name} lists more samples than {path.name} holds. Copy both again."
+            )
+        mark_joins(raw, joins[joins < raw.n_times])
     return raw
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mne
 import numpy as np
@@ -21,11 +21,12 @@ from nasion.recording import mne_private, provenance, tables
 from nasion.recording.formats.copies import COPIES, Copies
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.patching import FilePatcher, Patch, TextLayout, copy_lines
+from nasion.recording.formats.scaling import bring_to_volts
 from nasion.recording.names import is_electrode, listing
 from nasion.recording.samples import BLOCK_SAMPLES
 from nasion.recording.tables import TextTable, is_missing, is_number
 from nasion.recording.timeline import mark_gaps
-from nasion.recording.units import UnstatedUnit, volts_in
+from nasion.recording.units import volts_in
 
 #: Times that give a rate within `USUAL_RATE_TOLERANCE` of one of these, in Hz, have that rate.
 USUAL_RATES = np.array([100, 125, 128, 160, 200, 220, 250, 256, 300, 500, 512, 1000, 1024, 2048])
@@ -66,20 +67,25 @@ class TablePatcher(FilePatcher):
         copy_lines(self.path, path, patch, self.layout)
 
 
-class RawTable(mne_private.StretchedRaw, mne.io.BaseRaw):  # compute_psd needs it as a direct base
+@dataclass(frozen=True, eq=False)
+class _NumbersReader:
     """Reads `columns` of a file of float64 [samples, width], each times its gain."""
 
-    @staticmethod
-    def fill(out: np.ndarray, picks: np.ndarray, start: int, state: Any) -> None:
-        width, step = state["width"], BLOCK_SAMPLES // state["width"] + 1
+    file: Path
+    width: int
+    columns: np.ndarray
+    gains: np.ndarray
+
+    def __call__(self, out: np.ndarray, picks: np.ndarray, start: int) -> None:
+        step = BLOCK_SAMPLES // self.width + 1
         for done in range(0, out.shape[1], step):
             part = out[:, done : done + step]
-            count, offset = part.shape[1] * width, 8 * (start + done) * width
-            rows = np.fromfile(state["file"], count=count, offset=offset).reshape(-1, width)
-            np.multiply(rows[:, state["columns"][picks]].T, state["gains"][picks, None], out=part)
+            count, offset = part.shape[1] * self.width, 8 * (start + done) * self.width
+            rows = np.fromfile(self.file, count=count, offset=offset).reshape(-1, self.width)
+            np.multiply(rows[:, self.columns[picks]].T, self.gains[picks, None], out=part)
 
 
-def read(source: SourceFile) -> RawTable:
+def read(source: SourceFile) -> mne.io.BaseRaw:
     path, notes = source.path, source.notes
     table, copies = SampleTable(TextTable(path)), Copies(None)
     file = copies.folder("table", lambda folder: table.copy_numbers(folder / "f64")) / "f64"
@@ -100,17 +106,20 @@ def read(source: SourceFile) -> RawTable:
         stated = _STATED_RATE.search(table.file.opening_text())
         sfreq = float(stated[1]) if stated else _rate_of(times, gaps, path.name)
         notes.append(f"The rate is {sfreq:g} Hz, by the file's {'header' if stated else 'times'}.")
-    gains = _gains(kinds, [volts for _, volts in headings], source)
+    volts = {k: headings[k][1] for k, kind in enumerate(kinds) if kind == "eeg"}
+    if source.options.unit and len(set(volts.values())) == 1:
+        volts = dict.fromkeys(volts)  # the option corrects a unit that all headings share
+    bring_to_volts(source, names, volts, gains := np.ones(len(names)), must_fit=True)
 
     info, n_times = mne.create_info(names, sfreq, kinds), len(table.times)
-    width = len(table.numeric)
-    raw = RawTable(info, file, n_times, file=file, width=width, columns=columns, gains=gains)
+    reader = _NumbersReader(file, len(table.numeric), columns, gains)
+    raw = mne_private.LazyRaw(info, reader, n_times, file)
     mne_private.reader_state(raw)[0][COPIES] = copies
     if table.events:
         samples, texts = zip(*table.events, strict=True)
         raw.annotations.append(np.minimum(samples, n_times - 1) / sfreq, 0.0, list(texts))
     if gaps:
-        notes += mark_gaps(raw, list(zip((gaps.after + 1) / sfreq, gaps.lost / sfreq, strict=True)))
+        notes += mark_gaps(raw, gaps.after + 1, gaps.lost / sfreq)
     held = {"the column of times": times is not None, "the columns of text": left_out}
     source.patcher = TablePatcher(
         endings=sorted(_SUFFIXES, key=lambda suffix: suffix != path.suffix.lower()),
@@ -135,21 +144,6 @@ def looks_like_samples(path: Path) -> bool:
         return True
     is_other = {"onset", "x"} & {heading.casefold() for heading in headings}
     return not is_other and len(headings) > 3 and any(islice(rows, LEAST_UNNAMED_ROWS, None))
-
-
-def _gains(kinds: list[str], stated: list[float | None], source: SourceFile) -> np.ndarray:
-    """The volts in a 1 of each voltage column, and 1 for the others and while it is unknown."""
-    gains, channels = np.ones(len(kinds)), [k for k, kind in enumerate(kinds) if kind == "eeg"]
-    volts = [stated[k] for k in channels]
-    if unit := source.options.unit:
-        # It corrects a unit that all headings share. Where they differ, each knows its own best.
-        volts = [own if own and len(set(volts)) > 1 else volts_in(unit) for own in volts]
-    gains[channels] = [factor or 1.0 for factor in volts]
-    if not all(volts):
-        source.unstated_unit = UnstatedUnit(
-            source.path.name, volts, channels, gains.put, must_fit=True
-        )
-    return gains
 
 
 class SampleTable:

@@ -11,16 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from pathlib import Path
-from statistics import mode
 
 import mne
 import numpy as np
 
 from nasion.errors import InputError
-from nasion.recording import mne_private, provenance, units
+from nasion.recording import mne_private, provenance
 from nasion.recording.formats._edf_annotations import (
     AnnotationEditor,
-    RecordClock,
     TextReader,
     read_annotations,
     read_clock,
@@ -29,9 +27,9 @@ from nasion.recording.formats._edf_records import (
     HEADER_BYTES,
     EdfHeader,
     EdfSignals,
-    RawEdf,
     at_stored_rates,
 )
+from nasion.recording.formats.clock import SampleClock
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import truncated
 from nasion.recording.formats.patching import (
@@ -44,10 +42,12 @@ from nasion.recording.formats.patching import (
     range_remarks,
     ranges_to_change,
 )
-from nasion.recording.names import is_not_eeg, listing, site, standard_sites
+from nasion.recording.formats.scaling import bring_to_volts
+from nasion.recording.names import is_electrode, is_not_eeg, listing
 from nasion.recording.samples import RebuiltSamples
 from nasion.recording.text import decode
-from nasion.recording.timeline import Inst, mark_gaps, mark_joins_at
+from nasion.recording.timeline import Inst, mark_joins_at
+from nasion.recording.units import volts_in
 
 _MAGIC = {".bdf": b"\xffBIOSEMI", ".gdf": b"GDF"}
 # Fields of the header's fixed part, in bytes.
@@ -76,18 +76,20 @@ def read(source: SourceFile) -> mne.io.BaseRaw:
     """Check the header, and open the file to be read in stretches."""
     header, info, layout = _read_header(source.path)
     sfreq, lengths = info["sfreq"], header.lengths[header.channels]
-    record_seconds = float(layout["record_length"][0])
+    length = round(sfreq * layout["record_length"][0])
     stated = [_unit_text(header, signal) for signal in header.channels]
     calibration = np.column_stack([layout["cal"], layout["offsets"], np.ones(len(stated))])
-    voltages = _set_gains(source, info, stated, gains=calibration[:, 2])
-    clock, texts = read_clock(header, sfreq, record_seconds), TextReader(info.ch_names)
+    volts = _stated_volts(info, stated, source.notes)
+    bring_to_volts(source, info.ch_names, volts, calibration[:, 2])
+    clock, texts = read_clock(header, sfreq, length, source.notes), TextReader(info.ch_names)
     triggers = layout["stim_channel_idxs"]
-    signals = EdfSignals(header, lengths, calibration, triggers, clock.first_records)
-    raw = RawEdf(info, signals, round(sfreq * record_seconds))
+    signals = EdfSignals(header, lengths, calibration, triggers, clock.edges // length)
+    raw = signals.as_raw(info, length)
+    voltages = {info.ch_names[channel] for channel in volts}
     others = {n: text for n, text in zip(info.ch_names, stated, strict=True) if n not in voltages}
     mne_private.put_units(raw, others | dict.fromkeys(voltages, "V"))
     mne_private.put_annotations(raw, read_annotations(header, clock, texts, info["meas_date"]))
-    source.notes += mark_gaps(raw, clock.pauses)
+    source.notes += clock.mark_gaps(raw)
     if texts.unknown:
         source.notes.append(
             f"The annotations {listing(texts.unknown)} name no one channel, so they mark none."
@@ -114,20 +116,18 @@ def _unit_text(header: EdfHeader, signal: int) -> str:
     return decode(header.field("unit", signal).replace(_SHIFT_JIS_MICRO, b"u"))[0]
 
 
-def _set_gains(
-    source: SourceFile, info: mne.Info, stated: Sequence[str], gains: np.ndarray
-) -> set[str]:
-    """Put the volts of each channel's unit into `gains`, and mark in `info` what is no EEG.
+def _stated_volts(
+    info: mne.Info, stated: Sequence[str], notes: list[str]
+) -> dict[int, float | None]:
+    """The channels that hold a voltage, each with the volts of its unit if that is known.
 
-    `stated` has each channel's unit. An electrode that states none gets the `unit` option, or else
-    the unit of most other electrodes, or else the one that fits the size of its samples. Returns
-    the channels that hold a voltage. All others keep the values that they state.
+    `stated` has each channel's unit. An electrode that states another quantity becomes misc.
     """
     names, kinds = info.ch_names, dict(zip(info.ch_names, info.get_channel_types(), strict=True))
     texts = {n: text for n, text in zip(names, stated, strict=True) if kinds[n] != "stim"}
-    volts = {name: gain for name, text in texts.items() if (gain := units.volts_in(text))}
+    volts = {name: gain for name, text in texts.items() if (gain := volts_in(text))}
     if typed := [name for name in texts if _RARE_TYPES.match(name)]:
-        source.notes.append(
+        notes.append(
             f"{listing(typed)}: not scalp EEG by the label, though as a Raw or in another format "
             "each has the type EEG, as in MNE."
         )
@@ -135,39 +135,23 @@ def _set_gains(
     known = [name for name in eeg if name in volts]
     # On a numbered cap, "E7" is an electrode if "E6" holds a voltage.
     series = {re.sub(r"\d+", "0", name) for name in known}
-    electrodes = [n for n in eeg if site(n) in standard_sites() or re.sub(r"\d+", "0", n) in series]
-    unstated = [name for name in electrodes or eeg if name not in volts]
+    electrodes = [n for n in eeg if is_electrode(n) or re.sub(r"\d+", "0", n) in series]
+    unstated = {name for name in electrodes or eeg if name not in volts}
     if known:  # then "%" or "mmHg" is meant, while "?V" is a micro sign that got lost
         others = {name: "misc" for name in unstated if texts[name][-1:] not in "Vv"}
         info.set_channel_types(others, on_unit_change="ignore")
-        unstated = [name for name in unstated if name not in others]
-    if source.options.unit and not unstated:
-        source.notes.append("unit is for signals that state none: this file's own were used.")
-    gain = units.volts_in(source.options.unit or "")
-    if unstated and known and not gain:
-        gain = mode(volts[name] for name in known)
-        source.notes.append(f"{listing(unstated)}: no unit is stated, so the others' was taken.")
-    elif unstated and not gain:
-        channels = [names.index(name) for name in unstated]
-
-        def scale(channels: list[int], factor: float) -> None:
-            gains[channels] *= factor
-
-        unknown = [None] * len(channels)
-        source.unstated_unit = units.UnstatedUnit(source.path.name, unknown, channels, scale)
-    volts |= dict.fromkeys(unstated, gain or 1.0)
-    gains[:] = [volts.get(name, 1.0) for name in names]
-    return set(volts)
+        unstated -= set(others)
+    return {k: volts.get(name) for k, name in enumerate(names) if name in volts or name in unstated}
 
 
-def _particulars(signals: EdfSignals, clock: RecordClock) -> list[str]:
+def _particulars(signals: EdfSignals, clock: SampleClock) -> list[str]:
     header = signals.header
     about_recording = header.content[_RECORDING_TEXT].split()
     if about_recording[:1] == [b"Startdate"]:
         del about_recording[:2]
     held = {
         "each signal's own rate": len(set(signals.lengths)) > 1,
-        "the length of each pause": clock.pauses,
+        "the length of each pause": clock.n_gaps,
         "the status bits above the 17th": header.is_bdf and len(signals.triggers),
         "the header's text about the recording": set(about_recording) - {b"X"},
         "the transducers": any(header.texts("transducer")),
@@ -249,17 +233,16 @@ def _read_gdf(source: SourceFile) -> mne.io.BaseRaw:
     else:
         codes = np.frombuffer(header, "<u2", count, as_edf.place("unit", 0).start + 6 * count)
         stated = [_GDF_UNITS.get(code, str(code)) for code in codes.tolist()]
-    _set_gains(source, raw.info, [stated[k] for k in layout["sel"]], layout["units"])
+    volts = _stated_volts(raw.info, [stated[k] for k in layout["sel"]], source.notes)
+    (values := layout["units"])[:] = 1  # MNE's gains
     mark_joins_at(raw, [_GDF_NEW_SEGMENT])
     if len(set(lengths)) > 1:
         # Read in stretches, the slower signals would depend on where each stretch begins.
-        raw.load_data()
-        if unstated := source.unstated_unit:  # the gains no longer count
-            volts = [None if k in unstated.channels else 1.0 for k in range(len(raw.ch_names))]
-            source.unstated_unit = units.scale_loaded(raw, volts, None, source.path.name, [])
+        values = mne_private.loaded_samples(raw.load_data())
         source.notes.append(
             f"Signals of lower rates were brought to {raw.info['sfreq']:g} Hz by MNE."
         )
+    bring_to_volts(source, raw.ch_names, volts, values)
     return raw
 
 
@@ -285,15 +268,13 @@ class EdfPatcher(FilePatcher):
     """Copies an EDF or BDF record by record, and changes only what a repair did."""
 
     signals: EdfSignals
-    clock: RecordClock
+    clock: SampleClock
 
     def write(self, patch: Patch, path: Path) -> None:
         header, old = self.signals.header, self._scales()
         new, fields = self._new_ranges(patch, old)
         fields |= self._flags(patch)
-        added = patch.added if self.holds_annotations else ()
-        length = patch.n_times // header.n_records
-        editor = AnnotationEditor(header, self.clock, patch.names, length, added, patch.removed)
+        editor = AnnotationEditor(header, self.clock, patch)
         if editor.extra_bytes:
             last = header.annotation_signals[-1]
             fields["samples", last] = str(header.lengths[last] + editor.extra_bytes // header.width)
@@ -344,14 +325,12 @@ class EdfPatcher(FilePatcher):
     def _length(self, inst: Inst) -> int:
         return int(inst.n_times) // self.signals.header.n_records
 
-    def _raw(self, inst: Inst, signals: EdfSignals, length: int, n_added: int = 0) -> RawEdf:
+    def _raw(self, inst: Inst, signals: EdfSignals, length: int, n_added: int = 0) -> Inst:
         """Like `inst`. Of added channels it has the samples, and stand-ins for their names."""
         names = [*inst.ch_names, *(f"\0{number}" for number in range(n_added))]
         kinds = [*inst.get_channel_types(), *["eeg"] * n_added]
         info = mne.create_info(names, inst.info["sfreq"] * length / self._length(inst), kinds)
-        raw = RawEdf(info, signals, length)
-        mne_private.take_after(raw, inst)
-        return raw
+        return mne_private.take_after(signals.as_raw(info, length), inst)
 
     def _put_rebuilt(
         self, records: np.ndarray, first: int, patch: Patch, old: list[Scale], new: list[Scale]

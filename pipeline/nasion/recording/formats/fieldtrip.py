@@ -15,9 +15,10 @@ import numpy as np
 from nasion.errors import InputError
 from nasion.recording.formats import matlab
 from nasion.recording.formats.format import Format, SourceFile
+from nasion.recording.formats.scaling import scale_loaded
 from nasion.recording.names import channel_types, is_electrode, lost_types
 from nasion.recording.timeline import Inst
-from nasion.recording.units import scale_loaded, volts_in
+from nasion.recording.units import volts_in
 
 _FIELDS = ("trial", "time", "label")
 _AVERAGE_FIELDS = ("avg", "time", "label")  # of ft_timelockanalysis
@@ -92,8 +93,7 @@ def read(source: SourceFile) -> Inst:
     else:
         events = _events(structure, data, source.notes)
         inst = mne.EpochsArray(data, info, events, float(times[0][0]), proj=False)
-    volts = [volts_in(unit) for unit in units]
-    source.unstated_unit = scale_loaded(inst, volts, source.options.unit, path.name, source.notes)
+    scale_loaded(source, inst, [volts_in(unit) for unit in units])
     return inst
 
 

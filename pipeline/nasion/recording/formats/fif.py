@@ -31,7 +31,7 @@ from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import averaged, follow, truncated
 from nasion.recording.names import listing
 from nasion.recording.quiet import quiet
-from nasion.recording.samples import BLOCK_SAMPLES, RawRepaired, read_into
+from nasion.recording.samples import BLOCK_SAMPLES, RepairReader, read_into
 from nasion.recording.timeline import Inst
 
 TAG = struct.Struct(">iIii")  # kind, type, size in bytes, and where the next tag lies
@@ -297,10 +297,12 @@ def _stored_buffers(
 ) -> Generator[list[np.ndarray], None, None]:
     """The numbers to store, which are volts over `cal`, as a few [samples, channels] at a time."""
     cals, picks = np.array([channel["cal"] for channel in info["chs"]]), np.arange(info["nchan"])
-    is_repair = isinstance(raw, RawRepaired) and raw.has_shape_of_source
-    if dtype == _SINGLE and is_repair and (buffers := mne_private.float_buffers(raw.source)):
-        yield from _patched_buffers(raw, buffers, cals)
-        return
+    reader, *joined = (part.get("reader") for part in mne_private.reader_state(raw))
+    if dtype == _SINGLE and isinstance(reader, RepairReader) and not (joined or raw.preload):
+        is_whole = (raw.ch_names, raw.n_times) == (reader.source.ch_names, reader.source.n_times)
+        if is_whole and (buffers := mne_private.float_buffers(reader.source)):
+            yield from _patched_buffers(reader, buffers, cals)
+            return
     step = min(BLOCK_SAMPLES // len(picks), round(_LONGEST_BUFFER_SECONDS * info["sfreq"])) or 1
     for start in range(0, raw.n_times, step):
         volts = np.empty((min(step, raw.n_times - start), len(picks)))
@@ -309,10 +311,10 @@ def _stored_buffers(
 
 
 def _patched_buffers(
-    raw: RawRepaired, buffers: list[mne_private.Buffer], cals: np.ndarray
+    reader: RepairReader, buffers: list[mne_private.Buffer], cals: np.ndarray
 ) -> Iterator[list[np.ndarray]]:
     """The input's own float32 buffers with the rebuilt samples put in, which is far quicker."""
-    with Path(raw.source.filenames[0]).open("rb") as file:
+    with Path(reader.source.filenames[0]).open("rb") as file:
         for _, grouped in groupby(buffers, lambda one: one.start * len(cals) // BLOCK_SAMPLES):
             group = list(grouped)
             first, last = group[0].start, group[-1].stop
@@ -321,10 +323,10 @@ def _patched_buffers(
             for one, part in zip(group, parts, strict=True):
                 file.seek(one.position + TAG.size)
                 file.readinto(part)  # type: ignore[arg-type]
-            for channel, start, volts in raw.rebuilt(first, last):
+            for channel, start, volts in reader.rebuilt(first, last):
                 stored[start - first :][: len(volts), channel] = volts / cals[channel]
             yield parts
-    read_into(np.empty((1, 1)), raw, np.array([0]), 0, 1)  # which fails if the input has changed
+    reader(np.empty((1, 1)), np.array([0]), 0)  # which fails if the input has changed
 
 
 def _create(path: Path) -> BufferedIOBase:

@@ -8,7 +8,6 @@ from nasion.options import Options
 from nasion.recording.formats.copies import Copies
 from nasion.recording.formats.patching import FilePatcher
 from nasion.recording.timeline import Inst
-from nasion.recording.units import UnstatedUnit
 
 
 @dataclass
@@ -21,7 +20,8 @@ class SourceFile:
     copies: Copies
     notes: list[str] = field(default_factory=list)  # the reader's, for the summary
     patcher: FilePatcher | None = None  # the reader's, if it can write the file back
-    unstated_unit: UnstatedUnit | None = None  # the reader's, if it could not bring all to volts
+    # If only the samples' size can tell their unit: scales them, given the marks. Returns a note.
+    settle_unit: Callable[..., str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -84,16 +84,13 @@ def read_mef(source: SourceFile) -> mne.io.BaseRaw:
     stored = mne.io.read_raw_mef(source.path, preload=True)
     session = mne_private.reader_state(stored)[0]["session"]
     _, counts, _, microseconds = session.get_channel_toc(stored.ch_names[0])
-    onsets, durations, texts, channels = mne_private.mef_events(session, int(microseconds[0]))
+    times, durations, texts, channels = mne_private.mef_events(session, int(microseconds[0]))
     session.close()
     raw = mne.io.RawArray(mne_private.loaded_samples(stored), stored.info)
     # Each block has a time. MNE lays the blocks end to end, and leaves events at the clock's time.
-    sfreq, firsts = raw.info["sfreq"], np.cumsum(counts) - counts
-    starts = (microseconds - microseconds[0]) / 1e6
-    begins = np.abs(np.diff(starts - firsts / sfreq, prepend=np.inf)) > 1 / sfreq
-    periods = np.full(begins.sum(), 1 / sfreq)
-    clock = SampleClock(np.append(firsts[begins], raw.n_times), starts[begins], periods)
-    onsets = clock.in_samples(np.array(onsets)) / sfreq
+    firsts, starts = np.cumsum(counts) - counts, (microseconds - microseconds[0]) / 1e6
+    clock = SampleClock.from_blocks(firsts, starts, raw.info["sfreq"], raw.n_times)
+    onsets = clock.onsets(np.array(times))
     raw.set_annotations(mne.Annotations(onsets, durations, texts, ch_names=channels))
     source.notes += clock.mark_gaps(raw)
     return _with_scalp_eeg(raw, source)

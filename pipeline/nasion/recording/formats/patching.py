@@ -21,7 +21,7 @@ import numpy as np
 
 from nasion.recording.formats.copies import Copies
 from nasion.recording.names import listing
-from nasion.recording.samples import RebuiltSamples, Stamps
+from nasion.recording.samples import RebuiltSamples, Stamps, nothing_rebuilt
 from nasion.recording.tables import split_row
 from nasion.recording.timeline import Inst, SampleAnnotation
 
@@ -42,7 +42,7 @@ class Patch:
 
     names: Sequence[str]
     n_times: int
-    rebuilt: RebuiltSamples = lambda start, stop: ()
+    rebuilt: RebuiltSamples = nothing_rebuilt
     whole: Collection[int] = ()  # rebuilt channels that were marked throughout
     in_part: Collection[int] = ()  # the other rebuilt channels
     shifted: Collection[int] = ()  # channels that change since their average reference is renewed

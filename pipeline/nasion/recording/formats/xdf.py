@@ -14,10 +14,11 @@ from nasion.recording.formats import fif
 from nasion.recording.formats.clock import SampleClock
 from nasion.recording.formats.format import Format, SourceFile
 from nasion.recording.formats.links import truncated
+from nasion.recording.formats.scaling import scale_loaded
 from nasion.recording.names import is_electrode, listing, lost_types
 from nasion.recording.streams import StreamDescription, describe_stream
 from nasion.recording.text import decode
-from nasion.recording.units import VOLTAGE_TYPES, scale_loaded
+from nasion.recording.units import VOLTAGE_TYPES
 
 #: A rate that the time stamps miss by more than this share is wrong. Two crystals differ by 0.0001.
 RATE_TOLERANCE = 0.01
@@ -50,15 +51,15 @@ def read(source: SourceFile) -> mne.io.BaseRaw:
     eeg = _choose_eeg(streams, source.path)
     sfreq = eeg.description.sfreq
     clock = SampleClock.from_stamps(eeg.stamps, sfreq)
-    if abs(clock.sfreq / sfreq - 1) > RATE_TOLERANCE:
+    if abs((measured := clock.measured_rate) / sfreq - 1) > RATE_TOLERANCE:
         source.notes.append(
-            f"The stream claims {sfreq:g} Hz, but its time stamps give {clock.sfreq:.2f} Hz, "
-            "which was used."
+            f"The stream claims {sfreq:g} Hz, but its time stamps give {measured:.2f} Hz, which "
+            "was used."
         )
-        sfreq = round(clock.sfreq, 2)
-    raw = _as_raw(eeg, sfreq, source)
+        clock = SampleClock.from_stamps(eeg.stamps, round(measured, 2))
+    raw = _as_raw(eeg, clock.sfreq, source)
     markers = [stream for stream in streams if stream.holds_markers]
-    raw.set_annotations(_annotations(markers, clock, sfreq, source.notes))
+    raw.set_annotations(_annotations(markers, clock, source.notes))
     source.notes += clock.mark_gaps(raw)
     if others := [one.name for one in recorded if all(one is not x for x in (eeg, *markers))]:
         source.notes.append(f"The stream {eeg.name} was read. Left out: {listing(others)}.")
@@ -153,9 +154,7 @@ def _as_raw(stream: RecordedStream, sfreq: float, source: SourceFile) -> mne.io.
     names = [one.label or f"Ch{number}" for number, one in enumerate(channels, 1)]
     types = [one.type for one in channels]
     raw = mne.io.RawArray(data, mne.create_info(names, sfreq, types))
-    source.unstated_unit = scale_loaded(
-        raw, [one.volts for one in channels], source.options.unit, source.path.name, source.notes
-    )
+    scale_loaded(source, raw, [one.volts for one in channels])
     source.notes += lost_types(names, types, (one.stated_type for one in channels))
     placed = {
         name: np.array(channel.position)
@@ -169,15 +168,15 @@ def _as_raw(stream: RecordedStream, sfreq: float, source: SourceFile) -> mne.io.
 
 
 def _annotations(
-    markers: list[RecordedStream], clock: SampleClock, sfreq: float, notes: list[str]
+    markers: list[RecordedStream], clock: SampleClock, notes: list[str]
 ) -> mne.Annotations:
     events = [event for stream in markers for event in _events(stream)]
-    samples = clock.in_samples(np.array([stamp for stamp, _ in events]))
-    inside = (samples > -0.5) & (samples < clock.edges[-1])
+    onsets = clock.onsets(np.array([stamp for stamp, _ in events]))
+    inside = (onsets > -0.5 / clock.sfreq) & (onsets < clock.duration)
     if not inside.all():
         notes.append(f"Markers from before or after the EEG were left out: {(~inside).sum()}.")
     texts = [text for (_, text), keep in zip(events, inside, strict=True) if keep]
-    return mne.Annotations(samples[inside].clip(0) / sfreq, 0, texts)
+    return mne.Annotations(onsets[inside].clip(0), 0, texts)
 
 
 def _events(stream: RecordedStream) -> list[tuple[float, str]]:

@@ -21,7 +21,7 @@ from nasion.recording.output.losses import list_outputs
 from nasion.recording.output.repaired import Writable
 from nasion.recording.provenance import Mended
 from nasion.recording.quiet import quiet
-from nasion.recording.samples import RawRepaired, RebuiltSamples
+from nasion.recording.samples import RebuiltSamples, lazily_repaired
 from nasion.recording.timeline import Inst, SampleAnnotation, Timeline, is_mark
 from nasion.summary import Output
 
@@ -93,7 +93,8 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
         elif changes.annotate and touched:  # one epoch's annotation would lie in its neighbours too
             notes.append("The epochs overlap, so no annotation says what was rebuilt in one.")
         columns = [info.ch_names.index(name) for name in names]
-        out = _with_rebuilt(recording, info, changes.cells, columns)
+        by_channel = _ByChannel(changes.cells, columns)
+        out = _with_rebuilt(recording, info, by_channel)
         mne_private.put_annotations(out, _edited_annotations(timeline, added, removed))
         if recording.selected:
             out.pick(recording.selected)
@@ -112,7 +113,7 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
             patch = Patch(
                 names=source.ch_names,
                 n_times=recording.n_times,
-                rebuilt=_ByChannel(changes.cells, columns),
+                rebuilt=by_channel,
                 whole={columns[row] for row in touched.intersection(whole)},
                 in_part={columns[row] for row in touched.difference(whole)},
                 shifted={columns[row] for row in range(len(names)) if changes.renewed},
@@ -147,25 +148,23 @@ def _note_of_earlier(recording: Recording, earlier: np.ndarray) -> list[str]:
     return [provenance.note(facts)] if len(earlier) else []
 
 
-def _with_rebuilt(
-    recording: Recording, info: mne.Info, rebuilt: RebuiltSamples, columns: list[int]
-) -> Inst:
-    """The recording under another header. `columns` gives each working row's channel in that."""
+def _with_rebuilt(recording: Recording, info: mne.Info, rebuilt: RebuiltSamples) -> Inst:
+    """The recording under another header, whose channels are the rows of `rebuilt`."""
     source, n_times, n_added = recording.inst, recording.n_times, recording.n_added
     if not source.preload:
-        by_channel, patcher = _ByChannel(rebuilt, columns), recording.patcher
-        resampled = patcher.repaired(source, n_times, by_channel, n_added) if patcher else None
+        patcher = recording.patcher
+        resampled = patcher.repaired(source, n_times, rebuilt, n_added) if patcher else None
         if resampled is not None:
-            return RawRepaired(resampled, info)
-        return RawRepaired(source, info, rebuilt, columns)
+            return lazily_repaired(resampled, info)
+        return lazily_repaired(source, info, rebuilt)
     recorded = mne_private.loaded_samples(source)
     data = np.concatenate(
         [recorded, np.zeros((*recorded.shape[:-2], n_added, recorded.shape[-1]))], -2
     )
-    step = _FETCHED_SAMPLES // len(columns) + 1
+    step = _FETCHED_SAMPLES // len(recording.names) + 1
     for start in range(0, n_times, step):
-        for row, first, samples in rebuilt(start, min(start + step, n_times)):
-            channel = data[..., columns[row], :]
+        for column, first, samples in rebuilt(start, min(start + step, n_times)):
+            channel = data[..., column, :]
             # An epoch's samples follow the last one's, as the flat order has them.
             (channel if channel.ndim == 1 else channel.flat)[first : first + len(samples)] = samples
     return mne_private.with_samples(source, info, data)

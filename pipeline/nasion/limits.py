@@ -94,7 +94,7 @@ def require_zip_members(count: int) -> None:
     _require("max_zip_members", count, "The zip has {} members", TooLargeError)
 
 
-def require_unpacked(sizes: Iterable[int], packed_bytes: int | None = None) -> None:
+def require_unpacked(sizes: Iterable[int], packed_bytes: int | None = None) -> int:
     """Add up the bytes that something unpacks to, and stop as soon as they are too many.
 
     `packed_bytes` is its size on disk. Leave it out for a mask, which rightly shrinks to nothing.
@@ -107,6 +107,7 @@ def require_unpacked(sizes: Iterable[int], packed_bytes: int | None = None) -> N
         if packed_bytes and total > HARMLESS_UNPACKED_BYTES:
             times = round(total / packed_bytes, 1)
             _require("max_compression", times, f"{said} times its size", TooLargeError)
+    return total
 
 
 def _require(name: str, value: float, finding: str, error: type[InputError] = InputError) -> None:

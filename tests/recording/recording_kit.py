@@ -5,7 +5,7 @@ import numpy as np
 
 import nasion
 from nasion.options import Options
-from nasion.recording import open_recording
+from nasion.recording import Writable, open_recording
 from nasion_service.server import sandbox
 
 
@@ -18,6 +18,11 @@ def opened(source, upload=None, **options):
     if upload:
         sandbox.require_confined([source], upload)
     return open_recording(source, Options.parse(options), upload)
+
+
+def save(inst, path, *guard):
+    """Convert to the format of the path's ending. Returns every file, the main one first."""
+    return Writable(inst).save(path, *guard)
 
 
 def unplaced(raw, names=None):

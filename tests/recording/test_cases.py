@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError, reconstruct
-from nasion.recording import save
 from nasion.recording.simulation import simulate
 from recording.recording_kit import (
     annotations,
@@ -17,6 +16,7 @@ from recording.recording_kit import (
     noise,
     opened,
     said,
+    save,
     unplaced,
     warned,
 )

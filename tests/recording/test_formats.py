@@ -12,9 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nasion import InputError, reconstruct
-from nasion.recording import recording_files, save
+from nasion.recording import recording_files
 from nasion.recording.simulation import simulate
-from recording.recording_kit import changed, locations, opened, repair, said, warned
+from recording.recording_kit import changed, locations, opened, repair, said, save, warned
 
 BIDS_RUN = "bids/tiny_bids/sub-01/ses-eeg/eeg/sub-01_ses-eeg_task-rest_eeg.vhdr"
 # The file, a channel to mark, and how many channels are scalp EEG with a position.

@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nasion import InputError
-from nasion.recording import save
 from nasion.recording.simulation import simulate
-from recording.recording_kit import annotations, changed, noise, opened, repair, warned
+from recording.recording_kit import annotations, changed, noise, opened, repair, save, warned
 
 
 @given(

@@ -5,7 +5,6 @@ import os
 import shutil
 import struct
 import tracemalloc
-import warnings
 import zipfile
 from contextlib import suppress
 from itertools import product
@@ -27,7 +26,6 @@ from nasion import InputError
 from nasion.errors import TooLargeError
 from nasion.recording import recording_files
 from nasion.recording.simulation import simulate
-from nasion.recording.sources import _unpacked_sizes
 from nasion_service.server import sandbox
 from recording.recording_kit import opened
 
@@ -365,11 +363,3 @@ def test_a_file_that_vanishes_is_a_refusal_without_its_folder(raw, upload):
     (upload / "a.fif").unlink()
     with pytest.raises(InputError, match=r"samples cannot be read.*'a\.fif'"):
         recording.read(0, 10)
-
-
-def test_a_count_of_sizes_that_a_limit_stops_silences_no_warning(raw, upload):
-    sizes = _unpacked_sizes(write(raw, upload / "a.fif"))
-
-    with pytest.warns(UserWarning, match="heard"):
-        next(sizes)
-        warnings.warn("heard", stacklevel=1)

@@ -18,16 +18,15 @@ from nasion.recording import (
     check_target,
     mne_private,
     recording_files,
-    save,
 )
 from nasion.recording.simulation import simulate
-from recording.recording_kit import annotations, changed, noise, opened, repair, warned
+from recording.recording_kit import annotations, changed, noise, opened, repair, save, warned
 
 NO_RUNS = np.empty((0, 3), np.int64)
 
 
 def unchanged(source, cells=lambda start, stop: ()):
-    return apply_changes(opened(source), Changes(NO_RUNS, NO_RUNS, [], "", cells)).inst
+    return apply_changes(opened(source), Changes(NO_RUNS, NO_RUNS, [], "", cells)).writable.inst
 
 
 def with_channel(raw, name, kind, data):

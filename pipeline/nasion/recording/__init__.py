@@ -26,7 +26,6 @@ from nasion.recording.output.writing import (
     files_of,
     inputs_of,
     option_files,
-    save,
 )
 from nasion.recording.pairs import Wiring
 from nasion.recording.samples import RebuiltSamples, Samples

@@ -31,10 +31,6 @@ class Stamps:
     def __init__(self, files: Iterable[Path] = ()) -> None:
         self._stamps = {file.absolute(): _stamp(file) for file in files}
 
-    @property
-    def files(self) -> list[Path]:
-        return list(self._stamps)
-
     def require_unchanged(self) -> None:
         for file, stamp in self._stamps.items():
             if _stamp(file) != stamp:

@@ -4,7 +4,7 @@ import math
 import os
 import shutil
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from itertools import chain
@@ -226,39 +226,25 @@ def _member_sizes(path: Path) -> list[int]:
 def _files_within_limits(folder: Path, zip_bytes: int | None = None) -> list[Path]:
     """A folder's files, unless they unpack to too much, together or for their size."""
     files = sorted(path for path in folder.iterdir() if path.is_file())
-    masks = [path for path in files if path.suffix.lower() == ".npz"]
-    others = [path for path in files if path.suffix.lower() != ".npz"]
-    packed_bytes = zip_bytes or sum(path.stat().st_size for path in others)
-    sizes = [size for path in masks for size in _unpacked_sizes(path)]  # a mask rightly shrinks
-
-    def of_others() -> Iterator[int]:
-        for size in chain.from_iterable(map(_unpacked_sizes, others)):
-            sizes.append(size)
-            yield size
-
-    limits.require_unpacked(of_others(), packed_bytes)
-    limits.require_unpacked(sizes)
+    others = {path for path in files if path.suffix.lower() != ".npz"}
+    packed_bytes, total = zip_bytes or sum(path.stat().st_size for path in others), 0
+    # Masks come last, and their size on disk does not count: they rightly shrink to nothing.
+    for path in sorted(files, key=lambda path: path not in others):
+        with reading(path):
+            sizes = chain([total], _unpacked_sizes(path))
+            total = limits.require_unpacked(sizes, packed_bytes if path in others else None)
     return files
 
 
-def _unpacked_sizes(path: Path) -> Iterator[int]:
+def _unpacked_sizes(path: Path) -> Iterable[int]:
     """The bytes that reading takes, a little at a time, so that a limit can stop it early."""
     if not path.stat().st_size:
-        return
-    with reading(path):
-        if fif.is_gzipped(path):
-            sizes: Iterable[int] = fif.unpacked_sizes(path)
-        elif (format := format_of(path)) is ZIP or path.suffix.lower() == ".npz":
-            sizes = _member_sizes(path)
-        else:
-            sizes = format.unpacked_sizes(path) if format else [path.stat().st_size]
-        each = iter(sizes)
-    while True:
-        with reading(path):  # not across the yield, or a caller that stops would stay silenced
-            size = next(each, None)
-        if size is None:
-            return
-        yield size
+        return []
+    if fif.is_gzipped(path):
+        return fif.unpacked_sizes(path)
+    if (format := format_of(path)) is ZIP or path.suffix.lower() == ".npz":
+        return _member_sizes(path)
+    return format.unpacked_sizes(path) if format else [path.stat().st_size]
 
 
 def _choose_in_zip(path: Path, members: list[Path], copies: Copies) -> Path:

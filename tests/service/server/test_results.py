@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nasion
-from nasion.recording import save
+from nasion.recording import Writable
 from nasion.recording.simulation import simulate
 from nasion_service.server.folder import DataFolder
 
@@ -20,7 +20,7 @@ MARKS = {"bad_spans": "2-3:Cz", "check": False}
 def written(folder, name):
     raw, path = simulate(8, 128), folder / name
     if path.suffix != ".csv":
-        return save(raw, path)[0]
+        return Writable(raw).save(path)[0]
     table, heads = np.c_[raw.times, 1e6 * raw.get_data().T], ",".join(["time", *raw.ch_names])
     np.savetxt(path, table, "%.7f", ",", header=heads, comments="")
     return path

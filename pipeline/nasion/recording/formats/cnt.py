@@ -83,9 +83,8 @@ def _fault_of(path: Path, size: int, changed: int) -> str | None:
 
 
 def read_neuroscan(source: SourceFile) -> mne.io.BaseRaw:
-    number_format = _number_format(source.path)
+    number_format, breaks = _neuroscan_layout(source.path)
     raw = mne.io.read_raw_cnt(source.path, data_format=number_format)
-    breaks = _neuroscan_breaks(source.path, np.dtype(number_format).itemsize)
     mark_joins(raw, breaks[(breaks > 0) & (breaks < raw.n_times)])
     if mne_private.reader_state(raw)[0]["channel_offset"] > 1:
         raw.load_data()  # stored in blocks, which MNE reads rightly only from their start
@@ -101,30 +100,16 @@ def read_neuroscan(source: SourceFile) -> mne.io.BaseRaw:
     return raw
 
 
-def _neuroscan_breaks(path: Path, sample_bytes: int) -> np.ndarray:
-    """The samples at which the recording was resumed, or the amplifier's DC offset reset."""
-    if path.stat().st_size >= _LONG_FILE:
-        return np.zeros(0, int)
-    with path.open("rb") as file:
-        channels, _, end = _SETUP.unpack(file.read(_SETUP.size))
-        file.seek(end)
-        kind, size = _EVENT_TABLE.unpack(file.read(_EVENT_TABLE.size))
-        content = np.frombuffer(file.read(size - size % _EVENT_BYTES[kind]), np.uint8)
-    # An event's fourth byte holds its code in the upper half, and the next four its offset.
-    events = content.reshape(-1, _EVENT_BYTES[kind])
-    offsets = events[np.isin(events[:, 3] >> 4, _BREAK_CODES), 4:8].ravel().view("<i4")
-    if kind == 3:  # whose offsets count samples, and not bytes
-        return offsets
-    return (offsets - _SETUP.size - _ELECTRODE_BYTES * channels) // (channels * sample_bytes)
+def _neuroscan_layout(path: Path) -> tuple[Literal["int16", "int32"], np.ndarray]:
+    """The format of the numbers, and the samples at which the recording or its offset starts anew.
 
-
-def _number_format(path: Path) -> Literal["int16", "int32"]:
-    """The header does not say. Also refuses a file that ends before its table of events does."""
-    size = path.stat().st_size
+    It refuses a file that ends before its table of events does.
+    """
+    size, kind, table = path.stat().st_size, 1, b""
     with path.open("rb") as file:
-        if len(setup := file.read(_SETUP.size)) < _SETUP.size:
+        if size < _SETUP.size:
             raise truncated(path)
-        channels, samples, end = _SETUP.unpack(setup)
+        channels, samples, end = _SETUP.unpack(file.read(_SETUP.size))
         start = _SETUP.size + _ELECTRODE_BYTES * channels
         if size >= _LONG_FILE:
             end = size
@@ -132,18 +117,29 @@ def _number_format(path: Path) -> Literal["int16", "int32"]:
             raise truncated(path)
         else:
             file.seek(end)
-            _, event_bytes = _EVENT_TABLE.unpack(file.read(_EVENT_TABLE.size))
-            if file.tell() + event_bytes > size:
+            kind, table_bytes = _EVENT_TABLE.unpack(file.read(_EVENT_TABLE.size))
+            if file.tell() + table_bytes > size:
                 raise truncated(path)
-        if end - start in (2 * channels * samples, 4 * channels * samples):
-            return "int16" if end - start == 2 * channels * samples else "int32"
-        count = (end - start) // (4 * channels)
-        glance = min(count, _COMPARED_SAMPLES)
-        file.seek(start + (count - glance) // 2 * 4 * channels)
-        wide = np.fromfile(file, "<i4", glance * channels).reshape(glance, channels)
+            table = file.read(table_bytes - table_bytes % _EVENT_BYTES[kind])
+    width = {2 * channels * samples: 2, 4 * channels * samples: 4}.get(end - start)
+    width = width or _sample_bytes(path, start, end, channels)
+    # An event's fourth byte holds its code in the upper half, and the next four its offset.
+    events = np.frombuffer(table, np.uint8).reshape(-1, _EVENT_BYTES[kind])
+    breaks = events[np.isin(events[:, 3] >> 4, _BREAK_CODES), 4:8].ravel().view("<i4")
+    if kind != 3:  # whose offsets alone count samples, and not bytes
+        breaks = (breaks - start) // (channels * width)
+    return "int16" if width == 2 else "int32", breaks
+
+
+def _sample_bytes(path: Path, start: int, end: int, channels: int) -> int:
+    """By the samples between two bytes of the file, where its header does not tell."""
+    count = (end - start) // (4 * channels)
+    glance = min(count, _COMPARED_SAMPLES)
+    middle = start + (count - glance) // 2 * 4 * channels
+    wide = np.fromfile(path, "<i4", glance * channels, offset=middle).reshape(glance, channels)
     # Read as one number, a pair of 16-bit samples jumps by 65,536 whenever the second moves.
     steps = np.abs(np.diff(wide.astype(float), axis=0))
-    return "int32" if np.median(steps[steps > 0]) < 2**15 else "int16"
+    return 4 if np.median(steps[steps > 0]) < 2**15 else 2
 
 
 ANT = Format(

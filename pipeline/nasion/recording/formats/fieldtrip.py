@@ -4,8 +4,6 @@ MNE's reader must be told the variable's name and the channels' types, and takes
 volts, so the structure is read here.
 """
 
-import struct
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -23,40 +21,11 @@ from nasion.recording.units import volts_in
 _FIELDS = ("trial", "time", "label")
 _AVERAGE_FIELDS = ("avg", "time", "label")  # of ft_timelockanalysis
 _METRES = {"cm": 0.01, "mm": 0.001}
-_COMPRESSED = 15  # a MAT file's element type
-_FIELD_NAMES_END = 4096  # bytes into a variable
 _NOSE_FIRST = ("als", "ctf", "4d", "bti", "eeglab")  # frames with x to the nose and y to the left
 
 
 def holds_average(path: Path) -> bool:
-    return holds_structure(path, _AVERAGE_FIELDS)
-
-
-def holds_structure(path: Path, fields: tuple[str, ...] = _FIELDS) -> bool:
-    """By the names of the fields alone, since a study's folder has many other MATLAB files."""
-    with path.open("rb") as file:
-        header = file.read(128)
-        if header.startswith(b"MATLAB 7.3"):
-            return _hdf5_holds_structure(path, fields)
-        order = "<" if header.endswith(b"IM") else ">"
-        while header.startswith(b"MATLAB") and len(tag := file.read(8)) == 8:
-            kind, size = struct.unpack(f"{order}II", tag)
-            start = file.read(min(size, _FIELD_NAMES_END))
-            file.seek(size - len(start), 1)
-            if kind == _COMPRESSED:
-                start = zlib.decompressobj().decompress(start, _FIELD_NAMES_END)
-            if all(b"\0%b\0" % field.encode() in start for field in fields):
-                return True
-    return False
-
-
-def _hdf5_holds_structure(path: Path, fields: tuple[str, ...]) -> bool:
-    import h5py
-
-    with h5py.File(path) as file:
-        inside = (name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink))
-        groups = (file[name] for name in inside if isinstance(file[name], h5py.Group))
-        return any(set(fields) <= set(group) for group in groups)
+    return matlab.holds_struct(path, _AVERAGE_FIELDS)
 
 
 def read(source: SourceFile) -> Inst:
@@ -137,7 +106,7 @@ FIELDTRIP = Format(
     name="fieldtrip",
     label="FieldTrip",
     suffixes=(".mat",),
-    recognises=holds_structure,
+    recognises=lambda path: matlab.holds_struct(path, _FIELDS),
     read=read,
     unpacked_sizes=matlab.unpacked_sizes,
     takes=("unit",),

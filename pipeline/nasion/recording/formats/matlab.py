@@ -10,7 +10,7 @@ import struct
 import subprocess
 import sys
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from nasion.errors import InputError
-from nasion.recording.formats.links import outside
+from nasion.recording.formats.links import opening_bytes, outside
 
 _HEADER, _SUBSYSTEM = 128, slice(116, 124)  # bytes; where the offset of the objects' data lies
 # An element's type
@@ -42,6 +42,7 @@ _CELL, _STRUCT, _CHAR, _DOUBLE = 1, 2, 4, 6
 _TYPES = {6: 9, 7: 7, 8: 1, 9: 2, 10: 3, 11: 4, 12: 5, 13: 6, 14: 12, 15: 13}
 _LONGEST_NAME = 32  # bytes, with the zero that ends a field's name
 _INFLATED_AT_ONCE = 2**14  # bytes, which deflate expands at most 1032 times, to 16 MiB
+_FIELD_NAMES_END = 4096  # bytes into a variable
 _TRIAL = """
 import contextlib, sys, scipy.io
 with contextlib.suppress(ImportError, ValueError, OSError):
@@ -78,19 +79,37 @@ def _loads(path: Path, size: int, changed: int) -> bool:
 def unpacked_sizes(path: Path) -> Iterator[int]:
     """Bytes that reading takes, a little at a time, so that the caller can stop at a limit."""
     if is_hdf5(path):
-        yield from _hdf5_sizes(path)
-        return
+        return _hdf5_sizes(path)
+    return (len(part) for variable in _variables(path) for part in variable)
+
+
+def holds_struct(path: Path, fields: Collection[str]) -> bool:
+    """Whether a variable has these fields. It is quick, since it reads only their names."""
+    if not (start := opening_bytes(path, len(b"MATLAB 7.3"))).startswith(b"MATLAB"):
+        return False
+    if start.endswith(b"7.3"):
+        import h5py
+
+        with h5py.File(path) as file:
+            own = (file[x] for x in file if isinstance(file.get(x, getlink=True), h5py.HardLink))
+            return any(isinstance(node, h5py.Group) and set(fields) <= set(node) for node in own)
+    starts = (next(variable, b"")[:_FIELD_NAMES_END] for variable in _variables(path))
+    return any(all(b"\0%b\0" % x.encode() in start for x in fields) for start in starts)
+
+
+def _variables(path: Path) -> Iterator[Iterator[bytes]]:
+    """Each variable's content, inflated a part at a time. What is not asked for is skipped."""
+
+    def parts(end: int, is_compressed: bool) -> Iterator[bytes]:
+        inflater = zlib.decompressobj()
+        while part := file.read(min(_INFLATED_AT_ONCE, end - file.tell())):
+            yield inflater.decompress(part) if is_compressed else part
+
     with path.open("rb") as file:
         order = "<" if file.read(_HEADER).endswith(b"IM") else ">"
         while len(tag := file.read(8)) == 8:
             kind, size = struct.unpack(f"{order}II", tag)
-            end = file.tell() + size
-            if kind == _COMPRESSED:
-                inflater = zlib.decompressobj()
-                while chunk := file.read(min(_INFLATED_AT_ONCE, end - file.tell())):
-                    yield len(inflater.decompress(chunk))
-            else:
-                yield min(size, path.stat().st_size)
+            yield parts(end := file.tell() + size, kind == _COMPRESSED)
             file.seek(end)
 
 

@@ -51,10 +51,6 @@ class Repaired(NamedTuple):
     notes: list[str]
     outputs: list[Output]
 
-    @property
-    def inst(self) -> Inst:
-        return self.writable.inst
-
 
 @dataclass(frozen=True)
 class _ByChannel:

@@ -8,7 +8,7 @@ from typing import Any
 from nasion.atomic import Guard
 from nasion.options import Options
 from nasion.recording import mne_private, provenance
-from nasion.recording.formats import csv
+from nasion.recording.formats import csv, fif
 from nasion.recording.formats.patching import FilePatcher, Patch, Unit
 from nasion.recording.formats.table import format_of
 from nasion.recording.opening import Recording
@@ -48,20 +48,22 @@ class Writable:
         patcher, ending = self.patcher, writing.extension(path)
         # A table that an earlier output left there would be read as this one's.
         has_table = ending in _READ_WITH_TABLE and len(provenance.with_repairs_table(path)) > 1
-        needs_table = has_table or ending in self.needing_table
-        if not (patcher and self.patch and ending in patcher.endings):
-            repairs = self.repairs() if needs_table else b""
-            return writing.save(
-                self.inst, path, guard, units=self.units, note=self.note, repairs=repairs
-            )
+        patch = self.patch if patcher and ending in patcher.endings else None
+        writing.check_target(path, guard, None if patch else self.inst)
         with writing.drafting(path, guard) as draft:
-            patcher.stamps.require_unchanged()
-            patcher.write(self.patch, draft.main)
-            patcher.stamps.require_unchanged()
-            if ending in writing.FORMATS.values():
+            if patcher and patch:
+                patcher.stamps.require_unchanged()
+                patcher.write(patch, draft.main)
+                patcher.stamps.require_unchanged()
+            elif ending in writing.FIF_ENDINGS:
+                fif.write(self.inst, draft.main)
+            else:
+                exporting.export(self.inst, draft.main, self.units, self.note)
+            if ending in writing.FORMATS.values() and ending != ".fif":
                 draft.beside(sidecars.CHANNELS, sidecars.channels_table(self.inst, self.units))
-            if table or needs_table:
-                draft.beside(sidecars.REPAIRS, self.repairs())
+            needs_table = has_table or ending in self.needing_table or (table and patch)
+            if needs_table and (repairs := self.repairs()):
+                draft.beside(sidecars.REPAIRS, repairs)
         return draft.published
 
 

@@ -11,8 +11,7 @@ from typing import Any
 from nasion.atomic import Guard, Inputs, staging
 from nasion.errors import InputError
 from nasion.options import FILE_OPTIONS
-from nasion.recording.formats import csv, fif
-from nasion.recording.formats.patching import Unit
+from nasion.recording.formats import csv
 from nasion.recording.formats.table import main_names
 from nasion.recording.output import exporting, sidecars
 from nasion.recording.quiet import refusing
@@ -23,7 +22,7 @@ from nasion.recording.timeline import Inst
 FORMATS = {"fif": ".fif", "edf": ".edf", "bdf": ".bdf", "brainvision": ".vhdr", "eeglab": ".set"}
 SAME = "same"
 OUTPUT_ENDINGS = (".fif.gz", *FORMATS.values(), *csv.CSV.suffixes)
-_FIF = (None, ".fif", ".fif.gz")
+FIF_ENDINGS = (None, ".fif", ".fif.gz")
 REPLACING = Guard(overwrite=True)  # for a folder that is nasion's own
 
 
@@ -71,7 +70,7 @@ def format_named_by(path: Path) -> str:
     """What to ask for as `format`, to get such a file."""
     ending = extension(path)
     named = (format for format, own in FORMATS.items() if own == ending)
-    return "fif" if ending in _FIF else next(named, SAME)
+    return "fif" if ending in FIF_ENDINGS else next(named, SAME)
 
 
 def check_target(
@@ -96,7 +95,7 @@ def check_target(
             f"{path.name}: nasion writes a table only as a copy of one that was given by its "
             "path, with no channel added. Write .fif."
         )
-    if inst is not None and ending and ending not in _FIF:
+    if inst is not None and ending and ending not in FIF_ENDINGS:
         exporting.check(inst, ending)
     companions = [path.with_suffix(s) for s in (".eeg", ".vmrk") if ending == ".vhdr"]
     guard.check(path, *companions)
@@ -118,34 +117,10 @@ def drafting(path: Path, guard: Guard) -> Iterator[Draft]:
     check_target(path, guard)
     ending = extension(path)
     stem = path.name[: len(path.name) - len(ending or "")]
-    way_out = "Check its header with MNE." if ending in _FIF else "Write .fif instead."
+    way_out = "Check its header with MNE." if ending in FIF_ENDINGS else "Write .fif instead."
     with staging(path.parent) as folder, refusing(f"{path.name} cannot be written", way_out):
         # The writers insist on lower case.
         yield (draft := Draft(folder / (stem + (ending or ".fif")), stem))
         main = draft.main.rename(folder / path.name)
         others = sorted(set(folder.iterdir()) - {main})
         draft.published = guard.publish([main, *others], path.parent)
-
-
-def save(
-    inst: Inst,
-    path: str | os.PathLike[str],
-    guard: Guard = REPLACING,
-    *,
-    units: Mapping[str, Unit] | None = None,
-    note: str = "",
-    repairs: bytes = b"",
-) -> list[Path]:
-    """Convert to the format of the path's extension. Returns every file, the main one first."""
-    path = Path(path)
-    check_target(path, guard, inst)
-    with drafting(path, guard) as draft:
-        if extension(path) in _FIF:
-            fif.write(inst, draft.main)
-        else:
-            exporting.export(inst, draft.main, units, note)
-            described = sidecars.channels_table(inst, exporting.units_of(inst, units))
-            draft.beside(sidecars.CHANNELS, described)
-        if repairs:
-            draft.beside(sidecars.REPAIRS, repairs)
-    return draft.published

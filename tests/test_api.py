@@ -71,6 +71,7 @@ def test_a_misspelt_keyword_gets_a_suggestion(function, raw):
     [
         ({"bads": ["Cz"]}, "Did you mean 'bad_channels'"),
         ({"stride": 1}, "one of preprocess's"),
+        ({"calibration": "auto"}, "use reconstruct_study"),
         ({"bad_channels": [3]}, "give channels' names, .*, not 3"),
         ({"bad_spans": [(1, 2, ["Cz", "Pz"])]}, "with one channel each"),
         ({"bad_spans": mne.Annotations(1, 1, "BAD")}, "set_annotations"),
@@ -133,6 +134,8 @@ def test_preprocess_and_calibrate_raise_their_warnings_too():
 
     with pytest.warns(nasion.RepairWarning, match="Cz") as caught:
         nasion.calibrate(raw)
+    with pytest.warns(nasion.RepairWarning, match="Cz: suspect but not marked"):
+        nasion.preprocess(raw)
     with pytest.warns(nasion.RepairWarning, match="The recording is unusable") as more:
         nasion.preprocess(raw.apply_function(lambda x: 0 * x))
 

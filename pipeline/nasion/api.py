@@ -463,6 +463,8 @@ def reconstruct(
     options = _options_among(locals())
     if isinstance(calibration, Calibration):
         options["calibration"] = GivenCalibration(calibration._fit, "Calibration")
+    elif isinstance(calibration, str) and calibration == "auto":
+        raise InputError("calibration='auto' looks among a study's runs: use reconstruct_study.")
     repair = run_here(jobs.reconstruct, make_request("reconstruct", recording, precision, options))
     _warn(repair.summary.warnings)
     return Result(

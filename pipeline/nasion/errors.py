@@ -38,8 +38,8 @@ class RepairWarning(RuntimeWarning):
     """One of a summary's `warnings`, as Python raises it."""
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """Return " Did you mean 'X'?" for the nearest known name, or nothing if none is near."""
+def suggest(name: str, known: Iterable[str], likeness: float = 0.4) -> str:
+    """Return " Did you mean 'X'?" for the nearest known name, if it is so alike, from 0 to 1."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    nearest = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.4)
+    nearest = get_close_matches(name.casefold(), by_folded, n=1, cutoff=likeness)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""

@@ -509,7 +509,8 @@ def require_known(names: Iterable[str], known: Collection[str]) -> None:
             continue
         if takers := [kind for kind, model in OPTIONS.items() if name in model.model_fields]:
             raise InputError(f"Unknown option {name!r} here. It is one of {takers[0]}'s.")
-        raise InputError(f"Unknown option {name!r}.{suggest(_MNE_NAMES.get(name, name), known)}")
+        hint = suggest(_MNE_NAMES.get(name, name), known, likeness=0.6)
+        raise InputError(f"Unknown option {name!r}.{hint}")
 
 
 def spell(value: Any) -> str:

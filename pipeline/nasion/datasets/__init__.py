@@ -6,15 +6,7 @@ import lazy_loader
 
 from nasion.datasets import zuna_rs
 from nasion.datasets.latents import latent_batch
-from nasion.datasets.storage import made_from, read_windows, subject_in, write_arrow, write_windows
-from nasion.datasets.windows import (
-    WINDOWS,
-    fif_info,
-    to_batch,
-    token_columns,
-    window_row,
-    window_schema,
-)
+from nasion.datasets.storage import made_from, read_windows, subject_in, write_draft, write_windows
 
 if TYPE_CHECKING:
     from nasion.datasets.cells import RepairSpans, cell_batch, cells_in, figures_in, found_in

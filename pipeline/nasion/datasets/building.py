@@ -18,7 +18,6 @@ from nasion.datasets.windows import (
     fif_info,
     rejects,
     to_batch,
-    token_columns,
     window_row,
     window_schema,
 )
@@ -29,7 +28,7 @@ from nasion.recording import Recording, reading
 from nasion.repair import Repairer
 from nasion.zuna.recipes import SFREQ, TOKEN, WINDOW, WINDOW_SECONDS
 from nasion.zuna.refiner import Refiner
-from nasion.zuna.windows import Placement, length_at_256, place_windows
+from nasion.zuna.windows import Placement, Tokenised, length_at_256, place_windows
 
 ROUNDING_SECONDS = 1e-9
 #: The only options that can apply to a batch of zuna-rs.
@@ -108,7 +107,7 @@ class RecordingWindows:
             starts, stops = self._rejected.T
             bad = (starts < stop - ROUNDING_SECONDS) & (stops > window.onset + ROUNDING_SECONDS)
             instants = [x for x in annotations if not x["duration"] and rejects(x["description"])]
-            row = window_row(window, tokeniser.electrodes)
+            row = window_row(window, tokeniser.electrodes.names, tokeniser.electrodes.positions)
             rows.append(row | {"annotations": annotations, "bad": bool(bad.any() or instants)})
         return to_batch(rows, self.schema)
 
@@ -188,13 +187,17 @@ class BatchWindows:
         path, rows = self._locate(), []
         for number in windows:
             eeg, positions = self._batch.read(path, number)
-            tokens = eeg.reshape(-1, TOKEN)
-            tok_idx = self.refiner.recipe.tok_idx(positions, WINDOW // TOKEN)
-            dropped = np.count_nonzero(tokens, axis=1) == 0
-            known = {"window": number, "onset": number * WINDOW_SECONDS}
-            made_up = {"channels": _numbered(positions), "mean": None, "scale": None}
-            columns = token_columns(tokens, tok_idx, dropped, positions, WINDOW)
-            rows.append(columns | known | made_up)
+            window = Tokenised(
+                number=number,
+                onset=number * WINDOW_SECONDS,
+                tokens=eeg.reshape(-1, TOKEN),
+                tok_idx=self.refiner.recipe.tok_idx(positions, WINDOW // TOKEN),
+                dropped=~eeg.reshape(len(eeg), -1, TOKEN).any(axis=2),
+                real=WINDOW,
+                mean=(unknown := np.full(len(eeg), np.nan)),
+                scale=unknown,
+            )
+            rows.append(window_row(window, _numbered(positions), positions))
         return to_batch(rows, window_schema(self.info, self.refiner.version))
 
 

@@ -24,6 +24,7 @@ from nasion.datasets.latents import decoded
 from nasion.datasets.storage import open_arrow, refusing_damage, subject_in
 from nasion.datasets.windows import FORMAT, rejects
 from nasion.errors import InputError, suggest
+from nasion.wording import count
 from nasion.zuna.inference import matrices
 from nasion.zuna.recipes import SFREQ
 
@@ -64,6 +65,9 @@ class EpochDataset(Dataset[Item]):
     def _hold(self, files: list["_File"]) -> None:
         self._files, self.paths = files, [file.path for file in files]
         self._starts = list(accumulate((file.length for file in files), initial=0))
+
+    def __repr__(self) -> str:
+        return f"<EpochDataset | {count(len(self), 'window')} in {count(len(self.paths), 'file')}>"
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -118,21 +122,21 @@ class EpochDataset(Dataset[Item]):
         members: dict[Hashable, list[_File]] = {}
         for file, group in sorted(zip(self._files, self._groups(groups), strict=True)):
             members.setdefault(group, []).append(file)
-        shares, count = np.ravel(fractions), len(members)
+        shares, n_groups = np.ravel(fractions), len(members)
         if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
             raise InputError(f"Give a whole number from 0 to 2**32 - 1 as the seed, not {seed!r}.")
         if shares.dtype.kind not in "if" or (shares <= 0).any() or not np.isclose(shares.sum(), 1):
             raise InputError(f"Give fractions above 0 that add up to 1, not {fractions!r:.80}.")
-        if len(shares) > count:
+        if len(shares) > n_groups:
             raise InputError(
                 f"{len(shares)} parts need as many recordings of different subjects or groups, not "
-                f"{count}. Add some, or give groups=dataset.paths to split by recording."
+                f"{n_groups}. Add some, or give groups=dataset.paths to split by recording."
             )
         sizes = np.ones(len(shares), int)
-        for _ in range(count - len(shares)):
-            sizes[np.argmax(shares * count - sizes)] += 1
+        for _ in range(n_groups - len(shares)):
+            sizes[np.argmax(shares * n_groups - sizes)] += 1
         # RandomState's stream is frozen, so a published split outlives NumPy's releases.
-        files, order = list(members.values()), np.random.RandomState(seed).permutation(count)
+        files, order = list(members.values()), np.random.RandomState(seed).permutation(n_groups)
         parts = [copy.copy(self) for _ in sizes]
         for part, chosen in zip(parts, np.split(order, sizes.cumsum()[:-1]), strict=True):
             part._hold(sorted(file for number in chosen for file in files[number]))
@@ -189,6 +193,8 @@ class _File(NamedTuple):
 
 def _listed(paths: Paths) -> list[tuple[Path, str | None]]:
     """Return each file with its subject."""
+    if isinstance(paths, pa.RecordBatchReader | pa.Table):
+        raise InputError("A dataset reads files: save these windows with nasion.write_windows.")
     found = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = Path(given).expanduser().absolute()

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
-from nasion.atomic import Guard, Inputs, replacing
+from nasion.atomic import Guard, Inputs
 from nasion.datasets import zuna_rs
 from nasion.datasets.latents import INPUT_ONLY, LATENTS_FORMAT, as_floats
 from nasion.datasets.windows import FORMAT, WINDOWS, WINDOWS_FORMAT
@@ -58,7 +58,7 @@ def write_windows(
     guard = Guard(_INPUTS.get(windows, Inputs()), overwrite, _holds_our_windows)
     windows = pa.RecordBatchReader.from_batches(windows.schema, _all_of(windows))
     with guard.writing(path) as draft:
-        (zuna_rs.write if zuna_rs.is_named(path) else write_arrow)(windows, draft)
+        write_draft(windows, draft)
 
 
 def _holds_our_windows(path: Path) -> bool:
@@ -99,8 +99,12 @@ def read_windows(path: str | os.PathLike[str]) -> pa.RecordBatchReader:
     return made_from(windows, Inputs().as_readable_as([path]))
 
 
-def write_arrow(windows: pa.RecordBatchReader, path: Path) -> None:
-    with replacing(path) as draft, pa.ipc.new_file(str(draft), windows.schema) as writer:
+def write_draft(windows: pa.RecordBatchReader, draft: Path) -> None:
+    """Write in the format of the name's extension. A failure leaves a part of a file."""
+    if zuna_rs.is_named(draft):
+        zuna_rs.write(windows, draft)
+        return
+    with pa.ipc.new_file(str(draft), windows.schema) as writer:
         for batch in windows:
             writer.write_batch(batch)
 

@@ -10,8 +10,7 @@ import pyarrow as pa
 from nasion.zuna.inference import TOK_IDX_TYPE, TOKENS_TYPE, to_column
 from nasion.zuna.recipes import SFREQ, TOKEN, WINDOW_SECONDS
 
-if TYPE_CHECKING:  # reading a file needs neither, nor the MNE that they load
-    from nasion.zuna.electrodes import WindowChannels
+if TYPE_CHECKING:  # reading a file needs none of the MNE that it loads
     from nasion.zuna.windows import Tokenised
 
 FORMAT = b"nasion.format"
@@ -69,32 +68,24 @@ def rejects(description: str) -> bool:
     return text.startswith("bad") and not text.startswith(("bad boundary", "bad_acq_skip"))
 
 
-def window_row(window: "Tokenised", electrodes: "WindowChannels") -> dict[str, Any]:
-    columns = window.tokens, window.tok_idx, window.dropped, electrodes.positions, window.real
-    return token_columns(*columns) | {
+def window_row(window: "Tokenised", names: Sequence[str], positions: np.ndarray) -> dict[str, Any]:
+    """Return a window's row, as it is without any annotation."""
+    n_channels, steps = window.dropped.shape
+    return {
+        "eeg_tokens": window.tokens,
+        "tok_idx": window.tok_idx,
+        "chan_pos": positions.astype(np.float32),
+        "s": len(window.tokens),
+        "tf": TOKEN,
+        "n_channels": n_channels,
+        "tc": steps,
         "window": window.number,
         "onset": window.onset,
-        "channels": electrodes.names,
-        "mean": window.mean.astype(np.float32),
-        "scale": window.scale.astype(np.float32),
-    }
-
-
-def token_columns(
-    tokens: np.ndarray, tok_idx: np.ndarray, dropped: np.ndarray, positions: np.ndarray, real: int
-) -> dict[str, Any]:
-    """Return the columns that follow from a window's tokens. Its first `real` samples are data."""
-    steps = len(tokens) // len(positions)
-    return {
-        "eeg_tokens": tokens,
-        "tok_idx": tok_idx,
-        "chan_pos": positions.astype(np.float32),
-        "s": len(tokens),
-        "tf": TOKEN,
-        "n_channels": len(positions),
-        "tc": steps,
-        "dropped": dropped.ravel(),
-        "valid": np.arange(steps * TOKEN) < real,
+        "channels": names,
+        "dropped": window.dropped.ravel(),
+        "valid": np.arange(steps * TOKEN) < window.real,
+        "mean": window.mean,
+        "scale": window.scale,
         "annotations": [],
         "bad": False,
     }

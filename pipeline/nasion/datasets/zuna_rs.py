@@ -14,7 +14,6 @@ import pyarrow as pa
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from nasion.atomic import replacing
 from nasion.datasets.latents import as_floats
 from nasion.datasets.windows import FORMAT, WINDOWS_FORMAT
 from nasion.errors import InputError
@@ -118,9 +117,9 @@ def open_batch(path: Path) -> Batch:
     return Batch(eeg, chan_pos, recipe)
 
 
-def write(windows: pa.RecordBatchReader, path: str | os.PathLike[str]) -> None:
+def write(windows: pa.RecordBatchReader, draft: Path) -> None:
     """Write epochs in zuna-rs's batch layout, or per-token latents in its embeddings layout."""
-    path, metadata = Path(path), windows.schema.metadata
+    metadata = windows.schema.metadata
     if (pool := json.loads(metadata.get(b"pool", b'"token"'))) != "token":
         raise InputError(
             f"zuna-rs's layout holds one latent per token, not per {pool}: "
@@ -132,7 +131,7 @@ def write(windows: pa.RecordBatchReader, path: str | os.PathLike[str]) -> None:
             "use a longer stride, or Arrow."
         )
     # safetensors wants all tensors at once, so they wait on disk.
-    with tempfile.TemporaryFile(dir=path.parent) as spool, replacing(path) as draft:
+    with tempfile.TemporaryFile(dir=draft.parent) as spool:
         places = {}
         for name, values in _tensors(windows):
             places[name] = values.shape, values.dtype, spool.tell()

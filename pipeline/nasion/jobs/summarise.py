@@ -101,9 +101,17 @@ def summarise_survey(
         n_channels=sum(row < survey.n_recorded for row in rows) or survey.n_recorded,
     )
     detection.judge(summary, after)
-    if summary.verdict == "unusable":
-        summary.warnings.append(f"The recording is unusable. {summary.reasons[0]}")
     return summary
+
+
+def warnings_on_verdict(summary: Summary, options: Options) -> list[str]:
+    """Warn of the suspects that were left, unless nothing would help, and of what is unusable."""
+    warnings, is_unusable = [], summary.verdict == "unusable"
+    if summary.usable and not (is_unusable and options.detect):
+        warnings += detection.suspect_warnings(summary.suspects, options)
+    if is_unusable:
+        warnings.append(f"The recording is unusable. {summary.reasons[0]}")
+    return warnings
 
 
 def _by_outcome(
@@ -242,8 +250,7 @@ def summarise_repair(
             summary.message += f" The rank for ICA is {summary.rank}."
     summary.warnings += _warnings_on_extent(survey, options, summary, found)
     summary.warnings += _warnings_on_quality(survey, summary, found)
-    if summary.usable and not (summary.verdict == "unusable" and options.detect):
-        summary.warnings += detection.suspect_warnings(summary.suspects, options)
+    summary.warnings += warnings_on_verdict(summary, options)
     summary.notes += _notes(survey, options, summary)
     describe_calibration(summary, survey.spatial)
     return summary

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nasion.datasets import latent_batch, write_arrow, zuna_rs
+from nasion.datasets import latent_batch, write_draft
 from nasion.datasets.building import BatchWindows, RecordingWindows
 from nasion.dsp import harmonics, mains_shares
 from nasion.executors import RESULT, Executor, Pending, Work
 from nasion.jobs import resume
 from nasion.jobs.models import Model
 from nasion.jobs.request import Request
-from nasion.jobs.summarise import new_summary, summarise_survey
+from nasion.jobs.summarise import new_summary, summarise_survey, warnings_on_verdict
 from nasion.jobs.survey import Survey, fit_refiner, take_survey
 from nasion.options import EmbedOptions, WindowOptions
 from nasion.recording import listing
@@ -61,7 +61,7 @@ class Windows:
 
     def save(self, path: Path) -> list[Path]:
         """Write in the format of the path's extension, and return the one file."""
-        (zuna_rs.write if zuna_rs.is_named(path) else write_arrow)(self.read(), path)
+        write_draft(self.read(), path)
         return [path]
 
 
@@ -105,6 +105,7 @@ def _cut_recording(
         unmeasured_rows=survey.unmeasured_rows,
         windows=source.count,
     )
+    summary.warnings += warnings_on_verdict(summary, request.options)
     if lines:
         summary.notes.append(f"Mains hum was removed at {listing(f'{x:g}' for x in lines)} Hz.")
         summary.warnings = [said for said in summary.warnings if "mains hum" not in said]

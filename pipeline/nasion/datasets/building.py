@@ -192,7 +192,7 @@ class BatchWindows:
                 onset=number * WINDOW_SECONDS,
                 tokens=eeg.reshape(-1, TOKEN),
                 tok_idx=self.refiner.recipe.tok_idx(positions, WINDOW // TOKEN),
-                dropped=~eeg.reshape(len(eeg), -1, TOKEN).any(axis=2),
+                dropped=np.count_nonzero(eeg.reshape(len(eeg), -1, TOKEN), axis=2) == 0,
                 real=WINDOW,
                 mean=(unknown := np.full(len(eeg), np.nan)),
                 scale=unknown,

@@ -128,6 +128,13 @@ def test_each_brainvision_channel_has_its_own_unit(tmp_path, spelling, encoding)
     assert_read_right(brainvision(tmp_path / "in/a.vhdr", old=old, new=new, encoding=encoding))
 
 
+def test_a_header_in_windows_1252_can_be_saved_under_any_name(tmp_path):
+    source = brainvision(tmp_path / "in/a.vhdr", old="UTF-8", new="ANSI", encoding="cp1252")
+    out = mne.io.read_raw(repair(source, bad_channels="Fz").save(tmp_path / "发作.vhdr"))
+    assert out.filenames[0].name == "发作.eeg"
+    assert_allclose(1e6 * out.get_data("F3")[0], MICROVOLTS[F3], atol=0.06)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_a_bad_interval_marks_its_channel_and_gives_way_to_the_repair(tmp_path, encoding):
     markers = [

@@ -299,6 +299,10 @@ def _renamed(file: Path, **names: str) -> tuple[str, str]:
     text, encoding = decode(file.read_bytes())
     if text.isascii() and "Codepage=ANSI" in text:
         encoding = "cp1252"
+    try:
+        "".join(names.values()).encode(encoding)
+    except UnicodeEncodeError:  # the output's name is beyond the file's code page
+        text, encoding = re.sub(r"(?im)^Codepage=[^\r\n]*", "Codepage=UTF-8", text), "utf-8"
     for key, name in names.items():
         if line := re.search(rf"(?im)^{key} *= *([^\r\n]+)", text):
             text = text[: line.start(1)] + name + text[line.end(1) :]

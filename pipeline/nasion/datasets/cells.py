@@ -51,7 +51,7 @@ def cell_batch(
     by_time = found.rebuilt[:, 1].argsort(kind="stable")
     rows, starts, _ = found.rebuilt[by_time].T
     columns = [
-        pa.array(names, pa.string()).take(rows),
+        pa.array([names[row] for row in rows], pa.string()),  # `take` imports pyarrow.compute
         pa.array(rows, pa.int32()),
         pa.array(starts),
         to_column([samples[index] for index in by_time.tolist()], CELLS.field("samples").type),

@@ -10,6 +10,7 @@ from nasion.recording import simulate
 
 QUICK = {"model": "spline", "check": False}
 FLAGS = ["--model=spline", "--no-check"]
+RECORDS = (".nasion/", ".marks.tsv-")  # the hidden folders that stay
 # As a `sitecustomize`, it makes a worker crash whenever it opens a file of a certain name.
 CRASHING = """
 import os, signal, sys
@@ -56,8 +57,8 @@ def column(table, name="status"):
 
 
 def files_in(folder):
-    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return {path.as_posix() for path in paths if path.parts[0] != ".nasion"}
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return {name for name in names if not name.startswith(RECORDS)}
 
 
 def assert_same_outputs(one, other):

@@ -185,6 +185,19 @@ def staging(folder: Path | None = None) -> Iterator[Path]:
         yield draft
 
 
+@contextmanager
+def folders_made(folder: Path) -> Iterator[None]:
+    """Make a folder and those above it. Those that stay empty are removed again."""
+    new = [x for x in (folder.absolute(), *folder.absolute().parents) if not x.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for made in new:
+                made.rmdir()
+
+
 class TemporaryFolder:
     """A folder that lasts as long as this object does. Copies of its holder share it."""
 

@@ -1,6 +1,7 @@
 """`nasion detect`, a person's edits, and `--marks`."""
 
 import csv
+from concurrent.futures import ThreadPoolExecutor
 
 import mne
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.testing import assert_array_equal
 import nasion
 from nasion.recording.simulation import simulate
 from nasion_service.cli import main
+from study_kit import dataset_of
 
 HEADER = "recording\tchannel\tepoch\tstart\tstop\tkind\trepair\treason\n"
 
@@ -74,6 +76,47 @@ def test_an_unedited_table_gives_the_result_of_detect(run, study, tmp_path):
         assert_array_equal(np.float32(samples(tmp_path / "out" / name)), np.float32(direct))
     assert "2 skipped" in run(*again)[1]
     assert "--overwrite" in run("detect", study, "-o", table)[1]
+
+
+@pytest.mark.slow
+def test_shards_that_run_at_once_add_up_to_the_one_table_and_spare_an_edited_one(
+    run, study, tmp_path
+):
+    whole, parts = tmp_path / "whole.tsv", tmp_path / "parts.tsv"
+    run("detect", study, "-o", whole)
+
+    def shard(number):
+        return main(["detect", str(study), "-o", str(parts), f"--shard={number}/3"])
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(shard, [1, 2, 3])) == [0, 0, 0]
+
+    assert parts.read_bytes() == whole.read_bytes() and b"b-epo.fif" in whole.read_bytes()
+    assert shard(2) == 0 and parts.read_bytes() == whole.read_bytes()
+    parts.write_bytes(edited := parts.read_bytes().replace(b"\tno\t", b"\tyes\t"))
+    assert (shard(1), parts.read_bytes()) == (1, edited)
+
+
+@pytest.mark.slow
+def test_subjects_add_up_but_neither_a_whole_run_nor_another_study_joins_them(run, tmp_path):
+    flat = simulate(10, 128, 8).apply_function(lambda x: 0 * x, "Fz")
+    for name in ("one", "other"):
+        dataset_of(tmp_path / name, {"sub-01_task-rest": [], "sub-02_task-rest": []})
+        for path in (tmp_path / name).rglob("*.edf"):
+            flat.export(path, overwrite=True)
+    table = tmp_path / "marks.tsv"
+
+    def subjects_after(source, *flags):
+        code, _ = run("detect", tmp_path / source, "-o", table, *flags)
+        return code, [line[:6] for line in table.read_text().splitlines()[1:]]
+
+    assert subjects_after("one/sub-02") == (0, ["sub-02"])
+    assert subjects_after("other/sub-01") == (1, ["sub-02"])
+    assert subjects_after("one", "--participant-label=01") == (0, ["sub-01", "sub-02"])
+    next((tmp_path / "one").glob("sub-02/eeg/*.edf")).unlink()
+    assert subjects_after("one") == (1, ["sub-01", "sub-02"])
+    table.unlink()
+    assert subjects_after("one") == (0, ["sub-01"])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from threading import Event
 import mne_bids
 import pytest
 
-from nasion.atomic import Guard, sealed
+from nasion.atomic import Guard
 from nasion.recording import simulate
 from nasion.study import work
 from nasion.study.ledger import Ledger
@@ -38,11 +38,7 @@ def run(capsys, study):
 @pytest.fixture
 def plain_reports(monkeypatch):
     """Drawing one takes a second, and these tests ask only which run it was written by."""
-
-    def write(self, path):
-        path.write_bytes(sealed(self.result.summary.message.encode()))
-
-    monkeypatch.setattr(work.LocalJob, "write_report", write)
+    monkeypatch.setattr("nasion.report.document.render_report", lambda x: x.summary.message)
 
 
 def edit_in_disguise(file, old, new):
@@ -147,17 +143,17 @@ def test_a_report_is_renewed_with_its_output(run, plain_reports, tmp_path):
 def test_of_two_runs_for_one_output_the_second_waits_and_skips(
     run, study, monkeypatch, capsys, output
 ):
-    real, working, waiting = work.LocalJob.__init__, Event(), Event()
+    real, working, waiting = work.run_locally, Event(), Event()
     finished = []
 
-    def finish(self, item, *arguments):
+    def finish(item, *arguments):
         finished.append(item.target.name)
         if len(finished) == 1:
             working.set()
             assert waiting.wait(60)
-        real(self, item, *arguments)
+        return real(item, *arguments)
 
-    monkeypatch.setattr(work.LocalJob, "__init__", finish)
+    monkeypatch.setattr(work, "run_locally", finish)
     monkeypatch.setattr("tqdm.tqdm.write", lambda *_: waiting.set())
     source, target = study / "a_raw.fif", study.parent / output
     command = ["reconstruct", str(source), "-o", str(target), *QUICK]

@@ -1,9 +1,9 @@
-"""A `Pool` of Ray's actors, on every node of a cluster. Use it within `executors.ray.connect`."""
+"""A `Pool` of Ray's actors, on every node of a cluster."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,10 +11,17 @@ from nasion import limits
 from nasion.errors import InputError
 from nasion.executors._ray_pools import fetch, on_node
 from nasion.executors.processes import THREAD_VARIABLES
-from nasion.executors.ray import Node, on_loop
+from nasion.executors.ray import Node, connect, is_joined, on_loop
 from nasion.executors.spread import Needs, Slot
 
 R = TypeVar("R")
+
+
+@contextmanager
+def actor_pool(address: str, needs: Needs) -> Iterator["ActorPool"]:
+    """A process that has joined a Ray already, as a notebook may have, stays with that."""
+    with nullcontext() if is_joined() else connect(address):
+        yield ActorPool(needs)
 
 
 class ActorPool:

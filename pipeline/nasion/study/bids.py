@@ -402,17 +402,14 @@ def require_derivative(root: Path, output: Path) -> None:
 # Writing. All goes into drafts, which the study then puts in place.
 
 
-def write_run(
-    run: Run, repaired: mne.io.BaseRaw, summary: dict[str, Any], main: Path
-) -> list[Path]:
+def write_run(run: Run, repair: Writable, summary: dict[str, Any], main: Path) -> list[Path]:
     """Write a repair and its own sidecars into an empty folder, and return them, `main` first.
 
     `summary` is told how the repair was written.
     """
-    folder, stem = main.parent, main.name.rpartition("_")[0]
-    rebuilt, mended = _rebuilt_cells(repaired)
+    repaired, folder, stem = repair.inst, main.parent, main.name.rpartition("_")[0]
     with refusing(f"{main.name} cannot be written", "Repair the run's file on its own."):
-        patched = _write_samples(run, repaired, rebuilt, mended, main, summary)
+        patched = _write_samples(run, repaired, main, summary)
         rejected = np.divide(_rejected(repaired), repaired.info["sfreq"])
         _write_events(run, rejected, folder / f"{stem}_events.tsv")
         for kind in ("events.json", "channels.json"):
@@ -430,7 +427,7 @@ def write_alone(run: Run, repair: Writable, summary: dict[str, Any], main: Path)
     if main.suffix.lower() != run.path.suffix.lower() or main.suffix.lower() == ".fif":
         return repair.save(main, table=True)
     with writing.drafting(main, writing.REPLACING) as draft:
-        _write_samples(run, repaired, *_rebuilt_cells(repaired), draft.main, summary)
+        _write_samples(run, repaired, draft.main, summary)
         draft.beside(sidecars.CHANNELS, sidecars.channels_table(repaired, repair.units))
         draft.beside(sidecars.REPAIRS, _repairs_table(repaired, summary))
     return draft.published
@@ -502,16 +499,10 @@ def _rebuilt_cells(repaired: mne.io.BaseRaw) -> tuple[np.ndarray, provenance.Men
     return rebuilt, provenance.mended_in(note, rows, sfreq)
 
 
-def _write_samples(
-    run: Run,
-    repaired: mne.io.BaseRaw,
-    replaced: np.ndarray,
-    mended: provenance.Mended,
-    path: Path,
-    summary: dict,
-) -> bool:
+def _write_samples(run: Run, repaired: mne.io.BaseRaw, path: Path, summary: dict) -> bool:
     """Patch the run's own file where it can be, and return whether it was."""
     raw, file = run.read()
+    replaced, mended = _rebuilt_cells(repaired)
     rebuilt = spans.merge(replaced, *mended.values())
     eeg = mne.pick_types(raw.info, eeg=True, exclude=list(summary["passed"]))
     renewed = spans.on_rows(eeg, provenance.renewed_in(_note_of(repaired), raw.info["sfreq"]))

@@ -8,9 +8,9 @@ content. Each recording is then fetched by the process that works on it, into a 
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -21,6 +21,7 @@ from nasion.study import bids, ledger, output
 from nasion.study.finding import Found, Item, LeftOut
 from nasion.study.ledger import Entry, Stamp, Stamps
 from nasion.study.output import Row, Study
+from nasion.study.work import JobState
 from nasion.wording import spelt
 
 #: How many small requests are under way at once.
@@ -144,14 +145,6 @@ def _fetch_recording(main: Path, mirror: Mirror) -> None:
         mirror.fetch(*others)
 
 
-@contextmanager
-def fetched(item: Item) -> Iterator[tuple[Item, Mirror]]:
-    """The item with all of its paths on this machine, for as long as the block lasts."""
-    with Mirror.temporary() as mirror, mirror.respelling():
-        local = fetch_files(item, mirror) if in_bucket(item.files[0]) else item
-        yield replace(local, target=mirror.local(item.target)), mirror
-
-
 def fetch_files(item: Item, mirror: Mirror) -> Item:
     """Return the item in the mirror, with the companions that only its whole files could name."""
     item = item.moved(mirror.local)
@@ -162,14 +155,16 @@ def fetch_files(item: Item, mirror: Mirror) -> Item:
     return replace(item, files=tuple(dict.fromkeys(files)))
 
 
-def process(study: Study, item: Item) -> Row:
+def process(study: Study, item: Item, job: JobState | None = None) -> Row:
     """`output.process`, wherever the item's files lie."""
-    if not (in_bucket(item.target) or in_bucket(item.files[0])):
-        return output.process(study, item)
+    if not item.touches_bucket:
+        return output.process(study, item, job)
     try:
         if entry := _up_to_date(study, item):
             return Row(item.name, item.target, "skipped", entry.summary)
-        with fetched(item) as (local, mirror):
+        with Mirror.temporary() as mirror, mirror.respelling():
+            is_object = in_bucket(item.files[0])
+            local = fetch_files(item, mirror) if is_object else item.moved(mirror.local)
             here = _within(study, mirror, local)
             row = output.process(here, local)
             if row.status != "failed":
@@ -184,24 +179,23 @@ def _within(study: Study, mirror: Mirror, item: Item) -> Study:
     report = mirror.local(study.report) if isinstance(study.report, Path) else study.report
     inputs = study.inputs.including(item.files)
     return replace(
-        study, output=mirror.local(study.output), report=report, inputs=inputs, mirror=mirror
+        study, folder=mirror.local(study.folder), report=report, inputs=inputs, mirror=mirror
     )
 
 
 def _up_to_date(study: Study, item: Item) -> Entry | None:
     """Return the output's entry, if sizes and times show that nothing has changed."""
-    is_named = item.target == study.output or isinstance(study.report, Path)
-    if study.overwrite or is_named or item.on_server:
+    if study.overwrite or study.is_named or isinstance(study.report, Path) or item.on_server:
         return None
     with Mirror.temporary() as mirror:
-        book = ledger.Ledger(mirror.local(study.output), mirror)
+        book = ledger.Ledger(mirror.local(study.folder), mirror)
         entry = book.recall(mirror.local(item.target))
     if not (isinstance(entry, Entry) and entry.summary):
         return None
     recipe = output.recipe_of(study, item, entry.recipe.recording)
     sources = _by_path(item.files[0].parent, entry.recipe.recording)
     known = sources | _by_path(item.target.parent, entry.files)
-    has_report = entry.report == recipe.key and version_of(output.report_beside(item.target))
+    has_report = entry.report == recipe.key and version_of(output.own_report(item))
     is_same = (
         recipe.origin == entry.recipe.origin
         and not recipe.changes_since(entry.recipe)

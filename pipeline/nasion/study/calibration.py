@@ -12,9 +12,12 @@ from nasion.options import GivenCalibration, RepairOptions
 from nasion.recording import listing, open_recording
 from nasion.study import bids
 from nasion.study.finding import Item
-from nasion.study.work import Remarks
 
-AUTO = "auto"
+Remarks = dict[str, list[str]]  # further `notes` and `warnings` for a job's summary
+
+
+def wants_auto(options: dict[str, Any]) -> bool:
+    return isinstance(given := options.get("calibration"), str) and given == "auto"
 
 
 def choose_calibration(
@@ -43,11 +46,8 @@ def choose_calibration(
                 break
     if best:
         return best, {"notes": [f"Calibrated on {best.type_name}."]}
-    return None, {
-        "warnings": [f"Not calibrated: {bad} worked in no other run of the session."]
-        if len(rows)
-        else []
-    }
+    said = f"Not calibrated: {bad} worked in no other run of the session."
+    return None, {"warnings": [said] if len(rows) else []}
 
 
 def _nearest_first(run: bids.Run, session: tuple[bids.Run, ...]) -> list[bids.Run]:

@@ -27,6 +27,7 @@ from nasion.recording import (
 )
 from nasion.recording.formats import csv
 from nasion.recording.formats.table import ZIP
+from nasion.store.mirror import in_bucket
 from nasion.study import bids
 
 #: The layouts in which `preprocess` and `embed` write their windows.
@@ -50,6 +51,11 @@ class Item:
     session: tuple[bids.Run, ...] = ()  # for `calibration=auto`: its session's runs, with its own
     marks: dict[str, Any] = field(default_factory=dict)  # the options that a marks table sets
     on_server: str = ""  # if it lies in a server's source: a digest of its files' sizes and times
+    report: Path | None = None  # where its report goes, unless that is beside its output
+
+    @property
+    def touches_bucket(self) -> bool:
+        return in_bucket(self.files[0]) or in_bucket(self.target)
 
     def open(self) -> Path | Inst:
         """Return what a job takes: the main file, or a BIDS run as its sidecars describe it."""
@@ -60,6 +66,10 @@ class Item:
         ending = ".vhdr" if self.in_derivative else ".fif"
         return replace(self, target=self.target.with_suffix(ending))
 
+    def target_in(self, folder: Path, ending: str) -> Path:
+        """For an item that was found for `NOWHERE`: its place in a folder, with another ending."""
+        return folder / self.target.relative_to(NOWHERE).with_name(self.target.stem + ending)
+
     def moved(self, move: Callable[[Path], Path]) -> "Item":
         """The same, with each of its paths at another place."""
         return replace(
@@ -69,6 +79,7 @@ class Item:
             root=move(self.root),
             run=self.run and self.run.moved(move),
             session=tuple(run.moved(move) for run in self.session),
+            report=self.report and move(self.report),
         )
 
 
@@ -196,20 +207,12 @@ def find_repairs(
     return items, left_out
 
 
-def find_recordings(inputs: list[Path], subjects: Collection[str] = ()) -> Found:
-    """The same, for a job that writes no recording. The targets are relative paths."""
-    items, left_out = find_repairs(inputs, NOWHERE, "fif", subjects=subjects)
-    return [replace(item, target=item.target.relative_to(NOWHERE)) for item in items], left_out
-
-
-def as_windows(found: Found, output: Path, kind: Kind, layout: str) -> Found:
-    """Give recordings whose targets are relative the outputs of `preprocess` or `embed`."""
-    items, left_out = found
+def as_windows(items: list[Item], output: Path, kind: Kind, layout: str) -> list[Item]:
+    """Give recordings that were found for `NOWHERE` the outputs of `preprocess` or `embed`."""
     if output.suffix in WINDOW_ENDINGS.values() and len(items) == 1:
-        return [replace(items[0], target=output)], left_out
+        return [replace(items[0], target=output)]
     ending = f"_{'latents' if kind == 'embed' else 'epochs'}{WINDOW_ENDINGS[layout]}"
-    targets = [output / item.target.with_name(item.target.stem + ending) for item in items]
-    return [replace(x, target=path) for x, path in zip(items, targets, strict=True)], left_out
+    return [replace(item, target=item.target_in(output, ending)) for item in items]
 
 
 def _is_folder(path: Path) -> bool:

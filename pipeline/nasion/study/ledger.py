@@ -25,7 +25,8 @@ from nasion.atomic import Guard, Inputs, exclusive
 from nasion.options import FILE_OPTIONS, OPTIONS, Kind
 from nasion.recording import OUTPUT_ENDINGS, extension, files_of
 from nasion.report import table
-from nasion.store.mirror import Mirror
+from nasion.store.mirror import Mirror, in_bucket
+from nasion.wording import in_source, spelt
 
 FOLDER = ".nasion"
 
@@ -70,11 +71,11 @@ class Recipe(BaseModel):
 
 
 def make_recipe(
-    origin: str, recording: Stamps, kind: Kind, options: Mapping[str, Any], method: dict[str, str]
+    origin: Path, recording: Stamps, kind: Kind, options: Mapping[str, Any], method: dict[str, str]
 ) -> Recipe:
     """Describe a job on a recording, alike for the command's text and Python's values.
 
-    `origin` says where the recording lies. `options` include the model and the precision.
+    `origin` is where the recording lies. `options` include the model and the precision.
     """
     plain = {name: x for name, x in options.items() if name not in (*FILE_OPTIONS, "precision")}
     parsed = OPTIONS[kind].parse(plain)
@@ -92,7 +93,7 @@ def make_recipe(
         elif value is not None:  # an array, a montage, a calibration or a Raw
             described[option] = hashlib.sha256(pickle.dumps(value)).hexdigest()
     return Recipe(
-        origin=digest(origin),
+        origin=digest_of_place(origin),
         recording=recording,
         named={key: stamp(file) for key, file in named.items()},
         names={key: file.name for key, file in named.items()},
@@ -205,7 +206,8 @@ class Ledger:
         """For an output that is given by name: the ledger that knows it, or else its folder's."""
         if mirror.remote(target) != target:  # a bucket's keys may not be good for what lies above
             return cls(target.parent, mirror)
-        ledgers = [cls(folder) for folder in _plain(target).parents]
+        # Without `..`, but with its links as they are.
+        ledgers = [cls(folder) for folder in Path(os.path.normpath(target.absolute())).parents]
         return next((ledger for ledger in ledgers if ledger.recall(target)), ledgers[0])
 
     def recall(self, target: Path) -> Entry | FirstEntry | None:
@@ -316,7 +318,7 @@ class Ledger:
             return None
 
     def within(self, target: Path) -> str:
-        return _plain(target).relative_to(_plain(self.folder)).as_posix()
+        return Path(os.path.relpath(target, self.folder)).as_posix()
 
     def place(self, target: Path, apart: str = "") -> Path:
         """Where a file's entry lies. With `apart`, a further entry for the same file."""
@@ -351,6 +353,11 @@ def digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
 
 
+def digest_of_place(path: Path) -> str:
+    """Tells a file or a folder from a namesake, wherever it lies and however it was spelt."""
+    return digest(spelt(path if in_bucket(path) or in_source(path) else path.resolve()))
+
+
 @lru_cache  # every recording of a study may name one large calibration
 def _read_stamp(file: Path, stat: tuple[int, ...]) -> Stamp:
     with file.open("rb") as opened:
@@ -366,11 +373,6 @@ def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
     """A recording that is a folder stands for the files in it."""
     for path in paths:
         yield from sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
-
-
-def _plain(path: Path) -> Path:
-    """Absolute and without `..`, but with its links as they are."""
-    return Path(os.path.normpath(path.absolute()))
 
 
 def _read_csv(content: bytes) -> tuple[list[str], list[dict[str, str]]]:

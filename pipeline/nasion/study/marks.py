@@ -1,100 +1,52 @@
 """A study's table of marks: `nasion detect` writes it, and a repair of the study follows it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from nasion.atomic import Guard, Inputs, is_sealed
+from nasion.atomic import Guard, folders_made
 from nasion.datasets import subject_in
 from nasion.errors import InputError
-from nasion.jobs import detect, make_request, run_here
-from nasion.options import DetectOptions, GivenMarks, Options
-from nasion.recording import listing, open_recording, option_files
+from nasion.options import GivenMarks, Options
+from nasion.recording import listing, open_recording
 from nasion.recording.marks_table import Mark, as_tsv, read_marks, recording_key
-from nasion.report import gather, write_report
 from nasion.store.mirror import Mirror
-from nasion.study import buckets
-from nasion.study.finding import Item, LeftOut, Part, find_recordings
-from nasion.study.output import brief, explain
-from nasion.study.running import Where, with_progress
-from nasion.wording import count, spelt
+from nasion.study import ledger
+from nasion.study.finding import Item
+from nasion.study.output import Study
+from nasion.wording import count
 
 
-class Searched(NamedTuple):
-    """What detection found in one recording, or why it could not look."""
+def as_searches(items: list[Item], table: Path) -> tuple[Path, list[Item]]:
+    """Return a hidden folder beside the table, and items that each write their own marks there.
 
-    name: str
-    marks: Sequence[Mark] = ()
-    summary: dict[str, Any] | None = None
-    error: str = ""
-
-
-def detect_study(
-    inputs: list[Path],
-    output: Path,
-    options: dict[str, Any],
-    overwrite: bool = False,
-    report: bool = False,
-    participant_label: str | Collection[str] | None = None,
-    shard: str | None = None,
-    jobs: int | str | None = None,
-    ray_address: str | None = None,
-) -> tuple[list[Searched], list[LeftOut]]:
-    """Search each recording, past any that fails, and write one table unless all have failed.
-
-    With `report`, each recording's goes into a folder that is named after the table.
+    So `detect` is a study like any other, whose parts add up. The folder is named after the
+    study too, so that another study's marks never join the table.
     """
-    if output.suffix.lower() != ".tsv" or output.is_dir():
-        raise InputError(f"{spelt(output)} is no .tsv file. Name one, such as marks.tsv.")
-    DetectOptions.parse(options)
-    part, where = Part.parse(participant_label, shard), Where.parse(jobs, ray_address)
-    items, left_out = buckets.find(inputs, output, lambda x, _: find_recordings(x, part.subjects))
     _require_distinct_names(items)
-    # The table is made to be edited, so even an earlier one of ours needs `overwrite`.
-    files = [*(file for item in items for file in item.files), *option_files(options)]
-    guard, items = Guard(Inputs(files), overwrite), part.of(items)
-    if output in files:
-        raise InputError(f"The output would overwrite the input {output.name}.")
-    reports = output.with_name(f"{output.stem}_reports") if report else None
-    with Mirror.temporary() as mirror:
-        mirror.fetch(table := mirror.local(output))
-        with mirror.respelling():
-            guard.check(table)
-        results = where.run(
-            partial(_search, options, reports, guard),
-            items,
-            lambda item, why: Searched(item.name, error=why),
-            reads=option_files(options),
-            writes=reports,
-        )
-        with closing(results):
-            by_name = {one.name: one for one in with_progress(results, len(items))}
-        searched = [by_name[item.name] for item in items]
-        if not (searched and all(one.error for one in searched)):
-            with guard.writing(table) as draft:
-                draft.write_bytes(as_tsv(mark for one in searched for mark in one.marks))
-            mirror.push(table)
-    return searched, left_out
+    roots = sorted(map(ledger.digest_of_place, {item.root for item in items}))
+    folder = table.with_name(f".{table.name}-{ledger.digest(repr(roots)):.8}")
+    reports = table.with_name(f"{table.stem}_reports")
+    return folder, [
+        replace(item, target=folder / f"{item.name}.tsv", report=item.target_in(reports, ".html"))
+        for item in items
+    ]
 
 
-def _search(options: dict[str, Any], reports: Path | None, guard: Guard, item: Item) -> Searched:
-    try:
-        with buckets.fetched(item) as (item, mirror):
-            request = make_request("detect", item.open(), "auto", options)
-            found = run_here(detect, request)
-            if reports:
-                mirror.fetch(page := mirror.local(reports / item.target.with_suffix(".html")))
-                page.parent.mkdir(parents=True, exist_ok=True)
-                evidence = replace(gather(request, found.summary), name=item.name)
-                mirror.push(write_report(evidence, page, replace(guard, is_ours=is_sealed)))
-    except Exception as error:
-        return Searched(item.name, error=explain(error))
-    marks = [mark._replace(recording=item.name) for mark in found.marks]
-    return Searched(item.name, marks, brief(found.summary.model_dump(mode="json")))
+def check_table(study: Study, table: Path) -> None:
+    """A table is made to be edited, so only a further part may replace even an unedited one."""
+    with Mirror.temporary() as mirror, mirror.respelling():
+        book = ledger.Ledger(mirror.local(study.folder), mirror)
+
+        def is_of_other_parts(file: Path) -> bool:
+            with folders_made(book.folder), book.one_writer():
+                return book.made_shared(file)
+
+        mirror.fetch(table := mirror.local(table))
+        is_ours = is_of_other_parts if study.is_part else None
+        Guard(study.inputs, study.overwrite, is_ours).check(table)
 
 
 def with_marks(

@@ -13,18 +13,18 @@ from typing import Any, Literal, NamedTuple
 
 from tqdm import tqdm
 
-from nasion.atomic import Guard, Inputs, exclusive, is_sealed, staging
+from nasion.atomic import Guard, Inputs, exclusive, folders_made, is_sealed, staging
 from nasion.errors import InputError
 from nasion.options import Kind
-from nasion.recording import check_target, option_files
+from nasion.recording import Writable, check_target, option_files, with_remarks
 from nasion.report import overview, table
-from nasion.store.mirror import Mirror, in_bucket
-from nasion.study import ledger, work
-from nasion.study.calibration import choose_calibration
+from nasion.store.mirror import Mirror
+from nasion.study import bids, ledger, work
+from nasion.study.calibration import Remarks, choose_calibration
 from nasion.study.finding import Item
 from nasion.study.ledger import Entry, Ledger
 from nasion.study.work import JobState, Server
-from nasion.wording import printable, spelt
+from nasion.wording import printable
 
 #: What is shown of each summary where there are many.
 BRIEF = ("message", "verdict", "reasons", "usable", "notes", "warnings")
@@ -47,7 +47,8 @@ class Row(NamedTuple):
 
     def in_brief(self) -> "Row":
         """With only what is shown of many recordings, so that a driver can hold them all."""
-        return self._replace(summary=brief(self.summary), line=self.as_line())
+        brief = self.summary and {key: self.summary[key] for key in BRIEF if key in self.summary}
+        return self._replace(summary=brief, line=self.as_line())
 
     def interned(self) -> "Row":
         """Rows that come from other processes each have their own copy of the same words."""
@@ -62,18 +63,17 @@ def _interned(value: Any) -> Any:
     return sys.intern(value) if type(value) is str else value
 
 
-def brief(summary: dict[str, Any] | None) -> dict[str, Any] | None:
-    return summary and {key: summary[key] for key in BRIEF if key in summary}
-
-
 @dataclass(frozen=True)
 class Study:
     """What is the same for each recording."""
 
     kind: Kind
     options: dict[str, Any]  # as they were given, with the model and the precision
-    output: Path  # a folder, or the one recording's file
+    folder: Path  # of the outputs
     inputs: Inputs  # the files of all recordings, and those that options name
+    is_named: bool = False  # whether its one output was given by name
+    is_part: bool = False  # whether it is a shard or some subjects, which other runs add to
+    marks_table: Path | None = None  # of `detect`, which joins the marks in `folder`
     overwrite: bool = False
     report: Path | bool = False  # True puts one beside each output
     server: Server | None = None
@@ -90,15 +90,15 @@ def process(study: Study, item: Item, job: JobState | None = None) -> Row:
         with folders_made(item.target.parent), _one_run_at_a_time(item.target) as waited:
             output = StudyOutput(study, item)
             # An output that was given by name is always made, unless another run has just made it.
-            if output.is_up_to_date and (waited or not output.is_named):
-                return output.skipped()
+            if output.earlier and output.is_up_to_date and (waited or not study.is_named):
+                return Row(item.name, item.target, "skipped", output.earlier.summary)
             output.check()
-            finished: work.LocalJob | work.RemoteJob
-            if study.server:
-                finished = work.RemoteJob(item, study.server, job or output.submit(study.server))
-            else:
-                finished = work.LocalJob(item, study.kind, output.job_options())
-            return output.write(finished)
+            with staging(item.target.parent) as drafts:
+                if server := study.server:
+                    finished = work.collect(item, server, job or output.submit(server), drafts)
+                else:
+                    finished = work.run_locally(item, study.kind, output.job_options())
+                return output.write(finished, drafts)
     except Exception as error:
         return failed(item, error)
 
@@ -109,7 +109,6 @@ class StudyOutput:
     def __init__(self, study: Study, item: Item) -> None:
         self.study, self.item, self.target = study, item, item.target
         self.options = study.options | item.marks
-        self.is_named = item.target == study.output
         self.mirror, self.ledger = study.mirror, ledger_of(study, item)
 
         last = self.ledger.recall(item.target)
@@ -124,12 +123,12 @@ class StudyOutput:
         inputs = study.inputs.as_readable_as([*item.files, *option_files(self.options)])
         self.guard = Guard(inputs, study.overwrite, self._is_earlier_output)
         self.report_guard = Guard(inputs, study.overwrite, self._is_earlier_report)
-        self.own_report = report_beside(item.target)
+        self.own_report = own_report(item)
         earlier_files = map(self.target.with_name, self._earlier_files())
         self.mirror.fetch(self.target, self.own_report, *earlier_files)
         self.report = self._choose_report()
 
-        self.on_calibration: work.Remarks = {}
+        self.on_calibration: Remarks = {}
         self.why_again, self.is_up_to_date = None, False
         if self.earlier and item.target.exists() and not study.overwrite:
             self.guard.check(item.target)
@@ -155,10 +154,6 @@ class StudyOutput:
         renewed = self.own_report.exists() and self.ledger.has_report(self.target, self.own_report)
         return self.own_report if self.study.report or renewed else None
 
-    def skipped(self) -> Row:
-        assert self.earlier
-        return Row(self.item.name, self.target, "skipped", self.earlier.summary)
-
     def job_options(self) -> dict[str, Any]:
         if not self.item.session:
             return self.options
@@ -179,22 +174,26 @@ class StudyOutput:
         key = None if self.study.overwrite else ledger.digest(self.target.name + self.recipe.key)
         return work.submit(server, self.item, self.study.kind, self.job_options(), key)
 
-    def write(self, finished: work.LocalJob | work.RemoteJob) -> Row:
-        folder = self.target.parent
-        again = self.why_again and not self.is_named
+    def write(self, finished: work.Finished, drafts: Path) -> Row:
+        """Write the output's files within `drafts`, and put them in place."""
+        folder, summary = self.target.parent, finished.summary
+        again = self.why_again and not self.study.is_named
         remarks = [f"Made again: {self.why_again}."] if again else []
         # Weights that the job has fetched are known only now.
         self.recipe.method = work.method_of(str(self.options["model"]), self.study.server)
-        with staging(folder) as own, staging(folder) as shared:
-            places = work.Drafts(own, shared, self.study.output, self.mirror)
-            drafts, summary = finished.write(places, self.on_calibration)
-            self.check(*(folder / draft.name for draft in drafts))
-            remarks += self._publish_shared(shared)
-            # Recorded first, so that the files are known as ours wherever this run is killed.
-            entry = self._unfinished_entry(drafts)
-            self._record(entry)
-            self.in_any_format[self.target] = entry
-            self.mirror.publish(self.guard.publish(drafts, folder))
+        summary = summary | {key: summary[key] + x for key, x in self.on_calibration.items()}
+        if self.study.kind == "reconstruct":
+            summary = with_remarks(summary, self.target)
+        (drafts / "own").mkdir()
+        files = work.save(self.item, finished.product, summary, drafts / "own" / self.target.name)
+        self.check(*(folder / file.name for file in files))
+        if self.item.in_derivative and isinstance(finished.product, Writable):
+            remarks += self._publish_shared(finished.product, summary, drafts / "shared")
+
+        # Recorded first, so that the files are known as ours wherever this run is killed.
+        entry = self.in_any_format[self.target] = self._unfinished_entry(files)
+        self._record(entry)
+        self.mirror.publish(self.guard.publish(files, folder))
         entry.files = ledger.after_moving(entry.files, folder)
         remarks += self._clear_earlier(entry)
         if self.report:
@@ -221,21 +220,23 @@ class StudyOutput:
         )
 
     def _earlier_files(self) -> ledger.Stamps:
-        """The last run's files, without its report."""
+        """The last run's files, without its report, which may lie elsewhere."""
         entry = self.earlier
         stamps = entry.replacing | entry.files if isinstance(entry, Entry) else {}
-        return {name: stamp for name, stamp in stamps.items() if name != self.own_report.name}
+        return {name: stamp for name, stamp in stamps.items() if not name.endswith(".html")}
 
     def _record(self, entry: Entry) -> None:
         # In a folder that all may write to, such as /tmp, the ledger may be another user's.
-        with suppress(*([PermissionError] if self.is_named else [])):
+        with suppress(*([PermissionError] if self.study.is_named else [])):
             self.ledger.record(self.target, entry, self.guard.inputs)
 
-    def _publish_shared(self, drafts: Path) -> Iterator[str]:
+    def _publish_shared(self, repair: Writable, summary: dict, drafts: Path) -> Iterator[str]:
         """Keep a file of the derivative that someone has edited, as people do its description."""
-        guard = replace(self.guard, is_ours=self._is_earlier_shared)
+        assert self.item.run
+        root, guard = self.study.folder, replace(self.guard, is_ours=self._is_earlier_shared)
+        bids.write_shared(self.item.run, repair.inst, summary, root, drafts, self.mirror)
         for draft in sorted(filter(Path.is_file, drafts.rglob("*"))):
-            path = self.study.output / draft.relative_to(drafts)
+            path = root / draft.relative_to(drafts)
             self.mirror.fetch(path)
             same = ledger.stamp(path).content == ledger.stamp(draft).content
             if same and self.ledger.made_shared(path):
@@ -259,26 +260,25 @@ class StudyOutput:
             if ours and file.exists() and not any(x.holds(file) for x in others.values()):
                 file.unlink()
                 self.mirror.push(file)
-        for path, other in others.items():
-            if (
-                self.mirror.exists(path)
-                and not self.is_named
-                and other.why_again(path, self.recipe, None)
-            ):
+        for path, other in () if self.study.is_named else others.items():
+            if self.mirror.exists(path) and other.why_again(path, self.recipe, None):
                 yield f"{path.name} is from an earlier run, and was not made again."
 
 
 def ledger_of(study: Study, item: Item) -> Ledger:
-    if item.target == study.output:
+    if study.is_named:
         return Ledger.of_file(item.target, study.mirror)
-    return Ledger(study.output, study.mirror)
+    return Ledger(study.folder, study.mirror)
 
 
 def recipe_of(study: Study, item: Item, recording: ledger.Stamps) -> ledger.Recipe:
-    main = study.mirror.remote(item.files[0])
-    origin = spelt(main if in_bucket(main) or item.on_server else main.resolve())
+    origin = study.mirror.remote(item.files[0])
     method = work.method_of(str(study.options["model"]), study.server)
     return ledger.make_recipe(origin, recording, study.kind, study.options | item.marks, method)
+
+
+def own_report(item: Item) -> Path:
+    return item.report or report_beside(item.target)
 
 
 def report_beside(target: Path) -> Path:
@@ -286,12 +286,9 @@ def report_beside(target: Path) -> Path:
 
 
 def failed(item: Item, error: Exception) -> Row:
-    return Row(item.name, item.target, "failed", error=explain(error))
-
-
-def explain(error: Exception) -> str:
     unexpected = f"nasion failed unexpectedly ({type(error).__name__}: {error})."
-    return str(error) if isinstance(error, InputError | OSError) else unexpected
+    said = str(error) if isinstance(error, InputError | OSError) else unexpected
+    return Row(item.name, item.target, "failed", error=said)
 
 
 @contextmanager
@@ -301,16 +298,3 @@ def _one_run_at_a_time(target: Path) -> Iterator[bool]:
     key = ledger.digest(target.name)
     with exclusive(target.parent, key, lambda: tqdm.write(said, sys.stderr)) as waited:
         yield waited
-
-
-@contextmanager
-def folders_made(folder: Path) -> Iterator[None]:
-    """Make a folder and those above it. Those that stay empty are removed again."""
-    new = [x for x in (folder.absolute(), *folder.absolute().parents) if not x.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            for made in new:
-                made.rmdir()

@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from nasion.atomic import Guard, is_sealed, sealed, staging
+from nasion.recording.marks_table import as_tsv
 from nasion.report import overview, table
 from nasion.store.mirror import Mirror, Version, below, in_bucket, version_of
 from nasion.study import ledger
@@ -37,17 +38,18 @@ class Tables:
     warnings: list[str] = field(default_factory=list)
 
 
-def write_tables(study: Study, items: list[Item], rows: Sequence[Row], is_part: bool) -> Tables:
-    """Write nothing for one recording, unless it `is_part` of a study or the folder holds more."""
+def write_tables(study: Study, items: list[Item], rows: Sequence[Row]) -> Tables:
+    if study.is_named:
+        return Tables([row.as_line() for row in rows])
     with Mirror.temporary() as mirror:
         folder = _Folder(study, mirror, items, rows)
-        if is_part or len(rows) > 1 or len(folder.lines()) > 1:
-            folder.record_failures()
-            tables = folder.write_in_bucket() if in_bucket(study.output) else folder.write()
-            if mixed := table.mixed_models(tables.lines):
-                tables.warnings.append(f"{mixed[1]} To treat them all alike, name one model.")
-            return tables
-        return Tables(folder.lines())
+        if not folder.needs_table():
+            return Tables(folder.lines())
+        folder.record_failures()
+        tables = folder.write_in_bucket() if in_bucket(study.folder) else folder.write()
+    if mixed := table.mixed_models(tables.lines):
+        tables.warnings.append(f"{mixed[1]} To treat them all alike, name one model.")
+    return tables
 
 
 class _Read(NamedTuple):
@@ -63,13 +65,20 @@ class _Folder:
         self, study: Study, mirror: Mirror, items: list[Item], rows: Sequence[Row]
     ) -> None:
         self.study, self.mirror, self.items, self.rows = study, mirror, items, rows
-        self.book = Ledger(mirror.local(study.output), mirror)
+        self.book = Ledger(mirror.local(study.folder), mirror)
         self.targets = [mirror.local(row.target) for row in rows]
-        self.roots = {_digest_of(root): root for root in {item.root for item in items}}
+        self.roots = {ledger.digest_of_place(root): root for root in {item.root for item in items}}
         # This run's own entries need no reading.
         self.own = {self.book.place(x, apart).name for x in self.targets for apart in ("", FAILED)}
         self.others: dict[str, _Read] = {}
         self.objects: dict[Path, Version | None] = {}  # all in a bucket's folder, as last listed
+
+    def needs_table(self) -> bool:
+        """One recording on its own needs none, and a search that has only failed has no marks."""
+        if self.study.marks_table:
+            return {row.status for row in self.rows} != {"failed"}
+        is_part = self.study.is_part or any(item.in_derivative for item in self.items)
+        return is_part or len(self.rows) > 1 or len(self.lines()) > 1
 
     def record_failures(self) -> None:
         entries = set(self._entries())
@@ -79,7 +88,7 @@ class _Folder:
                     name=row.name,
                     target=self.book.within(target),
                     error=row.error,
-                    root=_digest_of(item.root),
+                    root=ledger.digest_of_place(item.root),
                     source=item.files[0].relative_to(item.root).as_posix(),
                 )
                 inputs = self.study.inputs.as_readable_as(item.files)
@@ -89,11 +98,13 @@ class _Folder:
 
     def lines(self) -> list[table.Line]:
         """One for each recording: this run's or else the latest, of any format or failure."""
-        names = (name for name in self._entries() if name not in self.own)
+        # A table of marks is that of one study, so only its parts add to each other.
+        stands_alone = self.study.marks_table and not self.study.is_part
+        names = (name for name in self._entries() if not (stands_alone or name in self.own))
         listed = {name: version for name in names if (version := self._version(name))}
         known = {name: x for name, x in self.others.items() if listed.get(name) == x.version}
         new = [name for name in listed if name not in known]
-        with ThreadPoolExecutor(REQUESTS if in_bucket(self.study.output) else 1) as pool:
+        with self._requests() as pool:
             read = pool.map(self._read, new, map(listed.__getitem__, new))
             self.others = known | dict(zip(new, read, strict=True))
         earlier = sorted(self.others.values(), key=lambda read: read.version.mtime_ns)
@@ -108,8 +119,12 @@ class _Folder:
         self.lines()  # the long part, for which no other run need wait
         with self.book.one_writer():
             tables = Tables(self.lines())
-            self._publish(table.FILE_NAME, table.as_csv(tables.lines), tables)
-            self._publish(overview.FILE_NAME, sealed(overview.render(tables.lines)), tables)
+            if marks := self.study.marks_table:
+                self._publish(marks, self._joined_marks(tables.lines), tables)
+            else:
+                folder, lines = self.study.folder, tables.lines
+                self._publish(folder / table.FILE_NAME, table.as_csv(lines), tables)
+                self._publish(folder / overview.FILE_NAME, sealed(overview.render(lines)), tables)
         return tables
 
     def write_in_bucket(self) -> Tables:
@@ -124,22 +139,32 @@ class _Folder:
             if seen == (seen := last_run.read_text()):
                 return tables
 
+    def _requests(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(REQUESTS if in_bucket(self.study.folder) else 1)
+
+    def _joined_marks(self, lines: list[table.Line]) -> bytes:
+        files = [self.book.folder / line["output"] for line in lines if "output" in line]
+        with self._requests() as pool:
+            list(pool.map(self.mirror.fetch, files))
+        heading = as_tsv([])
+        return heading + b"".join(file.read_bytes().removeprefix(heading) for file in files)
+
     def _entries(self) -> Iterator[str]:
         """The names of the ledger's entries."""
-        folder = self.study.output / ledger.FOLDER
+        folder = self.study.folder / ledger.FOLDER
         if in_bucket(folder):
-            self.objects = below(self.study.output)
+            self.objects = below(self.study.folder)
             names = [path.name for path in self.objects if path.parent == folder]
         else:
             names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
         return (name for name in names if name.endswith(".json"))
 
     def _version(self, name: str) -> Version | None:
-        path = self.study.output / ledger.FOLDER / name
+        path = self.study.folder / ledger.FOLDER / name
         return self.objects[path] if in_bucket(path) else version_of(path)
 
     def _holds(self, within: str | Path) -> bool:
-        path = self.study.output / within
+        path = self.study.folder / within
         return path in self.objects if in_bucket(path) else path.exists()
 
     def _links(self, target: str) -> table.Line:
@@ -164,7 +189,7 @@ class _Folder:
         place.unlink(missing_ok=True)
         self.mirror.push(place)
 
-    def _publish(self, name: str, content: bytes, tables: Tables) -> None:
+    def _publish(self, place: Path, content: bytes, tables: Tables) -> None:
         """People take notes in the table. Such a one is kept, and the new one gets a number."""
         # An entry is as private as its output, and the table holds what the entries do.
         entries = [self.book.folder / ledger.FOLDER / x for x, y in self.others.items() if y.line]
@@ -172,7 +197,7 @@ class _Folder:
         guard = Guard(
             inputs, self.study.overwrite, lambda x: self.book.made_shared(x) or is_sealed(x)
         )
-        usual = self.book.folder / name
+        usual = self.mirror.local(place)
         for path in chain([usual], (usual.with_stem(f"{usual.stem}-{n}") for n in count(2))):
             self.mirror.fetch(path)
             if guard.allows(path):
@@ -182,17 +207,12 @@ class _Folder:
             self.book.publish_shared(draft, path, guard)
         tables.files.append(self.mirror.remote(path))
         if path != usual:
-            kept = spelt(self.mirror.remote(usual))
-            tables.warnings.append(f"{kept} is not as nasion left it, so it was kept.")
+            tables.warnings.append(f"{spelt(place)} is not as nasion left it, so it was kept.")
 
 
 def _recording_of(target: str) -> str:
     """An output's path without the ending of its format."""
     return str((path := PurePosixPath(target)).with_name(ledger.stem_of(Path(path))))
-
-
-def _digest_of(root: Path) -> str:
-    return ledger.digest(spelt(root if in_bucket(root) or in_source(root) else root.resolve()))
 
 
 def _exists(path: Path) -> bool:

@@ -1,33 +1,24 @@
 """One recording's job, in this process or on a server. Either writes only into drafts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from tqdm import tqdm
 
 from nasion import METHOD_VERSION
-from nasion.atomic import staging
 from nasion.datasets import zuna_rs
-from nasion.jobs import BEST, Catalog, Repair, make_request, run, run_here
+from nasion.jobs import BEST, Catalog, Detected, Repair, Windows, make_request, run, run_here
 from nasion.options import GivenCalibration, Kind, Options
-from nasion.recording import (
-    Downloaded,
-    Inst,
-    Writable,
-    check_output,
-    output_for,
-    read_source,
-    with_remarks,
-)
+from nasion.recording import Downloaded, Inst, Writable, check_output, output_for, read_source
 from nasion.report import gather, write_report
-from nasion.store.mirror import Mirror
 from nasion.study import bids
 from nasion.study.finding import Item
 
 JobState = dict[str, Any]  # a job as a server showed it at one moment
-Remarks = dict[str, list[str]]  # further `notes` and `warnings` for a job's summary
+Product = Writable | Downloaded | Detected | Windows | Path  # a path is that of fetched windows
 
 
 class Server(Protocol):
@@ -54,18 +45,12 @@ class Server(Protocol):
     def report(self, job: JobState, path: Path) -> None: ...
 
 
-class Drafts(NamedTuple):
-    """Where a job writes. Each is an empty folder beside the output."""
+class Finished(NamedTuple):
+    """A job that has run."""
 
-    own: Path  # for the output's files
-    shared: Path  # for those that a BIDS run shares with others, laid out as under `root`
-    root: Path  # the study's output folder
-    mirror: Mirror  # of any of the study's files that lie in a bucket
-
-
-class Drafted(NamedTuple):
-    files: list[Path]  # in `Drafts.own`, the main one first
+    product: Product
     summary: dict[str, Any]
+    write_report: Callable[[Path], object]
 
 
 def method_of(model: str, server: Server | None) -> dict[str, str]:
@@ -81,26 +66,20 @@ def method_of(model: str, server: Server | None) -> dict[str, str]:
     return {"code": str(offered["method"]), **weights}
 
 
-class LocalJob:
-    """A job that has run in this process."""
+def run_locally(item: Item, kind: Kind, options: dict[str, Any]) -> Finished:
+    options = dict(options)
+    request = make_request(kind, item.open(), options.pop("precision"), options)
+    if kind == "reconstruct":
+        check_output(request.recording, item.target)
+    result = run_here(run, request)
+    if isinstance(result, Detected):
+        result = replace(result, marks=[x._replace(recording=item.name) for x in result.marks])
 
-    def __init__(self, item: Item, kind: Kind, options: dict[str, Any]) -> None:
-        options = dict(options)
-        request = make_request(kind, item.open(), options.pop("precision"), options)
-        if kind == "reconstruct":
-            check_output(request.recording, item.target)
-        self.item, self.result = item, run_here(run, request)
+    def report(draft: Path) -> None:
+        write_report(replace(gather(request, result.summary), name=item.name), draft)
 
-    def write(self, drafts: Drafts, remarks: Remarks) -> Drafted:
-        summary = _adding(remarks, self.result.summary.model_dump(mode="json"))
-        if isinstance(self.result, Repair):
-            return _write_repair(self.item, self.result.writable, summary, drafts)
-        return Drafted(self.result.save(drafts.own / self.item.target.name), summary)
-
-    def write_report(self, draft: Path) -> None:
-        assert isinstance(self.result, Repair)
-        evidence = gather(self.result.request, self.result.summary)
-        write_report(replace(evidence, name=self.item.name), draft)
+    product = result.writable if isinstance(result, Repair) else result
+    return Finished(product, result.summary.model_dump(mode="json"), report)
 
 
 def submit(
@@ -119,52 +98,35 @@ def submit(
     return job
 
 
-class RemoteJob:
-    """A job that has run on a server."""
-
-    def __init__(self, item: Item, server: Server, job: JobState) -> None:
-        with tqdm(desc=item.name, unit="segment", disable=None, leave=False) as bar:
-            for state in server.watch(job):
-                bar.total, bar.n = state["progress"]["total"] or None, state["progress"]["done"]
-                bar.set_postfix_str(state["progress"]["stage"] or state["status"])
-        self.item, self.server, self.job = item, server, server.wait(job)
-
-    def write(self, drafts: Drafts, remarks: Remarks) -> Drafted:
-        target, summary = self.item.target, _adding(remarks, self.job["summary"])
-        with staging(target.parent) as downloads:
-            if self.job["kind"] == "reconstruct":
-                return _write_repair(self.item, self._fetch_repair(downloads), summary, drafts)
-            format = "zuna-rs" if zuna_rs.is_named(target) else None
-            file = self.server.download(self.job, downloads, format)[0]
-            return Drafted([file.replace(drafts.own / target.name)], summary)
-
-    def _fetch_repair(self, folder: Path) -> Writable | Downloaded:
-        output = output_for(self.job["summary"], self.item.target)
-        # A BIDS run was sent as a Raw, so only this machine has the file to patch.
-        if self.item.run is None and output.get("format", "fif") != "fif":
-            table = self.server.repairs(self.job) if output["patched"] else ""
-            files = self.server.download(self.job, folder, output["format"])
-            return Downloaded(files, table.encode())
-        fif = self.server.download(self.job, folder, "fif")[0]
-        return Writable(read_source(fif, Options.parse({})).inst)
-
-    def write_report(self, draft: Path) -> None:
-        self.server.report(self.job, draft)
+def collect(item: Item, server: Server, job: JobState, folder: Path) -> Finished:
+    """Wait for a server's job, and download its result into `folder`."""
+    with tqdm(desc=item.name, unit="segment", disable=None, leave=False) as bar:
+        for state in server.watch(job):
+            bar.total, bar.n = state["progress"]["total"] or None, state["progress"]["done"]
+            bar.set_postfix_str(state["progress"]["stage"] or state["status"])
+    job = server.wait(job)
+    output = output_for(job["summary"], item.target)
+    product: Product
+    if job["kind"] != "reconstruct":
+        layout = "zuna-rs" if zuna_rs.is_named(item.target) else None
+        product = server.download(job, folder, layout)[0]
+    # A BIDS run was sent as a Raw, so only this machine has the file to patch.
+    elif item.run or output.get("format", "fif") == "fif":
+        fif = server.download(job, folder, "fif")[0]
+        product = Writable(read_source(fif, Options.parse({})).inst)
+    else:
+        table = server.repairs(job) if output["patched"] else ""
+        product = Downloaded(server.download(job, folder, output["format"]), table.encode())
+    return Finished(product, job["summary"], partial(server.report, job))
 
 
-def _adding(remarks: Remarks, summary: dict[str, Any]) -> dict[str, Any]:
-    return summary | {key: [*summary[key], *lines] for key, lines in remarks.items()}
-
-
-def _write_repair(
-    item: Item, repair: Writable | Downloaded, summary: dict[str, Any], drafts: Drafts
-) -> Drafted:
-    main, summary = drafts.own / item.target.name, with_remarks(summary, item.target)
-    if item.run is None:
-        return Drafted(repair.save(main, table=True), summary)
-    assert isinstance(repair, Writable)
-    if not item.in_derivative:
-        return Drafted(bids.write_alone(item.run, repair, summary, main), summary)
-    files = bids.write_run(item.run, repair.inst, summary, main)
-    bids.write_shared(item.run, repair.inst, summary, drafts.root, drafts.shared, drafts.mirror)
-    return Drafted(files, summary)
+def save(item: Item, product: Product, summary: dict[str, Any], main: Path) -> list[Path]:
+    """Write an output's own files into an empty folder, and return them, `main` first."""
+    if isinstance(product, Path):
+        return [product.replace(main)]
+    if isinstance(product, Detected | Windows):
+        return product.save(main)
+    if item.run and isinstance(product, Writable):
+        write = bids.write_run if item.in_derivative else bids.write_alone
+        return write(item.run, product, summary, main)
+    return product.save(main, table=True)

@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise InputError(f"Unknown option {unknown[0]!r}.{suggest(unknown[0], flags)}")
         if command != "serve":  # whose settings hold the limits
             _set_limits(given)
-        return _run_jobs(command, given) if command in JOBS else OTHERS[command](given)
+        return _run_study(command, given) if command in OPTIONS else OTHERS[command](given)
     except (InputError, OSError) as error:
         print(f"nasion: {error}", file=sys.stderr)
         return 1
@@ -261,13 +261,13 @@ def _take_options(model: type[Options], given: dict[str, Any]) -> dict[str, Any]
     return options
 
 
-def _run_jobs(kind: Kind, given: dict[str, Any]) -> int:
+def _run_study(kind: Kind, given: dict[str, Any]) -> int:
     options = _take_options(OPTIONS[kind], given)
     from nasion.study import run_study
 
-    with _unwinding_when_stopped(), _connected(given.pop("server")) as server:
+    with _unwinding_when_stopped(), _connected(given.pop("server", None)) as server:
         result = run_study(kind, options=options, server=server, **given)
-    console.show_study(result)
+    (console.show_searches if kind == "detect" else console.show_study)(result)
     return int(any(row.status == "failed" for row in result.rows))
 
 
@@ -286,17 +286,6 @@ def _connected(url: str | None) -> Iterator["Client | None"]:
             print("\nnasion: the server goes on. Run this again to collect.", file=sys.stderr)
             discard_own_drafts()
             os._exit(_exit_code(interrupt))  # threads that wait on the network cannot be stopped
-
-
-def _detect(given: dict[str, Any]) -> int:
-    options = _take_options(Options, given)
-    from nasion.study import detect_study
-
-    with _unwinding_when_stopped():
-        searched, left_out = detect_study(options=options, **given)
-    console.show_left_out(left_out)
-    console.show_searched(searched, given["output"])
-    return int(any(one.error for one in searched))
 
 
 def _calibrate(given: dict[str, Any]) -> int:
@@ -327,10 +316,4 @@ def _live(given: dict[str, Any]) -> int:
     return 0
 
 
-OTHERS = {
-    "detect": _detect,
-    "calibrate": _calibrate,
-    "live": _live,
-    "serve": _serve,
-    "doctor": _doctor,
-}
+OTHERS = {"calibrate": _calibrate, "live": _live, "serve": _serve, "doctor": _doctor}

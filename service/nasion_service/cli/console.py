@@ -4,14 +4,13 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nasion.summary import VERDICTS
 from nasion.wording import Clock, count, printable, spelt, times
 
 if TYPE_CHECKING:
-    from nasion.study import Row, Searched, StudyResult
+    from nasion.study import Row, StudyResult
 
 MOST_LISTED = 12
 
@@ -29,8 +28,7 @@ def show_study(result: "StudyResult") -> None:
     else:
         written = filter(None, [rows[0].target, rows[0].report])
         say(*rows[0].remarks, *describe(summary), *(f"Wrote {spelt(path)}" for path in written))
-    show_left_out(result.left_out)
-    say(*(f"Warning: {warning}" for warning in result.warnings))
+    _show_asides(result)
     if files := " and ".join(map(spelt, result.tables.files)):
         held = count(len(result.tables.lines), "recording")
         say(f"Wrote {files}: the folder's {held}, the worst first.")
@@ -47,19 +45,21 @@ def verdict(summary: dict[str, Any]) -> str:
     return " ".join([said, *summary["reasons"]])
 
 
-def show_searched(searched: Sequence["Searched"], table: Path) -> None:
-    for name, _, summary, error in searched:
-        if summary is None:
-            complain(f"{name}: {error}")
+def show_searches(result: "StudyResult") -> None:
+    for row in result.rows:
+        if row.summary is None:
+            complain(f"{row.name}: {row.error}")
         else:
-            say(f"{name}: {summary['message']} {verdict(summary)}")
-            say(*(f"  Warning: {warning}" for warning in summary["warnings"]))
-    if not (searched and all(one.error for one in searched)):
+            say(f"{row.name}: {row.summary['message']} {verdict(row.summary)}")
+            say(*(f"  Warning: {warning}" for warning in row.summary["warnings"]))
+    _show_asides(result)
+    for table in result.tables.files:
         say(f"Wrote {spelt(table)}. Edit it, and give it to `nasion reconstruct` as --marks.")
 
 
-def show_left_out(left_out: Sequence[tuple[Path, str]]) -> None:
-    say(*(f"Left out: {spelt(path)} {reason}." for path, reason in left_out))
+def _show_asides(result: "StudyResult") -> None:
+    say(*(f"Left out: {spelt(path)} {reason}." for path, reason in result.left_out))
+    say(*(f"Warning: {warning}" for warning in result.warnings))
 
 
 def describe(summary: dict[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """Starting, finding and ending the processes of a test."""
 
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -22,6 +23,14 @@ def on_loopback(*arguments):
     run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout
+
+
+def pass_beside_s3(tests, scratch):
+    """Run a file of tests that start a real S3 server, and so need a network of their own."""
+    if not shutil.which("weed"):
+        pytest.skip("needs weed")
+    printed = on_loopback("-m", "pytest", "-q", f"--basetemp={scratch / 'runs'}", tests)
+    assert "passed" in printed and "skipped" not in printed
 
 
 def family(pid):

@@ -144,6 +144,19 @@ def test_the_figures_show_the_repair_as_it_was_made(raw):
 
 
 @pytest.mark.slow
+def test_the_spectra_of_findings_leave_out_what_is_lost():
+    raw = simulate(40, 128).apply_function(lambda x: 0 * x, "Pz")
+    raw._data[:, 16 * 128 : 26 * 128] = 0
+
+    findings = nasion.detect(raw)
+
+    assert [one["kind"] for one in findings.summary["stretches"]] == ["lost"]
+    [case] = [case for case in findings._evidence.cases if case.cells.channel == "Pz"]
+    for stretches in (case.stretches, findings._evidence.overview.stretches):
+        assert np.hstack(stretches).any(axis=0).all()
+
+
+@pytest.mark.slow
 def test_a_longer_recording_costs_the_report_no_more_reading(monkeypatch):
     def samples_read(seconds):
         options = {"bad_channels": "Fz", "model": "spline", "check": False}

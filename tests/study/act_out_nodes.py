@@ -17,7 +17,20 @@ from nasion.store.bucket import s3
 from nasion.store.mirror import below
 from study_kit import assert_same_outputs, column
 
-RECORDINGS = 10
+RECORDINGS = 6
+# As a `sitecustomize`, it holds a node just before its second output, until it is told to go on.
+# So both nodes are in mid-study when one dies, however slow either is.
+HOLDING = """
+import os, re, sys, time
+outputs = []
+def hold(event, arguments):
+    if event == "os.rename" and re.search(r"/nasion/out/[0-9]+[.](edf|vhdr)$", str(arguments[1])):
+        outputs.append(arguments[1])
+        while len(outputs) == 2 and not os.path.exists("/mnt/go-on"):
+            open("/mnt/held", "w").close()
+            time.sleep(0.1)
+sys.addaudithook(hold)
+"""
 scratch = Path(sys.argv[1])
 dot_env = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "2000"}
 hosts = Hosts(scratch / "hosts", dot_env | AWS | {"OMP_NUM_THREADS": "1"})
@@ -26,6 +39,7 @@ head = [*start, "--head", "--port=6379", "--include-dashboard=false", "--num-cpu
 hosts.services["head"]["command"] = head
 for name in (NODES := ("cpu", "gpu")):
     hosts.services[name]["command"] = [*start, "--address=10.0.0.1:6379", "--num-cpus=1"]
+    (hosts.folder / name / "home/sitecustomize.py").write_text(HOLDING)
 
 (study := scratch / "study").mkdir()
 for seed in range(RECORDINGS):
@@ -37,27 +51,23 @@ def outputs():
     return [path for path in below(Path("s3://nasion/out")) if path.suffix in (".edf", ".vhdr")]
 
 
-def is_working(name):
-    """Whether it holds a recording's output that is not yet in the bucket."""
-    tmp = hosts.folder / name / "tmp"
-    return any("/nasion/out" in folder for folder, _, _ in os.walk(tmp))
-
-
-with hosts, ThreadPoolExecutor(1) as pool:
+with ThreadPoolExecutor(1) as pool, hosts:
     hosts.start("s3")
     until(lambda: hosts.healthy("s3"))
     fs.copy_files(str(study), "nasion/in", destination_filesystem=s3())
     for name in ("head", *NODES):  # in turn: on a busy machine, Ray gives up on a slow start
-        hosts.start(name)
+        hosts.start(name, PYTHONPATH=f"/mnt/home:{os.environ['PYTHONPATH']}")
         until(lambda log=hosts.folder / f"{name}.log": "Ray runtime started" in log.read_text())
 
     command = ["nasion", "reconstruct", "s3://nasion/in", "-o", "s3://nasion/out", "--detect"]
     driver = pool.submit(hosts.run_beside, "head", *command, "--ray-address=auto")
-    until(lambda: driver.done() or (len(outputs()) >= 2 and is_working("gpu")))
+    until(lambda: driver.done() or all((hosts.folder / x / "held").exists() for x in NODES))
     hosts.kill("gpu")
-    done_by_then, ran = len(outputs()), driver.result()
+    done_by_then = len(outputs())
+    (hosts.folder / "cpu/go-on").touch()
+    ran = driver.result()
 
-    assert ran.returncode == 0 and done_by_then < RECORDINGS, ran.stdout + ran.stderr
+    assert (ran.returncode, done_by_then) == (0, 2), ran.stdout + ran.stderr
     (there := scratch / "there").mkdir()
     fs.copy_files("nasion/out", str(there), source_filesystem=s3())
 

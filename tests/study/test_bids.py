@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mne
 import mne_bids
 import pytest
 from numpy.testing import assert_allclose
@@ -111,6 +112,37 @@ def test_a_run_in_its_own_format_is_patched(tmp_path):
     assert set(found) == {"Cz", "P3", "Pz", "EDF Annotations"}
     assert list(found["Pz"]) == ["stored"] and within(found["Pz"]["stored"], 512, 768)
     assert "removed" not in found["EDF Annotations"]
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+@pytest.mark.parametrize("format", ["same", "brainvision"])
+@pytest.mark.slow
+def test_a_channel_that_is_not_eeg_by_its_name_is_not_called_eeg(tmp_path, has_table, format):
+    raw = simulate(4, 128, 8)
+    raw.rename_channels({raw.ch_names[-1]: "ECG"})
+    path = mne_bids.BIDSPath(root=tmp_path, subject="01", task="odd", datatype="eeg")
+    mne_bids.write_raw_bids(raw, path, allow_preload=True, format="EDF")
+    if not has_table:
+        (tmp_path / f"{RUN}_channels.tsv").unlink()
+
+    run = f"{derive(tmp_path, f'--format={format}', '--no-check') / RUN}_desc-nasion"
+
+    assert [x["type"] for x in rows_of(Path(f"{run}_channels.tsv"))] == [*["EEG"] * 7, "ECG"]
+    fields = json.loads(Path(f"{run}_eeg.json").read_text())
+    assert (fields["EEGChannelCount"], fields["ECGChannelCount"]) == (7, 1)
+
+
+@pytest.mark.slow
+def test_a_run_that_states_no_unit_is_judged_by_its_size(tmp_path):
+    raw, _ = dataset(tmp_path, "EDF")
+    content = (file := tmp_path / f"{RUN}_eeg.edf").read_bytes()
+    file.write_bytes(content.replace(b"uV      ", b" " * 8, len(raw.ch_names)))
+
+    out = derive(tmp_path, "--format=brainvision", "--no-check")
+
+    back = mne.io.read_raw(out / f"{RUN}_desc-nasion_eeg.vhdr")
+    assert_allclose(back.get_data("Fz"), raw.get_data("Fz"), atol=2e-8)
+    assert any("taken as uV" in note for note in summary_of(out)["notes"])
 
 
 @pytest.mark.slow

@@ -149,6 +149,17 @@ def test_jobs_on_a_server_carry_their_runs_names(tmp_path, server):
     assert {job["filename"] for job in jobs} == {f"{name}_eeg_raw.fif" for name in BADS}
 
 
+def test_a_run_on_a_server_says_that_it_found_no_calibration(tmp_path, server):
+    root = dataset_of(tmp_path / "bids", {"sub-01_task-rest": ["Fz"]})
+
+    with Client(server.url) as client:
+        table = nasion.reconstruct_study(
+            root, tmp_path / "out", server=client, calibration="auto", check=False
+        )
+
+    assert "Not calibrated: Fz" in table["warnings"][0].as_py()
+
+
 def test_a_subject_follows_the_whole_studys_marks_even_if_none_is_its_own(tmp_path, capsys):
     root, out = dataset_of(tmp_path / "bids", {name: [] for name in BADS}), tmp_path / "out"
     rows = "recording\tchannel\trepair\nsub-01_task-rest_eeg.edf\tF3\tyes\n"

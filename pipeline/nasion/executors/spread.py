@@ -69,6 +69,10 @@ class _Task(Generic[T]):
     tries: int = 0
 
 
+def _may_run_together(tasks: list[_Task[T]]) -> bool:
+    return len(tasks) == 1 or all(task.tries < MAX_TRIES - 1 for task in tasks)
+
+
 def spread(
     pool: Pool, function: Callable[[T], R], items: Iterable[T], check: Callable[[], object]
 ) -> Generator[tuple[T, R | WorkerLost], None, None]:
@@ -112,7 +116,7 @@ def spread(
             if time.monotonic() - polled >= POLL_SECONDS:
                 start_workers()
                 polled = time.monotonic()
-            while idle and waiting and not (running and waiting[0].tries == MAX_TRIES - 1):
+            while idle and waiting and _may_run_together([waiting[0], *running.values()]):
                 running[place := idle.pop()] = waiting.popleft()
                 submit(place, _call, running[place].item)
             try:

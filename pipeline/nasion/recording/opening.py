@@ -21,7 +21,7 @@ from nasion.recording.pairs import Wiring, wire
 from nasion.recording.positions import MIN_GOOD, add_electrodes, find_layout, require_one_head
 from nasion.recording.quiet import refusing
 from nasion.recording.samples import Samples
-from nasion.recording.sources import read_source, recording_files
+from nasion.recording.sources import OpenedSource, read_source, recording_files
 from nasion.recording.timeline import Inst, Timeline, is_mark
 from nasion.wording import Clock
 
@@ -143,7 +143,7 @@ class Recording:
 
 
 def open_recording(
-    source: str | os.PathLike[str] | Inst,
+    source: str | os.PathLike[str] | Inst | OpenedSource,
     options: Options,
     upload: Path | None = None,
     *,

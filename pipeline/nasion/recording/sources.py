@@ -39,13 +39,17 @@ class OpenedSource(NamedTuple):
 
 
 def read_source(
-    source: str | os.PathLike[str] | Inst, options: Options, upload: Path | None = None
+    source: str | os.PathLike[str] | Inst | OpenedSource,
+    options: Options,
+    upload: Path | None = None,
 ) -> OpenedSource:
     """Read a recording's header, and its samples too where they cannot be read in stretches.
 
     Later changes to a lazy `source` do not reach the result. `upload` is the stored folder that
     holds `source`: what must be unpacked is kept there, so that all processes share it.
     """
+    if isinstance(source, OpenedSource):  # as a BIDS run is, with what its sidecars say
+        return source
     if isinstance(source, str | os.PathLike):
         with reading(Path(source)):
             inst, file = _read_path(Path(source), options, upload)

@@ -3,8 +3,11 @@
 import os
 import platform
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from nasion.atomic import Guard, sealed
 from nasion.errors import InputError
@@ -13,7 +16,32 @@ from nasion.report.evidence import Evidence, worst_first
 from nasion.summary import BANDS, Rebuilt, Stretch
 from nasion.wording import Clock, first_few, times
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 LISTED_SPANS = 5
+
+
+@cache
+def template(name: str) -> "Template":
+    """One of this folder's pages. All that it is given stays text."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # slow to import
+
+    environment = Environment(
+        loader=PackageLoader("nasion.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "grade": wording.grade,
+        "counted": wording.count,
+        "duration": wording.duration,
+        "figures": lambda value, digits: f"{float(f'{value:.{digits}g}'):.12g}",
+        "link": lambda path: f"./{quote(path, errors='surrogateescape')}",
+    }
+    return environment.get_template(name)
 
 
 def write_report(
@@ -29,31 +57,15 @@ def write_report(
 
 
 def render_report(evidence: Evidence) -> str:
-    # Both are slow to import, and most runs write no report.
-    from jinja2 import Environment, PackageLoader, StrictUndefined
+    from nasion.report import figures  # slow to import, and most runs write no report
 
-    from nasion.report import figures
-
-    environment = Environment(
-        loader=PackageLoader("nasion.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "grade": wording.grade,
-        "counted": wording.count,
-        "duration": wording.duration,
-        "figures": lambda value, digits: f"{float(f'{value:.{digits}g}'):.12g}",
-    }
     with figures.styled():
         head, by_time = figures.head_map(evidence), figures.channel_map(evidence)
         traces = figures.all_channels(evidence)
         cases = [(case, figures.before_and_after(case, evidence.clock)) for case in evidence.cases]
     summary = evidence.summary
     libraries = ["mne", "numpy", "scipy", *(["torch"] if summary.weights_sha256 else [])]
-    return environment.get_template("report.html").render(
+    return template("report.html").render(
         evidence=evidence,
         summary=summary,
         head=head,

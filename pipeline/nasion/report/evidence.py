@@ -1,7 +1,7 @@
 """The little that a report needs of a recording, however long that is."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -23,6 +23,8 @@ MAP_COLUMNS = 400
 FINGERPRINT_LETTERS = 6
 STRETCHES = 6  # for a spectrum
 SHORTEST_STRETCH = 0.5  # seconds
+
+Times = Sequence[tuple[int, int]]  # starts and stops, in samples
 
 
 class Overview(NamedTuple):
@@ -72,6 +74,7 @@ def gather(request: Request, summary: Summary) -> Evidence:
     summary = summary.at_rate(recording.sfreq)
     is_repair = request.kind == "reconstruct"
     cells = cells_so_far(workspace, {}) if is_repair else None
+    lost = _lost(summary, recording.sfreq)
     # Whole channels are all shown over the same stretches, which are then read once.
     read = lru_cache(STRETCHES + 1)(partial(display.in_volts, recording, cells))
 
@@ -93,7 +96,8 @@ def gather(request: Request, summary: Summary) -> Evidence:
             kept = slice(start - first, stop - first)
             return traces[:, kept].astype(np.float32), shaded[kept].copy()
 
-        stretches = [picked(*bounds, "none")[0] for bounds in _stretches(recording, channel.spans)]
+        bounds = _stretches(recording, channel.spans, lost)
+        stretches = [picked(*each, "none")[0] for each in bounds]
         names = [recording.names[other] for other in neighbours]
         return Case(channel, names, start, *picked(start, stop, "drift"), stretches)
 
@@ -131,9 +135,13 @@ def _overview(recording: Recording, summary: Summary) -> Overview:
     places = [(one.start or 0, one.stop) for one in summary.places if one.stop]
     around = np.multiply(places[0], recording.sfreq) if places else (0, recording.n_times)
     start, stop = _around(recording, around)
-    bounds = _stretches(recording, recording.pieces)[::2]
+    lost = _lost(summary, recording.sfreq)
+    # Where all is lost, a spectrum may tell why.
+    bounds = _stretches(recording, recording.pieces, lost) or _stretches(
+        recording, recording.pieces
+    )
     states = display.states(summary, recording.names, recording.n_times, MAP_COLUMNS)
-    stretches = [excerpt(*each, "none") for each in bounds]
+    stretches = [excerpt(*each, "none") for each in bounds[::2]]
     return Overview(start, excerpt(start, stop, "drift"), stretches, states)
 
 
@@ -152,13 +160,19 @@ def _around(recording: Recording, span: Iterable[float]) -> tuple[int, int]:
     return start, min(start + length, recording.n_times)
 
 
-def _stretches(recording: Recording, times: list[tuple[int, int]]) -> list[tuple[int, int]]:
+def _lost(summary: Summary, sfreq: float) -> Times:
+    """The stretches that are lost, or that this job rejects. They would swamp a spectrum."""
+    found = (one for one in summary.stretches if one.kind == "lost" or one.marked)
+    return [(round(one.start * sfreq), round(one.stop * sfreq)) for one in found]
+
+
+def _stretches(recording: Recording, times: Times, without: Times = ()) -> Times:
     """Spread over some times, outside what is rejected and across no boundary."""
     length, edges = _length(recording), np.unique(recording.pieces)
-    usable = spans.subtract(spans.on_rows([0], times), spans.on_rows([0], recording.rejected))
+    left_out = spans.on_rows([0], [*recording.rejected, *without])
     stretches = [
         (start, min(start + length, last))
-        for _, begin, end in usable.tolist()
+        for _, begin, end in spans.subtract(spans.on_rows([0], times), left_out).tolist()
         for cuts in [edges[(begin < edges) & (edges < end)].tolist()]
         for first, last in zip([begin, *cuts], [*cuts, end], strict=True)
         for start in range(first, last, length)

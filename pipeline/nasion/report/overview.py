@@ -4,9 +4,9 @@ import io
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
-from urllib.parse import quote
 
 from nasion.report import table
+from nasion.report.document import template
 from nasion.report.table import Line
 from nasion.summary import VERDICTS
 
@@ -45,26 +45,18 @@ def _is_partial(samples: dict[str, Any]) -> bool:
 
 def render(lines: Iterable[Line]) -> bytes:
     """One HTML file that needs nothing else. Its links to the reports are relative."""
-    from jinja2 import Environment, PackageLoader  # slow to import
-
     lines = table.worst_lines_first(lines)
     affected = Counter(name for line in lines for name in line.get("channels", ()))
     counts = Counter(line.get("verdict") or line["status"] for line in lines)
     usable = [line["usable"] for line in lines if line.get("usable") is not None]
-    environment = Environment(
-        loader=PackageLoader("nasion.report", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["link"] = lambda path: f"./{quote(path, errors='surrogateescape')}"
-    pieces = environment.get_template("overview.html").generate(
+    pieces = template("overview.html").generate(
         lines=lines,
         counts={word: counts[word] for word in ("failed", *reversed(VERDICTS)) if counts[word]},
         mean_usable=sum(usable) / len(usable) if usable else None,
         affected=affected,
         columns={name: n for n, (name, _) in enumerate(affected.most_common(MAX_COLUMNS))},
         states=STATES,
+        has_reports=any(line.get("report") for line in lines),
     )
     page = io.BytesIO()  # a list of all the pieces would take many times the page's size
     page.writelines(piece.encode("utf-8", "replace") for piece in pieces)

@@ -27,13 +27,12 @@ from nasion import spans
 from nasion.atomic import Inputs
 from nasion.errors import InputError
 from nasion.options import Options
-from nasion.recording import caps, files_of, provenance
-from nasion.recording.formats.format import SourceFile
+from nasion.recording import Samples, caps, files_of, provenance
 from nasion.recording.formats.patching import Patch
 from nasion.recording.output import exporting, sidecars, writing
 from nasion.recording.output.repaired import Writable, output_for
 from nasion.recording.quiet import refusing
-from nasion.recording.sources import read_source, reading
+from nasion.recording.sources import OpenedSource, read_source, reading
 from nasion.recording.text import read_text
 from nasion.recording.timeline import BOUNDARY, Timeline
 from nasion.store.mirror import Mirror
@@ -186,7 +185,7 @@ class Run:
                     return datetime.fromisoformat(row["acq_time"]).astimezone(UTC)
         return None
 
-    def read(self) -> tuple[mne.io.BaseRaw, SourceFile]:
+    def read(self) -> OpenedSource:
         """Return the run at its EEG's stored rate, with its bad channels, positions and events."""
         raw, file = read_source(self.path, Options.parse({}))
         assert file
@@ -201,6 +200,11 @@ class Run:
             raw = file.patcher.at_rate_of(raw, np.array(eeg, int)) if file.patcher else raw
             raw.set_channel_types(types, on_unit_change="ignore")
             raw.info["bads"] = bads
+            if unstated := file.unstated_unit:
+                samples = Samples(raw, np.array(eeg, int), 0, int(raw.n_times))
+                bad_rows = [row for row, pick in enumerate(eeg) if raw.ch_names[pick] in bads]
+                file.notes.append(unstated.settle(samples, bad_rows, spans.as_spans()))
+                file.unstated_unit = None
             raw.info["subject_info"] = {"his_id": f"sub-{self.entities['sub']}"}
             with suppress(KeyError, ValueError):  # it may be "n/a"
                 raw.info["line_freq"] = float(
@@ -213,7 +217,7 @@ class Run:
                     raw.set_meas_date(date)
             if table := self.inherited.nearest("events.tsv"):
                 raw.set_annotations(self._events(table, raw))
-        return raw, file
+        return OpenedSource(raw, file)
 
     @property
     def electrodes(self) -> Path | None:
@@ -415,8 +419,9 @@ def write_run(run: Run, repair: Writable, summary: dict[str, Any], main: Path) -
         for kind in ("events.json", "channels.json"):
             if fields := run.inherited.fields(kind):
                 write_json(folder / f"{stem}_{kind}", fields)
-        write_table(folder / f"{stem}_channels.tsv", _channels(run, repaired, summary, patched))
-        write_json(main.with_suffix(".json"), _about_run(run, repaired, summary, patched))
+        channels = _channels(run, repaired, summary, patched)
+        write_table(folder / f"{stem}_channels.tsv", channels)
+        write_json(main.with_suffix(".json"), _about_run(run, repaired, summary, channels, patched))
         (folder / (stem + sidecars.REPAIRS)).write_bytes(_repairs_table(repaired, summary))
     return [main, *sorted(set(folder.iterdir()) - {main})]
 
@@ -502,6 +507,7 @@ def _rebuilt_cells(repaired: mne.io.BaseRaw) -> tuple[np.ndarray, provenance.Men
 def _write_samples(run: Run, repaired: mne.io.BaseRaw, path: Path, summary: dict) -> bool:
     """Patch the run's own file where it can be, and return whether it was."""
     raw, file = run.read()
+    assert file
     replaced, mended = _rebuilt_cells(repaired)
     rebuilt = spans.merge(replaced, *mended.values())
     eeg = mne.pick_types(raw.info, eeg=True, exclude=list(summary["passed"]))
@@ -554,6 +560,8 @@ def _channels(
     units, rows = exporting.units_of(repaired, None), []
     for name, kind, unit, status in sidecars.channel_rows(repaired, units):
         row = {"name": name, "type": kind, "units": unit} | given.get(name, {})
+        if row["type"].upper() == "EEG":  # which many programs call every channel
+            row["type"] = kind
         if not patched and name not in units:
             row["units"] = unit
         if not patched and "sampling_frequency" in row:
@@ -580,7 +588,11 @@ def _what_was_rebuilt(cells: dict[str, Any], model: str) -> str:
 
 
 def _about_run(
-    run: Run, repaired: mne.io.BaseRaw, summary: dict[str, Any], patched: bool
+    run: Run,
+    repaired: mne.io.BaseRaw,
+    summary: dict[str, Any],
+    channels: list[dict[str, str]],
+    patched: bool,
 ) -> dict[str, Any]:
     required = {
         "TaskName": run.entities.get("task", MISSING),
@@ -590,8 +602,9 @@ def _about_run(
     fields = required | run.inherited.fields("eeg.json")
     if not patched:
         fields["SamplingFrequency"] = repaired.info["sfreq"]
-    if not patched and ("EEGChannelCount" in fields or any(x["added"] for x in summary["rebuilt"])):
-        fields["EEGChannelCount"] = repaired.get_channel_types().count("eeg")
+    for kind in ("EEG", "ECG", "EOG", "EMG"):
+        if (key := f"{kind}ChannelCount") in fields:
+            fields[key] = sum(row["type"].upper().endswith(kind) for row in channels)
     within = run.path.relative_to(run.root).as_posix()
     return fields | {
         "Description": repaired.info["description"],

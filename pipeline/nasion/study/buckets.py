@@ -20,8 +20,7 @@ from nasion.store.mirror import Mirror, Version, below, in_bucket, is_bare_name,
 from nasion.study import bids, ledger, output
 from nasion.study.finding import Found, Item, LeftOut
 from nasion.study.ledger import Entry, Stamp, Stamps
-from nasion.study.output import Row, Study
-from nasion.study.work import JobState
+from nasion.study.output import Row, Sent, Study
 from nasion.wording import spelt
 
 #: How many small requests are under way at once.
@@ -155,10 +154,10 @@ def fetch_files(item: Item, mirror: Mirror) -> Item:
     return replace(item, files=tuple(dict.fromkeys(files)))
 
 
-def process(study: Study, item: Item, job: JobState | None = None) -> Row:
+def process(study: Study, item: Item, sent: Sent | None = None) -> Row:
     """`output.process`, wherever the item's files lie."""
     if not item.touches_bucket:
-        return output.process(study, item, job)
+        return output.process(study, item, sent)
     try:
         if entry := _up_to_date(study, item):
             return Row(item.name, item.target, "skipped", entry.summary)

@@ -20,14 +20,13 @@ def wants_auto(options: dict[str, Any]) -> bool:
     return isinstance(given := options.get("calibration"), str) and given == "auto"
 
 
-def choose_calibration(
-    item: Item, options: dict[str, Any]
-) -> tuple[GivenCalibration | None, Remarks]:
-    """Return the calibration, if one helps, and what the summary should say of the choice.
+def calibrated(item: Item, options: dict[str, Any]) -> tuple[dict[str, Any], Remarks]:
+    """Return the options with `auto` resolved, and what the summary should say of the choice.
 
     Where no run has all the bad channels working, it is the nearest of those that have the most.
     """
-    assert item.run
+    if not (item.run and wants_auto(options)):
+        return options, {}
     left_out = ("calibration", "precision")
     parsed = RepairOptions.parse({name: x for name, x in options.items() if name not in left_out})
     with threadpool_limits(1, "blas"):
@@ -45,9 +44,9 @@ def choose_calibration(
             if most == len(rows):
                 break
     if best:
-        return best, {"notes": [f"Calibrated on {best.type_name}."]}
+        return options | {"calibration": best}, {"notes": [f"Calibrated on {best.type_name}."]}
     said = f"Not calibrated: {bad} worked in no other run of the session."
-    return None, {"warnings": [said] if len(rows) else []}
+    return options | {"calibration": None}, {"warnings": [said] if len(rows) else []}
 
 
 def _nearest_first(run: bids.Run, session: tuple[bids.Run, ...]) -> list[bids.Run]:

@@ -20,7 +20,7 @@ from nasion.recording import Writable, check_target, option_files, with_remarks
 from nasion.report import overview, table
 from nasion.store.mirror import Mirror
 from nasion.study import bids, ledger, work
-from nasion.study.calibration import Remarks, choose_calibration
+from nasion.study.calibration import Remarks, calibrated
 from nasion.study.finding import Item
 from nasion.study.ledger import Entry, Ledger
 from nasion.study.work import JobState, Server
@@ -81,10 +81,17 @@ class Study:
     mirror: Mirror = field(default_factory=Mirror)  # in which its paths lie, if a bucket's do
 
 
-def process(study: Study, item: Item, job: JobState | None = None) -> Row:
+class Sent(NamedTuple):
+    """A recording's job on a server."""
+
+    job: JobState
+    on_calibration: Remarks
+
+
+def process(study: Study, item: Item, sent: Sent | None = None) -> Row:
     """Bring one recording's output up to date. A failure is a row, since others must go on.
 
-    `job` is its job on the study's server, if it has been sent ahead.
+    It may have been `sent` to the study's server ahead.
     """
     try:
         with folders_made(item.target.parent), _one_run_at_a_time(item.target) as waited:
@@ -95,10 +102,12 @@ def process(study: Study, item: Item, job: JobState | None = None) -> Row:
             output.check()
             with staging(item.target.parent) as drafts:
                 if server := study.server:
-                    finished = work.collect(item, server, job or output.submit(server), drafts)
+                    job, on_calibration = sent or output.submit(server)
+                    finished = work.collect(item, server, job, drafts)
                 else:
-                    finished = work.run_locally(item, study.kind, output.job_options())
-                return output.write(finished, drafts)
+                    options, on_calibration = calibrated(item, output.options)
+                    finished = work.run_locally(item, study.kind, options)
+                return output.write(finished, on_calibration, drafts)
     except Exception as error:
         return failed(item, error)
 
@@ -128,7 +137,6 @@ class StudyOutput:
         self.mirror.fetch(self.target, self.own_report, *earlier_files)
         self.report = self._choose_report()
 
-        self.on_calibration: Remarks = {}
         self.why_again, self.is_up_to_date = None, False
         if self.earlier and item.target.exists() and not study.overwrite:
             self.guard.check(item.target)
@@ -154,12 +162,6 @@ class StudyOutput:
         renewed = self.own_report.exists() and self.ledger.has_report(self.target, self.own_report)
         return self.own_report if self.study.report or renewed else None
 
-    def job_options(self) -> dict[str, Any]:
-        if not self.item.session:
-            return self.options
-        calibration, self.on_calibration = choose_calibration(self.item, self.options)
-        return self.options | {"calibration": calibration}
-
     def check(self, *files: Path) -> None:
         """Refuse what is in the way. Only after the job are all of an output's `files` known."""
         earlier = (self.target.parent / name for name in self._earlier_files())
@@ -170,18 +172,19 @@ class StudyOutput:
         if self.report:
             self.report_guard.check(self.report)
 
-    def submit(self, server: Server) -> JobState:
+    def submit(self, server: Server) -> Sent:
         key = None if self.study.overwrite else ledger.digest(self.target.name + self.recipe.key)
-        return work.submit(server, self.item, self.study.kind, self.job_options(), key)
+        options, remarks = calibrated(self.item, self.options)
+        return Sent(work.submit(server, self.item, self.study.kind, options, key), remarks)
 
-    def write(self, finished: work.Finished, drafts: Path) -> Row:
+    def write(self, finished: work.Finished, on_calibration: Remarks, drafts: Path) -> Row:
         """Write the output's files within `drafts`, and put them in place."""
         folder, summary = self.target.parent, finished.summary
         again = self.why_again and not self.study.is_named
         remarks = [f"Made again: {self.why_again}."] if again else []
         # Weights that the job has fetched are known only now.
         self.recipe.method = work.method_of(str(self.options["model"]), self.study.server)
-        summary = summary | {key: summary[key] + x for key, x in self.on_calibration.items()}
+        summary = summary | {key: summary[key] + x for key, x in on_calibration.items()}
         if self.study.kind == "reconstruct":
             summary = with_remarks(summary, self.target)
         (drafts / "own").mkdir()

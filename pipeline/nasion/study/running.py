@@ -20,8 +20,8 @@ from nasion.recording import option_files
 from nasion.store.mirror import in_bucket, version_of
 from nasion.study import buckets
 from nasion.study.finding import Item
-from nasion.study.output import Row, Study, StudyOutput, failed
-from nasion.study.work import JobState, Server
+from nasion.study.output import Row, Sent, Study, StudyOutput, failed
+from nasion.study.work import Server
 from nasion.wording import spelt
 
 #: What a worker takes for a recording that it reads and writes in stretches, of any length.
@@ -71,8 +71,8 @@ def run_all(study: Study, items: list[Item], where: Where) -> list[Row]:
     return [by_target[item.target] for item in items]
 
 
-def _in_brief(study: Study, item: Item, job: JobState | None = None) -> Row:
-    return buckets.process(study, item, job).in_brief()
+def _in_brief(study: Study, item: Item, sent: Sent | None = None) -> Row:
+    return buckets.process(study, item, sent).in_brief()
 
 
 def _in_workers(
@@ -128,11 +128,11 @@ def _lost(item: Item, error: WorkerLost) -> Row:
 
 
 def _on_server(
-    process: Callable[[Item, JobState | None], Row], study: Study, server: Server, items: list[Item]
+    process: Callable[[Item, Sent | None], Row], study: Study, server: Server, items: list[Item]
 ) -> Rows:
     """Uploads run ahead of the results, so that the server has all the work as soon as it can."""
 
-    def send(item: Item) -> JobState | None:
+    def send(item: Item) -> Sent | None:
         if item.touches_bucket:  # its files are here only while it is collected
             return None
         output = StudyOutput(study, item)
@@ -141,7 +141,7 @@ def _on_server(
         output.check()
         return output.submit(server)
 
-    def collect(item: Item, sent: Future[JobState | None]) -> Row:
+    def collect(item: Item, sent: Future[Sent | None]) -> Row:
         try:
             return process(item, sent.result())
         except Exception as error:

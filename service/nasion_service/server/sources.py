@@ -184,8 +184,6 @@ def recordings(
     found = []
     for item in items:
         main, target = item.files[0], item.target.relative_to(NOWHERE)
-        if item.run and format in (None, "same", "fif"):  # with its sidecars, it is not patched
-            target = target.with_suffix(".fif")
         versions = [known.get(file) for file in item.files]
         size, modified_ns = versions[0] or (0, 0)
         found += [
@@ -322,7 +320,7 @@ class InSource(Uploaded):
         with source.speaking():
             _confined_files(path, root)
             run = bids.Datasets().run_at(path)
-            return open_recording(run.read()[0] if run else path, options, self.upload())
+            return open_recording(run.read() if run else path, options, self.upload())
 
     def _located(self) -> tuple[Path, Path, Source]:
         """The main file, and the folder that stands for its source on this node."""

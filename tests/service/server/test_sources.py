@@ -6,7 +6,7 @@ import zipfile
 import httpx
 import mne
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
 from nasion_service import Client, ServiceError
@@ -137,6 +137,21 @@ def test_the_page_opens_a_recording_and_options_bring_their_own_files(server, cl
     (mask := mne.io.read_raw(lab / "a.edf").get_data() > 1)[2, 100:200] = True
     job = client.wait(client.submit(f"source:{source}", mask=mask, **QUICK))
     assert job["summary"]["rebuilt"][0]["spans"] == [[100, 200]]
+
+
+@pytest.mark.parametrize("ending", [".edf", ".vhdr"])
+def test_a_bids_run_from_a_source_comes_back_as_its_own_file(client, lab, tmp_path, ending):
+    root = dataset_of(lab / "bids", {"sub-01_task-rest": ["F4"]}, ending=ending)
+    events = "onset\tduration\ttrial_type\tchannel\n1\t1\tBAD_pop\tFz\n"
+    (root / "task-rest_events.tsv").write_text(events)
+
+    nasion.reconstruct_study(f"source:lab/{lab.name}/bids", tmp_path, server=client, **QUICK)
+
+    nasion.reconstruct_study(root, tmp_path / "here", **QUICK)
+    name = f"sub-01/eeg/sub-01_task-rest_desc-nasion_eeg{ending}"
+    there, here = (mne.io.read_raw(folder / name) for folder in (tmp_path, tmp_path / "here"))
+    assert_array_equal(there.get_data(), here.get_data())
+    assert list(there.annotations.description) == list(here.annotations.description)
 
 
 def test_a_study_runs_from_a_source_and_skips_what_is_up_to_date(server, lab, tmp_path):

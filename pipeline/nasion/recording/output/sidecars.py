@@ -8,6 +8,7 @@ import numpy as np
 
 from nasion.recording import provenance
 from nasion.recording.formats.patching import Unit
+from nasion.recording.names import type_by_name
 from nasion.recording.timeline import Inst, Timeline
 from nasion.recording.units import VOLTAGE_TYPES
 from nasion.wording import as_text_cell
@@ -28,6 +29,8 @@ def channel_rows(inst: Inst, units: Mapping[str, Unit]) -> Iterator[tuple[str, s
     bads = set(inst.info["bads"])
     for name, kind in zip(inst.ch_names, inst.get_channel_types(), strict=True):
         unit = "µV"
+        if kind == "eeg":  # as MNE calls every channel of an EDF
+            kind = type_by_name(name) or kind
         if name in units:
             kind, unit = "misc" if kind in VOLTAGE_TYPES else kind, units[name].text or "n/a"
         kind = kind.upper() if kind in _SAME_IN_BIDS else _BIDS_TYPES.get(kind, "MISC")

@@ -129,7 +129,9 @@ class StudyOutput:
         self.in_any_format = self.ledger.outputs_like(item.target, self.recipe)
         self.earlier = self.in_any_format.get(item.target)
 
-        inputs = study.inputs.as_readable_as([*item.files, *option_files(self.options)])
+        own = [*item.files, *option_files(self.options)]
+        # Marks are parts of one table, and as private as that.
+        inputs = study.inputs if study.marks_table else study.inputs.as_readable_as(own)
         self.guard = Guard(inputs, study.overwrite, self._is_earlier_output)
         self.report_guard = Guard(inputs, study.overwrite, self._is_earlier_report)
         self.own_report = own_report(item)

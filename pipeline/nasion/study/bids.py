@@ -200,11 +200,11 @@ class Run:
             raw = file.patcher.at_rate_of(raw, np.array(eeg, int)) if file.patcher else raw
             raw.set_channel_types(types, on_unit_change="ignore")
             raw.info["bads"] = bads
-            if unstated := file.unstated_unit:
+            if file.settle_unit:
                 samples = Samples(raw, np.array(eeg, int), 0, int(raw.n_times))
                 bad_rows = [row for row, pick in enumerate(eeg) if raw.ch_names[pick] in bads]
-                file.notes.append(unstated.settle(samples, bad_rows, spans.as_spans()))
-                file.unstated_unit = None
+                file.notes.append(file.settle_unit(samples, bad_rows, spans.as_spans()))
+                file.settle_unit = None
             raw.info["subject_info"] = {"his_id": f"sub-{self.entities['sub']}"}
             with suppress(KeyError, ValueError):  # it may be "n/a"
                 raw.info["line_freq"] = float(

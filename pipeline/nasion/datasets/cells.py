@@ -10,7 +10,6 @@ import pyarrow as pa
 from nasion import spans
 from nasion.datasets.windows import FORMAT
 from nasion.detection import Bursts, join_bursts
-from nasion.zuna.inference import to_column
 
 CELLS = pa.schema(
     [
@@ -50,11 +49,14 @@ def cell_batch(
     """Store the `samples` and `figures` of each rebuilt span, with all of `found` as metadata."""
     by_time = found.rebuilt[:, 1].argsort(kind="stable")
     rows, starts, _ = found.rebuilt[by_time].T
+    ordered = [samples[index] for index in by_time.tolist()]
     columns = [
         pa.array([names[row] for row in rows], pa.string()),  # `take` imports pyarrow.compute
         pa.array(rows, pa.int32()),
         pa.array(starts),
-        to_column([samples[index] for index in by_time.tolist()], CELLS.field("samples").type),
+        pa.ListArray.from_arrays(
+            np.cumsum([0, *map(len, ordered)]), np.concatenate([np.zeros(0), *ordered])
+        ),
         pa.ListArray.from_arrays(
             np.arange(len(rows) + 1) * figures.shape[1], figures[by_time].ravel()
         ),

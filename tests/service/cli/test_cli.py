@@ -176,7 +176,7 @@ def test_help_and_import_load_neither_torch_nor_ray():
         "build_parser().format_help(); print({'torch', 'ray', 'mne'} & set(sys.modules))\n"
         "from nasion.recording import simulate\n"
         "nasion.reconstruct(simulate(3), bad_channels='Cz')\n"
-        "print({'torch', 'ray'} & set(sys.modules))"
+        "print({'torch', 'ray', 'pyarrow.compute'} & set(sys.modules))"
     )
 
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == 2 * [

@@ -164,6 +164,7 @@ def test_keys_work_after_a_button_and_a_double_click_presses_once(page, http, tm
 
     press(page, "Change marks")
     field(page, "model").select_option("zuna1.1-random")
+    field(page, "fill").select_option("draw")  # slow enough to be canceled
     press(page, "Repair")
     job = job_on_show(page, http)
     page.locator("#cancel").hover()

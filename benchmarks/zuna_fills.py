@@ -58,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint")
     parser.add_argument("recordings", nargs="+", type=Path)
-    parser.add_argument("--repeats", type=int, default=1, help="sets hidden in each recording")
+    parser.add_argument("--repeats", type=int, default=4, help="sets hidden in each recording")
     given = parser.parse_args()
     mne.set_log_level("ERROR")
     raws = [mne.io.read_raw(path, preload=True).pick("eeg") for path in given.recordings]

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import nasion
 from nasion.executors import RESULT, ThreadExecutor, Workspace
-from nasion.jobs import Request, Uploaded, resume, run
+from nasion.jobs import Request, Uploaded, make_request, resume, run
 from nasion.options import RepairOptions
 from nasion.recording import simulate
 from nasion.store import FolderStore
@@ -104,6 +104,18 @@ def test_a_reader_for_actors_is_small_and_reads_the_same(raw, tmp_path, name):
     assert len(sent) < 2000
     assert_array_equal(pickle.loads(sent).read(100, 5000), expected)
     assert np.isnan(expected[-1]).all()
+
+
+@pytest.mark.parametrize("is_short", [True, False])
+def test_only_a_short_recording_is_read_once(raw, tmp_path, monkeypatch, is_short):
+    raw.save(path := tmp_path / "a_raw.fif")
+    monkeypatch.setattr("nasion.jobs.request.MAX_LOADED_VALUES", raw._data.size - (not is_short))
+    request = make_request("reconstruct", path, "auto", {})
+
+    request.reader().read(0, 100)[:] = np.nan  # as a job marks what it has read
+
+    assert (request.reader() is not request.recording) == is_short
+    assert_array_equal(request.reader().read(50, 900), request.recording.read(50, 900))
 
 
 def test_best_loads_each_models_weights_once(checkpoints, monkeypatch):

@@ -61,8 +61,11 @@ def rebuild(
         survey = executor.call("plan", apply_calibration, survey, request)
     if options.mode == "denoise":  # it replaces all frequencies
         survey = replace(survey, signal=replace(survey.signal, bands={}))
-    model, check, notes = _choose_model(models, skipped, survey, request, executor)
-    survey = replace(survey, notes=[*survey.notes, *notes])
+    if options.model == BEST:
+        model, check, notes = _choose_best(models, skipped, survey, request, executor)
+        survey = replace(survey, notes=[*survey.notes, *notes])
+    else:
+        model, check = _fitted(models[0], survey, request, executor), None
     resume.record_decisions(request.workspace, f"{model.name} {survey.digest}")
 
     segments = _cut(survey, model, options)
@@ -90,28 +93,28 @@ def rebuild(
     return survey, segments, found, summary
 
 
-def _choose_model(
+def _fitted(model: Model, survey: Survey, request: Request, executor: Executor) -> Model:
+    """Tell a model's refiner about the recording, or raise a ModelError if it cannot take it."""
+    if not (refiner := model.refiner):
+        return model
+    refiner.require_fit(len(survey.sensors.names), survey.pieces, survey.sensors.sfreq)
+    return replace(model, refiner=fit_refiner(refiner, survey, request, executor))
+
+
+def _choose_best(
     candidates: list[Model],
     skipped: dict[str, str],
     survey: Survey,
     request: Request,
     executor: Executor,
 ) -> tuple[Model, Check | None, list[str]]:
-    """Return the named model or, for `best`, the winner of a self-check, that check, and notes."""
-    models, skipped, is_best = [], dict(skipped), request.options.model == BEST
+    """Return the winner of a self-check, that check, and notes on the choice."""
+    models, skipped = [], dict(skipped)
     for model in candidates:
-        if refiner := model.refiner:
-            try:
-                refiner.require_fit(len(survey.sensors.names), survey.pieces, survey.sensors.sfreq)
-            except ModelError as error:
-                if not is_best:
-                    raise
-                skipped[model.name] = str(error)
-                continue
-            model = replace(model, refiner=fit_refiner(refiner, survey, request, executor))
-        models.append(model)
-    if not is_best:
-        return models[0], None, []
+        try:
+            models.append(_fitted(model, survey, request, executor))
+        except ModelError as error:
+            skipped[model.name] = str(error)
 
     notes, winner = [], KRIGING
     if not any(model.refiner for model in models):
@@ -180,8 +183,7 @@ def _self_check(
     if rebuilt is not None:
         seconds = np.diff(spans.merge(rebuilt * [0, 1, 1])[:, 1:]).sum() / survey.sensors.sfreq
     allowed = [model.refiner.check_seconds(seconds) for model in models if model.refiner]
-    seconds = min(allowed, default=math.inf)
-    n_segments = math.ceil(min(CHECK_WINDOWS, seconds / SEGMENT_STEP_SECONDS))
+    n_segments = min([CHECK_WINDOWS, *(math.ceil(x / SEGMENT_STEP_SECONDS) for x in allowed)])
     recording = survey.signal, survey.spatial, survey.blocks, survey.rejected, survey.pieces
     trials = executor.call("check", plan_trials, *recording, marks, n_segments)
 

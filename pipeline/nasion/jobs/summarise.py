@@ -121,13 +121,11 @@ def _by_outcome(
     mended, unmended = [], []
     for one in faults:
         alike = (x.times for x in acted_on if (x.rows, x.kind) == (one.rows, one.kind))
-        own, done = (
-            spans.on_rows([0], one.times),
-            spans.merge(*(spans.on_rows([0], x) for x in alike)),
-        )
-        left = spans.subtract(
-            own, done if one.whole else spans.subtract(done, spans.on_rows([0], unfilled))
-        )
+        done = spans.merge(*(spans.on_rows([0], times) for times in alike))
+        if not one.whole:
+            done = spans.subtract(done, spans.on_rows([0], unfilled))
+        own = spans.on_rows([0], one.times)
+        left = spans.subtract(own, done)
         mended.append(one._replace(times=spans.subtract(own, left)[:, 1:]))
         unmended.append(one._replace(times=left[:, 1:]))
     return [x for x in mended if len(x.times)], [x for x in unmended if len(x.times)]
@@ -409,9 +407,8 @@ def _warnings_on_extent(
         )
     if clustered := _clustered(survey.sensors.positions[:size], [x for x in bad if x < size]):
         warnings.append(
-            f"{listing((survey.sensors.names[row] for row in clustered), most=8)} lie side by "
-            "side, and have no good electrode nearby: their repair holds little of what lies "
-            "beneath."
+            f"{_listed(survey.sensors.names[row] for row in clustered)} lie side by side, and "
+            "have no good electrode nearby: their repair holds little of what lies beneath."
         )
     if blackouts := [one.seconds for one in summary.left if one.reason == NO_NEIGHBOURS]:
         warnings.append(
@@ -421,8 +418,7 @@ def _warnings_on_extent(
     if epochs := summary.left_epochs:
         warnings.append(
             f"{count(len(epochs), 'epoch')} came back as recorded, being rejected or with too "
-            f"little left to repair from: {listing(map(str, epochs), most=8)}. Drop those in "
-            "left_epochs."
+            f"little left to repair from: {_listed(map(str, epochs))}. Drop those in left_epochs."
         )
     if len(survey.to_reject) and not (options.annotate or survey.epoch_length):
         warnings.append(
@@ -436,7 +432,6 @@ def _clustered(positions: np.ndarray, bad: list[int]) -> list[int]:
     """Return the bad rows that are cut off from good ones, with their bad neighbours."""
     rings = cdist(positions[bad], positions).argsort(axis=1)[:, : 1 + N_NEIGHBOURS]  # itself first
     is_bad = np.isin(rings, bad)
-    cut_off = (is_bad.sum(axis=1) > 1 + MAX_BAD_NEIGHBOURS) | is_bad[
-        :, : 1 + N_NEIGHBOURS // 2
-    ].all(axis=1)
+    nearest_are_bad = is_bad[:, : 1 + N_NEIGHBOURS // 2].all(axis=1)
+    cut_off = nearest_are_bad | (is_bad.sum(axis=1) > 1 + MAX_BAD_NEIGHBOURS)
     return np.unique(rings[cut_off][is_bad[cut_off]]).tolist()

@@ -12,12 +12,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 SFREQ = 256
 LOBES = 32  # on each side of the sinc: flat up to 90% of the lower rate's Nyquist frequency
-TAPS = 1691  # of MNE's 0.5 Hz filter
+TAPER_STEEPNESS = 9  # of the window on the sinc, exp(b (sqrt(1 - x²) - 1)), which is near Kaiser's
+TAPS, CUTOFF_HZ = 1691, 0.25  # of MNE's 0.5 Hz filter, which passes half at its cut-off
 RESAMPLE_BLOCK = 64  # outputs of one matrix product
 TOKEN = 32
 WINDOW_SECONDS = 5
 WINDOW = WINDOW_SECONDS * SFREQ
 GAIN = 10  # tokens have a standard deviation of a tenth
+MIN_SCALE_VOLTS = 1e-6  # so that a flat channel is not divided by 0
 _BOX = np.float32(0.12)  # metres from the head frame's origin to the outermost bin
 
 
@@ -40,7 +42,8 @@ def resample(data: np.ndarray, first: float, step: float, count: int) -> np.ndar
     # At the usual rates, a few dozen fractions of a sample recur.
     fractions, kernel = np.unique((positions % 1).round(9), return_inverse=True)
     lobes = ((np.arange(1 - half, half + 1) - fractions[:, None]) / widening).astype(np.float32)
-    taper = np.exp(9 * np.sqrt(np.maximum(0, 1 - (lobes / LOBES) ** 2)) - 9)
+    circle = np.sqrt(np.maximum(0, 1 - (lobes / LOBES) ** 2))
+    taper = np.exp(TAPER_STEEPNESS * circle - TAPER_STEEPNESS)
     weights = (np.sinc(lobes) * taper * (abs(lobes) < LOBES)).astype(float)
     weights /= weights.sum(axis=1, keepdims=True)  # an offset of millivolts leaves no ripple
     before, after = max(0, -starts[0]), max(0, starts[-1] + 2 * half - data.shape[1])
@@ -57,7 +60,7 @@ def resample(data: np.ndarray, first: float, step: float, count: int) -> np.ndar
 
 def highpass(data: np.ndarray) -> np.ndarray:
     """Remove what lies below 0.5 Hz from [channels, samples] at 256 Hz, with no delay."""
-    half, removed = TAPS // 2, scipy.signal.firwin(TAPS, 0.25, window="hamming", fs=SFREQ)
+    half, removed = TAPS // 2, scipy.signal.firwin(TAPS, CUTOFF_HZ, window="hamming", fs=SFREQ)
     return data - scipy.signal.fftconvolve(
         _extend(data, half, half), removed[None], "valid", axes=1
     )
@@ -86,8 +89,8 @@ class TrainingRecipe:
     def scale(self, variance: np.ndarray, deviation: float) -> np.ndarray:
         """Return each channel's scale, from its variance here or the recording's deviation."""
         if self.per_channel:
-            return np.sqrt(variance) + 1e-6
-        return np.full(len(variance), deviation or 1e-6)
+            return np.sqrt(variance) + MIN_SCALE_VOLTS
+        return np.full(len(variance), deviation or MIN_SCALE_VOLTS)
 
     def tokens(self, centred: np.ndarray, scale: np.ndarray, dropped: np.ndarray) -> np.ndarray:
         """Turn volts [channels, samples] into tokens [S, 32], with the `dropped` ones zero."""

@@ -24,5 +24,18 @@ def test_a_file_and_a_stream_measure_the_same_power_in_each_band():
     waves = block_spectra([data], sensors, [spans.as_spans()]).waves()
     parts = Bands(sfreq).split(data.T)
 
-    in_file = np.add.reduceat((abs(waves.spectra) ** 2).mean(axis=1), waves.columns[:-1], axis=1)
-    assert_allclose(in_file.T, [np.square(part).sum(axis=1) for part in parts], rtol=1e-6)
+    in_file = np.add.reduceat((abs(waves.spectra) ** 2).mean(axis=1), waves.columns[:-1])
+    assert_allclose(in_file, [np.square(part).sum(axis=1) for part in parts], rtol=1e-6)
+
+
+@pytest.mark.parametrize("sfreq", [20, 128, 1000])
+def test_weighing_before_the_transform_is_weighing_after_it(sfreq):
+    rng, bands = np.random.default_rng(0), Bands(sfreq)
+    data = rng.normal(size=(5, 9 * bands.hop))
+    weights = rng.normal(size=(len(bands.hertz), 11, 10)).view(complex)
+    weights[-1].imag = 0
+    spectra = stft.analyse(data, bands.frame, tuple(range(bands.hop + 1)))
+
+    expected = stft.synthesise(stft.weigh(weights, spectra, bands.edges), bands.frame)
+
+    assert_allclose(stft.predict(weights, data, bands), expected, atol=1e-9)

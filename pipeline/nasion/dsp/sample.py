@@ -113,13 +113,13 @@ class Spectra:
 
     bands: Bands
     columns: np.ndarray  # [bands + 1], each band's first column; wide bands skip some bins
-    spectra: np.ndarray  # complex [channels, frames, columns], volts
+    spectra: np.ndarray  # complex [columns, frames, channels], volts; arbitrary where hidden
     hidden: np.ndarray  # bool [channels, frames], where a channel is marked or in a burst
     derivation: Derivation
 
     def pick(self, rows: np.ndarray) -> "Spectra":
-        """Keep the frames of some channels."""
-        picked = self.spectra[rows], self.hidden[rows], self.derivation.pick(rows)
+        """Keep the frames of the channels in a mask."""
+        picked = self.spectra.compress(rows, axis=2), self.hidden[rows], self.derivation.pick(rows)
         return Spectra(self.bands, self.columns, *picked)
 
     def waves(self) -> "Spectra":
@@ -130,8 +130,9 @@ class Spectra:
         hidden = self.hidden[:, 1:] | self.hidden[:, :-1]
         kept, counts = np.flatnonzero((~hidden).sum(axis=0) > 1), np.diff(self.columns)
         spectra = self.spectra.take(kept + 1, axis=1)
-        spectra *= np.repeat(2 * np.sqrt(np.diff(self.bands.edges) / counts), counts)
-        spectra[..., LEVEL] = np.diff(self.spectra[..., LEVEL])[:, kept]
+        scales = np.repeat(2 * np.sqrt(np.diff(self.bands.edges) / counts), counts)
+        spectra.view(float)[:] *= scales[:, None, None]
+        spectra[LEVEL] = np.diff(self.spectra[LEVEL], axis=0)[kept]
         return replace(self, spectra=spectra, hidden=hidden[:, kept])
 
 
@@ -149,7 +150,7 @@ def block_spectra(
     columns = np.r_[0, np.minimum(np.diff(edges), _MAX_BINS).cumsum()]
     bins = np.interp(np.arange(columns[-1]), columns, edges).round().astype(int)
 
-    spectra = [np.zeros((n_channels, 1, len(bins)), complex)]  # the frame between blocks
+    spectra = [np.zeros((len(bins), 1, n_channels), complex)]  # the frame between blocks
     masks = [np.ones((n_channels, 1), bool)]
     for block, left_out in zip(blocks, excluded, strict=True):
         block = block[:, : block.shape[1] - block.shape[1] % hop]

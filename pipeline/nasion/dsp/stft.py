@@ -4,6 +4,8 @@ A *frame* is an even number of samples. Frames begin every *hop*, which is half 
 tapered by a sine window on the way in and again on the way out, so that overlap-add returns the
 signal exactly. Bin `k` lies at `k * sfreq / frame` Hz. Bin 0 holds the frame's *level*, its tapered
 mean, which is taken out before the other bins are computed: an offset cannot leak into them.
+
+Spectra are [bins, frames, channels], so that a band is one block of memory and one matrix product.
 """
 
 from collections.abc import Iterator
@@ -24,6 +26,7 @@ DRIFT_HZ = 0.5  # what is slower is drift, which no neighbour can predict
 _POINTS_PER_BAND = 16  # at which a band's frequencies are sampled
 _RANK_TOLERANCE = 1e-11  # of the largest singular value
 _MAX_FACTORED_SIZE = 0.75  # of a basis, up to which its two thin factors are the faster
+_ROWS_AT_ONCE = 8  # that `predict` weighs in every band, which bounds its memory
 
 
 class Bands:
@@ -41,6 +44,8 @@ class Bands:
         Each band's lowest frequency.
     scored : array of bool, shape (n_bands,)
         The bands below `MAX_SCORED_HZ`.
+    drift_frames : int
+        Drift is the mean of the levels over so many frames on either side.
     """
 
     def __init__(self, sfreq: float, hop: int | None = None) -> None:
@@ -51,6 +56,7 @@ class Bands:
         self.edges = np.unique(np.r_[LEVEL, LEVEL + 1, firsts[firsts < self.hop], self.hop + 1])
         self.hertz = self.edges[:-1] * sfreq / self.frame
         self.scored = self.hertz < MAX_SCORED_HZ
+        self.drift_frames = max(1, round(sfreq / self.hop / (2 * DRIFT_HZ)) - 1)
         self._taper = window(self.frame)
 
     def split(self, data: np.ndarray) -> list[np.ndarray]:
@@ -110,12 +116,12 @@ def mirror(padded: np.ndarray, inside: slice) -> None:
 
 
 def halves(data: np.ndarray, frame: int) -> np.ndarray:
-    """View data as [channels, frames + 1, frame / 2]."""
-    return data.reshape(len(data), data.shape[1] // (frame // 2), frame // 2)
+    """View data [..., samples] as [..., frames + 1, frame / 2]."""
+    return data.reshape(*data.shape[:-1], data.shape[-1] // (frame // 2), frame // 2)
 
 
 def analyse(data: np.ndarray, frame: int, bins: tuple[int, ...]) -> np.ndarray:
-    """Return some bins of the STFT of whole hops [channels, samples], as [channels, frames, bins].
+    """Return some bins of the STFT of whole hops [channels, samples].
 
     For a frame x of N samples and the taper w, in the data's unit:
 
@@ -125,14 +131,22 @@ def analyse(data: np.ndarray, frame: int, bins: tuple[int, ...]) -> np.ndarray:
     `bins` must begin with 0.
     """
     # Few bins are wanted, so one product beats an FFT and needs no tapered copy of the frames.
-    parts = reduce(np.matmul, _factors(frame, bins), halves(data, frame)).view(complex)
-    return parts[:, :-1, : len(bins)] + parts[:, 1:, len(bins) :]
+    parts = reduce(np.matmul, _analysis(frame, bins), halves(data, frame))
+    return np.ascontiguousarray(_join_halves(parts).T)
 
 
 @lru_cache(maxsize=8)
-def _factors(frame: int, bins: tuple[int, ...]) -> list[np.ndarray]:
-    """Slow waves have few shapes in half a frame, so at a high rate two thin products cost less."""
-    basis = _basis(frame, bins)
+def _analysis(frame: int, bins: tuple[int, ...]) -> list[np.ndarray]:
+    """Return real matrices whose product takes a hop to its part in two frames.
+
+    Slow waves have few shapes in half a frame, so at a high rate two thin products cost less.
+    """
+    taper = window(frame)[:, None]
+    waves = taper * np.exp(-2j * np.pi * np.outer(np.arange(frame), bins) / frame) / frame
+    level = taper / taper.sum()
+    waves -= level * waves.sum(axis=0)  # so that an offset cannot leak into the other bins
+    waves[:, :1] = level
+    basis = np.hstack(np.split(waves, 2)).view(float)
     left, sizes, right = np.linalg.svd(basis, full_matrices=False)
     rank = np.count_nonzero(sizes > _RANK_TOLERANCE * sizes[0])
     if rank * sum(basis.shape) > _MAX_FACTORED_SIZE * basis.size:
@@ -140,64 +154,105 @@ def _factors(frame: int, bins: tuple[int, ...]) -> list[np.ndarray]:
     return [left[:, :rank] * sizes[:rank], right[:rank]]
 
 
-def _basis(frame: int, bins: tuple[int, ...]) -> np.ndarray:
-    """Return the real matrix that takes a hop to its part in two frames: as first half, as last."""
-    taper = window(frame)[:, None]
-    waves = taper * np.exp(-2j * np.pi * np.outer(np.arange(frame), bins) / frame) / frame
-    level = taper / taper.sum()
-    waves -= level * waves.sum(axis=0)  # so that an offset cannot leak into the other bins
-    waves[:, :1] = level
-    return np.hstack(np.split(waves, 2)).view(float)
+def _join_halves(parts: np.ndarray) -> np.ndarray:
+    """Add what each hop gives as a frame's first half to what the next gives as its last."""
+    spectra, n_bins = parts.view(complex), parts.shape[-1] // 4
+    return spectra[..., :-1, :n_bins] + spectra[..., 1:, n_bins:]
 
 
 def synthesise(spectra: np.ndarray, frame: int) -> np.ndarray:
     """Invert `analyse` of the lowest bins, by overlap-add. The first and last hop fade."""
-    taper, waves = window(frame), spectra.copy()
-    waves[..., LEVEL] = 0
-    pieces = (fft.irfft(waves, frame, norm="forward") + spectra[..., :1].real * taper) * taper
-    result = np.zeros((len(pieces), pieces.shape[1] + 1, frame // 2))
-    result[:, :-1] = pieces[..., : frame // 2]
-    result[:, 1:] += pieces[..., frame // 2 :]
-    return result.reshape(len(result), -1)
+    n_bins, n_frames, *rows = spectra.shape
+    both = np.zeros((*rows[::-1], n_frames + 1, 2 * n_bins), complex)  # the two frames of each hop
+    both[..., :-1, :n_bins] = both[..., 1:, n_bins:] = spectra.T
+    return (both.view(float) @ _synthesis(frame, n_bins)).reshape(*rows[::-1], -1)
+
+
+@lru_cache(maxsize=8)
+def _synthesis(frame: int, n_bins: int) -> np.ndarray:
+    """Return the tapered wave of each bin's real and imaginary part: first halves, then last."""
+    taper = window(frame)
+    waves = fft.irfft(np.eye(2 * n_bins).view(complex), frame, norm="forward")
+    waves[LEVEL] = taper
+    return np.vstack(np.hsplit(waves * taper, 2))
 
 
 def weigh(weights: np.ndarray, spectra: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Apply weights [bands, rows, channels] to spectra [channels, frames, bins]."""
-    result = np.empty((weights.shape[1], *spectra.shape[1:]), complex)
+    """Apply weights [bands, rows, channels] to spectra, which gives [bins, frames, rows]."""
+    result = np.empty((*spectra.shape[:2], weights.shape[1]), complex)
     for band, (low, high) in zip(weights, pairwise(edges), strict=True):
-        part = band @ spectra[:, :, low:high].reshape(len(spectra), -1)
-        result[:, :, low:high] = part.reshape(len(band), spectra.shape[1], high - low)
+        np.matmul(spectra[low:high], band.T, out=result[low:high])
     return result
 
 
-def predict(weights: np.ndarray, data: np.ndarray, frame: int, edges: np.ndarray) -> np.ndarray:
-    """Filter [channels, samples] into [rows, samples], with weights [bands, rows, channels].
+def power(spectra: np.ndarray) -> np.ndarray:
+    """Return |X|², without the root that `abs` takes."""
+    return spectra.real**2 + spectra.imag**2
 
-    This is `synthesise(weigh(weights, analyse(data)))`. The first and last hop fade.
+
+def predict(
+    weights: np.ndarray, data: np.ndarray, bands: Bands, drift: np.ndarray | None = None
+) -> np.ndarray:
+    """Filter whole hops [channels, ..., samples] into [rows, ..., samples], band by band.
+
+    This is `synthesise(weigh(weights, analyse(data)))`, and the first and last hop fade. But there
+    are fewer rows than channels, so it weighs first and transforms only the sums.
+
+    Parameters
+    ----------
+    weights : array, shape (n_bands, n_rows, n_channels)
+        Complex if they hold time lags. One band stands for all frequencies.
+    drift : array, shape (n_rows, n_channels), or None
+        Other weights for what the levels hold below `DRIFT_HZ`.
     """
-    top, hop = weights[-1].real, frame // 2
-    result = top @ data
-    result[:, :hop] *= window(frame)[:hop] ** 2
-    result[:, -hop:] *= window(frame)[hop:] ** 2
-    if len(weights) > 1:  # the top band is all that the others leave, so it needs no transform
-        spectra = analyse(data, frame, tuple(range(edges[-2])))
-        result += synthesise(weigh(weights[:-1] - top, spectra, edges[:-1]), frame)
+    top, frame, hop = weights[-1].real, bands.frame, bands.hop
+    result = np.tensordot(top, data, 1)
+    result[..., :hop] *= window(frame)[:hop] ** 2
+    result[..., -hop:] *= window(frame)[hop:] ** 2
+    if len(weights) == 1:
+        return result
+
+    # The top band is all that the others leave, so it needs no transform.
+    changes, edges = weights[:-1] - top, bands.edges[:-1].tolist()
+    limits = list(pairwise(edges))
+    if drift is not None:  # as one more band, after the last
+        changes = np.concatenate([changes, [drift - weights[LEVEL].real]])
+        limits.append((LEVEL, LEVEL + 1))
+    *thin, _ = _analysis(frame, tuple(range(edges[-1])))
+    shapes = reduce(np.matmul, thin, halves(data, frame))
+    bases, bins = _bases_by_band(frame, tuple(limits))
+
+    def spectra_of(real_weights: np.ndarray) -> np.ndarray:
+        sums = np.tensordot(real_weights, shapes, 1)
+        parts = sums.reshape(len(sums), -1, sums.shape[-1]) @ bases
+        return _join_halves(parts.reshape(*sums.shape[:-1], -1)).T[bins[1], ..., bins[0]]
+
+    for first in range(0, len(top), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        spectra = spectra_of(changes[:, rows].real)
+        if np.iscomplexobj(changes):
+            spectra += 1j * spectra_of(changes[:, rows].imag)
+        if drift is not None:
+            taper = np.hanning(2 * bands.drift_frames + 3)
+            spectra[LEVEL] += convolve1d(spectra[-1].real, taper / taper.sum(), axis=0)
+        result[rows] += synthesise(spectra[: edges[-1]], frame)
     return result
 
 
-def drift_frames(sfreq: float, hop: int) -> int:
-    """Return over how many frames on either side `slow_waves` averages a level."""
-    return max(1, round(sfreq / hop / (2 * DRIFT_HZ)) - 1)
+@lru_cache(maxsize=8)
+def _bases_by_band(
+    frame: int, limits: tuple[tuple[int, int], ...]
+) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """Return each band's part of the last matrix of `_analysis`, padded to one width.
 
-
-def slow_waves(data: np.ndarray, hop: int, sfreq: float) -> np.ndarray:
-    """Return what the frames' levels hold of whole hops [channels, samples], above `DRIFT_HZ`."""
-    levels = analyse(data, 2 * hop, (LEVEL,)).real
-    taper = np.hanning(2 * drift_frames(sfreq, hop) + 3)
-    levels -= convolve1d(levels, taper / taper.sum(), axis=1)
-    halves = window(2 * hop).reshape(2, hop) ** 2
-    levels = np.pad(levels, [(0, 0), (1, 1), (0, 0)])
-    return (levels[:, 1:] * halves[0] + levels[:, :-1] * halves[1]).reshape(data.shape)
+    Also return the band and the place within it of every bin that is no padding.
+    """
+    lows, highs = np.array(limits).T[..., None]
+    bins = lows + np.arange((highs - lows).max())
+    *_, basis = _analysis(frame, tuple(range(highs.max())))
+    by_bin = basis.reshape(len(basis), 2, -1, 2)  # by half, bin, and real or imaginary part
+    bases = [by_bin.take(band, axis=2, mode="clip").reshape(len(basis), -1) for band in bins]
+    return np.array(bases), np.nonzero(bins < highs)
 
 
 def hide(gaps: np.ndarray, frame: int, beside: int = 0) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from nasion.dsp import BRIEF_GAP_SECONDS, CROWDED_GAP_SECONDS, fill_brief, rough_fill, stft
+from nasion.dsp import BRIEF_GAP_SECONDS, CROWDED_GAP_SECONDS, Bands, fill_brief, rough_fill, stft
 from nasion.dsp.gaussian import condition
 from nasion.repair.gaps import SHORT_REACH, Reach, Residual, insert_estimate
 from nasion.repair.spatial_fit import SpatialFit
@@ -15,8 +15,6 @@ from nasion.repair.spatial_fit import SpatialFit
 ROUGH_REACH_SECONDS = 0.4
 #: The samples of a brief gap share their weights with others that are at most this far away.
 BRIEF_REACH_SECONDS = 0.02
-#: So many frames are transformed at once, to stay in the processor's cache.
-BATCH_FRAMES = 64
 
 
 class Interpolator(ABC):
@@ -78,15 +76,14 @@ class LinearInterpolator(Interpolator):
     fills = ("mean", "scaled", "draw", "matrix")
     reach: Reach  # of a trusted channel's residual
 
-    sfreq_: float
-    hop_: int  # samples from one frame to the next, which is half a frame
-    edges_: np.ndarray  # (n_bands + 1,), each band's first frequency bin
+    bands_: Bands
     trusted_: np.ndarray
     offsets_: np.ndarray
     residuals_: list[Residual]
     precision_: np.ndarray
     step_precision_: np.ndarray
     weights_: np.ndarray
+    drift_weights_: np.ndarray | None = None  # (n_untrusted, n_trusted), if not the level's
 
     @abstractmethod
     def among_trusted(self, spatial: SpatialFit) -> tuple[np.ndarray, np.ndarray]:
@@ -98,21 +95,22 @@ class LinearInterpolator(Interpolator):
 
     @property
     def margin(self) -> int:
-        frame, sfreq = 2 * self.hop_, self.sfreq_
+        frame, sfreq = self.bands_.frame, self.bands_.sfreq
         brief = math.ceil((CROWDED_GAP_SECONDS + BRIEF_REACH_SECONDS) * sfreq) + frame + 2
-        rough = max(math.ceil(ROUGH_REACH_SECONDS * sfreq), self._context_frames * self.hop_)
+        rough = max(math.ceil(ROUGH_REACH_SECONDS * sfreq), self._context_frames * self.bands_.hop)
         of_trusted = brief + rough + frame + self.reach.samples(sfreq)
         return of_trusted + (0 if self.trusted_.all() else self.untrusted_margin)
 
     @property
     def untrusted_margin(self) -> int:
         """The margin of an untrusted channel's estimate, once the trusted ones have no gaps."""
-        return 2 * self.hop_ + SHORT_REACH.samples(self.sfreq_)
+        hops = 2 + (0 if self.drift_weights_ is None else self.bands_.drift_frames)
+        return hops * self.bands_.hop + SHORT_REACH.samples(self.bands_.sfreq)
 
     @property
     def _context_frames(self) -> int:
         """In so many frames beside a gap the estimate is needed too, to see its residual."""
-        return math.ceil(self.reach.context * self.sfreq_ / self.hop_)
+        return math.ceil(self.reach.context * self.bands_.sfreq / self.bands_.hop)
 
     def transform(
         self, data: np.ndarray, marked: np.ndarray, unusable: np.ndarray, first: int
@@ -122,9 +120,9 @@ class LinearInterpolator(Interpolator):
         So the weights of a channel that is bad throughout never change, and it takes no steps.
         """
         trusted, wanted = np.flatnonzero(self.trusted_), np.asarray(marked.any(axis=1))
-        padded, inside = stft.pad(data, first, 2 * self.hop_, trusted, self.offsets_)
+        padded, inside = stft.pad(data, first, self.bands_.frame, trusted, self.offsets_)
         if np.any(unusable.any(axis=1) & self.trusted_):
-            gaps, _ = stft.pad(unusable, first, 2 * self.hop_, trusted)
+            gaps, _ = stft.pad(unusable, first, self.bands_.frame, trusted)
             self._complete_brief_gaps(padded, gaps, inside, first)
             self._complete_long_gaps(padded, gaps, inside)
         for index in np.flatnonzero(wanted[trusted]):
@@ -132,7 +130,9 @@ class LinearInterpolator(Interpolator):
             np.add(padded[index, inside], self.offsets_[row], out=data[row], where=marked[row])
         if len(rows := np.flatnonzero(wanted & ~self.trusted_)):
             for row, estimate in zip(rows, self._predict(rows, padded)[:, inside], strict=True):
-                insert_estimate(data[row], estimate, marked[row], self.residuals_[row], self.sfreq_)
+                insert_estimate(
+                    data[row], estimate, marked[row], self.residuals_[row], self.bands_.sfreq
+                )
 
     def transform_stack(
         self, data: np.ndarray, unusable: np.ndarray, pieces: list[slice]
@@ -146,12 +146,11 @@ class LinearInterpolator(Interpolator):
         plain = ~np.logical_or.reduceat(unusable[~whole].any(axis=0), starts)
         for length in np.unique((stops - starts)[plain]) if whole.any() else ():
             alike = starts[plain & (stops - starts == length), None]
-            within, inside = stft.pad(np.arange(length)[None], 0, 2 * self.hop_, np.array([0]))
-            padded = data[self.trusted_].take((alike + within).ravel(), axis=1)
-            padded -= self.offsets_[self.trusted_, None]
-            estimates = self._predict(np.flatnonzero(whole), padded, len(alike))
-            estimates = estimates.reshape(len(estimates), len(alike), -1)[..., inside]
-            for row, estimate in zip(np.flatnonzero(whole), estimates, strict=True):
+            within, inside = stft.pad(np.arange(length)[None], 0, self.bands_.frame, np.array([0]))
+            padded = data[self.trusted_].take(alike + within, axis=1)
+            padded -= self.offsets_[self.trusted_, None, None]
+            rows = np.flatnonzero(whole)
+            for row, estimate in zip(rows, self._predict(rows, padded)[..., inside], strict=True):
                 data[row, alike + np.arange(length)] = estimate
         return set(np.flatnonzero(plain).tolist())
 
@@ -162,15 +161,12 @@ class LinearInterpolator(Interpolator):
         has_gaps = np.any(unusable[:, narrow].any(axis=1) & self.trusted_)
         return slice(0, length) if has_gaps else narrow
 
-    def _predict(self, rows: np.ndarray, padded: np.ndarray, n_pieces: int = 1) -> np.ndarray:
-        """Return some untrusted channels, from the trusted ones less their offsets.
-
-        `padded` holds `n_pieces` of one length, end to end.
-        """
-        weights = self.weights_[:, np.cumsum(~self.trusted_)[rows] - 1]
-        estimates = np.repeat(self.offsets_[rows, None], padded.shape[1], axis=1)
-        frames = np.arange(padded.shape[1] // self.hop_ - 1)
-        self._add_weighted(estimates, np.arange(len(rows)), weights, padded, frames)
+    def _predict(self, rows: np.ndarray, padded: np.ndarray) -> np.ndarray:
+        """Return some untrusted channels, from the trusted ones less their offsets."""
+        own = np.cumsum(~self.trusted_)[rows] - 1
+        drift = None if self.drift_weights_ is None else self.drift_weights_[own]
+        estimates = stft.predict(self.weights_[:, own], padded, self.bands_, drift)
+        estimates.T[:] += self.offsets_[rows]
         return estimates
 
     def _complete_brief_gaps(
@@ -178,11 +174,16 @@ class LinearInterpolator(Interpolator):
     ) -> None:
         """Estimate the trusted channels' brief gaps in `padded`, and take them out of `gaps`."""
         np.copyto(padded, 0, where=gaps)
-        _, share_missing = stft.hide(gaps, 2 * self.hop_)
-        crowded = np.repeat(np.r_[share_missing, share_missing[-1]] > 0, self.hop_)[inside]
+        _, share_missing = stft.hide(gaps, self.bands_.frame)
+        crowded = np.repeat(np.r_[share_missing, share_missing[-1]] > 0, self.bands_.hop)[inside]
         longest = np.where(crowded, CROWDED_GAP_SECONDS, BRIEF_GAP_SECONDS)
         gaps[:, inside] = fill_brief(
-            padded[:, inside], gaps[:, inside], self.step_precision_, self.sfreq_, longest, first
+            padded[:, inside],
+            gaps[:, inside],
+            self.step_precision_,
+            self.bands_.sfreq,
+            longest,
+            first,
         )
         stft.mirror(gaps, inside)
         stft.mirror(padded, inside)
@@ -191,39 +192,30 @@ class LinearInterpolator(Interpolator):
         """Estimate the other gaps in `padded`, frame by frame, by Gaussian conditioning."""
         if not len(rows := np.flatnonzero(gaps.any(axis=1))):
             return
-        hidden, share_missing = stft.hide(gaps, 2 * self.hop_)
+        hidden, share_missing = stft.hide(gaps, self.bands_.frame)
         if share_missing.any():  # some frames must use channels that have gaps
-            rough_fill(padded, gaps, round(ROUGH_REACH_SECONDS * self.sfreq_))
+            rough_fill(padded, gaps, round(ROUGH_REACH_SECONDS * self.bands_.sfreq))
         estimates = padded[rows]
         # Beside its gap a channel is predicted too, to see its residual. It still serves others.
-        predicted, _ = stft.hide(gaps, 2 * self.hop_, self._context_frames)
+        predicted, _ = stft.hide(gaps, self.bands_.frame, self._context_frames)
         for group, frames in stft.groups(predicted + 2 * hidden.view(np.int8)):
             weights, absent = self._gap_weights(group), hidden[group, frames[0]]
             if absent.any() and not absent.all():
                 weights[:, absent] = self._gap_weights(group[absent])
             weights[:, np.arange(len(group)), group] = -1  # so it is the change that is added
-            self._add_weighted(estimates, np.searchsorted(rows, group), weights, padded, frames)
+            for run in np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1):
+                times = slice(run[0] * self.bands_.hop, (run[-1] + 2) * self.bands_.hop)
+                change = stft.predict(weights, padded[:, times], self.bands_)
+                estimates[np.searchsorted(rows, group), times] += change
         channels = np.flatnonzero(self.trusted_)
         for row, estimate in zip(rows, estimates[:, inside], strict=True):
             residual = self.residuals_[channels[row]]
-            insert_estimate(padded[row, inside], estimate, gaps[row, inside], residual, self.sfreq_)
+            insert_estimate(
+                padded[row, inside], estimate, gaps[row, inside], residual, self.bands_.sfreq
+            )
         stft.mirror(padded, inside)
 
     def _gap_weights(self, hidden: np.ndarray) -> np.ndarray:
         """Return the weights (n_bands, n_hidden, n_trusted) of some of the trusted channels."""
         weights, _ = condition(self.precision_, hidden)
         return weights
-
-    def _add_weighted(
-        self,
-        out: np.ndarray,
-        rows: np.ndarray,
-        weights: np.ndarray,
-        padded: np.ndarray,
-        frames: np.ndarray,
-    ) -> None:
-        """Add some frames of `padded`, weighted band by band, to rows of `out`."""
-        breaks = (np.diff(frames) > 1) | (frames[1:] % BATCH_FRAMES == 0)
-        for batch in np.split(frames, np.flatnonzero(breaks) + 1):
-            run = slice(batch[0] * self.hop_, (batch[-1] + 2) * self.hop_)
-            out[rows, run] += stft.predict(weights, padded[:, run], 2 * self.hop_, self.edges_)

@@ -178,7 +178,7 @@ def learn_calibration(
 
     initial = initial_cross_spectra(waves).mean(axis=0)
     ridge = PREDICTION_RIDGE * diagonal(initial).mean(axis=1)[:, None, None] * np.eye(known.sum())
-    power = np.square(abs(sample.spectra[..., LEVEL + 1 :])).sum(axis=(1, 2))
+    power = np.square(abs(sample.spectra[LEVEL + 1 :])).sum(axis=(0, 1))
     return CalibrationFit(
         ch_names=ch_names,
         bads=[sensors.names[row] for row in bad_rows],

@@ -69,9 +69,10 @@ def cross_spectra(
 ) -> np.ndarray:
     """Return the mean of x xᴴ over each of two halves of the frames, for cross-validation.
 
-    The shape is (2, n_bands, n_channels, n_channels). `precision` predicts the hidden channels.
+    The shape is (2, n_bands, n_channels, n_channels). `precision` predicts the hidden channels,
+    which are written into `waves`.
     """
-    spectra, (size, n_frames) = waves.spectra.copy(), waves.hidden.shape
+    spectra, (size, n_frames) = waves.spectra, waves.hidden.shape
     emphasis = np.ones(n_frames) if frame_weights is None else frame_weights
     run = np.floor(N_RUNS * (emphasis.cumsum() - emphasis / 2) / (emphasis.sum() + WEIGHT_FLOOR))
     half = run % 2
@@ -80,22 +81,28 @@ def cross_spectra(
     result = np.zeros((2, len(precision), size, size), complex)
     for rows, frames in stft.groups(waves.hidden):
         weights, errors = condition(precision, rows)
-        spectra[rows[:, None], frames] = stft.weigh(weights, spectra[:, frames], waves.columns)
+        spectra[:, frames[:, None], rows] = stft.weigh(weights, spectra[:, frames], waves.columns)
         result[:, :, rows[:, None], rows] += np.multiply.outer(shares[:, frames].sum(1), errors)
-    if waves.derivation.common:
-        spectra -= spectra.mean(axis=0)
+    reference = waves.derivation.reference_weights(np.ones((size, 1), bool))
     for band, (low, high) in enumerate(pairwise(waves.columns if n_frames else [])):
-        part = np.ascontiguousarray(spectra[:, :, low:high])
-        power = np.einsum("cfb,cfb->f", part.view(float), part.view(float)) + TINY
+        parts = (spectra[low:high] - spectra[low:high] @ reference).view(float)
+        power = np.vecdot(parts, parts).sum(axis=0) + TINY
         limiting = np.minimum(1, MAX_POWER_RATIO * np.median(power) / power)
-        for side, share in enumerate(shares):
-            scaled = (part * np.sqrt(share * limiting)[:, None])[:, half == side].reshape(size, -1)
-            result[side, band] += scaled @ scaled.conj().T
+        parts *= np.sqrt(shares.sum(axis=0) * limiting)[:, None]
+        for side in (0, 1):
+            result[side, band] += _outer_sum(parts.compress(half == side, axis=1))
     result[:, -1].imag = 0  # the top band is weighted without a transform, so it has no lags
     floor = NOISE_FLOOR_SHARE * diagonal(result).mean(axis=-1) + TINY
     for of_half in add_diagonal(result, floor[..., None]):
         of_half[:] = waves.derivation.centre(of_half)
     return result
+
+
+def _outer_sum(parts: np.ndarray) -> np.ndarray:
+    """Return Σ x xᴴ, for x (..., n) that is viewed as real. A real product costs half as much."""
+    flat = parts.reshape(-1, parts.shape[-1])
+    products = (flat.T @ flat).view(complex)
+    return products[::2].conj() + 1j * products[1::2].conj()
 
 
 def shrink(waves: Spectra, halves: np.ndarray, fields: np.ndarray) -> ShrunkCovariance:
@@ -171,7 +178,7 @@ def estimate_offsets(sample: Spectra, precision: np.ndarray) -> np.ndarray:
     These are the generalised least-squares means of the frames' levels, so a level that is
     predicted from the other channels is right on average, whichever of them are hidden.
     """
-    levels, seen = sample.spectra[..., LEVEL].real, ~sample.hidden
+    levels, seen = sample.spectra[LEVEL].real.T, ~sample.hidden
     precision, complete = precision[LEVEL].real, seen.all(axis=0)
     normal, target = complete.sum() * precision, precision @ levels[:, complete].sum(axis=1)
     for rows, frames in stft.groups(sample.hidden & seen.any(axis=0)):

@@ -303,14 +303,14 @@ def _measure_moments(
     seen = 1.0 * ~hidden
 
     def band_power(spectra: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(spectra.real**2 + spectra.imag**2, edges[:-1], axis=2)
+        return np.add.reduceat(stft.power(spectra), edges[:-1]).T
 
     # P x is each channel's residual, times P_ii. Its usual power is P_ii among those that are seen.
     precision = spatial.precision_[scored]
     usual = np.repeat(diagonal(precision).T[:, None], len(centres), axis=1)
     for group, frames in stft.groups(hidden):
         weights, _ = condition(precision, group)
-        waves[group[:, None], frames] = stft.weigh(weights, waves[:, frames], edges)
+        waves[:, frames[:, None], group] = stft.weigh(weights, waves[:, frames], edges)
         usual[:, frames] += (precision[:, group].conj() * weights).real.sum(axis=1).T[:, None]
     usual *= spatial.variance_scale_[scored].T[:, None]
     ratios = seen[..., None] * band_power(stft.weigh(precision, waves, edges)) / usual.clip(TINY)
@@ -323,8 +323,8 @@ def _measure_moments(
     error_ratio = constant + in_band * around + in_all * around.mean(axis=1, keepdims=True)
     if not spatial.among_.common:  # in a loop, a channel's residual is only the file's rounding
         error_ratio[:] = 1
-    reference = np.einsum("cf,cfb->fb", spatial.among_.reference_weights(~hidden), waves)
-    power = band_power(waves[wanted] - reference)
+    reference = np.vecdot(spatial.among_.reference_weights(~hidden).T, waves)
+    power = band_power(waves[..., wanted] - reference[..., None])
     return _Moments(error_ratio, power[row, frame], hidden[wanted][row, frame])
 
 
@@ -338,10 +338,8 @@ def _power_of_average(
     hop, edges = spatial.bands_.hop, spatial.bands_.edges
     centres, frame = np.unique((times + first + hop // 2) // hop, return_inverse=True)
     average = data[list(spatial.sensors.averaged)].mean(axis=0, keepdims=True)
-    (waves,) = _spectra_around(
-        np.nan_to_num(average), np.array([0]), centres, first, hop, edges[-1]
-    )
-    return np.add.reduceat(abs(waves) ** 2, edges[:-1], axis=1)[frame]
+    waves = _spectra_around(np.nan_to_num(average), np.array([0]), centres, first, hop, edges[-1])
+    return np.add.reduceat(stft.power(waves), edges[:-1])[:, frame, 0].T
 
 
 def _spectra_around(
@@ -353,8 +351,8 @@ def _spectra_around(
     columns = np.minimum(folded, 2 * data.shape[1] - 1 - folded)
     spectra = stft.analyse(data.take(columns, axis=1)[rows], 2 * hop, tuple(range(n_bins)))
     at = np.searchsorted(halves, centres - 1)
-    waves = 2 * spectra[:, at]
-    waves[..., LEVEL] = spectra[:, at, LEVEL] - spectra[:, at - 1, LEVEL]
+    waves = 2 * spectra.take(at, axis=1)
+    waves[LEVEL] = spectra[LEVEL, at] - spectra[LEVEL, at - 1]
     return waves
 
 

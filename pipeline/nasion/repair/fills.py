@@ -98,19 +98,9 @@ class ScaledInterpolator(Kriging):
         precision, unscaled = self.mean.among_trusted(spatial)
         self.precision_ = np.broadcast_to(precision, spatial.precision_.shape)
         self.offsets_, self.residuals_ = self.mean.offsets_, self.mean.residuals_
-        self.spatial_, self.weights_ = spatial, self.weights.copy()
-        self.weights_[LEVEL] = unscaled[LEVEL]
-        self.added_to_levels_ = (self.weights[LEVEL] - unscaled[LEVEL]).real
+        self.spatial_, self.weights_ = spatial, self.weights
+        self.drift_weights_ = unscaled[LEVEL].real
         return self
-
-    @property
-    def untrusted_margin(self) -> int:
-        return super().untrusted_margin + stft.drift_frames(self.sfreq_, self.hop_) * self.hop_
-
-    def _predict(self, rows: np.ndarray, padded: np.ndarray, n_pieces: int = 1) -> np.ndarray:
-        added = self.added_to_levels_[np.cumsum(~self.trusted_)[rows] - 1] @ padded
-        slow = stft.slow_waves(added.reshape(len(rows) * n_pieces, -1), self.hop_, self.sfreq_)
-        return super()._predict(rows, padded) + slow.reshape(added.shape)
 
     def _gap_weights(self, hidden: np.ndarray) -> np.ndarray:
         if self.scales_gaps:
@@ -145,7 +135,7 @@ class MatrixInterpolator(Interpolator):
         for row, estimate in zip(np.flatnonzero(~self.trusted_), estimates, strict=True):
             if marked[row].any():
                 residual = self.mean.residuals_[row]
-                insert_estimate(data[row], estimate, marked[row], residual, self.mean.sfreq_)
+                insert_estimate(data[row], estimate, marked[row], residual, self.mean.bands_.sfreq)
 
 
 class Draw:
@@ -213,7 +203,7 @@ class Draw:
         spectra = fft.rfft(np.concatenate([halves[:, :-1], halves[:, 1:]], axis=2) * taper)
         # The bin at 0 Hz has no mirror image at negative frequencies.
         spectra *= np.sqrt(hop * self.spatial.bin_shares_ * np.r_[2, np.ones(hop)])
-        frames = fft.irfft(stft.weigh(roots, spectra, bands.edges), bands.frame) * taper
+        frames = fft.irfft(stft.weigh(roots, spectra.T.copy(), bands.edges).T, bands.frame) * taper
         joined = (frames[:, 1:, :hop] + frames[:, :-1, hop:]).reshape(len(names), -1)
         return joined[:, first - start - hop :][:, :length]
 

@@ -157,26 +157,27 @@ def measure_residuals(
     """
     bands, slow = sample.bands, sample.bands.scored
     columns, precision = sample.columns[: slow.sum() + 1], precision[slow]
-    spectra, hop = sample.spectra[..., : columns[-1]].copy(), columns[-1]
-    spectra[..., LEVEL] -= offsets[:, None]
+    spectra, hop = sample.spectra[: columns[-1]].copy(), columns[-1]
+    spectra[LEVEL] -= offsets
     seen = 1.0 * (~sample.hidden & ((~sample.hidden).sum(axis=0) > 1))  # one alone has no residual
     for rows, frames in stft.groups(sample.hidden & seen.any(axis=0)):
         weights, _ = condition(precision, rows)
-        spectra[rows[:, None], frames] = stft.weigh(weights, spectra[:, frames], columns)
+        spectra[:, frames[:, None], rows] = stft.weigh(weights, spectra[:, frames], columns)
     residuals = stft.weigh(sample.derivation.residual_weights(precision), spectra, columns)
     lag = round(DRIFT_SECONDS * bands.sfreq / bands.hop)
-    residuals[..., LEVEL], drift_shares = _remove_drift(residuals[..., LEVEL].real, seen, lag)
-    power = (abs(residuals) ** 2).sum(axis=2) + TINY
+    levels, drift_shares = _remove_drift(residuals[LEVEL].real.T, seen, lag)
+    residuals[LEVEL] = levels.T
+    power = stft.power(residuals).sum(axis=0).T + TINY
     n_frames = seen.sum(axis=1, keepdims=True).clip(1)
     typical = np.exp((np.log(power) * seen).sum(axis=1, keepdims=True) / n_frames)
-    residuals *= (seen * np.sqrt(np.minimum(1, MAX_POWER_RATIO * typical / power)))[..., None]
+    residuals *= (seen * np.sqrt(np.minimum(1, MAX_POWER_RATIO * typical / power))).T.copy()
 
     # The autocovariance is the inverse transform of the power spectrum, under a Bartlett window.
     signal, rate = stft.synthesise(residuals, 2 * hop), 2 * hop * bands.sfreq / bands.frame
     padding = 2 * (round(LONG_REACH.fade * rate) + 2)
     length = fft.next_fast_len(signal.shape[1] + padding, real=True)
-    lagged = fft.irfft(abs(fft.rfft(signal, length)) ** 2, length)
-    lagged = np.array([np.interp(LAGS_SECONDS * rate, np.arange(length), row) for row in lagged])
+    lagged = fft.irfft(stft.power(fft.rfft(signal, length)), length)[:, :padding]
+    lagged = np.array([np.interp(LAGS_SECONDS * rate, np.arange(padding), row) for row in lagged])
     lagged *= (1 - LAGS_SECONDS / LONG_REACH.fade) / (hop * n_frames)
     variances = lagged[:, :1] + TINY
     lagged += POOLED_SHARE * (variances * (lagged / variances).mean(axis=0) - lagged)

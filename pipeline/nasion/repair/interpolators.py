@@ -4,6 +4,7 @@ from typing import Self
 
 import numpy as np
 
+from nasion.dsp import Bands
 from nasion.dsp.gaussian import condition, submatrices
 from nasion.dsp.kernels import spline_kernel
 from nasion.repair.base import Interpolator, LinearInterpolator
@@ -31,9 +32,11 @@ class Kriging(LinearInterpolator):
     reach = LONG_REACH
 
     def fit(self, spatial: SpatialFit) -> Self:
-        bands = spatial.bands_
-        self.sfreq_, self.hop_, self.edges_ = bands.sfreq, bands.hop, bands.edges
-        self.trusted_, self.offsets_ = spatial.trusted_, spatial.offsets_
+        self.bands_, self.trusted_, self.offsets_ = (
+            spatial.bands_,
+            spatial.trusted_,
+            spatial.offsets_,
+        )
         self.precision_, self.step_precision_ = spatial.precision_, spatial.step_precision_
         self.weights_, self.residuals_ = spatial.weights_, spatial.residuals_
         return self
@@ -58,8 +61,7 @@ class Spline(LinearInterpolator):
 
     def fit(self, spatial: SpatialFit) -> Self:
         sensors, size = spatial.sensors, len(spatial.sensors.positions)
-        self.sfreq_, self.hop_ = sensors.sfreq, max(1, round(SPLINE_HOP_SECONDS * sensors.sfreq))
-        self.edges_ = np.array([0, self.hop_ + 1])
+        self.bands_ = Bands(sensors.sfreq, max(1, round(SPLINE_HOP_SECONDS * sensors.sfreq)))
         self.trusted_, self.offsets_ = np.ones(size, bool), np.zeros(size)
         derivation = sensors.derivation
         self.covariance_ = derivation.covariance(

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from nasion.detection import Screening, screen
-from nasion.dsp import LEVEL, TINY, Spectra
+from nasion.dsp import LEVEL, TINY, Spectra, stft
 from nasion.dsp.gaussian import condition, diagonal, kriging_weights, marginal, submatrices
 from nasion.dsp.kernels import LEFT_RIGHT, over_temporalis
 from nasion.repair.blend import blend_into_field
@@ -251,10 +251,11 @@ class SpatialFit:
 
 
 def _bin_shares(waves: Spectra) -> np.ndarray:
-    edges, seen = waves.bands.edges, ~waves.hidden[:, ::SPECTRUM_FRAME_STEP, None]
-    spectra = waves.spectra[:, ::SPECTRUM_FRAME_STEP] * seen
-    spectra -= (waves.derivation.reference_weights(seen) * spectra).sum(axis=0)
-    logs = np.log((abs(spectra * seen) ** 2).sum(axis=1) + TINY).mean(axis=0)
+    edges, seen = waves.bands.edges, ~waves.hidden[:, ::SPECTRUM_FRAME_STEP]
+    spectra = waves.spectra[:, ::SPECTRUM_FRAME_STEP]
+    reference = np.vecdot(waves.derivation.reference_weights(seen).T, spectra)
+    power = stft.power(spectra - reference[..., None]) * seen.T
+    logs = np.log(power.sum(axis=1) + TINY).mean(axis=1)
     widths, counts = np.diff(edges), np.diff(waves.columns)
     logs -= np.repeat(np.log(widths / counts), counts)  # a column may stand for several bins
     bins = np.interp(np.arange(len(logs)), waves.columns, edges).round()

@@ -21,7 +21,7 @@ def test_a_file_and_a_stream_measure_the_same_power_in_each_band():
     data = 1e-2 + 1e-5 * rng.normal(size=(4, 10 * sfreq))
     sensors = Sensors(list("abcd"), rng.normal(0, 0.05, (4, 3)), np.zeros(3), sfreq)
 
-    waves = block_spectra([data], sensors, [spans.as_spans()]).waves()
+    waves = block_spectra([data], sensors, [spans.as_spans()]).waves(np.ones(4, bool))
     parts = Bands(sfreq).split(data.T)
 
     in_file = np.add.reduceat((abs(waves.spectra) ** 2).mean(axis=1), waves.columns[:-1])

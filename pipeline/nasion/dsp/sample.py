@@ -117,23 +117,28 @@ class Spectra:
     hidden: np.ndarray  # bool [channels, frames], where a channel is marked or in a burst
     derivation: Derivation
 
-    def pick(self, rows: np.ndarray) -> "Spectra":
-        """Keep the frames of the channels in a mask."""
-        picked = self.spectra.compress(rows, axis=2), self.hidden[rows], self.derivation.pick(rows)
-        return Spectra(self.bands, self.columns, *picked)
+    def scored(self, rows: np.ndarray) -> "Spectra":
+        """Return a copy of the scored bands, for the channels in a mask."""
+        columns = self.columns[: self.bands.scored.sum() + 1]
+        spectra = self.spectra[: columns[-1]].compress(rows, axis=2)
+        return Spectra(self.bands, columns, spectra, self.hidden[rows], self.derivation.pick(rows))
 
-    def waves(self) -> "Spectra":
-        """Drop frames with under two channels, and scale so that Σ |X|² is a band's power.
+    def waves(self, rows: np.ndarray) -> "Spectra":
+        """Return the channels in a mask, scaled so that Σ |X|² is a band's power.
 
-        A level becomes its change from the frame before, which leaves out offsets and drift.
+        Frames with under two channels are dropped. A level becomes its change from the frame
+        before, which leaves out offsets and drift.
         """
-        hidden = self.hidden[:, 1:] | self.hidden[:, :-1]
+        hidden = self.hidden[rows, 1:] | self.hidden[rows, :-1]
         kept, counts = np.flatnonzero((~hidden).sum(axis=0) > 1), np.diff(self.columns)
-        spectra = self.spectra.take(kept + 1, axis=1)
+        _, n_frames, n_channels = self.spectra.shape
+        cells = np.arange(n_frames * n_channels).reshape(n_frames, -1)[kept + 1][:, rows]
+        spectra = self.spectra.reshape(len(self.spectra), -1).take(cells, axis=1)
         scales = np.repeat(2 * np.sqrt(np.diff(self.bands.edges) / counts), counts)
         spectra.view(float)[:] *= scales[:, None, None]
-        spectra[LEVEL] = np.diff(self.spectra[LEVEL], axis=0)[kept]
-        return replace(self, spectra=spectra, hidden=hidden[:, kept])
+        spectra[LEVEL] = np.diff(self.spectra[LEVEL], axis=0)[kept][:, rows]
+        derivation = self.derivation.pick(rows)
+        return replace(self, spectra=spectra, hidden=hidden[:, kept], derivation=derivation)
 
 
 def block_spectra(
@@ -150,12 +155,15 @@ def block_spectra(
     columns = np.r_[0, np.minimum(np.diff(edges), _MAX_BINS).cumsum()]
     bins = np.interp(np.arange(columns[-1]), columns, edges).round().astype(int)
 
-    spectra = [np.zeros((len(bins), 1, n_channels), complex)]  # the frame between blocks
-    masks = [np.ones((n_channels, 1), bool)]
-    for block, left_out in zip(blocks, excluded, strict=True):
-        block = block[:, : block.shape[1] - block.shape[1] % hop]
-        if block.shape[1] < frame:
+    n_frames = [max(0, block.shape[1] // hop - 1) for block in blocks]
+    # Each block that has frames is followed by one that stays hidden, and so is the start.
+    firsts = np.cumsum([1, *(count + (count > 0) for count in n_frames)])
+    spectra = np.zeros((len(bins), firsts[-1], n_channels), complex)
+    all_hidden = np.ones((n_channels, firsts[-1]), bool)
+    for block, left_out, first, count in zip(blocks, excluded, firsts, n_frames, strict=False):
+        if not count:
             continue
+        block = block[:, : (count + 1) * hop]
         gaps = ~np.isfinite(block)
         if len(left_out):
             gaps |= spans.to_mask(left_out, gaps.shape)
@@ -169,6 +177,6 @@ def block_spectra(
         hidden[:, missing > _MAX_MISSING_SHARE] = True
         if missing.any():
             rough_fill(block, gaps, frame)
-        spectra += [stft.analyse(block, frame, tuple(bins)), spectra[0]]
-        masks += [hidden, masks[0]]
-    return Spectra(bands, columns, np.hstack(spectra), np.hstack(masks), derivation)
+        spectra[:, first : first + count] = stft.analyse(block, frame, tuple(bins))
+        all_hidden[:, first : first + count] = hidden
+    return Spectra(bands, columns, spectra, all_hidden, derivation)

@@ -132,7 +132,7 @@ def analyse(data: np.ndarray, frame: int, bins: tuple[int, ...]) -> np.ndarray:
     """
     # Few bins are wanted, so one product beats an FFT and needs no tapered copy of the frames.
     parts = reduce(np.matmul, _analysis(frame, bins), halves(data, frame))
-    return np.ascontiguousarray(_join_halves(parts).T)
+    return _join_halves(parts).T
 
 
 @lru_cache(maxsize=8)
@@ -163,18 +163,22 @@ def _join_halves(parts: np.ndarray) -> np.ndarray:
 def synthesise(spectra: np.ndarray, frame: int) -> np.ndarray:
     """Invert `analyse` of the lowest bins, by overlap-add. The first and last hop fade."""
     n_bins, n_frames, *rows = spectra.shape
-    both = np.zeros((*rows[::-1], n_frames + 1, 2 * n_bins), complex)  # the two frames of each hop
-    both[..., :-1, :n_bins] = both[..., 1:, n_bins:] = spectra.T
-    return (both.view(float) @ _synthesis(frame, n_bins)).reshape(*rows[::-1], -1)
+    result = np.zeros((*rows[::-1], n_frames + 1, frame // 2))
+    first_halves, last_halves = _synthesis(frame, n_bins)
+    for row, frames in zip(result, spectra.T, strict=True):  # one row stays in the cache
+        parts = frames.copy().view(float)
+        np.matmul(parts, first_halves, out=row[..., :-1, :])
+        row[..., 1:, :] += parts @ last_halves
+    return result.reshape(*rows[::-1], -1)
 
 
 @lru_cache(maxsize=8)
-def _synthesis(frame: int, n_bins: int) -> np.ndarray:
-    """Return the tapered wave of each bin's real and imaginary part: first halves, then last."""
+def _synthesis(frame: int, n_bins: int) -> list[np.ndarray]:
+    """Return the tapered wave of each bin's real and imaginary part, cut into its halves."""
     taper = window(frame)
     waves = fft.irfft(np.eye(2 * n_bins).view(complex), frame, norm="forward")
     waves[LEVEL] = taper
-    return np.vstack(np.hsplit(waves * taper, 2))
+    return np.hsplit(waves * taper, 2)
 
 
 def weigh(weights: np.ndarray, spectra: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -161,7 +161,7 @@ def learn_calibration(
     """
     sensors, known = spatial.sensors, spatial.trusted_
     sample = screen(blocks, sensors, spatial.suspects).spectra
-    waves = sample.pick(known).waves()
+    waves = sample.waves(known)
     seconds = waves.hidden.shape[1] * sample.bands.hop / sensors.sfreq
     if seconds < MIN_SECONDS:
         raise InputError(

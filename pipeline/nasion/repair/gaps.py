@@ -153,11 +153,16 @@ def measure_residuals(
 ) -> list[Residual]:
     """Measure each channel's leave-one-out residual, (P x)_i / P_ii, in the sample.
 
-    `offsets`, `precision` and `test_error` are those of `covariance.py`, for the same channels.
+    `sample` holds the scored bands, and is overwritten. `offsets`, `precision` and `test_error` are
+    those of `covariance.py`, for the same channels.
     """
-    bands, slow = sample.bands, sample.bands.scored
-    columns, precision = sample.columns[: slow.sum() + 1], precision[slow]
-    spectra, hop = sample.spectra[: columns[-1]].copy(), columns[-1]
+    bands, slow, spectra, columns = (
+        sample.bands,
+        sample.bands.scored,
+        sample.spectra,
+        sample.columns,
+    )
+    precision, hop = precision[slow], len(spectra)
     spectra[LEVEL] -= offsets
     seen = 1.0 * (~sample.hidden & ((~sample.hidden).sum(axis=0) > 1))  # one alone has no residual
     for rows, frames in stft.groups(sample.hidden & seen.any(axis=0)):
@@ -167,7 +172,7 @@ def measure_residuals(
     lag = round(DRIFT_SECONDS * bands.sfreq / bands.hop)
     levels, drift_shares = _remove_drift(residuals[LEVEL].real.T, seen, lag)
     residuals[LEVEL] = levels.T
-    power = stft.power(residuals).sum(axis=0).T + TINY
+    power = sum(map(stft.power, residuals)).T + TINY
     n_frames = seen.sum(axis=1, keepdims=True).clip(1)
     typical = np.exp((np.log(power) * seen).sum(axis=1, keepdims=True) / n_frames)
     residuals *= (seen * np.sqrt(np.minimum(1, MAX_POWER_RATIO * typical / power))).T.copy()

@@ -90,14 +90,15 @@ class SpatialFit:
         self.detector_, self.trusted_ = screening.detector, screening.trusted
         self.n_clean_frames_, self.calibration_ = screening.clean_frames, calibration
         self.fingerprint_ = _fingerprint(screening.blocks)
-        sample = screening.spectra.pick(self.trusted_)
-        self.bands_, self.among_, waves = sample.bands, sample.derivation, sample.waves()
+        waves = screening.spectra.waves(self.trusted_)
+        self.bands_, self.among_ = waves.bands, waves.derivation
         self.has_signal_ = waves.hidden.size > 0
 
         halves = initial_cross_spectra(waves)
         field = self._fit_field(halves.mean(axis=0).real)
         fitted = shrink(waves, halves, field.seen_covariance)
-        del halves
+        self.bin_shares_ = _bin_shares(waves)
+        del halves, waves  # they are most of a fit's memory
         self.covariance_, self.precision_ = fitted.measured, fitted.precision
         self.variance_scale_ = fitted.test_error / self.among_.leave_one_out_variance(
             self.precision_
@@ -106,8 +107,8 @@ class SpatialFit:
         of_steps = np.tensordot(lost_in_gap, fitted.shrunk, 1)
         self.step_precision_ = self.among_.step_precision(of_steps)
         self.scalable_ = scalable_bands(self.bands_, diagonal(self.covariance_).mean(axis=1))
-        self.bin_shares_ = _bin_shares(waves)
 
+        sample = screening.spectra.scored(self.trusted_)
         offsets = estimate_offsets(sample, self.precision_)
         measured = iter(measure_residuals(sample, offsets, self.precision_, fitted.test_error))
         self.residuals_ = [next(measured) if one else UNKNOWN_RESIDUAL for one in self.trusted_]

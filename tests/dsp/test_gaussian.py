@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from nasion.dsp import gaussian
+from nasion.dsp import Derivation, gaussian
 from nasion.dsp.kernels import LEFT_RIGHT, field_kernels
 
 
@@ -39,7 +39,9 @@ def test_the_leave_one_out_error_is_that_of_hiding_each_channel_in_turn(covarian
     precision = gaussian.invert(covariance)[None]
     each = [gaussian.condition(precision, np.array([row]))[1] for row in range(len(covariance))]
 
-    assert_allclose(gaussian.leave_one_out_error(precision, covariance[None])[0], np.ravel(each))
+    derivation = Derivation(np.zeros((len(covariance), 3)))
+
+    assert_allclose(derivation.leave_one_out_error(precision, covariance)[0], np.ravel(each))
 
 
 def test_a_mixture_finds_the_weights_and_the_noisy_channel():

@@ -49,6 +49,11 @@ class Derivation:
         """The electrodes that serve as a reference, as a mask."""
         return np.zeros(len(self.positions), bool)
 
+    @property
+    def on_scalp(self) -> np.ndarray:
+        """The other electrodes, or all if there is no other."""
+        return ~self.references | self.references.all()
+
     def electrodes_of(self, rows: np.ndarray) -> np.ndarray:
         """Return the indices of the electrodes that some channels measure."""
         return np.arange(len(self.positions))[rows]
@@ -69,9 +74,13 @@ class Derivation:
         """Add up, for each channel, what its own electrodes have of (..., n_electrodes)."""
         return variances
 
+    def electrode_weights(self, weights: np.ndarray) -> np.ndarray:
+        """Return w D, the weights (..., n_electrodes) that those on the channels come to."""
+        return weights
+
     def add_noise(self, covariance: np.ndarray, share: float) -> None:
         """Give each electrode a share of its leave-one-out variance as more noise, in place."""
-        add_diagonal(covariance, share / diagonal(self.invert(covariance)).clip(TINY))
+        add_diagonal(covariance, share * self.electrode_variance(self.invert(covariance)))
 
     def centre(self, covariance: np.ndarray) -> np.ndarray:
         """Return the channels' covariance without the unknown reference, if there is one."""
@@ -100,13 +109,27 @@ class Derivation:
         """Return the weights (..., n, n) of what the other electrodes miss of each channel."""
         return precision / diagonal(precision)[..., None]
 
+    def electrode_variance(self, precision: np.ndarray) -> np.ndarray:
+        """Return the squared error (..., n_electrodes) that a precision P expects of each.
+
+        With d an electrode's column of D, the others miss it by dᵀ P x / dᵀ P d. That residual has
+        the variance 1 / dᵀ P d (Rasmussen and Williams 2006, section 5.4.2).
+        """
+        among = self.electrode_weights(self.electrode_weights(precision.real).mT)
+        return 1 / diagonal(among).clip(TINY)
+
+    def electrode_error(self, precision: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """Return the power (..., n_electrodes) of that residual, in data of a real covariance."""
+        power = gaussian.weighted_power(self.electrode_weights(precision).mT, covariance)
+        return (power * self.electrode_variance(precision) ** 2).clip(TINY)
+
     def leave_one_out_variance(self, precision: np.ndarray) -> np.ndarray:
-        """Return the squared error (n_bands, n_channels) that a precision expects of that."""
-        return 1 / diagonal(precision)
+        """Return `electrode_variance` by channel."""
+        return self.by_channel(self.electrode_variance(precision))
 
     def leave_one_out_error(self, precision: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-        """Return the squared error (n_bands, n_channels) that it makes on data of a covariance."""
-        return gaussian.leave_one_out_error(precision, covariance)
+        """Return `electrode_error` by channel."""
+        return self.by_channel(self.electrode_error(precision, covariance))
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,8 +204,11 @@ class Pairs(Derivation):
         own = ends * ~self.is_reference
         return variances @ np.where(own.any(axis=1, keepdims=True), own, ends).T
 
+    def electrode_weights(self, weights: np.ndarray) -> np.ndarray:
+        return weights @ self.matrix
+
     def add_noise(self, covariance: np.ndarray, share: float) -> None:
-        noise = share / self._of_electrodes(self.invert(covariance))
+        noise = share * self.electrode_variance(self.invert(covariance))
         covariance += self.matrix * noise[..., None, :] @ self.matrix.T
         self._with_loop_noise(covariance, LOOP_NOISE_SHARE)
 
@@ -194,16 +220,8 @@ class Pairs(Derivation):
         return self.invert(self._with_loop_noise(covariance.copy(), STEP_LOOP_NOISE_SHARE))
 
     def residual_weights(self, precision: np.ndarray) -> np.ndarray:
-        """With d an electrode's column of D, its residual is dᵀ P x / dᵀ P d."""
         own = self.matrix * self.by_channel(np.eye(len(self.names))).T
-        return own / self._of_electrodes(precision)[..., None, :] @ self.matrix.T @ precision
-
-    def leave_one_out_variance(self, precision: np.ndarray) -> np.ndarray:
-        return self.by_channel(1 / self._of_electrodes(precision))
-
-    def leave_one_out_error(self, precision: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-        weights = self.matrix.T @ precision / self._of_electrodes(precision)[..., None]
-        return self.by_channel((weights @ covariance * weights.conj()).real.sum(axis=-1)).clip(TINY)
+        return own * self.electrode_variance(precision)[..., None, :] @ self.matrix.T @ precision
 
     def close_loops(self, data: np.ndarray, marked: np.ndarray, sound: np.ndarray) -> None:
         """Change the marked samples as little as makes every loop sum to zero, in place.
@@ -220,10 +238,6 @@ class Pairs(Derivation):
             real = sizes > LOOP_NOISE_SHARE
             weights = right[real].T / sizes[real] @ left[:, real].T @ loops
             data[np.ix_(rows, times)] -= weights @ data[np.ix_(used, times)]
-
-    def _of_electrodes(self, precision: np.ndarray) -> np.ndarray:
-        """Return each electrode's dᵀ P d, which is one over its leave-one-out variance."""
-        return (self.matrix * (precision.real @ self.matrix)).sum(axis=-2).clip(TINY)
 
     def _with_loop_noise(self, covariance: np.ndarray, share: float) -> np.ndarray:
         variance = share * diagonal(covariance).mean(axis=-1) + TINY

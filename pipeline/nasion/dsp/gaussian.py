@@ -122,14 +122,9 @@ def marginal(precision: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return rows[:, :, kept] + rows[:, :, ~kept] @ weights
 
 
-def leave_one_out_error(precision: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    """Return the squared error (n_bands, n_channels) of predicting each channel from the rest.
-
-    The weights come from the precision P, and the data have the covariance C, so the error of
-    channel i is (P C P)_ii / P_ii².
-    """
-    errors = np.einsum("bij,bji->bi", precision @ covariances, precision).real
-    return (errors / diagonal(precision) ** 2).clip(TINY)
+def weighted_power(weights: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """Return w C wᴴ (..., n_rows), the power of each row's weighted sum of the channels."""
+    return np.einsum("...ij,...ij->...i", weights @ covariances, weights.conj()).real
 
 
 def square_root(covariances: np.ndarray) -> np.ndarray:

@@ -112,10 +112,12 @@ def blend_into_field(
     covariance[-1].imag = 0  # the top band is weighted without a transform, so it has no lags
     fitted = submatrices(covariance.real, rows)
     *_, field_weight = blend.weights_.T
+    # The blend's noise is a channel's, which only with a common reference is an electrode's.
+    noise = blend.excess_noise()[:, rows] if calibration.derivation.common else 0
     blended = field._replace(
         covariance=covariance,
         seen_covariance=fitted,
         seen_precision=calibration.derivation.invert(fitted),
-        excess_noise=field_weight[:, None] * field.excess_noise + blend.excess_noise()[:, rows],
+        excess_noise=field_weight[:, None] * field.excess_noise + noise,
     )
     return blended, blend.calibration_weight()

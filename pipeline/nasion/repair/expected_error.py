@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 
 from nasion import spans
 from nasion.dsp import LEVEL, TINY, Bands, stft
-from nasion.dsp.gaussian import condition, diagonal
+from nasion.dsp.gaussian import condition, diagonal, weighted_power
 from nasion.repair.band_marks import FADE_HZ
 from nasion.repair.fills import Written
 from nasion.repair.interpolators import INTERPOLATORS
@@ -272,7 +272,7 @@ def _usual_errors(
             covariance *= scale[..., None] * scale[..., None, :]
             errors[batch[:, None], trusted[which]] = np.moveaxis(diagonal(covariance), 0, -1)
             weights = spatial.weights_.real[:, :, which].swapaxes(1, 2)
-            passed_on = (weights @ covariance * weights).sum(axis=-1)
+            passed_on = weighted_power(weights, covariance)
             errors[batch[:, None], untrusted] += np.moveaxis(passed_on, 0, -1)
     return errors[pattern[moment], rows], blackout[pattern[moment]]
 

@@ -68,7 +68,7 @@ class Field(NamedTuple):
     covariance: np.ndarray  # (n_bands, n_channels, n_channels), to predict the channels not seen
     seen_covariance: np.ndarray  # (n_bands, n_seen, n_seen), the fitted sum itself
     seen_precision: np.ndarray  # its inverse
-    excess_noise: np.ndarray  # (n_bands, n_seen), each channel's noise less a typical channel's
+    excess_noise: np.ndarray  # (n_bands, n_seen_electrodes), each one's noise less a typical one's
     log_weights: np.ndarray  # (n_bands, n_kernels)
     log_noise: np.ndarray  # (n_bands, n_electrodes), typical where one was not seen
 
@@ -93,7 +93,6 @@ def fit_field(
     """
     among, rows = derivation.pick(seen), derivation.electrodes_of(seen)
     measured, positions = among.on_electrodes(measured), _symmetrised(derivation.positions)
-    scalp = ~among.references if not among.references.all() else among.references
     kernels = _stacked(field_kernels(positions))
     across = _stacked(field_kernels(positions * LEFT_RIGHT, positions[rows]))
     sizes = diagonal(kernels).mean(axis=1) - kernels.mean(axis=(1, 2))
@@ -107,12 +106,12 @@ def fit_field(
     else:
         # One loud channel must not set the scale of the priors.
         typical = np.array([np.median(difference_power(band)) for band in measured])
-        power = diagonal(measured)[:, scalp].mean(axis=1)
+        power = diagonal(measured)[:, among.on_scalp].mean(axis=1)
         scale = np.minimum(power, MAX_POWER_RATIO * typical)[:, None]
         of_seen = centre(submatrices(kernels, rows))
         logs = _most_probable(measured / scale[..., None], of_seen, among)
         log_weights, seen_log_noise = np.split(logs + np.log(scale), [len(kernels)], axis=1)
-    typical_log_noise = seen_log_noise[:, scalp].mean(axis=1, keepdims=True)
+    typical_log_noise = seen_log_noise[:, among.on_scalp].mean(axis=1, keepdims=True)
     log_noise = typical_log_noise.repeat(len(positions), axis=1)
     log_noise[:, rows] = seen_log_noise
 
@@ -126,7 +125,7 @@ def fit_field(
         to_images = (mirrored - fitted[some].mean(axis=1, keepdims=True)) @ precision[some]
         unexplained = measured[some] - fitted[some]
         covariance[some] += MIRRORED_SHARE * to_images @ unexplained @ to_images.mT
-    excess_noise = among.by_channel(noise[:, rows] - np.exp(typical_log_noise))
+    excess_noise = noise[:, rows] - np.exp(typical_log_noise)
     covariance, fitted = derivation.covariance(covariance), among.covariance(fitted)
     precision = precision if derivation.common else among.invert(fitted)
     return Field(covariance, fitted, precision, excess_noise, log_weights, log_noise)

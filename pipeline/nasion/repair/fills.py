@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 
 from nasion.dsp import LEVEL, TINY, stft
-from nasion.dsp.gaussian import diagonal, square_root
+from nasion.dsp.gaussian import diagonal, square_root, weighted_power
 from nasion.repair.base import Interpolator, LinearInterpolator
 from nasion.repair.gaps import insert_estimate
 from nasion.repair.interpolators import Kriging
@@ -232,6 +232,6 @@ def _share_lacking(spatial: SpatialFit, precision: np.ndarray) -> np.ndarray:
     scored = spatial.bands_.scored
     measured = spatial.covariance_[scored]
     weights = np.eye(measured.shape[1]) - spatial.among_.residual_weights(precision)
-    lacking = diagonal(measured) - (weights @ measured * weights).sum(axis=2)
+    lacking = diagonal(measured) - weighted_power(weights, measured)
     errors = spatial.among_.leave_one_out_error(spatial.precision_[scored], measured)
     return (lacking / errors).clip(0, 1).mean(axis=0)

@@ -9,7 +9,14 @@ from scipy.spatial.distance import cdist
 
 from nasion.detection import Screening, screen
 from nasion.dsp import LEVEL, TINY, Spectra, stft
-from nasion.dsp.gaussian import condition, diagonal, kriging_weights, marginal, submatrices
+from nasion.dsp.gaussian import (
+    condition,
+    diagonal,
+    kriging_weights,
+    marginal,
+    submatrices,
+    weighted_power,
+)
 from nasion.dsp.kernels import LEFT_RIGHT, over_temporalis
 from nasion.repair.blend import blend_into_field
 from nasion.repair.calibration import CalibrationFit
@@ -140,7 +147,7 @@ class SpatialFit:
 
     def power_of(self, weights: np.ndarray) -> np.ndarray:
         """Return the power (n_bands, n_rows) of weighted sums of the trusted channels, w C wᴴ."""
-        return (weights @ self.covariance_ * weights.conj()).real.sum(axis=2).clip(TINY)
+        return weighted_power(weights, self.covariance_).clip(TINY)
 
     def error_variance(self, missing: np.ndarray) -> np.ndarray:
         """Return each channel's usual squared error in V², while those in a mask are missing.
@@ -154,7 +161,7 @@ class SpatialFit:
         scale = np.sqrt(TYPICAL_ERROR_RATIO * self.variance_scale_[:, hidden, None])
         _, errors = condition(self.precision_, hidden)
         errors, weights = scale * errors.real * scale.mT, self.weights_[:, :, hidden].real
-        passed_on = (weights @ errors * weights).sum(axis=2)
+        passed_on = weighted_power(weights, errors)
         variances = self._by_channel(0, (self.error_power_ + passed_on).sum(axis=0))
         variances[self.trusted_ & missing] = diagonal(errors).sum(axis=0)
         return variances
@@ -219,14 +226,20 @@ class SpatialFit:
     def _local_error_ratio(self, field: Field) -> np.ndarray:
         """Return by what factor (n_untrusted,) the field misses each channel's neighbours.
 
-        It is relative to a typical channel. A repair is expected to be missed by as much.
+        It is relative to a typical electrode. A repair is expected to be missed by as much.
+        Neighbours are electrodes: in a bipolar loop, a channel has weight however far it lies.
         """
+        among, derivation, trusted = self.among_, self.sensors.derivation, self.trusted_
         scored, precision = self.bands_.scored, field.seen_precision
-        actual = self.among_.leave_one_out_error(precision, self.covariance_)[scored].sum(axis=0)
-        variance = self.among_.leave_one_out_variance(precision)
-        claimed = (variance - field.excess_noise)[scored].sum(axis=0)
-        ratios = np.sqrt(actual / claimed.clip(TINY))
-        says = abs(self.weights_[scored].mean(axis=0)) ** NEIGHBOUR_SAY_EXPONENT
+        actual = among.electrode_error(precision, self.covariance_)
+        claimed = among.electrode_variance(precision) - field.excess_noise
+        ratios = np.sqrt(actual[scored].sum(axis=0) / claimed[scored].sum(axis=0).clip(TINY))
+        # What a repair misses is the channel less its estimate.
+        missed = np.eye(len(trusted), dtype=self.weights_.dtype)[~trusted]
+        missed[:, trusted] = -self.weights_[scored].mean(axis=0)
+        weights = derivation.electrode_weights(missed)[:, derivation.electrodes_of(trusted)]
+        ratios, weights = ratios[among.on_scalp], weights[:, among.on_scalp]
+        says = abs(weights) ** NEIGHBOUR_SAY_EXPONENT + TINY
         return (says @ ratios / says.sum(axis=1) / np.exp(np.log(ratios).mean())) ** 2
 
     def _kriged_log_power(self) -> np.ndarray:

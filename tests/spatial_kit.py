@@ -1,5 +1,6 @@
 """What the tests of the spatial models share."""
 
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
@@ -7,10 +8,10 @@ import mne
 import numpy as np
 
 from nasion.detection import screen
-from nasion.dsp import Sensors
+from nasion.dsp import Segment, Sensors, Signal
 from nasion.recording.simulation import simulate
-from nasion.repair import INTERPOLATORS, SpatialFit
-from nasion.repair.segment import interpolate
+from nasion.repair import Repairer, SpatialFit
+from nasion.spans import as_spans
 
 
 def sensors_of(raw):
@@ -39,11 +40,12 @@ def fit(blocks, sensors):
 
 
 def repair_with(spatial, data, model="kriging", first=0):
-    data = data.copy()
-    marked, blackout, bursts = interpolate(
-        INTERPOLATORS[model]().fit(spatial), spatial, data, first
-    )
-    return SimpleNamespace(data=data, marked=marked, blackout=blackout, bursts=bursts)
+    """Repair an array that begins `first` samples into its piece, and ends with it."""
+    reader = SimpleNamespace(read=lambda start, stop: data[:, start:stop].copy())
+    signal = Signal(reader, (), as_spans(), np.zeros(len(data), int))
+    length = data.shape[1]
+    repairer = replace(Repairer.fit(signal, spatial, model), margin=0)
+    return repairer.interpolate(Segment((0, length), (-first, length), 0, length))
 
 
 def repair(data, sensors, model="kriging"):

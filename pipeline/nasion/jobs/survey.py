@@ -120,10 +120,10 @@ def survey_recording(
     """
     faults = [*recording.faults, *(findings.to_act_on(options.acting_kinds) if findings else ())]
     signal, sensors = marked_signal(recording, reader, options, faults), sensors_of(recording)
-    unfilled = _unfilled_epochs(recording, signal, to_reject := _times_of(faults, STRETCH_KINDS))
-    rejected = spans.merge(spans.on_rows([0], np.r_[recording.rejected, unfilled, to_reject]))[
-        :, 1:
-    ]
+    to_reject = _times_of(faults, STRETCH_KINDS)
+    unfilled = _unfilled_epochs(recording, signal, to_reject)
+    left_out = spans.on_rows([0], np.r_[recording.rejected, unfilled, to_reject])
+    rejected = spans.merge(left_out)[:, 1:]
     blocks = choose_blocks(recording.pieces, rejected, sensors.sfreq, len(sensors.names))
     spatial = SpatialFit(detection.screen(read_blocks(signal, blocks, rejected), sensors))
 
@@ -224,9 +224,7 @@ def require_few_marks(recording: Recording, signal: Signal, max_rebuilt: float |
     size = len(names) - recording.n_added
     whole = [row for row in signal.bad_rows if row < size]
     marked = spans.merge(spans.on_rows(whole, pieces), signal.spans[signal.spans[:, 0] < size])
-    sound = spans.merge(spans.subtract(spans.on_rows(range(size), pieces), marked) * [0, 1, 1])
-    # Nothing is rebuilt where every channel is marked.
-    blackouts = spans.subtract(spans.on_rows([0], pieces), sound)[:, 1:]
+    blackouts = spans.on_all_of(marked, range(size))  # where nothing is rebuilt
     worth = channels_worth(spans.subtract(marked, spans.on_rows(range(size), blackouts)), pieces)
     if (rebuilt := max(worth, len(whole))) > max_rebuilt * size + 1e-9:
         which = f": {listing(names[row] for row in whole)}" if whole else ""

@@ -11,6 +11,7 @@ import numpy as np
 
 from nasion.dsp import LEVEL, TINY, Bands
 from nasion.dsp.gaussian import add_diagonal, condition, diagonal
+from nasion.dsp.mains import MAINS_HERTZ
 
 if TYPE_CHECKING:
     from nasion.repair.spatial_fit import SpatialFit
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 #: No band's amplitude is scaled by more. An estimate that is so weak is mostly a guess.
 MAX_GAIN = 3
 #: A band holds mains if it has this multiple of the power per hertz of the last band below 45 Hz.
-MAINS_HZ, MAINS_POWER_RATIO = (50, 60), 1.5
+MAINS_POWER_RATIO = 1.5
 #: A sum of channels counts as measured if its error is well under this share of their power.
 MEASURED_ERROR_SHARE = 1e-4
 #: Where such sums tie the gains to each other, so many steps find them.
@@ -31,7 +32,7 @@ def scalable_bands(bands: Bands, power: np.ndarray) -> np.ndarray:
     Offsets, drift and mains belong to each electrode, so a larger copy of the neighbours' would
     only be further off.
     """
-    lines = np.round(np.array(MAINS_HZ) / bands.spacing)
+    lines = np.round(np.array(MAINS_HERTZ) / bands.spacing)
     has_line = np.isin(np.arange(len(power)), np.searchsorted(bands.edges, lines, "right") - 1)
     density = power / np.diff(bands.edges)
     scalable = ~(has_line & (density > MAINS_POWER_RATIO * density[bands.scored][-1]))
@@ -72,11 +73,7 @@ def scaling_matrices(
 def scale_weights(spatial: "SpatialFit", weights: np.ndarray, power: np.ndarray) -> np.ndarray:
     """Scale weights (n_bands, n_untrusted, n_trusted) toward a power (n_bands, n_untrusted)."""
     reference = spatial.among_.reference_weights(np.ones(weights.shape[-1], bool))
-    estimates = _covariance_of(weights - reference, spatial.covariance_)
-    scalable = spatial.scalable_.copy()
-    scalable[LEVEL] = True  # `ScaledInterpolator` keeps drift out of that
-    matrices = scaling_matrices(estimates, spatial.error_covariance_, power, scalable)
-    return reference + matrices @ (weights - reference)
+    return reference + _scale_untrusted(spatial, weights, power) @ (weights - reference)
 
 
 def scale_matrix(spatial: "SpatialFit", matrix: np.ndarray) -> np.ndarray:
@@ -108,16 +105,21 @@ def band_scaling(spatial: "SpatialFit", missing: np.ndarray) -> np.ndarray:
     """
     trusted = spatial.trusted_
     matrices = np.tile(np.eye(len(trusted)), (len(spatial.scalable_), 1, 1))
-    estimates = _covariance_of(spatial.weights_, spatial.covariance_)
-    rows, scalable = np.flatnonzero(~trusted), spatial.scalable_.copy()
-    scalable[LEVEL] = True
-    matrices[:, rows[:, None], rows] = scaling_matrices(
-        estimates, spatial.error_covariance_, spatial.true_power_, scalable
+    rows = np.flatnonzero(~trusted)
+    matrices[:, rows[:, None], rows] = _scale_untrusted(
+        spatial, spatial.weights_, spatial.true_power_
     )
     if 0 < len(rows := np.flatnonzero(missing & trusted)) < trusted.sum():
         *_, of_gaps = _scale_gaps(spatial, np.flatnonzero(missing[trusted]))
         matrices[:, rows[:, None], rows] = of_gaps
     return matrices[:, missing][:, :, missing]
+
+
+def _scale_untrusted(spatial: "SpatialFit", weights: np.ndarray, power: np.ndarray) -> np.ndarray:
+    """Return T for the untrusted channels. It scales the level too, whose drift has own weights."""
+    scalable = spatial.scalable_ | (np.arange(len(power)) == LEVEL)
+    estimates = _covariance_of(weights, spatial.covariance_)
+    return scaling_matrices(estimates, spatial.error_covariance_, power, scalable)
 
 
 def _scale_gaps(

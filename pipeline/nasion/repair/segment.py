@@ -1,7 +1,6 @@
 """Repair one segment: read it with its margins, and replace its marked samples."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -84,32 +83,55 @@ class Repairer:
 
     def interpolate(self, segment: Segment, before: int = 0, after: int = 0) -> RepairedSegment:
         """Replace the marked samples of a segment, and of so many samples before and after it."""
-        low, high = segment.extent
-        first = max(low, segment.start - before - self.margin)
-        data = self.signal.read(segment.piece, first, min(high, segment.stop + after + self.margin))
-        piece_start, piece_stop = segment.piece
-        pieces = list(pairwise([piece_start, *segment.cuts, piece_stop]))
+        origin, end = segment.extent
+        first = max(origin, segment.start - before - self.margin)
+        data = self.signal.read(segment.piece, first, min(end, segment.stop + after + self.margin))
+        pieces = list(pairwise([segment.piece[0], *segment.cuts, segment.piece[1]]))
+        cuts = [0, *(cut - first for cut in segment.cuts), data.shape[1]]
+        parts = [slice(*ends) for ends in pairwise(cuts)]  # of `data`, one for each piece
 
-        def offset_shift(number: int) -> np.ndarray | None:
-            if self.n_pieces == 1:
-                return None
-            levels = levels_in(self.signal, pieces[number], self.spatial.sensors.sfreq)
-            return self.spatial.offset_shift(levels)
+        marked = unusable = ~np.isfinite(data)
+        rows = np.flatnonzero(marked.any(axis=1))
+        avoids_bursts, bursts = self.interpolator.avoids_bursts and len(rows) > 0, {}
+        if self.list_bursts or avoids_bursts:
+            each = self.spatial.detector_.find_all([(data[:, x], first - origin) for x in parts])
+            bursts = join_bursts(map(_shifted, each, cuts))
+        if bursts and avoids_bursts:
+            unusable = marked | spans.to_mask(on_channels(bursts), data.shape)
 
-        own = slice(segment.start - first, segment.stop - first)
-        marked, blackout, bursts = interpolate(
-            self.interpolator,
-            self.spatial,
-            data,
-            first - low,
-            list_bursts=self.list_bursts,
-            cuts=[cut - first for cut in segment.cuts],
-            offset_shift=offset_shift,
-            wanted=None if before or after or self.draw else own,
-        )
-        marked, blackout = spans.shift(marked, first), spans.shift(blackout, first)
-        bursts = {cause: spans.shift(found, first) for cause, found in bursts.items()}
-        return RepairedSegment(segment, first, data, marked, blackout, bursts)
+        done, into_piece = set(), first - origin
+        if segment.cuts:
+            done = self.interpolator.transform_stack(data, unusable, parts)
+        elif not (before or after or self.draw):  # then the margins may stay NaN
+            own = slice(segment.start - first, segment.stop - first)
+            parts = [self.interpolator.samples_needed(own, unusable)]
+            into_piece += parts[0].start
+        for number, (piece, part) in enumerate(zip(pieces, parts, strict=True)):
+            if number not in done and marked[rows, part].any():
+                self._transform(
+                    piece, data[:, part], marked[:, part], unusable[:, part], into_piece
+                )
+
+        replaced, blackout = spans.from_mask(marked[rows]), spans.as_spans()
+        replaced[:, 0] = rows[replaced[:, 0]]
+        if len(rows) == len(data):
+            blackout = spans.on_rows(rows, spans.from_mask(marked.all(axis=0)[None])[:, 1:])
+        replaced, blackout = spans.shift(replaced, first), spans.shift(blackout, first)
+        return RepairedSegment(segment, first, data, replaced, blackout, _shifted(bursts, first))
+
+    def _transform(
+        self, piece: Piece, data: np.ndarray, marked: np.ndarray, unusable: np.ndarray, first: int
+    ) -> None:
+        """As `Interpolator.transform`. In a piece with offsets of its own, gaps lie at those."""
+        spatial = self.spatial
+        if self.n_pieces > 1 and (gaps := marked & spatial.trusted_[:, None]).any():
+            shift = spatial.offset_shift(levels_in(self.signal, piece, spatial.sensors.sfreq))
+            if shift is not None:
+                levelled = data - shift[:, None]
+                self.interpolator.transform(levelled, gaps, unusable, first)
+                np.add(levelled, shift[:, None], out=data, where=gaps)
+                marked, unusable = marked & ~gaps, unusable & ~gaps
+        self.interpolator.transform(data, marked, unusable, first)
 
     def widened(self, segment: Segment) -> Segment:
         """Return a segment with the margins that its band marks need, if it has any."""
@@ -204,68 +226,5 @@ class Repairer:
             self.draw.add(repaired.data, repaired.mask(repaired.marked), repaired.first, origin)
 
 
-def interpolate(
-    interpolator: Interpolator,
-    spatial: SpatialFit,
-    data: np.ndarray,
-    first: int,
-    *,
-    list_bursts: bool = True,
-    cuts: Sequence[int] = (),
-    offset_shift: Callable[[int], np.ndarray | None] = lambda number: None,
-    wanted: slice | None = None,
-) -> tuple[np.ndarray, np.ndarray, Bursts]:
-    """Replace the NaN in an array, in place.
-
-    Parameters
-    ----------
-    data : array, shape (n_channels, n_samples)
-    first : int
-        The index of the first sample in its piece.
-    cuts : list of int
-        If the data are several whole pieces, the samples at which all but the first begin.
-    offset_shift : callable
-        Gives `SpatialFit.offset_shift` for the piece of a number.
-    wanted : slice, or None
-        Samples outside it may stay NaN.
-
-    Returns
-    -------
-    marked, blackout, bursts
-        As in `RepairedSegment`, but counting the samples of `data`.
-    """
-    marked = unusable = ~np.isfinite(data)
-    rows = np.flatnonzero(marked.any(axis=1))
-    pieces = [slice(*ends) for ends in pairwise([0, *cuts, data.shape[1]])]
-    avoids_bursts, bursts = interpolator.avoids_bursts and len(rows) > 0, {}
-    if list_bursts or avoids_bursts:
-        each = spatial.detector_.find_all([(data[:, piece], first) for piece in pieces])
-        bursts = join_bursts(
-            {cause: spans.shift(found, piece.start) for cause, found in own.items()}
-            for own, piece in zip(each, pieces, strict=True)
-        )
-    if bursts and avoids_bursts:
-        unusable = marked | spans.to_mask(on_channels(bursts), data.shape)
-
-    done = interpolator.transform_stack(data, unusable, pieces) if cuts else set()
-    if wanted and not cuts:
-        needed = interpolator.samples_needed(wanted, unusable)
-        pieces, first = [needed], first + needed.start
-    for number, piece in enumerate(pieces):
-        if number in done or not marked[rows, piece].any():
-            continue
-        part, to_do, unread = data[:, piece], marked[:, piece], unusable[:, piece]
-        trusted_gaps = to_do[rows[spatial.trusted_[rows]]].any()
-        if trusted_gaps and (shift := offset_shift(number)) is not None:
-            # This piece has offsets of its own, at which its trusted channels' gaps must lie.
-            gaps, levelled = to_do & spatial.trusted_[:, None], part - shift[:, None]
-            interpolator.transform(levelled, gaps, unread, first)
-            np.add(levelled, shift[:, None], out=part, where=gaps)
-            to_do, unread = to_do & ~gaps, unread & ~gaps
-        interpolator.transform(part, to_do, unread, first)
-
-    row, start, stop = spans.from_mask(marked[rows]).T
-    blackout = spans.as_spans()
-    if len(rows) == len(data):
-        blackout = spans.from_mask(np.broadcast_to(marked.all(axis=0), data.shape))
-    return np.c_[rows[row], start, stop], blackout, bursts
+def _shifted(bursts: Bursts, samples: int) -> Bursts:
+    return {cause: spans.shift(found, samples) for cause, found in bursts.items()}

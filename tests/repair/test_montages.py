@@ -83,6 +83,18 @@ def test_one_channel_of_a_loop_follows_from_the_rest_and_so_does_a_reversed_pair
     assert max(one["expected_nmse"] for one in result.summary["rebuilt"]) < 0.01
 
 
+def test_pairs_that_follow_from_the_others_leave_an_expected_error_as_it_is():
+    across = [("F7", "F3"), ("P7", "P3"), ("T8", "C4")]
+
+    usual, with_more = (
+        nasion.reconstruct(derived(head(), pairs), bad_channels="C3", fill="mean").summary
+        for pairs in (BANANA, BANANA + across)
+    )
+
+    for one, other in zip(usual["rebuilt"], with_more["rebuilt"], strict=True):
+        assert other["expected_uv"] == pytest.approx(one["expected_uv"], rel=0.002)
+
+
 def test_a_pair_that_was_not_recorded_is_not_taken_for_another():
     with pytest.raises(nasion.InputError, match="no channel or electrode 'Fz-Pz'"):
         nasion.reconstruct(derived(head()), bad_channels="Fz-Pz")

@@ -122,8 +122,7 @@ def survey_recording(
     signal, sensors = marked_signal(recording, reader, options, faults), sensors_of(recording)
     to_reject = _times_of(faults, STRETCH_KINDS)
     unfilled = _unfilled_epochs(recording, signal, to_reject)
-    left_out = spans.on_rows([0], np.r_[recording.rejected, unfilled, to_reject])
-    rejected = spans.merge(left_out)[:, 1:]
+    rejected = spans.merge_times(recording.rejected, unfilled, to_reject)
     blocks = choose_blocks(recording.pieces, rejected, sensors.sfreq, len(sensors.names))
     spatial = SpatialFit(detection.screen(read_blocks(signal, blocks, rejected), sensors))
 
@@ -153,7 +152,7 @@ def survey_recording(
 
 
 def _times_of(faults: list[Fault], kinds: Container[str]) -> np.ndarray:
-    return spans.merge(*(spans.on_rows([0], x.times) for x in faults if x.kind in kinds))[:, 1:]
+    return spans.merge_times(*(one.times for one in faults if one.kind in kinds))
 
 
 def _joint_marks(

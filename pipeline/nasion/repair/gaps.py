@@ -172,7 +172,7 @@ def measure_residuals(
     lag = round(DRIFT_SECONDS * bands.sfreq / bands.hop)
     levels, drift_shares = _remove_drift(residuals[LEVEL].real.T, seen, lag)
     residuals[LEVEL] = levels.T
-    power = sum(map(stft.power, residuals)).T + TINY
+    power = np.sum([stft.power(column) for column in residuals], axis=0).T + TINY
     n_frames = seen.sum(axis=1, keepdims=True).clip(1)
     typical = np.exp((np.log(power) * seen).sum(axis=1, keepdims=True) / n_frames)
     residuals *= (seen * np.sqrt(np.minimum(1, MAX_POWER_RATIO * typical / power))).T.copy()

@@ -111,10 +111,14 @@ def model_places(cluster):
     return [(actor.node.id, actor.gpus) for actor in cluster.models_up]
 
 
-def visible_gpus(actor):
+def run_in(actor, function):
     import ray
 
-    return ray.get(actor.handle.__ray_call__.remote(lambda _: os.environ["CUDA_VISIBLE_DEVICES"]))
+    return ray.get(actor.handle.__ray_call__.remote(function))
+
+
+def visible_gpus(actor):
+    return run_in(actor, lambda _: os.environ["CUDA_VISIBLE_DEVICES"])
 
 
 def test_an_error_of_a_call_reaches_its_caller_and_spares_the_actor(start):
@@ -201,16 +205,19 @@ def test_long_calls_leave_an_actor_for_short_jobs_and_one_for_uploads(start, tmp
     assert {type(call.exception(60)) for call in hung} == {Canceled}
 
 
-def test_calls_wait_for_a_store_that_is_down_but_a_peek_does_not(start, tmp_path):
+def test_a_job_waits_for_a_store_that_is_down_but_a_request_does_not(start, tmp_path):
     (store := tmp_path / "store").touch()
     cluster = start(require_data=partial(ray_kit.require, store), peeks=True)
-    executor = RayExecutor(cluster, "a")
+    executor, request = RayExecutor(cluster, "a"), RayExecutor(cluster, "b", waits_for_store=False)
+    with pytest.raises(StoreError):
+        request.submit("find", ray_kit.require, tmp_path / "a source").result(60)
+    eventually(lambda: cluster.is_ready)
     store.unlink()
 
     call = executor.submit("plan", ray_kit.require, store)
     eventually(lambda: cluster.cpu_actors[0].fault == "The store is down.")
     with pytest.raises(StoreError):
-        executor.peek("header", ray_kit.require, store)
+        request.peek("header", ray_kit.require, store)
     assert not cluster.is_ready and not call.done()
     store.touch()
 
@@ -264,6 +271,29 @@ def test_a_job_that_waits_for_a_gpu_never_uses_the_cpu(machines, start, workspac
     [expected] = ThreadExecutor().map(Workspace(), work)
     for ours, theirs in zip(stored, expected, strict=True):
         assert_allclose(ours["value"], theirs["value"], atol=1e-5)
+
+
+def test_a_model_actor_that_fails_goes_on_in_a_new_process(start, network):
+    cluster = start(wait_for_gpu=False)
+    [actor] = eventually(lambda: cluster.models_up)
+    spoiled = run_in(actor, lambda worker: setattr(worker, "_runners", None) or os.getpid())
+
+    assert RayExecutor(cluster, "a").load(network).precision == "float32"
+
+    assert run_in(actor, lambda _: os.getpid()) != spoiled
+    assert (cluster.models_up, retries(cluster)) == ([actor], 1)
+
+
+def test_an_actor_that_ray_has_given_up_is_replaced(start):
+    import ray
+
+    [dead] = (cluster := start()).cpu_actors
+    process = psutil.Process(run_in(dead, lambda _: os.getpid()))
+    ray.kill(dead.handle)
+    eventually(lambda: not alive([process]))
+
+    assert RayExecutor(cluster, "a").submit("plan", abs, -1).result(120) == 1
+    assert (len(cluster.cpu_actors), dead in cluster.cpu_actors) == (1, False)
 
 
 @pytest.mark.skipif(has_gpu(), reason="needs a machine with no GPU")

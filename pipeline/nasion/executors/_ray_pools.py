@@ -15,12 +15,16 @@ All of it runs on one event loop, and so needs no locks. Ray is imported inside 
 import asyncio
 import itertools
 import logging
+import os
 import time
+from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import psutil
 
 from nasion.errors import InputError, ModelError, StoreError
 from nasion.executors._ray_workers import CpuWorker, Loaded, ModelWorker
@@ -157,6 +161,14 @@ def on_node(node: "Node") -> dict[str, Any]:
     return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node.id, False)}
 
 
+def _start(worker: type, node: "Node", name: str, *args: Any, gpus: int = 0) -> Any:
+    import ray
+
+    options = {"name": f"{name} #{next(_serial)}", "num_gpus": gpus, "max_restarts": -1}
+    remote: Any = ray.remote(worker)
+    return remote.options(**options, **on_node(node)).remote(*args)
+
+
 async def fetch(ref: Any) -> Any:
     """Return what a call gave, or raise its own error, Canceled or WorkerLost."""
     from ray.exceptions import RayError, RayTaskError, TaskCancelledError
@@ -171,87 +183,65 @@ async def fetch(ref: Any) -> Any:
         raise WorkerLost from error
 
 
-class SpoiledProcess(WorkerLost):
-    """An actor's process is alive, but cannot be trusted with another call."""
-
-
-class Actor(Generic[C]):
+class Actor(ABC, Generic[C]):
     """One of Ray's actors, and the coroutine that feeds it from a queue."""
 
-    def __init__(self, cluster: "Cluster", queue: TurnQueue[C], node: "Node", name: str) -> None:
+    def __init__(
+        self, cluster: "Cluster", queue: TurnQueue[C], node: "Node", name: str, worker: Any
+    ) -> None:
         self.cluster, self.queue, self.node, self.name = cluster, queue, node, name
-        self.handle: Any = None
+        self.handle = worker
         self.is_up = self.is_busy = False
         self.fault: str | None = None  # why it is unfit for work
-        self.task = asyncio.create_task(self._keep())
+        self.task = asyncio.create_task(self._feed())
 
-    def start(self) -> Any:
-        """Create Ray's actor, and return its handle."""
-        raise NotImplementedError
-
+    @abstractmethod
     async def test(self) -> None:
-        """Return once it is fit for work. A ModelError says that this process never will be."""
+        """Return once its process is fit for work."""
 
     async def take(self) -> C:
         return await self.queue.take(lambda _: True)
 
+    @abstractmethod
     async def serve(self, calls: list[C]) -> list[Any]:
         """Return a result for each of `calls`. It is given one, and may add others to the list."""
-        raise NotImplementedError
 
+    @abstractmethod
     async def interrupt(self, ref: Any) -> None:
         """End a running call that nobody wants any more."""
-        raise NotImplementedError
 
-    async def sit_out(self) -> None:
-        """Wait, after a failed test, until it is time for a new process."""
-        await asyncio.sleep(START_PAUSE_SECONDS)
+    async def _feed(self) -> None:
+        """Each round is the life of one process, which Ray restarts when it dies.
 
-    def _start(self, worker: type, *args: Any, gpus: int = 0) -> Any:
-        import ray
-
-        options = {"name": f"{self.name} #{next(_serial)}", "num_gpus": gpus, "max_restarts": -1}
-        remote: Any = ray.remote(worker)
-        return remote.options(**options, **on_node(self.node)).remote(self.name, *args)
-
-    async def _keep(self) -> None:
-        """Ray restarts a process that dies. A new actor is needed only where that cannot help."""
-        import ray
-
-        while True:
-            try:
-                self.handle = self.start()
-                try:
+        If Ray gives up on the actor this ends, and the cluster makes another.
+        """
+        try:
+            while True:
+                await self._answer(wait_for_restart=True)
+                with suppress(WorkerLost, StoreError):  # the store's fault may be this node's alone
+                    await self.test()
                     await self._work()
-                finally:
-                    ray.kill(self.handle)
-            except SpoiledProcess:
-                pass
-            except ModelError as error:
-                self._report(str(error))
-                await self.sit_out()
-            except Exception as error:
-                await asyncio.sleep(START_PAUSE_SECONDS)  # if its node has gone, it ends here
-                logger.error("%s could not start: %s", self.name, error.__cause__ or error)
+        except Exception as error:
+            await asyncio.sleep(START_PAUSE_SECONDS)  # if its node has gone, it is retired here
+            logger.error("%s could not start: %s", self.name, error.__cause__ or error)
 
     async def _work(self) -> None:
-        while True:
-            await self._answer(wait_for_restart=True)
-            try:
-                await self.test()
-                self._report(None)
-                self.is_up = True
-                while True:
-                    self.is_busy = False
-                    call = await self.take()
-                    self.is_busy = True
-                    await self._handle(call)
-            except SpoiledProcess:
-                raise
-            except (WorkerLost, StoreError):  # the store's fault may be this node's alone
-                pass
-            finally:
-                self.is_up = False
+        self._report(None)
+        self.is_up = True
+        try:
+            while True:
+                self.is_busy = False
+                call = await self.take()
+                self.is_busy = True
+                await self._handle(call)
+        finally:
+            self.is_up = False
+
+    def retire(self) -> None:
+        import ray
+
+        self.task.cancel()
+        ray.kill(self.handle)
 
     async def _handle(self, call: C) -> None:
         try:
@@ -302,11 +292,29 @@ class Actor(Generic[C]):
         self.fault = fault
 
 
-class FunctionActor(Actor[CpuCall]):
-    """Runs any function. It has no test, so that its caller hears at once if the store is down."""
+class CpuActor(Actor[CpuCall]):
+    """Runs any function, for as long as `check` raises no StoreError on its node."""
 
-    def start(self) -> Any:
-        return self._start(CpuWorker)
+    def __init__(
+        self,
+        cluster: "Cluster",
+        queue: TurnQueue[CpuCall],
+        check: Callable[[], object] | None,
+        node: "Node",
+        name: str,
+    ) -> None:
+        super().__init__(cluster, queue, node, name, _start(CpuWorker, node, name))
+        self._check = check
+
+    async def test(self) -> None:
+        while self._check:
+            try:
+                method = self.handle.run.options(enable_task_events=False)
+                await fetch(method.remote(None, self._check))
+                return
+            except StoreError as error:
+                self._report(str(error))
+                await asyncio.sleep(STORE_PAUSE_SECONDS)
 
     async def serve(self, calls: list[CpuCall]) -> list[Any]:
         [call] = calls
@@ -323,20 +331,6 @@ class FunctionActor(Actor[CpuCall]):
 
         await asyncio.sleep(CANCEL_GRACE_SECONDS)
         ray.kill(self.handle, no_restart=False)
-
-
-class CpuActor(FunctionActor):
-    """Does the jobs' work on recordings, while its node reaches the store."""
-
-    async def test(self) -> None:
-        while check := self.cluster.require_data:
-            try:
-                method = self.handle.run.options(enable_task_events=False)
-                return await fetch(method.remote(None, check))
-            except StoreError as error:
-                self._report(str(error))
-                await asyncio.sleep(STORE_PAUSE_SECONDS)
-        return None
 
     def can_serve(self, call: CpuCall) -> bool:
         """The first actor stays free of long calls, for short jobs, unless it is the only one."""
@@ -375,37 +369,42 @@ class CpuActor(FunctionActor):
 
 
 class ModelActor(Actor[ModelCall]):
-    """Runs networks on one GPU, or with `gpus=0` on `threads` of its node's CPU."""
+    """Runs networks on one GPU, or with `gpus=0` on its node's CPU."""
 
-    def __init__(self, *args: Any, gpus: int, threads: int = 1) -> None:
-        super().__init__(*args)
-        self.gpus, self._threads = gpus, threads
+    def __init__(self, cluster: "Cluster", node: "Node", name: str, gpus: int) -> None:
+        worker = _start(ModelWorker, node, name, 1 if gpus else _torch_threads(node), gpus=gpus)
+        super().__init__(cluster, cluster.model_queue, node, name, worker)
+        self.gpus = gpus
         self.loaded: dict[tuple[str, str], Loaded] = {}  # by the key of the network asked for
-
-    def start(self) -> Any:
-        return self._start(ModelWorker, self._threads, gpus=self.gpus)
 
     async def test(self) -> None:
         self.loaded = {}
-        if not self.gpus:
-            return
+        while self.gpus and (fault := await self._gpu_fault()):
+            self._report(fault)
+            await self._end_process()
+            # While no GPU works, jobs fail with the cause. They never run on the CPU instead.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(GPU_PAUSE_SECONDS):
+                    while call := await self.queue.take(lambda _: self.cluster.no_gpu_will_come):
+                        call.result.set_exception(ModelError(fault))
+
+    async def _gpu_fault(self) -> str | None:
         try:
             is_cuda = await fetch(self.handle.test_gpu.options(name="test gpu").remote())
+        except ModelError as error:
+            return str(error)
         except WorkerLost:
             await self._answer(wait_for_restart=True)  # this raises if it was the node that died
-            raise ModelError(
-                "Its process died in the GPU's self-test: run nasion doctor on that node."
-            ) from None
+            return "Its process died in the GPU's self-test: run nasion doctor on that node."
         if not is_cuda:
             self.cluster.ignore_gpus_of(self.node)
             await asyncio.Future()  # until the cluster retires it
+        return None
 
-    async def sit_out(self) -> None:
-        """While no GPU works, jobs fail with the cause. They never run on the CPU instead."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(GPU_PAUSE_SECONDS):
-                while call := await self.queue.take(lambda _: self.cluster.no_gpu_will_come):
-                    call.result.set_exception(ModelError(self.fault))
+    async def _end_process(self) -> None:
+        """After a GPU's fault, its process fails every later call too. Ray starts another."""
+        with suppress(WorkerLost):
+            await fetch(self.handle.__ray_call__.remote(lambda _: os._exit(1)))
 
     async def serve(self, calls: list[ModelCall]) -> list[Any]:
         network = calls[0].inference.network
@@ -442,6 +441,13 @@ class ModelActor(Actor[ModelCall]):
             return await (super()._result(ref, calls) if calls else fetch(ref))
         except (InputError, Canceled, WorkerLost):
             raise
-        except Exception as error:  # after a GPU's fault, its process fails every later call too
-            logger.error("%s failed, and is replaced: %r", self.name, error)
-            raise SpoiledProcess from error
+        except Exception as error:
+            logger.error("%s failed, and is restarted: %r", self.name, error)
+            await self._end_process()
+            raise WorkerLost from error
+
+
+def _torch_threads(node: "Node") -> int:
+    """Return what torch would choose outside Ray, which gives an actor one thread."""
+    physical = psutil.cpu_count(logical=False) or node.cpus
+    return int(os.environ.get("OMP_NUM_THREADS") or max(1, min(node.cpus, physical)))

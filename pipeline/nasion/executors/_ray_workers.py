@@ -54,18 +54,8 @@ def finish_segment(
     save(finish(outputs))
 
 
-class Worker:
-    def __init__(self, label: str) -> None:
-        self._label = label
-
-    def __repr__(self) -> str:
-        """Ray's dashboard shows this."""
-        return getattr(self, "_label", type(self).__name__)
-
-
-class CpuWorker(Worker):
-    def __init__(self, label: str) -> None:
-        super().__init__(label)
+class CpuWorker:
+    def __init__(self) -> None:
         self._functions: LRUCache[str, Any] = LRUCache(FUNCTIONS_KEPT)
 
     def run(self, job: str | None, function: Callable[..., Any], *args: Any) -> Any:
@@ -88,11 +78,10 @@ class CpuWorker(Worker):
         return self._functions[shared.key]
 
 
-class ModelWorker(Worker):
+class ModelWorker:
     """`weights` are the bytes of a checkpoint's file, for a node that does not have the file."""
 
-    def __init__(self, label: str, threads: int) -> None:
-        super().__init__(label)
+    def __init__(self, threads: int) -> None:
         self._threads = threads
         self._runners: dict[tuple[str, str], Runner] = {}
 

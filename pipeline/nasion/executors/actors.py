@@ -11,7 +11,7 @@ from nasion import limits
 from nasion.errors import InputError
 from nasion.executors._ray_pools import fetch, on_node
 from nasion.executors.processes import THREAD_VARIABLES
-from nasion.executors.ray import Node, connect, is_joined, on_loop
+from nasion.executors.ray import Node, connect, is_joined, live_nodes, on_loop
 from nasion.executors.spread import Needs, Slot
 
 R = TypeVar("R")
@@ -43,17 +43,12 @@ class ActorPool:
         self._like_the_driver = Path.cwd(), umask
 
     def places(self) -> list[Slot]:
-        import ray
-
         places = []
-        for found in filter(lambda node: node["Alive"], ray.nodes()):
-            has = found["Resources"]
-            cpus, gpus = int(has.get("CPU", 0)), int(has.get("GPU", 0))
-            node = Node(found["NodeID"], found["NodeManagerHostname"], cpus, gpus, True)
+        for node in live_nodes():
             self._nodes[name := f"The node {node}"] = node
-            workers = cpus and self._needs.workers_on(cpus, has.get("memory", 0))
-            workers = gpus if self._on_gpus else workers
-            places += [Slot(name, n, max(1, cpus // workers)) for n in range(workers)]
+            on_cpus = node.cpus and self._needs.workers_on(node.cpus, node.memory_bytes)
+            workers = node.gpus if self._on_gpus else on_cpus
+            places += [Slot(name, n, max(1, node.cpus // workers)) for n in range(workers)]
         return sorted(places, key=lambda place: (place.number, place.machine))[: self._needs.jobs]
 
     def start(self, place: Slot) -> "_Actor":

@@ -26,7 +26,6 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
-import psutil
 from cachetools import LRUCache
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -38,7 +37,6 @@ from nasion.executors._ray_pools import (
     Actor,
     CpuActor,
     CpuCall,
-    FunctionActor,
     ModelActor,
     ModelCall,
     TurnQueue,
@@ -53,11 +51,14 @@ from nasion.zuna.inference import Inference, Network
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+A = TypeVar("A", bound=Actor)
 
 #: Where the store is a folder, the nodes that see it declare this Ray resource.
 DATA_RESOURCE = "nasion_data"
 #: On a node, by default. Each takes about 200 MB.
 MAX_CPU_ACTORS = 16
+#: One actor is kept for peeks, and a further one for so many CPU actors.
+PER_PEEK = 8
 #: A call that has killed this many workers fails its job.
 MAX_DEATHS = 5
 #: Ray tells a driver nothing when a node joins, so the nodes are listed this often.
@@ -189,11 +190,23 @@ class Node:
     id: str
     host: str
     cpus: int
-    gpus: int  # of a kind that ZUNA runs on
+    gpus: int
+    memory_bytes: int
     sees_data: bool  # whether it declares DATA_RESOURCE
 
     def __str__(self) -> str:
         return f"{self.host} {self.id[:8]}"
+
+
+def live_nodes() -> Iterator[Node]:
+    import ray
+
+    for node in ray.nodes():
+        if node["Alive"]:
+            has = node["Resources"]
+            id, host = node["NodeID"], node["NodeManagerHostname"]
+            cpus, gpus, memory = (int(has.get(name, 0)) for name in ("CPU", "GPU", "memory"))
+            yield Node(id, host, cpus, gpus, memory, DATA_RESOURCE in has)
 
 
 class Meters:
@@ -250,14 +263,14 @@ class Cluster:
         import ray
 
         self._n_cpu_actors, self._every_node, self._peeks = cpu_actors, every_node, peeks
-        self._wait_for_gpu, self.require_data = wait_for_gpu, require_data
+        self._wait_for_gpu, self._require_data = wait_for_gpu, require_data
         self.here: str = ray.get_runtime_context().get_node_id()
         self.cpu_queue, self.peek_queue = TurnQueue[CpuCall](), TurnQueue[CpuCall]()
         self.model_queue = TurnQueue[ModelCall]()
         self.queues = self.cpu_queue, self.peek_queue, self.model_queue
         # These lists are replaced and never changed, so any thread may go through them.
         self.cpu_actors: list[CpuActor] = []
-        self.peek_actors: list[FunctionActor] = []
+        self.peek_actors: list[CpuActor] = []
         self.model_actors: list[ModelActor] = []
         #: For each recording, the nodes that were sent calls on it, and since when.
         self.copies: LRUCache[str | None, dict[str, float]] = LRUCache(RECORDINGS_KEPT)
@@ -302,16 +315,8 @@ class Cluster:
         return [actor for actor in self.model_actors if actor.is_up]
 
     def nodes(self) -> list[Node]:
-        """Return the nodes that are alive."""
-        import ray
-
-        nodes = []
-        for node in ray.nodes():
-            id, host, has = node["NodeID"], node["NodeManagerHostname"], node["Resources"]
-            gpus = 0 if id in self._without_cuda else int(has.get("GPU", 0))
-            if node["Alive"]:
-                nodes.append(Node(id, host, int(has.get("CPU", 0)), gpus, DATA_RESOURCE in has))
-        return nodes
+        """Return the nodes that are alive, with only those GPUs that ZUNA runs on."""
+        return [replace(x, gpus=0) if x.id in self._without_cuda else x for x in live_nodes()]
 
     def ignore_gpus_of(self, node: Node) -> None:
         if node.id not in self._without_cuda:
@@ -335,8 +340,7 @@ class Cluster:
         """
         import ray
 
-        actors = [actor for actor in [*self.cpu_actors, *self.peek_actors] if actor.handle]
-        actors.sort(key=lambda actor: (actor.is_up, not actor.is_busy))
+        actors = sorted(self.cpu_actors + self.peek_actors, key=lambda x: (x.is_up, not x.is_busy))
         awaited = []
         for actor in {actor.node.id: actor for actor in actors}.values():  # each node's readiest
             ref = actor.handle.run.options(name=stage, max_task_retries=-1).remote(None, function)
@@ -370,12 +374,6 @@ class Cluster:
         return dict(zip(refs, on_loop(answers()).result(), strict=True))
 
     async def _open(self, nodes: list[Node]) -> None:
-        if self._peeks:
-            [here] = (node for node in nodes if node.id == self.here)
-            self.peek_actors = [
-                FunctionActor(self, self.peek_queue, here, f"nasion header {number}")
-                for number in range(1 + min(self._n_cpu_actors or here.cpus, MAX_CPU_ACTORS) // 8)
-            ]
         self._place_actors(nodes)
         self._follower = asyncio.create_task(self._follow_nodes())
 
@@ -383,10 +381,10 @@ class Cluster:
         for queue in self.queues:
             queue.close()
         actors: list[Actor] = [*self.cpu_actors, *self.peek_actors, *self.model_actors]
-        tasks = [self._follower, *(actor.task for actor in actors)]
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        self._follower.cancel()
+        for actor in actors:
+            actor.retire()
+        await asyncio.wait([self._follower, *(actor.task for actor in actors)])
 
     async def _follow_nodes(self) -> None:
         while True:
@@ -411,40 +409,38 @@ class Cluster:
             for index in range(self._n_cpu_actors or max(1, min(MAX_CPU_ACTORS, node.cpus)))
         ]
         places.sort(key=lambda place: (place[0] / max(1, place[1].cpus), place[1].id))
-        cpus = {
-            f"nasion cpu {index} on {node}": partial(CpuActor, self, self.cpu_queue, node)
-            for index, node in places[: self._n_cpu_actors]
-        }
-        self.cpu_actors = _keep_only(self.cpu_actors, cpus)
+        cpu = partial(CpuActor, self, self.cpu_queue, self._require_data)
+        self.cpu_actors = _keep_only(self.cpu_actors, cpu, "cpu", places[: self._n_cpu_actors])
 
-        model_actor = partial(ModelActor, self, self.model_queue)
-        models = {
-            f"nasion model gpu {index} on {node}": partial(model_actor, node, gpus=1)
-            for node in nodes
-            for index in range(node.gpus)
-        }
-        for node in () if models or self._wait_for_gpu else here:
-            on_cpu = partial(model_actor, node, gpus=0, threads=_torch_threads(node.cpus))
-            models[f"nasion model cpu on {node}"] = on_cpu
-        self.model_actors = _keep_only(self.model_actors, models)
+        # They do not test the store, so that their callers hear at once if it is down.
+        peek = partial(CpuActor, self, self.peek_queue, None)
+        places = [
+            (index, node)
+            for node in (here if self._peeks else [])
+            for index in range(1 + min(self._n_cpu_actors or node.cpus, MAX_CPU_ACTORS) // PER_PEEK)
+        ]
+        self.peek_actors = _keep_only(self.peek_actors, peek, "header", places)
+
+        places = [(index, node) for node in nodes for index in range(node.gpus)]
+        on_gpus = bool(places) or self._wait_for_gpu
+        self.model_actors = _keep_only(
+            self.model_actors,
+            partial(ModelActor, self, gpus=int(on_gpus)),
+            "model gpu" if on_gpus else "model cpu",
+            places if on_gpus else [(0, node) for node in here],
+        )
 
 
-A = TypeVar("A", bound=Actor)
-
-
-def _keep_only(actors: list[A], wanted: dict[str, partial[A]]) -> list[A]:
-    """Return an actor for each wanted name: end those of other names, and make the missing ones."""
+def _keep_only(
+    actors: list[A], make: Callable[[Node, str], A], kind: str, places: list[tuple[int, Node]]
+) -> list[A]:
+    """Return an actor for each place, a number on a node: make the missing, and end all others."""
+    wanted = {f"nasion {kind} {index} on {node}": node for index, node in places}
+    kept = {x.name: x for x in actors if x.name in wanted and not x.task.done()}
     for actor in actors:
-        if actor.name not in wanted:
-            actor.task.cancel()
-    kept = {actor.name: actor for actor in actors if actor.name in wanted}
-    return [*kept.values(), *(make(name) for name, make in wanted.items() if name not in kept)]
-
-
-def _torch_threads(cpus: int) -> int:
-    """Return what torch would choose outside Ray, which gives an actor one thread."""
-    physical = psutil.cpu_count(logical=False) or cpus
-    return int(os.environ.get("OMP_NUM_THREADS") or max(1, min(cpus, physical)))
+        if actor.name not in kept:
+            actor.retire()
+    return [*kept.values(), *(make(x, name) for name, x in wanted.items() if name not in kept)]
 
 
 class RayExecutor(Executor):
@@ -458,6 +454,9 @@ class RayExecutor(Executor):
         Shown in the names of the calls, on Ray's dashboard.
     recording : str, optional
         Names what the calls read, where each node must fetch its own copy of it.
+    waits_for_store : bool
+        Whether a call is made again until a store that is down is back. Otherwise it raises the
+        StoreError, as it must for someone who is waiting for an answer.
     """
 
     def __init__(
@@ -467,8 +466,10 @@ class RayExecutor(Executor):
         model: str = "",
         recording: str | None = None,
         progress: Progress | None = None,
+        waits_for_store: bool = True,
     ) -> None:
         super().__init__(progress)
+        self._waits_for_store = waits_for_store
         self._cluster, self._job, self._model, self._recording = cluster, job, model, recording
         self._canceled = asyncio.Event()
 
@@ -485,8 +486,7 @@ class RayExecutor(Executor):
     def peek(self, stage: str, function: Callable[..., T], *args: Any) -> T:
         """Make a short call for someone who is waiting: apart from the jobs, however busy."""
         call = CpuCall(self._job, self._canceled, stage, function, args)
-        ask = self._cluster.peek_queue.ask
-        return on_loop(self._retry(lambda _: ask(call), wait_for_store=False)).result()
+        return on_loop(self._retry(lambda _: self._cluster.peek_queue.ask(call))).result()
 
     def load(self, network: Network) -> Network:
         for actor in self._cluster.models_up:  # so that a job need not wait for a running batch
@@ -550,9 +550,7 @@ class RayExecutor(Executor):
         call = CpuCall(self._job, self._canceled, stage, function, args, **needs)
         return self._cluster.cpu_queue.ask(call)
 
-    async def _retry(
-        self, attempt: Callable[[bool], Awaitable[T]], wait_for_store: bool = True
-    ) -> T:
+    async def _retry(self, attempt: Callable[[bool], Awaitable[T]]) -> T:
         """Make an attempt, which is told whether it is a repeat, until no worker dies under it.
 
         Ray's own retries send the same call to the same actor. They cannot move it off a node that
@@ -563,17 +561,15 @@ class RayExecutor(Executor):
             try:
                 return await attempt(is_repeat)
             except WorkerLost:
-                if self._canceled.is_set():
+                if self._canceled.is_set():  # its process was killed for that
                     raise Canceled from None
                 self._cluster.meters.retries.inc()
                 deaths += 1
             except StoreError:
-                if not wait_for_store:
+                if not self._waits_for_store:
                     raise
-                with suppress(TimeoutError):
+                with suppress(TimeoutError):  # after a cancel, the queue refuses the next attempt
                     await asyncio.wait_for(self._canceled.wait(), STORE_PAUSE_SECONDS)
-                if self._canceled.is_set():
-                    raise Canceled from None
             is_repeat = True
         raise WorkerLost(
             f"A worker died {MAX_DEATHS} times on the same part of this recording, most often for "

@@ -91,7 +91,8 @@ class Service:
         self.cluster.__exit__()
 
     def executor(self, id: str) -> RayExecutor:
-        return RayExecutor(self.cluster, id)
+        """For the calls of a request, whose sender must hear of a store that is down."""
+        return RayExecutor(self.cluster, id, waits_for_store=False)
 
     def job(self, id: str) -> Job:
         if job := self.table.get(id):

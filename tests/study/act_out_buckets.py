@@ -195,9 +195,16 @@ def test_a_server_reads_a_source_in_a_bucket_and_keeps_no_copy(url, tmp_path):
         time.sleep(1)  # S3 counts whole seconds
         put(f"{url}/lab/a.edf", (study / "a.edf").read_bytes())
         assert "lab/a.edf has changed" in client.job(job)["warnings"][-1]
+        several = client.wait(client.submit("source:lab/deep/b.vhdr", **QUICK))
+        [copy] = cache.glob(f"sources/{several['upload']}@*")
+        assert copy.name.endswith(f"@{sum(x.stat().st_size for x in copy.rglob('b.*'))}")
+        with pytest.raises(nasion.InputError, match="Czz"):
+            client.submit("source:lab/a.edf", bad_channels="Czz")
+        with pytest.raises(nasion.InputError):
+            client.submit("source:lab/bids/dataset_description.json")
         for stored in client._server.request("GET", "/jobs").json()["jobs"]:
             client.delete(stored)
-        assert not list(cache.rglob("*.edf"))
+        assert not [*cache.rglob("*.edf"), *cache.rglob("*.eeg")]
         with pytest.raises(ServiceError, match="There is no 'lab/none"):
             client.submit("source:lab/none.edf")
 

@@ -14,7 +14,8 @@ from nasion.options import RepairOptions
 from nasion.recording.simulation import simulate
 from nasion.store import FolderStore, Stored
 from nasion_service import Client
-from nasion_service.server.views import ViewedUpload, opened
+from nasion_service.server.admission import ViewedUpload
+from nasion_service.server.views import opened
 from waiting import eventually
 
 

@@ -9,7 +9,6 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from email.message import Message
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from urllib.parse import quote
@@ -126,7 +125,7 @@ class Client:
         key = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
         with _as_files(recording, name) as paths, _calibration_file(calibration, parsed) as learnt:
             parts = [("file", path) for path in paths] + [("calibration", path) for path in learnt]
-            for option in ("montage", "channels", "mask", "marks"):
+            for option in FILE_OPTIONS:
                 if os.path.isfile(path := fields.get(option, "")):  # noqa: PTH113
                     parts.append((option, Path(path)))
                     del fields[option]
@@ -143,7 +142,7 @@ class Client:
 
     def models(self) -> dict[str, Any]:
         """Return what can run on the server. This call does not wait for it to be up."""
-        return self._server.retrying(lambda: self._server.http.get("/models"), once=True).json()
+        return self._server.request("GET", "/models", once=True).json()
 
     def browse(self, folder: str) -> Iterator[dict[str, Any]]:
         """Yield the files and folders in NAME or NAME/PATH of the server's sources."""
@@ -159,13 +158,12 @@ class Client:
         """Return every recording at or below each NAME/PATH, as a study finds them."""
         query: dict[str, Any] = {"source": sources, "adds_channels": adds_channels}
         query |= {"format": format} if format else {}
-        send = partial(self._server.http.get, "/recordings", params=query, timeout=None)
-        return self._server.retrying(send, once=True).json()
+        reply = self._server.request("GET", "/recordings", once=True, params=query, timeout=None)
+        return reply.json()
 
     def nodes(self, examine: bool = False) -> list[dict[str, Any]]:
         """Return the cluster's nodes. With `examine`, each first runs `nasion doctor`."""
-        send = partial(self._server.http.get, "/nodes", params={"examine": examine})
-        return self._server.retrying(send, once=True).json()
+        return self._server.request("GET", "/nodes", once=True, params={"examine": examine}).json()
 
     def job(self, job: JobState | str) -> JobState:
         """Return the job as it stands."""
@@ -237,7 +235,9 @@ class Client:
                 from pyarrow import csv
 
                 tabs = csv.ParseOptions(delimiter="\t")
-                return csv.read_csv(self.download(job, folder)[0], parse_options=tabs)
+                # Or a channel that is named 01 would become the number 1.
+                as_typed = csv.ConvertOptions(column_types={"channel": pa.string()})
+                return csv.read_csv(self.download(job, folder)[0], None, tabs, as_typed)
             if kind == "reconstruct":
                 # The input's own format would round the repair, and may hold no bad marks.
                 return read_fif(self.download(job, folder, "fif")[0], preload=True)
@@ -291,8 +291,8 @@ class _Connection:
             limits=httpx.Limits(keepalive_expiry=2),  # uvicorn drops an idle connection after 5 s
         )
 
-    def request(self, method: str, url: str, **arguments: Any) -> httpx.Response:
-        return self.retrying(lambda: self.http.request(method, url, **arguments))
+    def request(self, method: str, url: str, once: bool = False, **more: Any) -> httpx.Response:
+        return self.retrying(lambda: self.http.request(method, url, **more), once)
 
     @contextmanager
     def reading(
@@ -318,6 +318,8 @@ class _Connection:
             while True:
                 rest = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
                 with self.reading(url, rest) as response:
+                    if response.status_code != httpx.codes.PARTIAL_CONTENT:  # a proxy may send all
+                        file.truncate(file.seek(0))
                     file.writelines(response.iter_bytes())
                     break
         header = Message()
@@ -339,7 +341,8 @@ class _Connection:
                 failure = _failure(response)
                 asked = response.headers.get("retry-after", "")
             except httpx.TransportError as error:
-                failure, asked = self._no_answer(error), ""
+                said = f"No answer from {self.http.base_url} ({error})."
+                failure, asked = ServiceError(f"{said} Is `nasion serve` running there?"), ""
             if once or failure.status not in (None, *PASSING):
                 raise failure
             if deadline is None or failure.status == QUEUE_FULL:
@@ -348,11 +351,6 @@ class _Connection:
                 raise ServiceError(str(failure))
             time.sleep((asked.isdecimal() and int(asked)) or pause)
             pause = min(2 * pause, LONGEST_PAUSE)
-
-    def _no_answer(self, error: Exception) -> ServiceError:
-        return ServiceError(
-            f"No answer from {self.http.base_url} ({error}). Is `nasion serve` running there?"
-        )
 
 
 def _failure(response: httpx.Response) -> ServiceError:

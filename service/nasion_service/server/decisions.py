@@ -13,8 +13,8 @@ from nasion.jobs import find_faults
 from nasion.options import GivenMarks
 from nasion.recording import Fault, Recording, marks_table
 from nasion.recording.marks_table import Mark
-from nasion.store import Stored
-from nasion_service.server.views import ViewedUpload, opened
+from nasion_service.server.admission import ViewedUpload
+from nasion_service.server.views import opened
 
 BY_HAND = "Marked by hand."
 
@@ -42,7 +42,7 @@ def find(source: ViewedUpload) -> list[Finding]:
     return [_as_finding(recording, one, one.kind in acted_on) for one in listed]
 
 
-def read_table(source: ViewedUpload, folder: str, table: bytes | None) -> list[Finding]:
+def read_table(source: ViewedUpload, folder: str = "", table: bytes | None = None) -> list[Finding]:
     """Return the recording's rows of a table or, without one, of the table that its job had."""
     request = source.request()
     recording, marks = request.recording, request.recording.table
@@ -79,13 +79,6 @@ def write_table(source: ViewedUpload, findings: list[Finding]) -> bytes:
         acting = {one.kind for one in faults if answer}
         marks += marks_table.marks_of(name, faults, acting, recording.sfreq, recording.epoch_length)
     return marks_table.as_tsv(marks)
-
-
-def store_table_of_job(source: ViewedUpload, file: Stored) -> None:
-    """Store the one table that stands for a job's `marks`, `detect`, `reject` and marks by hand."""
-    found = find(source) if source.options.acting_kinds else []
-    with file.put() as draft:
-        draft.write_bytes(write_table(source, [*read_table(source, "", None), *found]))
 
 
 def _as_finding(recording: Recording, fault: Fault, repair: bool) -> Finding:

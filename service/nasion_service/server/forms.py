@@ -1,6 +1,7 @@
 """The forms: read as they arrive, and described for the OpenAPI page and for our own."""
 
 import hashlib
+import json
 import re
 import shutil
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from starlette.concurrency import run_in_threadpool
 
 from nasion.errors import InputError, TooLargeError
 from nasion.limits import MEGABYTE
-from nasion.options import FILE_OPTIONS, OPTIONS, RepairOptions, spell
+from nasion.options import FILE_OPTIONS, OPTIONS, Options
 from nasion_service.server.problems import DISK_FULL
 from nasion_service.server.settings import Settings
 
@@ -41,6 +42,12 @@ SOURCE = {
 class Form:
     fields: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)  # of each file, by its name
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells whether a request with a known Idempotency-Key is the same as the first."""
+        request = json.dumps([self.fields, self.digests], sort_keys=True)
+        return hashlib.sha256(request.encode()).hexdigest()
 
 
 async def read_form(request: Request, folder: Path, settings: Settings) -> Form:
@@ -88,7 +95,11 @@ def bare_name(given: str) -> str:
 
 
 class _Parts:
-    """Takes the parser's events. Starlette's own parser would copy each file a second time."""
+    """Takes the parser's events.
+
+    Starlette's own parser would copy each file a second time. Werkzeug's adds a byte to a file
+    when a chunk ends within the last boundary.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.form, self.complete = folder, Form(), False
@@ -179,18 +190,15 @@ def job_form() -> dict[str, Any]:
         "kind": _text("Default: reconstruct.") | {"enum": ["", *OPTIONS]},
     }
     for options in OPTIONS.values():
-        for name, schema in options.model_json_schema()["properties"].items():
-            if name in fields:
-                continue
+        for name, control in controls(options).items():
             kinds = [kind for kind, other in OPTIONS.items() if name in other.model_fields]
-            said = [schema["description"]]
-            if name != "model" and schema["default"] not in (None, [], {}):
-                said.append(f"Default: {spell(schema['default']).lower()}.")
-            said += [f"Example: {example}" for example in schema.get("examples", [])]
+            said, default = [control["help"]], name != "model" and control["default"]
+            said += [f"Default: {default}."] if default else []
+            said += [f"Example: {control['example']}"] if control["example"] else []
             said += [f"For {' and '.join(kinds)}."] if len(kinds) < len(OPTIONS) else []
-            given = schema.get("anyOf", [schema])[0]  # the other member is null
-            choices = ["true", "false"] if schema.get("type") == "boolean" else given.get("enum")
-            fields[name] = _text(" ".join(said)) | ({"enum": ["", *choices]} if choices else {})
+            choices = ["true", "false"] if control["switch"] else control["choices"]
+            one_of = {"enum": ["", *choices]} if choices and not control["many"] else {}
+            fields.setdefault(name, _text(" ".join(said)) | one_of)
     return request_body(fields)
 
 
@@ -198,10 +206,9 @@ def _text(description: str) -> dict[str, Any]:
     return {"type": "string", "default": "", "description": description}
 
 
-def controls() -> dict[str, dict[str, Any]]:
+def controls(options: type[Options]) -> dict[str, dict[str, Any]]:
     """By option: its help, its default and an example as the form's text, and its choices."""
-    defaults = RepairOptions().model_dump(mode="json")
-    schemas = RepairOptions.model_json_schema()["properties"]
+    defaults, schemas = options().model_dump(mode="json"), options.model_json_schema()["properties"]
     return {name: _control(schema, defaults[name]) for name, schema in schemas.items()}
 
 

@@ -11,9 +11,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, get_args
 
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, Gauge
 from prometheus_client import Counter as Meter
 
 from nasion.executors import RESULT
@@ -71,6 +72,11 @@ class Scheduler:
         self._eeg_seconds = Meter(
             "nasion_eeg_seconds", "Length of the recordings done", ["kind"], registry=registry
         )
+        jobs = Gauge("nasion_jobs", "Jobs by status", ["status"], registry=registry)
+        for status in get_args(Status):
+            jobs.labels(status).set_function(partial(table.count, status))
+        queued = Gauge("nasion_queue_depth", "Jobs that wait to start", registry=registry)
+        queued.set_function(partial(table.count, "queued"))
         for id in table.with_status("running"):  # cut off last time: they resume from segments
             table.move(id, "queued")
 

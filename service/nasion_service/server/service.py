@@ -1,13 +1,10 @@
 """What the routes act on: accepting, showing and deleting jobs and uploads."""
 
-import hashlib
-import json
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Self, TypeVar
@@ -19,11 +16,11 @@ from nasion.executors import WorkerLost
 from nasion.executors.ray import Cluster, RayExecutor
 from nasion.store import FolderStore, Stored
 from nasion_service.server import admission, sources
-from nasion_service.server.default_network import DefaultNetwork
-from nasion_service.server.folder import ID, DataFolder, new_id
+from nasion_service.server.execution import ClusterExecution, DefaultNetwork
+from nasion_service.server.folder import ID, DataFolder
 from nasion_service.server.forms import Form
 from nasion_service.server.problems import explain
-from nasion_service.server.results import ClusterExecution
+from nasion_service.server.results import JobFiles
 from nasion_service.server.scheduler import Scheduler
 from nasion_service.server.settings import Settings
 from nasion_service.server.table import ACTIVE, Job, JobTable
@@ -58,17 +55,13 @@ class Service:
             wait_for_gpu=settings.wait_for_gpu,
             peeks=True,
         )
-        self.registry = self.cluster.registry
         self.default_network = DefaultNetwork(settings, self.executor("default"))
-        execution_of = partial(
-            ClusterExecution,
-            folder=folder,
-            cluster=self.cluster,
-            settings=settings,
-            default_network=self.default_network,
-        )
         self.scheduler = Scheduler(
-            table, folder, execution_of, settings.running_jobs, self.registry
+            table,
+            folder,
+            lambda job: ClusterExecution(self.files(job), self.cluster, self.default_network),
+            settings.running_jobs,
+            self.cluster.registry,
         )
         self.stopping = False
         self._uploads_lock = threading.RLock()  # an upload must not go while a job is added to it
@@ -104,14 +97,26 @@ class Service:
             job.progress = running.execution.progress
         return job
 
-    def add_to(self, id: str, stage: str, function: Callable[..., object], *args: object) -> None:
-        """Have an actor write a further file of an ended job, which may be deleted meanwhile."""
+    def files(self, job: Job) -> JobFiles:
+        return JobFiles(job, self.folder, self.settings.source, self.catalog)
+
+    def derive(
+        self, job: Job, file: Stored, stage: str, write: Callable[..., None], *args: object
+    ) -> Stored:
+        """Return a further file of an ended job. At first, an actor runs `write(draft, *args)`."""
+        if not file.exists():
+            with self.reading(job.upload, job.id):
+                self.executor(job.id).call(stage, _put, file, write, *args, long=stage == "export")
+        return file
+
+    def peek(self, upload: str, stage: str, function: Callable[..., T], *args: object) -> T:
+        """Have an actor take a short look at an upload's recording, for someone who is waiting."""
         try:
-            self.executor(id).call(stage, function, *args, long=stage == "export")
-        finally:
-            if self._is_gone(id):
-                (self.folder.jobs / id).delete()
-                raise HTTPException(404, NO_SUCH_JOB)
+            return self.executor(upload).peek(stage, function, *args)
+        except WorkerLost:  # a 503 would have clients send it again
+            raise InputError(
+                "Opening this recording crashes its reader: export it again."
+            ) from None
 
     def upload(self, id: str) -> Stored:
         is_wanted = ID.fullmatch(id) and id not in self._deleting
@@ -126,84 +131,50 @@ class Service:
         try:
             yield upload
         finally:
-            if job and self._is_gone(job):
+            if job and (job in self._deleting or not self.table.status(job)):
+                (self.folder.jobs / job).delete()  # whatever was written for it too late
                 raise HTTPException(404, NO_SUCH_JOB)
             self.upload(id)
 
     def require_room_in_queue(self, key: str | None) -> None:
         """A repeat of an accepted request needs none."""
-        if key and self.table.by_key(key):
-            return
-        counts = self.table.counts()
-        if sum(counts.get(status, 0) for status in ACTIVE) >= self.settings.max_queue:
+        is_full = self.table.count(*ACTIVE) >= self.settings.max_queue
+        if is_full and not (key and self.table.by_key(key)):
             detail = f"The queue is full, at {self.settings.max_queue} jobs. Try again later."
             raise HTTPException(429, detail, {"Retry-After": "5"})
 
     def submit(self, form: Form, incoming: Path, key: str | None) -> Job:
         """Check a form and store its job. Once this returns, the job survives a power cut."""
-        request = json.dumps([form.fields, form.digests], sort_keys=True)
-        fingerprint = hashlib.sha256(request.encode()).hexdigest()
-        if earlier := self._replayed(key, fingerprint):
+        if earlier := self._replayed(key, form.fingerprint):
             return earlier
-        fields = dict(form.fields)
-        stored, source = fields.pop("upload", None), fields.pop("source", None)
-        kind, options = admission.parse_options(fields, self.settings)
-        if bool(stored) == bool(form.digests or source):
-            raise InputError(
-                "Send a recording as `file`, or name one as `source`, or else give the id of an "
-                "earlier `upload` that holds every file, a montage or mask too."
-            )
-        if source and (others := form.digests.keys() - admission.option_files(options)):
-            raise InputError(
-                f"With `source`, send only files that options name, not {min(others)}."
-            )
+        kind, options, stored, source = admission.parse(form, self.settings)
         sent = Stored(FolderStore(incoming.parent), incoming.name)
-        id = new_id()
-        if source:
-            self.point_at(source, incoming)
-        with self.reading(stored) if stored else nullcontext(sent) as upload:
-            arguments = kind, upload, options, self.catalog, self.settings.source
-            filename, source, header = self._open(id, admission.inspect_upload, *arguments)
-        job = Job(
-            id=id,
-            kind=kind,
-            upload=upload.name,
-            filename=filename,
-            source=source,
-            options=options.model_dump(mode="json"),
-            precision=self.settings.precision,
-            info=header.info,
-            warnings=header.warnings,
-            created_at=datetime.now(UTC),
-        )
-        if not stored:
-            self.folder.keep(incoming)
-        with self._uploads_lock:
-            try:
-                if earlier := self._replayed(key, fingerprint):
+        try:
+            if source:
+                self.point_at(source, incoming)
+            with self.reading(stored) if stored else nullcontext(sent) as upload:
+                viewed = admission.ViewedUpload(upload, options, self.settings.source)
+                arguments = kind, viewed, self.catalog, self.settings.precision
+                job, size_class = self.peek(upload.name, "header", admission.admit, *arguments)
+            if not stored:
+                self.folder.keep(incoming)
+            with self._uploads_lock:
+                if earlier := self._replayed(key, form.fingerprint):
                     return earlier
                 self.require_room_in_queue(None)
                 self.upload(job.upload)
-                needs_network = self.catalog.may_need_network(kind, options.model)
-                self.table.add(job, admission.size_class(needs_network, header), key, fingerprint)
-            finally:
-                if not stored:
-                    self.release(job.upload)
+                self.table.add(job, size_class, key, form.fingerprint)
+        finally:
+            if not stored:
+                self.release(incoming.name)
         with suppress(Exception):  # the job is accepted, and the next tidying tries again
             self.scheduler.start_waiting()
         return job
 
     def point_at(self, source: str, incoming: Path) -> None:
         """Make an upload in progress stand for a recording of a source."""
-        self._open(new_id(), sources.point_at, source, self.settings.source).write(incoming)
-
-    def _open(self, id: str, function: Callable[..., T], *arguments: object) -> T:
-        try:
-            return self.executor(id).peek("header", function, *arguments)
-        except WorkerLost:  # a 503 would have clients send it again
-            raise InputError(
-                "Opening this recording crashes its reader: export it again."
-            ) from None
+        id, roots = incoming.name, self.settings.source
+        self.peek(id, "header", sources.point_at, source, roots, id).write(incoming)
 
     def with_changes(self, job: Job) -> Job:
         """Warn if an ended job's recording is no longer the one that it read."""
@@ -228,14 +199,11 @@ class Service:
         with self._uploads_lock:
             if self.table.uses(upload):
                 return False
-            pointer = sources.into_bucket(self.folder.uploads / upload, self.settings.source)
             with self._marked_deleting(upload):
                 (self.folder.uploads / upload).delete()
         self._drop_copies(self.folder.uploads / upload)
-        if pointer:
-            self.cluster.tell_nodes(
-                "forget", partial(sources.drop_copy, pointer.id), FORGET_SECONDS
-            )
+        if sources.has_bucket(self.settings.source):
+            self.cluster.tell_nodes("forget", partial(sources.drop_copy, upload), FORGET_SECONDS)
         return True
 
     @contextmanager
@@ -246,9 +214,6 @@ class Service:
             yield
         finally:
             self._deleting.discard(id)
-
-    def _is_gone(self, job: str) -> bool:
-        return job in self._deleting or not self.table.status(job)
 
     def _drop_copies(self, deleted: Stored) -> None:
         if deleted.store.is_remote:
@@ -295,6 +260,11 @@ class Service:
             return time.time() - self.folder.store.stored_at((self.folder.uploads / upload).key)
         except FileNotFoundError:
             return 0
+
+
+def _put(file: Stored, write: Callable[..., None], *args: object) -> None:
+    with file.put() as draft:
+        write(draft, *args)
 
 
 async def _of_app(request: Request) -> Service:

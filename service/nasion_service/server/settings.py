@@ -4,7 +4,7 @@ import ipaddress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from nasion.limits import Limits
@@ -24,7 +24,13 @@ def _named_folders(value: Any) -> Any:
     return {name: folder for name, _, folder in pairs}
 
 
+def _absolute(root: str) -> str:
+    """The actors of a cluster that was joined have another working folder, and another home."""
+    return root if root.startswith("s3:") else str(Path(root).expanduser().absolute())
+
+
 SourceName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+Roots = dict[SourceName, Annotated[str, AfterValidator(_absolute)]]
 
 
 class Settings(BaseSettings, Limits):
@@ -44,7 +50,7 @@ class Settings(BaseSettings, Limits):
     model: Annotated[dict[str, str], NoDecode, BeforeValidator(_named_folders)] = Field(
         {}, description="A ZUNA checkpoint to offer, as NAME=FOLDER. May be repeated."
     )
-    source: Annotated[dict[SourceName, str], NoDecode, BeforeValidator(_named_folders)] = Field(
+    source: Annotated[Roots, NoDecode, BeforeValidator(_named_folders)] = Field(
         {},
         description="Recordings to read where they lie, as NAME=FOLDER or NAME=s3://bucket/prefix. "
         "May be repeated.",

@@ -5,10 +5,11 @@ and any files that options name. Each use confines the recording to its source a
 that it is as it was. Whatever opens a file runs in an actor.
 """
 
+import errno
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -33,7 +34,6 @@ from nasion.study import bids, buckets
 from nasion.study.finding import NOWHERE, Item, find_repairs
 from nasion.wording import spelt
 from nasion_service.server import sandbox
-from nasion_service.server.folder import new_id
 from nasion_service.server.problems import NoSuchSource, SourceChanged
 
 #: In an upload. No request can make a folder there, so none can forge this.
@@ -44,9 +44,8 @@ _FOLDER_SUFFIXES = tuple(x for format in INPUT_FORMATS if format.is_folder for x
 
 class Pointer(BaseModel):
     format: Literal[1] = 1
-    id: str = Field(default_factory=new_id)  # names a node's copy of a bucket's files
     source: str  # NAME/PATH
-    versions: dict[str, Version] = {}  # of each file that is read, by its path in the source
+    versions: dict[str, Version]  # of each file that is read, by its path in the source
 
     @classmethod
     def of(cls, upload: Path) -> "Pointer | None":
@@ -56,6 +55,23 @@ class Pointer(BaseModel):
     def write(self, upload: Path) -> None:
         (upload / POINTER).parent.mkdir()
         (upload / POINTER).write_text(self.model_dump_json())
+
+    def require(self, name: str, now: Version | None) -> None:
+        """Refuse one of its files, unless that is as it was."""
+        if now != self.versions[name]:
+            raise SourceChanged(
+                f"{self.source.partition('/')[0]}/{name} has {'changed' if now else 'gone'} since "
+                "this recording was opened. Submit it again, for a job on what is there now."
+            )
+
+    def require_unchanged(self, root: Path) -> None:
+        for name in self.versions:
+            self.require(name, version_of(root / name))
+
+    def local(self, upload: str, fill: Callable[[Path], object]) -> Path:
+        """Return the folder that stands for a bucket on this node. `fill` makes it at first."""
+        size = sum(version.size for version in self.versions.values())
+        return _copies().copy(upload, upload, size, lambda x: fill(x / ".files")) / ".files"
 
 
 class SourceEntry(BaseModel):
@@ -118,20 +134,24 @@ class Source:
 
     @contextmanager
     def speaking(self) -> Iterator[None]:
+        """Turn what goes wrong with a source's files into refusals that name it as clients do."""
         try:
             yield
         except InputError as error:
             raise type(error)(self.respell(str(error))) from None
         except PermissionError:
             raise InputError(f"The server's user may not read that part of {self.name}.") from None
+        except OSError as error:
+            if error.errno == errno.ENAMETOOLONG:
+                raise NoSuchSource(f"No name in {self.name} is that long.") from None
+            raise
 
 
 def source_of(spelling: str, roots: Mapping[str, str]) -> Source:
     if (name := spelling.partition("/")[0]) not in roots:
         known = f"It has {', '.join(roots)}." if roots else "Start it with --source NAME=FOLDER."
         raise NoSuchSource(f"This server has no source {name!r:.80}.{suggest(name, roots)} {known}")
-    root = Path(roots[name])
-    return Source(name, root if in_bucket(root) else root.expanduser().absolute())
+    return Source(name, Path(roots[name]))
 
 
 def _missing(spelling: str) -> NoSuchSource:
@@ -145,28 +165,32 @@ def entries(spelling: str, roots: Mapping[str, str], after: str, limit: int) -> 
         if in_bucket(folder := source.place(spelling)):
             listed = below(folder, recursive=False)
         else:
-            listed = dict.fromkeys(folder.iterdir() if os.path.isdir(folder) else ())  # noqa: PTH112
-    if not (listed or folder == source.root or os.path.isdir(folder)):  # noqa: PTH112
-        raise _missing(spelling)
-
-    def described(path: Path) -> Iterator[SourceEntry]:
-        is_shown = path.name.isprintable() and is_bare_name(path.name) and path.name[0] != "."
-        if not (is_shown and source.admits(path)):
-            return
-        version = listed[path] if in_bucket(path) else version_of(path)
-        if version or in_bucket(path) or path.is_dir():
-            is_recording = path.name.lower().endswith(_SUFFIXES if version else _FOLDER_SUFFIXES)
-            yield SourceEntry(
-                name=path.name,
-                source=source.spell(path),
-                folder=not (version or is_recording),
-                recording=is_recording,
-                size=version.size if version else None,
-                modified=datetime.fromtimestamp(version.mtime_ns / 1e9, UTC) if version else None,
-            )
-
+            listed = dict.fromkeys(folder.iterdir() if folder.is_dir() else ())
+        if not (listed or folder == source.root or folder.is_dir()):
+            raise _missing(spelling)
     later = sorted((path for path in listed if path.name > after), key=lambda path: path.name)
-    return list(islice((entry for path in later for entry in described(path)), limit))
+    return list(islice(filter(None, (_entry(source, x, listed[x]) for x in later)), limit))
+
+
+def _entry(source: Source, path: Path, version: Version | None) -> SourceEntry | None:
+    """A bucket's listing has each file's `version`. A folder's files are asked one by one."""
+    name = path.name
+    if not (name.isprintable() and is_bare_name(name) and name[0] != "." and source.admits(path)):
+        return None
+    try:
+        if not (in_bucket(path) or path.is_dir() or (version := version_of(path))):
+            return None
+    except OSError:  # a link in a circle, or into a closed folder, must not hide all the others
+        return None
+    is_recording = name.lower().endswith(_SUFFIXES if version else _FOLDER_SUFFIXES)
+    return SourceEntry(
+        name=name,
+        source=source.spell(path),
+        folder=not (version or is_recording),
+        recording=is_recording,
+        size=version.size if version else None,
+        modified=datetime.fromtimestamp(version.mtime_ns / 1e9, UTC) if version else None,
+    )
 
 
 def recordings(
@@ -210,54 +234,43 @@ def _find(
     return items, [*left_out]
 
 
-def point_at(spelling: str, roots: Mapping[str, str]) -> Pointer:
+def point_at(spelling: str, roots: Mapping[str, str], upload: str) -> Pointer:
     """Return a pointer to a recording as it is now, if none of its files leads outside."""
-    source, pointer = source_of(spelling, roots), Pointer(source=spelling.rstrip("/"))
+    source = source_of(spelling, roots)
+
+    def pointer_to(versions: Mapping[Path, Version | None], root: Path) -> Pointer:
+        named = {x.relative_to(root).as_posix(): one for x, one in versions.items() if one}
+        return Pointer(source=spelling.rstrip("/"), versions=named)
+
     with source.speaking():
-        if in_bucket(path := source.place(spelling)):
-            return _point_into_bucket(pointer, source, path)
-        if not os.path.exists(path):  # noqa: PTH110 (pathlib raises for a name that is too long)
+        if not in_bucket(path := source.place(spelling)):
+            if not (path.is_file() or path.is_dir()):
+                raise _missing(spelling)
+            files = _confined_files(path, source.root, with_zip=True)
+            return pointer_to({file: version_of(file) for file in files}, source.root)
+        if not (version_of(path) or path.name.lower().endswith(_FOLDER_SUFFIXES)):
             raise _missing(spelling)
-        files = _confined_files(path, source.root, with_zip=True)
-    versions = {x.relative_to(source.root).as_posix(): version_of(x) for x in files}
-    pointer.versions = {name: version for name, version in versions.items() if version}
-    return pointer
-
-
-def _point_into_bucket(pointer: Pointer, source: Source, path: Path) -> Pointer:
-    if not (version_of(path) or path.name.lower().endswith(_FOLDER_SUFFIXES)):
-        raise _missing(pointer.source)
-    [item, *_], _ = _find(source, [path], "fif", adds_channels=False)
-
-    def fetch(folder: Path) -> None:
-        with (mirror := Mirror(folder)).respelling():
+        # Only its headers tell which objects belong to it, so this node's copy is made at once.
+        [item, *_], _ = _find(source, [path], "fif", adds_channels=False)
+        with staging(_copies().root) as folder, (mirror := Mirror(folder)).respelling():
             mirror.fetch(*([mirror.local(item.root / bids.DESCRIPTION)] if item.run else []))
-            main = buckets.fetch_files(item, mirror).files[0]
-            _confined_files(main, root := mirror.local(source.root), with_zip=True)
-        found = ((x.relative_to(root).as_posix(), y) for x, y in mirror.versions.items())
-        pointer.versions = {name: version for name, version in found if version}
-        root.rename(folder / ".files")
-
-    copies().copy(pointer.id, pointer.id, item.size, fetch)
-    return pointer
+            main, root = buckets.fetch_files(item, mirror).files[0], mirror.local(source.root)
+            _confined_files(main, root, with_zip=True)
+            (pointer := pointer_to(mirror.versions, root)).local(upload, root.rename)
+        return pointer
 
 
-def copies() -> NodeCopies:
-    """This node's copies of recordings from sources that are buckets."""
+def has_bucket(roots: Mapping[str, str]) -> bool:
+    return any(in_bucket(Path(root)) for root in roots.values())
+
+
+def drop_copy(upload: str) -> None:
+    _copies().drop(upload)
+
+
+def _copies() -> NodeCopies:
+    """This node's copies of recordings from sources that are buckets, by their uploads' ids."""
     return NodeCopies.here("sources")
-
-
-def into_bucket(upload: Stored, roots: Mapping[str, str]) -> Pointer | None:
-    """An upload's pointer, if nodes may hold a copy of its recording."""
-    with suppress(FileNotFoundError, NoSuchSource):
-        has_pointer = roots and POINTER.partition("/")[0] in upload.list()
-        if has_pointer and (pointer := Pointer.of(upload.local())):
-            return pointer if in_bucket(source_of(pointer.source, roots).root) else None
-    return None
-
-
-def drop_copy(id: str) -> None:
-    copies().drop(id)
 
 
 def _confined_files(path: Path, root: Path, with_zip: bool = False) -> list[Path]:
@@ -276,27 +289,12 @@ def _confined_files(path: Path, root: Path, with_zip: bool = False) -> list[Path
     return files
 
 
-def require_unchanged(pointer: Pointer, roots: Mapping[str, str]) -> None:
-    root = source_of(pointer.source, roots).root
-    for name, version in pointer.versions.items():
-        if (now := version_of(root / name)) != version:
-            raise _changed(pointer, name, now)
-
-
-def _changed(pointer: Pointer, name: str, now: Version | None) -> SourceChanged:
-    file = f"{pointer.source.partition('/')[0]}/{name}"
-    return SourceChanged(
-        f"{file} has {'changed' if now else 'gone'} since this recording was opened. Submit it "
-        "again, for a job on what is there now."
-    )
-
-
 def warning_about(upload: Stored, roots: Mapping[str, str]) -> list[str]:
     """What to say of a job whose recording is no longer as it was."""
     try:
         with suppress(OSError):  # an outage is no change
             if pointer := Pointer.of(upload.local()):
-                require_unchanged(pointer, roots)
+                pointer.require_unchanged(source_of(pointer.source, roots).root)
     except InputError as error:
         return [str(error)]
     return []
@@ -328,19 +326,17 @@ class InSource(Uploaded):
         assert pointer
         source = source_of(pointer.source, self.roots)
         if not in_bucket(path := source.place(pointer.source)):
-            require_unchanged(pointer, self.roots)
+            pointer.require_unchanged(source.root)
             return path, source.root, source
 
-        def fetch(folder: Path) -> None:
-            mirror = Mirror(folder)
-            for name, version in pointer.versions.items():
+        def fetch(target: Path) -> None:
+            mirror = Mirror(target.parent)
+            for name in pointer.versions:
                 mirror.fetch(copy := mirror.local(source.root / name))
-                if (now := mirror.versions[copy]) != version:
-                    raise _changed(pointer, name, now)
-            mirror.local(source.root).rename(folder / ".files")
+                pointer.require(name, mirror.versions[copy])
+            mirror.local(source.root).rename(target)
 
-        size = sum(version.size for version in pointer.versions.values())
-        root = copies().copy(pointer.id, pointer.id, size, fetch) / ".files"
+        root = pointer.local(Path(self.folder).name, fetch)
         return root / path.relative_to(source.root), root, source
 
 

@@ -87,7 +87,7 @@ class Job(BaseModel):
     @property
     def urls(self) -> dict[str, str]:
         own = f"/jobs/{self.id}"
-        routes = ["result", "events", "stream", "cancel"]
+        routes = ["result", "events", "cancel"] + (["stream"] if self.kind != "detect" else [])
         routes += ["report"] if self.kind in ("reconstruct", "detect") else []
         routes += ["repairs", "channels"] if self.kind == "reconstruct" else []
         return {"self": own} | {route: f"{own}/{route}" for route in routes}
@@ -201,8 +201,9 @@ class JobTable:
     def uses(self, upload: str) -> bool:
         return bool(self._column("SELECT 1 FROM jobs WHERE upload = ? LIMIT 1", upload))
 
-    def counts(self) -> dict[str, int]:
-        return dict(self._rows("SELECT status, count(*) FROM jobs GROUP BY status"))
+    def count(self, *statuses: str) -> int:
+        query = "SELECT count(*) FROM jobs WHERE status = ?"
+        return sum(self._column(query, status)[0] for status in statuses)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

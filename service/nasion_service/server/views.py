@@ -1,26 +1,25 @@
-"""What the page and the report show of a recording. These functions run in actors.
+"""What the page shows of a recording. These functions run in actors.
 
 Each actor keeps a few recordings open, so that scrolling does not read a header again and again.
 """
 
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nasion.errors import InputError
 from nasion.executors import Workspace
 from nasion.jobs import Request
-from nasion.options import FILE_OPTIONS, Options
-from nasion.report import display, gather, write_report
+from nasion.options import FILE_OPTIONS, RepairOptions
+from nasion.report import display
 from nasion.store import Stored
-from nasion.summary import Summary
-from nasion_service.server import admission, sandbox
+from nasion_service.server import sandbox
+from nasion_service.server.admission import ViewedUpload
 
 KEPT_OPEN = 2  # recordings, by each actor
 IDLE_SECONDS = 600  # after which one is closed
@@ -28,22 +27,6 @@ IDLE_SECONDS = 600  # after which one is closed
 READING = {*FILE_OPTIONS, "sfreq", "unit", "exclude", "add_channels"}
 MOST_ANNOTATIONS = 20_000
 MOST_COLUMNS = 1024
-
-
-class ViewedUpload(NamedTuple):
-    """An upload, and how to read it."""
-
-    upload: Stored
-    options: Options
-    roots: Mapping[str, str]  # the server's sources
-
-    def request(self) -> Request:
-        """Open the upload. Looking at it needs no model, so the job's own is not looked up."""
-        return admission.request_for("reconstruct", self.upload.local(), self.options, self.roots)
-
-    def only(self, names: set[str]) -> "ViewedUpload":
-        kept = {name: value for name, value in self.options if name in names}
-        return self._replace(options=type(self.options)(**kept))
 
 
 @dataclass
@@ -62,7 +45,8 @@ def opened(source: ViewedUpload) -> OpenUpload:
         latest_first = sorted(_kept.copy().items(), key=lambda item: -item[1].used_at)
         for other, _ in latest_first[KEPT_OPEN - 1 :]:
             _kept.pop(other, None)
-        found = _kept[key] = OpenUpload(source.only(READING).request())
+        reading = RepairOptions(**{name: x for name, x in source.options if name in READING})
+        found = _kept[key] = OpenUpload(source._replace(options=reading).request())
         threading.Thread(target=_forget_in_time, args=[key], daemon=True).start()
     found.request.source.path()  # raises if it lies in a source, and has changed
     found.used_at = time.monotonic()
@@ -162,11 +146,3 @@ def tile(
         display.in_columns(rebuilt, step).any(axis=2),
     ]
     return b"".join(part.tobytes() for part in parts)
-
-
-def make_report(request: Request, summary: Summary, folder: str, page: Stored) -> None:
-    with page.put() as draft:
-        named = draft.with_suffix(".html")  # as write_report demands
-        name = PurePosixPath(folder, request.source.name)
-        write_report(replace(gather(request, summary), name=str(name)), named)
-        named.rename(draft)

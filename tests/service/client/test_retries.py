@@ -117,6 +117,15 @@ def test_a_broken_download_goes_on_where_it_broke_off(script, tmp_path):
     assert script.requests[-1].headers["range"] == "bytes=3-"
 
 
+def test_a_download_starts_again_where_its_range_is_ignored(script, tmp_path):
+    named = {"content-disposition": 'attachment; filename="x.fif"'}
+    script.replies = [DONE, breaking(b"abc"), httpx.Response(200, content=b"abcdef", headers=named)]
+
+    [file] = Client().download("a", tmp_path)
+
+    assert file.read_bytes() == b"abcdef"
+
+
 def test_watching_outlasts_a_broken_connection_and_keep_alives(script):
     events = {"content-type": "text/event-stream"}
     script.replies = [

@@ -17,13 +17,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nasion
 from calibration_kit import calibration_of, runs
-from nasion.jobs import reopen_repair
+from nasion.jobs import Catalog, reopen_repair
 from nasion.recording.simulation import simulate
 from nasion.zuna.inference import matrices
 from nasion_service import JobFailedError
 from nasion_service.server.folder import open_store
-from nasion_service.server.results import first_result, main_file, request_of
-from nasion_service.server.settings import Settings
+from nasion_service.server.results import JobFiles, main_file
 from nasion_service.server.table import MIGRATIONS, JobTable
 from processes import titled
 from waiting import eventually
@@ -54,8 +53,9 @@ def test_a_data_folder_of_format_2_opens_whole(tmp_path):
     [(_, job)] = table.page(10, 2**62, None)
 
     assert job.summary.message == "Rebuilt 1 span of Fp1 with kriging." and table.listing(job.id)
-    stored = mne.io.read_raw(main_file(first_result(job, folder.jobs / job.id)).local())
-    again = reopen_repair(request_of(job, folder, Settings()))
+    files = JobFiles(job, folder, {}, Catalog())
+    stored = mne.io.read_raw(main_file(files.first_result()).local())
+    again = reopen_repair(files.request())
     assert_allclose(again.inst.get_data(), stored.get_data(), 1e-6)
     table.close()
 
@@ -67,8 +67,8 @@ def test_a_data_folder_of_format_3_or_4_opens_whole(tmp_path, format):
 
     [(_, job)] = table.page(10, 2**62, None)
 
-    stored = main_file(first_result(job, folder.jobs / job.id))
-    again = reopen_repair(request_of(job, folder, Settings()))
+    files = JobFiles(job, folder, {}, Catalog())
+    stored, again = main_file(files.first_result()), reopen_repair(files.request())
     assert stored.name == "x_repaired.edf"
     assert table.outcomes() == {job.id: job.summary.verdict or "succeeded"}
     assert_allclose(again.inst.get_data(), mne.io.read_raw(stored.local()).get_data(), atol=1e-8)

@@ -90,6 +90,25 @@ def test_the_pages_zips_hold_names_as_distinct_as_their_own(client, http, tmp_pa
         assert mne.io.read_raw(tmp_path / f"both/{stem}.vhdr", preload=True).n_times == 8 * 128
 
 
+def test_detect_gives_its_table_with_names_as_text_and_no_stream(client, http):
+    raw = simulate(20, 128).apply_function(lambda x: 0 * x, picks="Cz")
+    job = client.wait(client.submit(raw.rename_channels({"Cz": "007"}), kind="detect"))
+
+    assert client.result(job)["channel"].to_pylist() == ["007"]
+    assert "\t007\t" in http.get(job["urls"]["result"], params={"format": "tsv"}).text
+    assert "stream" not in job["urls"]
+    assert http.get(f"/jobs/{job['id']}/stream").status_code == 422
+
+
+def test_the_pages_report_names_its_folder_whichever_is_asked_for_first(client, http, tmp_path):
+    id = client.wait(client.submit(written(tmp_path, "rest.edf"), **MARKS))["id"]
+    http.put(f"/ui/jobs/{id}", json={"folder": "sub-7"})
+
+    plain, named = http.get(f"/jobs/{id}/report"), http.get(f"/ui/jobs/{id}/download/report")
+
+    assert "<h1>rest.edf" in plain.text and "<h1>sub-7/rest.edf" in named.text
+
+
 def is_private(path):
     return not stat.S_IMODE(path.stat().st_mode) & 0o077
 

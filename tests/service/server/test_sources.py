@@ -11,7 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nasion
 from nasion_service import Client, ServiceError
 from nasion_service.cli import main
-from nasion_service.server.sources import require_usable
+from nasion_service.server.problems import NoSuchSource
+from nasion_service.server.settings import Settings
+from nasion_service.server.sources import entries, point_at, recordings, require_usable
 from study_kit import FLAGS, QUICK, assert_same_outputs, column, dataset_of, folder_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -177,6 +179,27 @@ def test_a_study_runs_from_a_source_and_skips_what_is_up_to_date(server, lab, tm
     ):
         source = f"source:lab/{lab.name}/plain"
         nasion.reconstruct_study(source, lab / "plain", server=client, overwrite=True)
+
+
+def test_what_is_no_file_holds_up_no_request_and_hides_no_other(tmp_path):
+    roots = {"lab": str(folder_of(tmp_path, "a.edf"))}
+    (tmp_path / "circle.edf").symlink_to("circle.edf"), os.mkfifo(tmp_path / "pipe.edf")
+
+    assert [one.name for one in entries("lab", roots, "", 10)] == ["a.edf"]
+    assert [one.name for one in recordings(["lab"], roots, None, False).recordings] == ["a.edf"]
+    for name in ("circle.edf", "pipe.edf", "x" * 300):
+        with pytest.raises(NoSuchSource):
+            point_at(f"lab/{name}", roots, "0" * 32)
+    with pytest.raises(NoSuchSource):
+        recordings(["lab/" + "x" * 300], roots, None, False)
+
+
+def test_a_relative_source_means_the_same_folder_on_every_node(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    settings = Settings(source="a=eeg,b=s3://lab/eeg")
+
+    assert settings.source == {"a": str(tmp_path / "eeg"), "b": "s3://lab/eeg"}
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,8 @@ INPUT_FORMATS = (
 
 def format_of(path: Path) -> Format | None:
     """The format whose main file this is. A FIF is known by its content alone."""
+    if path.is_fifo():  # opening it would wait for a writer, perhaps for ever
+        return None
     is_folder = path.is_dir()
     if not is_folder and fif.is_fif(path):
         return fif.FIF

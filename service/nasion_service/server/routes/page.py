@@ -23,6 +23,7 @@ from nasion.recording import INPUT_FORMATS
 from nasion.report import Filter, display, table
 from nasion.summary import GRADES, Output, Summary
 from nasion_service.server import decisions, grouping, views
+from nasion_service.server.admission import ViewedUpload
 from nasion_service.server.decisions import Finding
 from nasion_service.server.forms import controls, read_form
 from nasion_service.server.results import TABLES
@@ -31,7 +32,7 @@ from nasion_service.server.routes.jobs import Upload
 from nasion_service.server.service import Service, TheService
 from nasion_service.server.sources import Pointer
 from nasion_service.server.table import Job
-from nasion_service.server.views import READING, ViewedUpload
+from nasion_service.server.views import READING
 
 router = APIRouter(include_in_schema=False)
 
@@ -69,7 +70,7 @@ def page() -> HTMLResponse:
 @router.get("/ui/form")
 def form() -> dict[str, Any]:
     return {
-        "options": controls(),
+        "options": controls(RepairOptions),
         # Tokens cannot be repaired.
         "formats": list(dict.fromkeys(x.label for x in INPUT_FORMATS if x.name != "tokens")),
         "fair": GRADES["fair"],
@@ -122,7 +123,7 @@ async def read_marks(id: str, request: Request, service: TheService) -> list[Fin
 @router.get("/ui/uploads/{id}/recordings")
 def recordings(id: str, service: TheService) -> list[list[str]]:
     with service.reading(id) as upload:
-        return service.executor(id).peek("recordings", views.recordings, upload)
+        return service.peek(id, "recordings", views.recordings, upload)
 
 
 @router.get("/ui/uploads/{id}/tile")
@@ -172,9 +173,8 @@ def _look(
             raise InputError("That job is not of this upload.")
         given = stored.options
     options = RepairOptions.parse({x: given[x] for x in SEARCHING if given.get(x, "") != ""})
-    executor = service.executor(id)
+    call = service.executor(id).call if slow else partial(service.peek, id)
     with service.reading(id, job) as upload:
-        call = executor.call if slow else executor.peek
         source = ViewedUpload(upload, options, service.settings.source)
         return call(view.__name__, view, source, *arguments)
 
@@ -273,7 +273,7 @@ def download(id: str, what: str, service: TheService) -> Response:
     if what == "report":
         return results.download_report(service, id, rename, inline=False, folder=folder)
     if what == MARKS.format:
-        return _download_marks(service, results.require_success(service.job(id)), rename)
+        return results.download_marks(service, id, rename)
     if what in TABLES:
         return results.download_table(service, id, what, rename)
     return results.download_result(service, id, what, rename)
@@ -345,23 +345,12 @@ def _map(summary: Summary, names: list[str], n_times: int) -> list[tuple[str, in
     return runs
 
 
-def _download_marks(service: Service, job: Job, rename: Callable[[str], str]) -> Response:
-    if not (stored := service.folder.jobs / job.id / "marks.tsv").exists():
-        with service.reading(job.upload, job.id) as upload:
-            source = ViewedUpload(upload, RepairOptions.parse(job.options), service.settings.source)
-            service.add_to(job.id, "report", decisions.store_table_of_job, source, stored)
-    return results.Download(stored, rename(f"{Path(job.filename).stem}_marks.tsv"), results.TSV)
-
-
 def _lines(service: Service) -> Iterator[table.Line]:
-    before = 2**62
-    while rows := service.table.page(100, before, None):
-        before = rows[-1][0]
-        for _, job in rows:
-            if job.kind == "reconstruct":
-                name = PurePosixPath(_listing(service, job).folder, Path(job.filename).name)
-                error = job.error.detail if job.error else ""
-                yield table.line(str(name), job.status, job.summary, error) | {
-                    "job": job.id,
-                    "submitted": job.created_at.isoformat(timespec="seconds"),
-                }
+    for job in map(service.table.get, service.table.outcomes()):
+        if job and job.kind == "reconstruct":
+            name = PurePosixPath(_listing(service, job).folder, Path(job.filename).name)
+            error = job.error.detail if job.error else ""
+            yield table.line(str(name), job.status, job.summary, error) | {
+                "job": job.id,
+                "submitted": job.created_at.isoformat(timespec="seconds"),
+            }

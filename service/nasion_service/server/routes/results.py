@@ -23,8 +23,8 @@ from nasion.errors import InputError
 from nasion.executors import RESULT
 from nasion.recording import FORMATS, SAME
 from nasion.store import Stored
-from nasion_service.server import results, views
 from nasion_service.server.problems import documented
+from nasion_service.server.results import TABLES, JobFiles, main_file, stem_of, tables_in
 from nasion_service.server.service import Service, TheService
 from nasion_service.server.table import ACTIVE, Job
 
@@ -35,9 +35,13 @@ POLL_SECONDS = 0.1
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
 TSV = "text/tab-separated-values"
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
-REPAIR_FORMATS = (*FORMATS, SAME)
-WINDOW_FORMATS = ("arrow", "zuna-rs")
-Format = Literal["fif", "edf", "bdf", "brainvision", "eeglab", "same", "arrow", "zuna-rs"]
+FORMATS_OF = {
+    "reconstruct": (*FORMATS, SAME),
+    "detect": ("tsv",),
+    "preprocess": ("arrow", "zuna-rs"),
+    "embed": ("arrow", "zuna-rs"),
+}
+Format = Literal["fif", "edf", "bdf", "brainvision", "eeglab", "same", "tsv", "arrow", "zuna-rs"]
 
 
 @contextmanager
@@ -152,31 +156,24 @@ def download_result(
     service: Service, id: str, format: str | None, rename: Callable[[str], str] = str
 ) -> Download:
     """`rename` gives the download another name than its file's, and so the files in a zip."""
-    job, files = require_success(service.job(id)), service.folder.jobs / id
-    formats = {"reconstruct": REPAIR_FORMATS, "detect": ("tsv",)}.get(job.kind, WINDOW_FORMATS)
-    if format not in (None, *formats):
+    job = (files := files_of(service, id)).job
+    if format not in (None, *(formats := FORMATS_OF[job.kind])):
         raise InputError(f"The result of {job.kind} comes as {', '.join(formats)}, not {format}.")
     if format == SAME and job.summary:
         format = job.summary.outputs[0].format if job.summary.outputs else None
-    wanted = format or results.default_format(job.kind, job.summary)
+    format = format or files.default_format(job.summary)
 
-    def stored(folder: Stored, stem: str | None = None) -> Stored:
-        if not folder.exists():
-            first = results.first_result(job, files)
-            stem = stem or results.stem_of(results.main_file(first).name)
-            request = results.request_of(job, service.folder, service.settings)
-            service.add_to(id, "export", results.export, request, first, wanted, stem, folder)
-        return results.main_file(folder)
+    def export(folder: Stored, stem: str | None = None) -> Stored:
+        return main_file(service.derive(job, folder, "export", files.write_export, format, stem))
 
     with unless_deleted():
-        file = stored(folder := results.result_folder(files, wanted))
-        name = rename(file.name)
-        if name.endswith(".zip"):
+        file = export(folder := files.result(format))
+        if (name := rename(file.name)).endswith(".zip"):
             if name != file.name:  # a header names its companions, so all are written again
                 tag = hashlib.sha256(name.encode()).hexdigest()[:8]
-                file = stored(files / f"{folder.name}-{tag}", results.stem_of(name))
+                file = export(files / f"{folder.name}-{tag}", stem_of(name))
             return Download(file, name, "application/zip")
-    links = [f'<{job.urls[table]}>; rel="{table}"' for table in _tables_in(folder)]
+    links = [f'<{job.urls[table]}>; rel="{table}"' for table in tables_in(folder)]
     reply = Download(file, name, "application/octet-stream")
     if links:
         reply.headers["Link"] = ", ".join(links)
@@ -187,15 +184,17 @@ def download_table(
     service: Service, id: str, name: str, rename: Callable[[str], str] = str
 ) -> Download:
     """It is named to lie beside the result, where nasion and BIDS look for it."""
-    job, files = _require_repair(service.job(id), "this table"), service.folder.jobs / id
-    first = results.first_result(job, files)
-    table = _tables_in(first).get(name, files / f"{name}.tsv")
-    if not table.exists():
-        request = results.request_of(job, service.folder, service.settings)
-        service.add_to(id, "report", results.write_table, request, first, name, table)
+    first = (files := files_of(service, id, only_repairs_have="this table")).first_result()
+    table = tables_in(first).get(name, files / f"{name}.tsv")
+    service.derive(files.job, table, "report", files.write_table, name)
     with unless_deleted():
-        stem = results.stem_of(rename(results.main_file(first).name))
-    return Download(table, stem + results.TABLES[name], TSV)
+        return Download(table, stem_of(rename(main_file(first).name)) + TABLES[name], TSV)
+
+
+def download_marks(service: Service, id: str, rename: Callable[[str], str]) -> Download:
+    job = (files := files_of(service, id, only_repairs_have="this table")).job
+    table = service.derive(job, files / "marks.tsv", "report", files.write_marks)
+    return Download(table, rename(f"{Path(job.filename).stem}_marks.tsv"), TSV)
 
 
 def download_report(
@@ -205,28 +204,21 @@ def download_report(
     inline: bool = True,
     folder: str = "",
 ) -> Download:
-    """The heading names the `folder` that the recording was dropped in."""
-    job = service.job(id)
-    job = require_success(job) if job.kind == "detect" else _require_repair(job, "a report")
-    if not (page := service.folder.jobs / id / "report.html").exists():
-        request = results.request_of(job, service.folder, service.settings)
-        service.add_to(id, "report", views.make_report, request, job.summary, folder, page)
-    return Download(page, rename(f"{Path(job.filename).stem}_report.html"), "text/html", inline)
+    """A report whose heading names the recording's `folder` is kept apart from the plain one."""
+    files = files_of(service, id, "" if service.job(id).kind == "detect" else "a report")
+    page = files / ("report-of-page.html" if folder else "report.html")
+    service.derive(files.job, page, "report", files.write_report, folder)
+    name = rename(f"{Path(files.job.filename).stem}_report.html")
+    return Download(page, name, "text/html", inline)
 
 
-def _tables_in(folder: Stored) -> dict[str, Stored]:
-    return {
-        table: folder / name
-        for name in folder.list()
-        for table, ending in results.TABLES.items()
-        if name.endswith(ending)
-    }
-
-
-def _require_repair(job: Job, asked_for: str) -> Job:
-    if job.kind != "reconstruct":
-        raise InputError(f"Only a repair has {asked_for}. For {job.kind}, see the job's summary.")
-    return require_success(job)
+def files_of(service: Service, id: str, only_repairs_have: str = "") -> JobFiles:
+    """Of a job that has succeeded."""
+    if (job := service.job(id)).kind != "reconstruct" and only_repairs_have:
+        raise InputError(
+            f"Only a repair has {only_repairs_have}. For {job.kind}, see the job's summary."
+        )
+    return service.files(require_success(job))
 
 
 @router.get(
@@ -245,7 +237,9 @@ async def get_events(id: str, service: TheService) -> EventSourceResponse:
 )
 async def get_stream(id: str, service: TheService) -> StreamingResponse:
     """An Arrow IPC stream, one batch per segment in time order, while the job still runs."""
-    if (job := service.job(id)).status not in ACTIVE:
+    if (job := service.job(id)).kind == "detect":  # its segments are of a repair that it only tries
+        raise InputError("detect rebuilds nothing, so it has no stream. See its result.")
+    if job.status not in ACTIVE:
         require_success(job)
     return StreamingResponse(_segments(service, id), media_type=ARROW_STREAM)
 

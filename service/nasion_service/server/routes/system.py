@@ -4,11 +4,11 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, get_args
+from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client import generate_latest
 from pydantic import BaseModel, Field
 
 from nasion import METHOD_VERSION, __version__
@@ -21,7 +21,6 @@ from nasion.zuna.checkpoint import Checkpoint, locate
 from nasion_service.server.folder import describe_bucket
 from nasion_service.server.problems import documented
 from nasion_service.server.service import Service, TheService
-from nasion_service.server.table import Status
 
 router = APIRouter(tags=["Server"])
 
@@ -115,13 +114,7 @@ def _no_gpu_works(cluster: Cluster) -> str | None:
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(service: TheService) -> bytes:
     """In Prometheus's text format."""
-    counts, of_table = service.table.counts(), CollectorRegistry()
-    jobs = Gauge("nasion_jobs", "Jobs by status", ["status"], registry=of_table)
-    for status in get_args(Status):
-        jobs.labels(status).set(counts.get(status, 0))
-    queued = Gauge("nasion_queue_depth", "Jobs that wait to start", registry=of_table)
-    queued.set(counts.get("queued", 0))
-    return generate_latest(service.registry) + generate_latest(of_table)
+    return generate_latest(service.cluster.registry)
 
 
 class NodeFinding(BaseModel):

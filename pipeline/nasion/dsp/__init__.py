@@ -14,7 +14,6 @@ from nasion.dsp.sample import (
     typical_length,
 )
 from nasion.dsp.signal import (
-    EYES,
     SEGMENT_STEP_SECONDS,
     TINY,
     Hertz,
@@ -27,4 +26,4 @@ from nasion.dsp.signal import (
     segment_seconds,
     stack_short,
 )
-from nasion.dsp.stft import BAND_EDGES_HZ, FRAME_SECONDS, LEVEL, MAX_SCORED_HZ, Bands
+from nasion.dsp.stft import BAND_EDGES_HZ, LEVEL, MAX_SCORED_HZ, Bands

@@ -9,8 +9,6 @@ import numpy as np
 from numpy.polynomial.legendre import legval
 from scipy.spatial.distance import cdist
 
-from nasion.dsp.signal import EYES
-
 #: Multiplies a position into its image on the other side of the head.
 LEFT_RIGHT = np.array([-1, 1, 1])
 
@@ -22,6 +20,8 @@ MUSCLE_FALL_M, MUSCLE_HEIGHTS_M = 0.05, (-0.1, 0.2)
 #: The middle of the right temporal muscle, between T8 and FT8, and the distance over which the
 #: amplitude that it gives falls by a factor of e. No muscle is louder in the EEG.
 TEMPORALIS, TEMPORALIS_FALL_M = np.array([0.08, 0.025, 0.025]), 0.035
+#: The middles of the eyes.
+EYES = np.array([[-0.025, 0.075, -0.005], [0.025, 0.075, -0.005]])
 #: An electrode counts as no nearer to an eye than this, or its potential would have no bound.
 MIN_EYE_DISTANCE_M = 0.02
 #: Each electrode's own noise in `generic_covariance`, as a share of the field's variance.

@@ -16,7 +16,6 @@ from nasion import spans
 from nasion.spans import as_spans
 
 TINY = 1e-60  # V², added to a power so that silence can be divided by
-EYES = np.array([[-0.025, 0.075, -0.005], [0.025, 0.075, -0.005]])  # metres in the head frame
 
 SEGMENT_STEP_SECONDS = 5  # every segment begins at a multiple of this into its piece
 MAX_SEGMENT_SECONDS = 60  # so that progress shows and a crash loses little

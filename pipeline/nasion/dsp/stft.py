@@ -139,6 +139,7 @@ def analyse(data: np.ndarray, frame: int, bins: tuple[int, ...]) -> np.ndarray:
 def _analysis(frame: int, bins: tuple[int, ...]) -> list[np.ndarray]:
     """Return real matrices whose product takes a hop to its part in two frames.
 
+    Each bin has four columns: two for the frame that the hop begins, two for the one that it ends.
     Slow waves have few shapes in half a frame, so at a high rate two thin products cost less.
     """
     taper = window(frame)[:, None]
@@ -146,7 +147,7 @@ def _analysis(frame: int, bins: tuple[int, ...]) -> list[np.ndarray]:
     level = taper / taper.sum()
     waves -= level * waves.sum(axis=0)  # so that an offset cannot leak into the other bins
     waves[:, :1] = level
-    basis = np.hstack(np.split(waves, 2)).view(float)
+    basis = np.stack(np.split(waves, 2), axis=2).view(float).reshape(frame // 2, -1)
     left, sizes, right = np.linalg.svd(basis, full_matrices=False)
     rank = np.count_nonzero(sizes > _RANK_TOLERANCE * sizes[0])
     if rank * sum(basis.shape) > _MAX_FACTORED_SIZE * basis.size:
@@ -156,8 +157,7 @@ def _analysis(frame: int, bins: tuple[int, ...]) -> list[np.ndarray]:
 
 def _join_halves(parts: np.ndarray) -> np.ndarray:
     """Add what each hop gives as a frame's first half to what the next gives as its last."""
-    spectra, n_bins = parts.view(complex), parts.shape[-1] // 4
-    return spectra[..., :-1, :n_bins] + spectra[..., 1:, n_bins:]
+    return parts.view(complex)[..., :-1, ::2] + parts.view(complex)[..., 1:, 1::2]
 
 
 def synthesise(spectra: np.ndarray, frame: int) -> np.ndarray:
@@ -222,14 +222,13 @@ def predict(
     if drift is not None:  # as one more band, after the last
         changes = np.concatenate([changes, [drift - weights[LEVEL].real]])
         limits.append((LEVEL, LEVEL + 1))
-    *thin, _ = _analysis(frame, tuple(range(edges[-1])))
+    *thin, basis = _analysis(frame, tuple(range(edges[-1])))
     shapes = reduce(np.matmul, thin, halves(data, frame))
-    bases, bins = _bases_by_band(frame, tuple(limits))
+    bases = [basis[:, 4 * low : 4 * high] for low, high in limits]
 
     def spectra_of(real_weights: np.ndarray) -> np.ndarray:
-        sums = np.tensordot(real_weights, shapes, 1)
-        parts = sums.reshape(len(sums), -1, sums.shape[-1]) @ bases
-        return _join_halves(parts.reshape(*sums.shape[:-1], -1)).T[bins[1], ..., bins[0]]
+        parts = map(np.matmul, np.tensordot(real_weights, shapes, 1), bases)
+        return _join_halves(np.concatenate(list(parts), axis=-1)).T
 
     for first in range(0, len(top), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)
@@ -241,22 +240,6 @@ def predict(
             spectra[LEVEL] += convolve1d(spectra[-1].real, taper / taper.sum(), axis=0)
         result[rows] += synthesise(spectra[: edges[-1]], frame)
     return result
-
-
-@lru_cache(maxsize=8)
-def _bases_by_band(
-    frame: int, limits: tuple[tuple[int, int], ...]
-) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-    """Return each band's part of the last matrix of `_analysis`, padded to one width.
-
-    Also return the band and the place within it of every bin that is no padding.
-    """
-    lows, highs = np.array(limits).T[..., None]
-    bins = lows + np.arange((highs - lows).max())
-    *_, basis = _analysis(frame, tuple(range(highs.max())))
-    by_bin = basis.reshape(len(basis), 2, -1, 2)  # by half, bin, and real or imaginary part
-    bases = [by_bin.take(band, axis=2, mode="clip").reshape(len(basis), -1) for band in bins]
-    return np.array(bases), np.nonzero(bins < highs)
 
 
 def hide(gaps: np.ndarray, frame: int, beside: int = 0) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ import numpy as np
 from nasion.dsp import BRIEF_GAP_SECONDS, CROWDED_GAP_SECONDS, Bands, fill_brief, rough_fill, stft
 from nasion.dsp.gaussian import condition
 from nasion.repair.gaps import SHORT_REACH, Reach, Residual, insert_estimate
+from nasion.repair.scaling import scaled_gap_weights
 from nasion.repair.spatial_fit import SpatialFit
 
 #: The first, rough estimate of a long gap follows the gap's ends for this long.
@@ -84,6 +85,7 @@ class LinearInterpolator(Interpolator):
     step_precision_: np.ndarray
     weights_: np.ndarray
     drift_weights_: np.ndarray | None = None  # (n_untrusted, n_trusted), if not the level's
+    scaling_fit_: SpatialFit | None = None  # if gaps are scaled too, the fit that tells how far
 
     @abstractmethod
     def among_trusted(self, spatial: SpatialFit) -> tuple[np.ndarray, np.ndarray]:
@@ -120,9 +122,10 @@ class LinearInterpolator(Interpolator):
         So the weights of a channel that is bad throughout never change, and it takes no steps.
         """
         trusted, wanted = np.flatnonzero(self.trusted_), np.asarray(marked.any(axis=1))
-        padded, inside = stft.pad(data, first, self.bands_.frame, trusted, self.offsets_)
+        frame, sfreq = self.bands_.frame, self.bands_.sfreq
+        padded, inside = stft.pad(data, first, frame, trusted, self.offsets_)
         if np.any(unusable.any(axis=1) & self.trusted_):
-            gaps, _ = stft.pad(unusable, first, self.bands_.frame, trusted)
+            gaps, _ = stft.pad(unusable, first, frame, trusted)
             self._complete_brief_gaps(padded, gaps, inside, first)
             self._complete_long_gaps(padded, gaps, inside)
         for index in np.flatnonzero(wanted[trusted]):
@@ -130,9 +133,7 @@ class LinearInterpolator(Interpolator):
             np.add(padded[index, inside], self.offsets_[row], out=data[row], where=marked[row])
         if len(rows := np.flatnonzero(wanted & ~self.trusted_)):
             for row, estimate in zip(rows, self._predict(rows, padded)[:, inside], strict=True):
-                insert_estimate(
-                    data[row], estimate, marked[row], self.residuals_[row], self.bands_.sfreq
-                )
+                insert_estimate(data[row], estimate, marked[row], self.residuals_[row], sfreq)
 
     def transform_stack(
         self, data: np.ndarray, unusable: np.ndarray, pieces: list[slice]
@@ -174,17 +175,12 @@ class LinearInterpolator(Interpolator):
     ) -> None:
         """Estimate the trusted channels' brief gaps in `padded`, and take them out of `gaps`."""
         np.copyto(padded, 0, where=gaps)
-        _, share_missing = stft.hide(gaps, self.bands_.frame)
-        crowded = np.repeat(np.r_[share_missing, share_missing[-1]] > 0, self.bands_.hop)[inside]
+        bands, precision = self.bands_, self.step_precision_
+        _, share_missing = stft.hide(gaps, bands.frame)
+        crowded = np.repeat(np.r_[share_missing, share_missing[-1]] > 0, bands.hop)[inside]
         longest = np.where(crowded, CROWDED_GAP_SECONDS, BRIEF_GAP_SECONDS)
-        gaps[:, inside] = fill_brief(
-            padded[:, inside],
-            gaps[:, inside],
-            self.step_precision_,
-            self.bands_.sfreq,
-            longest,
-            first,
-        )
+        own = np.s_[:, inside]
+        gaps[own] = fill_brief(padded[own], gaps[own], precision, bands.sfreq, longest, first)
         stft.mirror(gaps, inside)
         stft.mirror(padded, inside)
 
@@ -217,5 +213,7 @@ class LinearInterpolator(Interpolator):
 
     def _gap_weights(self, hidden: np.ndarray) -> np.ndarray:
         """Return the weights (n_bands, n_hidden, n_trusted) of some of the trusted channels."""
+        if self.scaling_fit_:
+            return scaled_gap_weights(self.scaling_fit_, hidden)
         weights, _ = condition(self.precision_, hidden)
         return weights

@@ -44,11 +44,8 @@ class Blend:
         rows: np.ndarray,
     ) -> None:
         own, steadier = calibration.covariances(bands.hertz, fields[0])
-        self._scored, self._lags, self._common = (
-            bands.scored,
-            own.imag,
-            calibration.derivation.common,
-        )
+        self._scored, self._lags = bands.scored, own.imag
+        self._common = calibration.derivation.common
         self._parts = np.stack([own.real, steadier.real, *fields], axis=1)
         field_shares = np.full(len(fields), PRIOR_FIELD_SHARE / len(fields))
         self._prior = np.r_[PRIOR_CALIBRATION_SHARES, field_shares]

@@ -12,7 +12,7 @@ from nasion.dsp import LEVEL, MAX_SCORED_HZ, TINY, Derivation, Pairs
 from nasion.dsp.gaussian import condition, diagonal, submatrices
 from nasion.errors import InputError
 from nasion.recording import Index, Wiring, listing
-from nasion.repair.covariance import OWN_BAND_WEIGHT, cross_spectra, initial_cross_spectra
+from nasion.repair.covariance import band_mixture, cross_spectra, initial_cross_spectra
 from nasion.summary import Calibrated, Summary
 
 if TYPE_CHECKING:
@@ -138,13 +138,10 @@ class CalibrationFit:
         # Sized in whitened terms, or one strong source would set the size of a band.
         ridge = WHITENING_RIDGE * np.eye(size) / size
         whitening = self.derivation.invert(shapes.mean(axis=0) + ridge)
-        sizes = np.tensordot(measured, whitening, 2)[:, None, None] + TINY
-        bands_apart = abs(np.arange(len(measured))[:, None] - np.arange(len(measured)))
+        sizes = np.tensordot(measured, whitening, 2) + TINY
         widths = np.diff(self.hertz, append=np.inf).clip(max=MAX_SCORED_HZ)
-        evidence = np.sqrt(widths) * (self.hertz < MAX_SCORED_HZ)
-        shares = np.where(bands_apart, np.exp(-bands_apart / NEIGHBOUR_SCALE_BANDS) * evidence, 0)
-        shares += OWN_BAND_WEIGHT
-        return np.tensordot(shares / shares.sum(axis=1, keepdims=True), measured / sizes, 1) * sizes
+        widths[self.hertz >= MAX_SCORED_HZ] = 0
+        return np.tensordot(band_mixture(sizes, widths, NEIGHBOUR_SCALE_BANDS), measured, 1)
 
 
 def learn_calibration(

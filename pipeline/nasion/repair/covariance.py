@@ -138,16 +138,23 @@ def _target(
 ) -> np.ndarray:
     """Mix the field with the neighbouring bands, each scaled to this band's whitened size."""
     sizes = np.tensordot(measured.real, whitening, 2)
-    bands_apart = abs(np.arange(len(fields))[:, None] - np.arange(len(fields)))
-    evidence = np.sqrt(np.diff(waves.columns)) * waves.bands.scored
-    shares = np.where(bands_apart, np.exp(-bands_apart) * evidence, OWN_BAND_WEIGHT)
-    shares *= (1 - FIELD_SHARE) * sizes[:, None] / sizes / shares.sum(axis=1, keepdims=True)
+    shares = (1 - FIELD_SHARE) * band_mixture(sizes, np.diff(waves.columns) * waves.bands.scored)
     target = np.tensordot(shares, measured.view(float), 1).view(measured.dtype)
     if np.iscomplexobj(target):
         target.imag *= NEIGHBOUR_LAG_SHARE
         target.imag[[0, -1]] = 0  # the level and the top band have no lags
     target += FIELD_SHARE * fields
     return target
+
+
+def band_mixture(sizes: np.ndarray, widths: np.ndarray, scale: float = 1) -> np.ndarray:
+    """Return weights (n_bands, n_bands) that give each band its neighbours' shape, at its own size.
+
+    A neighbour counts by the root of its width, and less by a factor of e every `scale` bands.
+    """
+    apart = abs(np.arange(len(sizes))[:, None] - np.arange(len(sizes)))
+    shares = np.where(apart, np.exp(-apart / scale) * np.sqrt(widths), OWN_BAND_WEIGHT)
+    return shares / shares.sum(axis=1, keepdims=True) * sizes[:, None] / sizes
 
 
 def _cross_validate(

@@ -1,6 +1,7 @@
 """What the option `fill` makes of a linear interpolator's mean: `scaled`, `matrix` and `draw`."""
 
 import hashlib
+from copy import copy
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from nasion.repair.base import Interpolator, LinearInterpolator
 from nasion.repair.gaps import insert_estimate
 from nasion.repair.interpolators import Kriging
 from nasion.repair.joint import JointMarks
-from nasion.repair.scaling import band_gains, scale_matrix, scale_weights, scaled_gap_weights
+from nasion.repair.scaling import band_gains, scale_matrix, scale_weights
 from nasion.repair.spatial_fit import SpatialFit
 
 #: Of the power that a whole channel lacks, in decibels, a draw puts this share back by scaling its
@@ -66,46 +67,24 @@ def fit_fill(
     """Return what gives a fill of a fitted interpolator, and the draw to add to that, if any."""
     if fill == "mean" or not isinstance(mean, LinearInterpolator):
         return mean, None
-    _, weights = mean.among_trusted(spatial)
+    precision, weights = mean.among_trusted(spatial)
+    # The same interpolator in kriging's bands, in each of which it can get other weights. Those of
+    # the level also reach the lowest delta, so offsets and drift must keep their own.
+    scaled = copy(mean)
+    scaled.bands_, scaled.trusted_ = spatial.bands_, spatial.trusted_
+    scaled.precision_ = np.broadcast_to(precision, spatial.precision_.shape)
+    scaled.step_precision_, scaled.drift_weights_ = spatial.step_precision_, weights[LEVEL].real
     if fill == "draw":
-        weights, noise = _split_draw(spatial, weights)
-        return ScaledInterpolator(mean, weights).fit(spatial), Draw(mean, spatial, noise, seed)
+        scaled.weights_, noise = _split_draw(spatial, weights)
+        return scaled, Draw(mean, spatial, noise, seed)
     is_kriging = isinstance(mean, Kriging)  # the spline lacks no power on average
-    weights = scale_weights(spatial, weights, spatial.true_power_)
-    scaled = ScaledInterpolator(mean, weights, scales_gaps=is_kriging).fit(spatial)
+    scaled.weights_ = scale_weights(spatial, weights, spatial.true_power_)
+    scaled.scaling_fit_ = spatial if is_kriging else None
     if fill == "scaled":
         return scaled, None
     if is_kriging:
         return MatrixInterpolator(scaled, scale_matrix(spatial, spatial.matrix_)).fit(spatial), None
     return MatrixInterpolator(mean, mean.matrix(spatial)).fit(spatial), None
-
-
-class ScaledInterpolator(Kriging):
-    """An interpolator with other `weights` for its untrusted channels, in kriging's bands.
-
-    The frames' levels hold the lowest delta, but also offsets and drift. So their new weights
-    apply only to what is left of the levels once their running mean is taken out.
-    """
-
-    def __init__(
-        self, mean: LinearInterpolator, weights: np.ndarray, scales_gaps: bool = False
-    ) -> None:
-        self.mean, self.weights, self.scales_gaps = mean, weights, scales_gaps
-        self.avoids_bursts, self.reach = mean.avoids_bursts, mean.reach
-
-    def fit(self, spatial: SpatialFit) -> Self:
-        super().fit(spatial)
-        precision, unscaled = self.mean.among_trusted(spatial)
-        self.precision_ = np.broadcast_to(precision, spatial.precision_.shape)
-        self.offsets_, self.residuals_ = self.mean.offsets_, self.mean.residuals_
-        self.spatial_, self.weights_ = spatial, self.weights
-        self.drift_weights_ = unscaled[LEVEL].real
-        return self
-
-    def _gap_weights(self, hidden: np.ndarray) -> np.ndarray:
-        if self.scales_gaps:
-            return scaled_gap_weights(self.spatial_, hidden)
-        return super()._gap_weights(hidden)
 
 
 class MatrixInterpolator(Interpolator):

@@ -92,8 +92,6 @@ class JointMarks:
         """Return the share (n_bands, n_untrusted) that is left of errors with this covariance."""
         shares, index = np.ones(diagonal(errors).shape), np.cumsum(~trusted) - 1
         for tie in (tie for tie in self.ties if not trusted[tie.rows].any()):
-            own = submatrices(errors, index[tie.rows])
-            shares[:, index[tie.rows]] = diagonal(tie.lost @ own @ tie.lost) / (
-                diagonal(own) + TINY
-            )
+            own = submatrices(errors, rows := index[tie.rows])
+            shares[:, rows] = diagonal(tie.lost @ own @ tie.lost) / (diagonal(own) + TINY)
         return shares

@@ -107,9 +107,8 @@ class SpatialFit:
         self.bin_shares_ = _bin_shares(waves)
         del halves, waves  # they are most of a fit's memory
         self.covariance_, self.precision_ = fitted.measured, fitted.precision
-        self.variance_scale_ = fitted.test_error / self.among_.leave_one_out_variance(
-            self.precision_
-        )
+        claimed = self.among_.leave_one_out_variance(self.precision_)
+        self.variance_scale_ = fitted.test_error / claimed
         lost_in_gap = np.minimum(1, (self.bands_.hertz + 1) / BRIEF_GAP_HZ) ** 2
         of_steps = np.tensordot(lost_in_gap, fitted.shrunk, 1)
         self.step_precision_ = self.among_.step_precision(of_steps)

@@ -31,6 +31,7 @@ from nasion.detection.coarse import (
     mean_square,
     median,
     median_of_three,
+    polynomials,
     true_bounds,
 )
 from nasion.detection.config import DetectionConfig
@@ -108,6 +109,9 @@ class BurstDetector:
                 start = skip + start * grid.factor
                 found[cause].append(spans.clip(np.c_[row, start, stop], 0, length))
         return _by_stretch(found, n_channels, len(stretches))
+
+    def find_in_blocks(self, blocks: list[np.ndarray]) -> list[Bursts]:
+        return self.find_all([(block, 0) for block in blocks])
 
     def _clipped(self, arrays: list[np.ndarray]) -> Iterator[np.ndarray]:
         """Yield the samples that equal their channel's `floor` or `ceiling`."""
@@ -509,6 +513,5 @@ def is_slow(volts: np.ndarray, rate: float, config: DetectionConfig) -> np.ndarr
     """Tell whether a polynomial no faster than `swing_max_hz` fits centred [events, samples]."""
     cycles = config.swing_max_hz * volts.shape[1] / rate
     terms = 2 + round(2 * cycles)  # a straight line, and two more terms for each cycle
-    basis = np.linalg.qr(np.vander(np.linspace(-1, 1, volts.shape[1]), terms))[0]
-    fitted = np.square(volts @ basis).sum(axis=1)
+    fitted = np.square(volts @ polynomials(volts.shape[1], terms)).sum(axis=1)
     return fitted > config.swing_slow_share * np.square(volts).sum(axis=1)

@@ -5,6 +5,7 @@ with their bursts left out. `judge_channels` runs the rules in order.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -16,19 +17,24 @@ from nasion.detection.coarse import (
     MAINS_HZ,
     N_NEAREST,
     Frames,
-    Grid,
-    band_spectra,
+    Sample,
+    centred,
+    coarsened,
     cut_frames,
     distances,
+    frame_power,
+    geometric_mean,
+    mean,
     mean_square,
     median,
     quantile,
     typical,
+    unpredicted,
 )
 from nasion.detection.config import DetectionConfig
 from nasion.detection.findings import BURSTS, STRETCHES, Bursts, SuspectChannel, first_claims
 from nasion.detection.spectrum import DRIFT_MAX_HZ, spoiled_hertz
-from nasion.dsp import TINY, Hertz, Sensors
+from nasion.dsp import TINY, Hertz
 from nasion.dsp.gaussian import invert
 from nasion.dsp.kernels import WIDE_M, matern
 
@@ -36,7 +42,6 @@ REGRESSION_BAND_EDGES_HZ = (1, 5, 9, 15, 21, 31, 45)
 
 _HUM_WIDTH_HZ = 2.0  # on either side of the line, within which a frame cannot tell them apart
 _REGRESSION_FRAMES = 80  # at most; more add time and no knowledge
-_RIDGE = 1e-3  # of a neighbour's power, so that two that are bridged can both serve
 _MAX_FITTED_SHARE = 0.9  # of the degrees of freedom, in the correction for overfitting
 _BRIDGE_NEIGHBOURS = 4  # the nearest, which show how fast a difference grows with distance
 _MIN_DISTANCE_M = 1e-3  # so that two channels in one place can be compared
@@ -50,37 +55,31 @@ _REFERENCE_ERROR_WEIGHT = 0.2  # of the errors in the score, beside the correlat
 
 
 def judge_channels(
-    coarse: list[np.ndarray],
-    bursts: list[Bursts],
-    sensors: Sensors,
-    sound: np.ndarray,
-    ignored: np.ndarray,
-    config: DetectionConfig,
+    sample: Sample, bursts: list[Bursts], sound: np.ndarray, ignored: np.ndarray
 ) -> list[SuspectChannel]:
     """Return at most one suspect for each channel that is not `ignored`.
 
-    `coarse` are the sample's blocks on the coarse grid, and `bursts` each block's. `sound` and
-    `ignored` are bool [channels].
+    `bursts` are those of each block. `sound` and `ignored` are bool [channels].
     """
-    grid = Grid.at(sensors.sfreq)
-    coarse, shares = _without_bursts(coarse, bursts, grid)
-    frames = Frames.cut(coarse, grid)
+    config, (sample, shares) = sample.config, _without_bursts(sample, bursts)
     bursting = [one for one in find_mostly_bursts(shares, config) if not ignored[one.row]]
     judged = ~ignored & ~useless_mask(bursting, len(ignored))
     if not judged.any():
         return bursting
     sound = sound & judged if (sound & judged).any() else judged
-    band_of = cache(partial(spoiled_hertz, coarse, sensors, sound, config))
-    regression = regress_on_neighbours(frames, sensors, judged, judged, sound, config)
-    noisy = list(find_noisy(regression, band_of, config))
+    frames = Frames.of(sample, _REGRESSION_FRAMES)
+    band_of = cache(partial(spoiled_hertz, sample, sound))
+    spectra = measure_spectra(frames, judged, sound, config)
+    regression = regress_on_neighbours(sample, spectra, judged)
+    noisy = list(find_noisy(spectra, regression, band_of, config))
     # A noisy neighbour predicts nothing, so all are judged again without those.
     serving = judged & (sound | ~useless_mask(noisy, len(judged)))
     if (serving != judged).any():
-        regression = regress_on_neighbours(frames, sensors, judged, serving, sound, config)
-        noisy = list(find_noisy(regression, band_of, config))
-    bridged = find_bridges(regression, sensors.names, config)
+        regression = regress_on_neighbours(sample, spectra, serving)
+        noisy = list(find_noisy(spectra, regression, band_of, config))
+    bridged = find_bridges(spectra, regression, sample.sensors.names, config)
     named = np.isin(range(len(judged)), [one.row for one in noisy if one.kind != "doubtful"])
-    noisy += find_averaged_flat(frames, sensors, judged & ~named, config)
+    noisy += find_averaged_flat(sample, frames, judged & ~named)
     # Of two findings on one channel the later counts, and any other comes after a doubtful one.
     suspects = sorted([*noisy, *bridged, *bursting], key=lambda one: one.kind != "doubtful")
     return list({one.row: one for one in suspects}.values())
@@ -90,17 +89,14 @@ def useless_mask(suspects: list[SuspectChannel], n_channels: int) -> np.ndarray:
     return np.isin(np.arange(n_channels), [one.row for one in suspects if one.useless])
 
 
-def find_flat(
-    volts: np.ndarray, sensors: Sensors, sound: np.ndarray, config: DetectionConfig
-) -> tuple[list[SuspectChannel], np.ndarray]:
+def find_flat(sample: Sample, sound: np.ndarray) -> tuple[list[SuspectChannel], np.ndarray]:
     """Return the flat channels, and as bool [channels] all that stand still, the reference too.
 
-    A frame of `volts` [channels, frames, samples] is flat if its peak-to-peak range is under
-    `min_range_v`, or under `flat_range_ratio` times the median `sound` channel's in that frame. A
-    channel stands still if under `min_working_share` of its frames are not flat. One all-zero
-    channel may be the reference.
+    A frame is flat if its peak-to-peak range is under `min_range_v`, or under `flat_range_ratio`
+    times the median `sound` channel's in that frame. A channel stands still if under
+    `min_working_share` of its frames are not flat. One all-zero channel may be the reference.
     """
-    low, high = volts.min(axis=2), volts.max(axis=2)
+    config, low, high = sample.config, sample.frames.min(axis=2), sample.frames.max(axis=2)
     typical_range = median(np.where(sound[:, None], high - low, np.nan), axis=0)
     limits = np.fmax(config.flat_range_ratio * typical_range, config.min_range_v)
     n_frames = np.isfinite(low).sum(axis=1)
@@ -119,7 +115,7 @@ def find_flat(
         if abs(lowest[row]) < np.median(limits)
     ]:
         others = np.flatnonzero(sound & ~still & (n_frames > n_frames.max() / 2))
-        scores = [reference_score(volts, sensors, row, others, config) for row in zero]
+        scores = [reference_score(sample, row, others) for row in zero]
         best = zero[np.argmax(scores)]
         if max(scores) > config.reference_min_score:
             del flat[best]
@@ -129,9 +125,7 @@ def find_flat(
     return list(flat.values()), still
 
 
-def reference_score(
-    volts: np.ndarray, sensors: Sensors, row: int, others: np.ndarray, config: DetectionConfig
-) -> float:
+def reference_score(sample: Sample, row: int, others: np.ndarray) -> float:
     """Score how much an all-zero channel looks like the reference of the `others`, and not dead.
 
     Channels grow with their distance from a reference, and they predict that it is zero:
@@ -143,13 +137,14 @@ def reference_score(
     """
     if len(others) < N_NEAREST:
         return 0
-    grid, distance = Grid.at(sensors.sfreq), cdist(sensors.positions, sensors.positions)
-    volts = volts[:, :: volts.shape[1] // _REFERENCE_FRAMES + 1]
+    grid, config, positions = sample.grid, sample.config, sample.sensors.positions
+    volts = sample.frames[:, :: sample.frames.shape[1] // _REFERENCE_FRAMES + 1]
+    distance = cdist(positions, positions)
     others = others[distance[row, others].argsort()]
 
     def log_size(waves: np.ndarray) -> np.ndarray:
         """Slow and fast activity count alike."""
-        sizes = np.sqrt(waves.var(axis=-1) * mean_square(grid.slopes(waves)))
+        sizes = np.sqrt(mean_square(centred(waves)) * mean_square(grid.slopes(waves)))
         return np.log(median(sizes, axis=-1) + TINY)
 
     def log_errors(target: int) -> tuple[float, float]:
@@ -170,34 +165,33 @@ def reference_score(
 
 
 def find_averaged_flat(
-    frames: Frames, sensors: Sensors, judged: np.ndarray, config: DetectionConfig
+    sample: Sample, frames: Frames, judged: np.ndarray
 ) -> Iterator[SuspectChannel]:
     """Yield the channels that were flat before an average reference was taken.
 
     Such a channel holds minus the old average, which looks like EEG but belongs to no place. So in
     no band do its neighbours predict it much better than the mean of the cap does.
     """
-    rows = np.flatnonzero(judged)
+    sensors, config, rows = sample.sensors, sample.config, np.flatnonzero(judged)
     if not len(sensors.averaged) or len(rows) < config.head_min_channels:
         return
-    frames = frames.at_most(_REGRESSION_FRAMES)
-    spectra = band_spectra(frames, judged, REGRESSION_BAND_EDGES_HZ)[0][1:, rows]
-    spectra = spectra[:, :, np.isfinite(spectra).all(axis=(0, 1, 3))]
-    if spectra.shape[2] < config.regression_min_frames or len(spectra) <= 1:
+    readable = np.isfinite(frames.volts[rows, :, 0]).all(axis=0)
+    bands = [x[rows][..., readable] for x in frames.bands(judged, REGRESSION_BAND_EDGES_HZ)[0][1:]]
+    if readable.sum() < config.regression_min_frames or len(bands) <= 1:
         return
-    distance = distances(sensors.positions[rows])
-    precision = invert(matern(distance, WIDE_M) + _AVERAGED_NOISE_SHARE * np.eye(len(rows)))
-    by_neighbours, by_mean = (
-        median(mean_square(np.einsum("ij,bjfv->bifv", x / x.diagonal()[:, None], spectra)), 2)
-        + TINY
-        for x in (precision, np.eye(len(rows)) - 1 / len(rows))
-    )
+
+    def missed_by(precision: np.ndarray) -> np.ndarray:
+        """Return the power [bands, rows] of each channel less its prediction from the others."""
+        weights = precision / precision.diagonal()[:, None]
+        return median(np.array([frame_power(np.tensordot(weights, x, 1)) for x in bands]), axis=2)
+
+    distance, identity = distances(sensors.positions[rows]), np.eye(len(rows))
+    by_neighbours = missed_by(invert(matern(distance, WIDE_M) + _AVERAGED_NOISE_SHARE * identity))
+    by_mean = missed_by(identity - 1 / len(rows))
     nearest = distance.argsort(axis=1, kind="stable")[:, 1 : 1 + _REFERENCE_CONTROLS]
-    excess = np.exp(
-        np.log(by_neighbours / np.median(by_neighbours[:, nearest], axis=2)).mean(axis=0)
-    )
+    excess = geometric_mean(by_neighbours / np.median(by_neighbours[:, nearest], axis=2), axis=0)
     gain = by_mean / by_neighbours
-    flat = np.exp(np.log(gain).mean(axis=0)) < config.averaged_flat_gain_ratio
+    flat = geometric_mean(gain, axis=0) < config.averaged_flat_gain_ratio
     flat &= gain.max(axis=0) < config.averaged_flat_band_gain_ratio
     flat &= excess > np.maximum(config.averaged_flat_power_ratio, excess[nearest[:, 0]])
     reason = "It follows only the average, as one does that was flat before the average was taken."
@@ -205,36 +199,38 @@ def find_averaged_flat(
         yield SuspectChannel(row, "flat", reason, useless=True)
 
 
-def _without_bursts(
-    coarse: list[np.ndarray], bursts: list[Bursts], grid: Grid
-) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
-    """Return the blocks of a sample, with NaN in its sure bursts and in what is lost.
+def _without_bursts(sample: Sample, bursts: list[Bursts]) -> tuple[Sample, dict[str, np.ndarray]]:
+    """Return a sample whose coarse blocks have NaN in its sure bursts, and in what is lost.
 
     Also returns each cause's share of each channel's time, as [channels].
     """
+    grid, present = sample.grid, {cause for found in bursts for cause in found}
+    sure = [x for x in BURSTS if x in present and BURSTS[x].kind != "doubtful"]
+    lost = [x for x in STRETCHES if x in present and STRETCHES[x].kind == "lost"]
 
-    def inside(*causes: str) -> list[np.ndarray]:
+    def inside(bursts: list[Bursts], *causes: str) -> list[np.ndarray]:
         masks = []
-        for found, block in zip(bursts, coarse, strict=True):
-            row, start, stop = spans.merge(*(found[x] for x in causes if x in found)).T
-            covering = np.c_[row, start // grid.factor, -(-stop // grid.factor)]
-            masks.append(spans.to_mask(covering, block.shape))
+        for found, block in zip(bursts, sample.coarse, strict=True):
+            own = spans.merge(*(found[cause] for cause in causes if cause in found))
+            masks.append(spans.to_mask(coarsened(own, grid.factor), block.shape))
         return masks
 
-    def without(blocks: list[np.ndarray], masks: list[np.ndarray]) -> list[np.ndarray]:
-        return [np.where(mask, np.nan, block) for block, mask in zip(blocks, masks, strict=True)]
+    def without(sample: Sample, masks: list[np.ndarray]) -> Sample:
+        pairs = zip(sample.coarse, masks, strict=True)
+        return replace(sample, coarse=[np.where(mask, np.nan, block) for block, mask in pairs])
 
-    lost = inside(*(cause for cause in STRETCHES if STRETCHES[cause].kind == "lost"))
-    kept = without(coarse, [mask[0] for mask in lost])
-    shares, readable = {}, np.isfinite(cut_frames(kept, grid.frame)).all(axis=2)
-    causes = [cause for cause in BURSTS if BURSTS[cause].kind != "doubtful"]
+    if lost:
+        sample = without(sample, [mask[0] for mask in inside(bursts, *lost)])
+    if not sure:
+        return sample, {}
+    shares, readable = {}, np.isfinite(mean(sample.frames))
     bursts = [first_claims(found) for found in bursts]
-    for cause in (x for x in causes if any(x in found for found in bursts)):
-        framed = cut_frames(inside(cause), grid.frame)
+    for cause in sure:
+        framed = cut_frames(inside(bursts, cause), grid.frame)
         # What is left between a channel's clipped peaks is of no use, so the whole frame counts.
         spoiled = framed.any(axis=2) if cause == "clipped" else framed.mean(axis=2)
         shares[cause] = (spoiled * readable).sum(axis=1) / readable.sum(axis=1).clip(1)
-    return without(kept, inside(*causes)), shares
+    return without(sample, inside(bursts, *sure)), shares
 
 
 def find_mostly_bursts(
@@ -251,105 +247,99 @@ def find_mostly_bursts(
         yield SuspectChannel(row, kind, reason, useless=True)
 
 
+class ChannelSpectra(NamedTuple):
+    """The channels that are judged, against the median of the sound ones."""
+
+    bands: list[np.ndarray]  # as `Frames.bands` gives them, with zeros where not readable
+    edges_hz: np.ndarray  # [bands + 1]
+    readable: np.ndarray  # bool [channels, frames]
+    sound: np.ndarray  # bool [channels]
+    hum_power: np.ndarray  # [channels, 2], V² at 50 and at 60 Hz
+
+
+def measure_spectra(
+    frames: Frames, judged: np.ndarray, sound: np.ndarray, config: DetectionConfig
+) -> ChannelSpectra:
+    bands, edges = frames.bands(sound, REGRESSION_BAND_EDGES_HZ)
+    readable = np.isfinite(bands[0][:, 0]) & judged[:, None]
+    hum = np.where(readable[..., None], frames.hum, np.nan)
+    hum -= median(hum[sound], axis=0)
+    hum_power = quantile(hum[..., :2] ** 2 + hum[..., 2:] ** 2, config.min_working_share, axis=1)
+    bands = [np.where(readable[:, None], band, 0) for band in bands]
+    return ChannelSpectra(bands, edges, readable, sound, hum_power)
+
+
 class NeighbourRegression(NamedTuple):
     """Each channel beside its neighbours. Powers are in V², and NaN where nothing was judged."""
 
-    band_edges_hz: np.ndarray  # [bands + 1]; band 0 holds the steps of level
-    sound: np.ndarray  # bool [channels]
     serving: np.ndarray  # bool [channels], those that may be neighbours
-    neighbours: np.ndarray  # int [channels, neighbours], nearest first
-    distance: np.ndarray  # [channels, neighbours], metres
+    neighbours: np.ndarray  # int [channels, neighbours], nearest first; itself where there is none
+    distance: np.ndarray  # [channels, neighbours], metres; NaN where there is none
+    shared: np.ndarray  # bool [channels, frames], in which it and all its neighbours are readable
     power: np.ndarray  # [channels, bands]
     residual: np.ndarray  # [channels, bands], what no weighted sum of its neighbours predicts
     usual_share: np.ndarray  # [channels, bands], the median over frames of residual over power
-    difference: np.ndarray  # [channels, neighbours, bands], of the channel less each neighbour
-    hum_power: np.ndarray  # [channels, 2], at 50 and at 60 Hz
 
 
 def regress_on_neighbours(
-    frames: Frames,
-    sensors: Sensors,
-    judged: np.ndarray,
-    serving: np.ndarray,
-    sound: np.ndarray,
-    config: DetectionConfig,
+    sample: Sample, spectra: ChannelSpectra, serving: np.ndarray
 ) -> NeighbourRegression:
-    """Predict each channel from its nearest neighbours, band by band, by ridge regression.
+    """Predict each channel from the nearest `serving` ones, band by band, by ridge regression.
 
-    Channels are first referenced to the median of the sound ones. With x a channel's Fourier
-    coefficients in a band, X its neighbours', and w the weights that minimise |x - w X|²:
+    With x a channel's Fourier coefficients in a band, X its neighbours', and w the weights that
+    minimise |x - w X|²:
 
         power    = lower quartile over frames of |x|²
         residual = lower quartile over frames of |x - w X|², corrected for the weights fitted
 
     So only what lasts shows here: an event would have to fill three quarters of the sample.
-
-    Parameters
-    ----------
-    judged, serving, sound : arrays of bool, shape (n_channels,)
-        The channels to judge, those of them that may serve as neighbours, and the sound ones.
     """
-    n_channels, frames = len(judged), frames.at_most(_REGRESSION_FRAMES)
-    readable = np.isfinite(frames.volts).all(axis=2) & judged[:, None]
-    spectra, counts, edges = band_spectra(frames, sound, REGRESSION_BAND_EDGES_HZ)
-    readable &= readable[sound].any(axis=0)
-    n_near = min(config.n_near_neighbours, n_channels - 1)
-    neighbours = np.tile(np.arange(n_channels)[:, None], n_near)
-    distance = np.full((n_channels, n_near), np.nan)
-    power, residual, share = np.full((3, n_channels, len(spectra)), np.nan)
-    difference = np.full((n_channels, n_near, len(spectra)), np.nan)
+    config, readable, own = sample.config, spectra.readable, np.arange(len(serving))[:, None]
+    apart, overlap = distances(sample.sensors.positions), readable.astype(float) @ readable.T
+    np.fill_diagonal(apart, np.nan)
+    apart[:, ~serving] = np.nan
+    apart[overlap < config.neighbour_overlap_share * overlap.diagonal()[:, None]] = np.nan
+    nearest = apart.argsort(axis=1, kind="stable")[:, :-1][:, : config.n_near_neighbours]
+    is_used = np.isfinite(apart[own, nearest])
+    shared = readable & readable[np.where(is_used, nearest, own)].all(axis=1)
+    enough = (is_used.sum(axis=1) > 1) & (shared.sum(axis=1) >= config.regression_min_frames)
+    is_used, shared = is_used & enough[:, None], shared & enough[:, None]
+    neighbours = np.where(is_used, nearest, own)
 
-    apart = distances(sensors.positions)
-    np.fill_diagonal(apart, np.inf)
-    apart[:, ~serving] = np.inf
-    overlap = readable.astype(float) @ readable.T
-    apart[overlap < config.neighbour_overlap_share * overlap.diagonal()[:, None]] = np.inf
-    for row in np.flatnonzero(readable.sum(axis=1) >= config.regression_min_frames):
-        others = apart[row].argsort(kind="stable")[:n_near]
-        others = others[np.isfinite(apart[row, others])]
-        shared = readable[np.r_[row, others]].all(axis=0)
-        if len(others) <= 1 or shared.sum() < config.regression_min_frames:
-            continue
-        some = slice(len(others))
-        neighbours[row, some], distance[row, some] = others, apart[row, others]
-        waves = spectra.take([row, *others], axis=1)
-        waves = waves if shared.all() else waves[:, :, shared]
-        power[row], residual[row], share[row], difference[row, some] = _regress(
-            waves, counts, config
+    power = np.where(shared, [frame_power(band) for band in spectra.bands], np.nan)
+    # Loud frames are scaled down to the median one, or the events in them would set the weights.
+    scales = np.sqrt(np.minimum(1, median(power, axis=2, keepdims=True) / power))
+    residual = np.empty(power.shape)  # like those two, [bands, channels, frames]
+    for band, scale, missed in zip(spectra.bands, scales, residual, strict=True):
+        waves = band[np.c_[own, neighbours]]
+        waves *= np.nan_to_num(scale)[:, None, None]
+        waves[:, 1:][~is_used] = 0
+        error = unpredicted(waves.reshape(*waves.shape[:2], -1)).reshape(band.shape)
+        fitted = is_used.sum(axis=1) / (band.shape[1] * shared.sum(axis=1)).clip(1)
+        missed[:] = (
+            frame_power(error) / scale**2 / (1 - fitted.clip(max=_MAX_FITTED_SHARE))[:, None]
         )
-    hum = np.where(readable[..., None], frames.hum, np.nan)
-    hum -= median(hum[sound], axis=0)
-    hum_power = quantile(hum[..., :2] ** 2 + hum[..., 2:] ** 2, config.min_working_share, axis=1)
+    lasting = (quantile(x, config.min_working_share, axis=2).T for x in (power, residual))
+    usual_share = median(residual / power, axis=2).T
     return NeighbourRegression(
-        edges, sound, serving, neighbours, distance, power, residual, share, difference, hum_power
+        serving, neighbours, apart[own, neighbours], shared, *lasting, usual_share
     )
 
 
-def _regress(
-    waves: np.ndarray, counts: np.ndarray, config: DetectionConfig
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return the power, residual, share and differences of the first of [bands, channels, ...]."""
-    own, others = waves[:, 0], waves[:, 1:]
-    n_bands, n_others, n_frames, _ = others.shape
-    power = np.vecdot(own, own) + TINY
-    # Loud frames are scaled down to the median one, or the events in them would set the weights.
-    scale = np.sqrt(np.minimum(1, median(power, axis=1, keepdims=True) / power))
-    scaled = (waves * scale[:, None, :, None]).reshape(n_bands, 1 + n_others, -1)
-    products = scaled @ scaled.mT
-    gram = products[:, 1:, 1:]
-    gram = gram + (_RIDGE * gram + TINY) * np.eye(n_others)
-    weights = np.linalg.solve(gram, products[:, 1:, :1])
-    error = own - (weights.mT @ waves.reshape(scaled.shape)[:, 1:]).reshape(own.shape)
-    fitted = (n_others / (counts * n_frames).clip(1)).clip(max=_MAX_FITTED_SHARE)
-    residual = np.vecdot(error, error) / (1 - fitted[:, None]) + TINY
-    share = median(residual / power, axis=1)
-    power, residual = quantile(np.array([power, residual]), config.min_working_share, axis=2)
-    difference = others - own[:, None]
-    return power, residual, share, median(np.vecdot(difference, difference) + TINY, axis=2).T
+def unpredictable_bands(
+    share: np.ndarray, ratio: np.ndarray, size: np.ndarray, config: DetectionConfig
+) -> np.ndarray:
+    """Tell where a residual is noise, by the three measures that `find_noisy` defines."""
+    high = (share > config.high_residual_share) & (ratio > config.high_residual_power_ratio)
+    low = (share > config.low_residual_share) & (ratio > config.low_residual_power_ratio)
+    return (high | low) & (size > config.min_residual_power_ratio)
 
 
 def find_noisy(
-    regression: NeighbourRegression, band_of: Callable[..., Hertz | None], config: DetectionConfig
+    spectra: ChannelSpectra,
+    regression: NeighbourRegression,
+    band_of: Callable[..., Hertz | None],
+    config: DetectionConfig,
 ) -> Iterator[SuspectChannel]:
     """Yield the channels that are, or may be, noisy, unrelated, drifting, amplified or humming.
 
@@ -374,7 +364,7 @@ def find_noisy(
     `isolated_power_ratio` times its nearest neighbours' power: both are `noisy`. It has `drift` if
     the same tests as for a band, with the `drift_*` limits, hold for what is slower than 1 Hz.
     """
-    neighbours, sound, edges = regression.neighbours, regression.sound, regression.band_edges_hz
+    neighbours, sound, edges = regression.neighbours, spectra.sound, spectra.edges_hz
     n_channels, n_bands = len(neighbours), len(edges) - 2
     if n_bands <= 1:  # noise cannot be told from a rhythm
         return
@@ -386,9 +376,6 @@ def find_noisy(
     power, residual = regression.power, regression.residual
     cap_power = typical(power, sound, config)
     shares, sizes, ratios = residual / power, residual / cap_power, over_neighbours(residual)
-    high = (shares > config.high_residual_share) & (ratios > config.high_residual_power_ratio)
-    low = (shares > config.low_residual_share) & (ratios > config.low_residual_power_ratio)
-    each_unpredictable = (high | low) & (sizes > config.min_residual_power_ratio)
 
     # Slow swings are few in a short sample, so other drifting channels can seem to predict them.
     drifting = shares[:, 0] > config.drift_residual_share
@@ -397,7 +384,10 @@ def find_noisy(
     drifting &= residual[:, 0] > residual[:, 1:].sum(axis=1)
 
     eeg = np.s_[:, 1:]
-    unpredictable, residual_share = each_unpredictable[eeg], shares[eeg]
+    unpredictable, residual_share = (
+        unpredictable_bands(shares, ratios, sizes, config)[eeg],
+        shares[eeg],
+    )
     power_ratio, loudness = over_neighbours(power)[eeg], (power / cap_power)[eeg]
     broken = unpredictable.sum(axis=1) >= min(config.broken_min_bands, n_bands)
     broken &= unpredictable[:, : config.n_muscle_free_bands].any(axis=1)
@@ -428,13 +418,13 @@ def find_noisy(
     near_a_source = nearby_loudness > config.gain_max_neighbour_power_ratio
 
     # Hum and slight doubts are judged among all channels: a rim full of muscle is no suspect.
-    mains, every = regression.hum_power.sum(axis=1), np.ones_like(sound)
+    mains, every = spectra.hum_power.sum(axis=1), np.ones_like(sound)
     hum = over_neighbours(mains, every) > config.hum_power_ratio
     hum &= mains > config.hum_peak_power_ratio * power[:, -1]
     hum &= mains > config.hum_eeg_power_ratio * cap_power[1:].sum()
 
     loud_bands = unpredictable & (sizes[eeg] > config.doubtful_band_power_ratio)
-    mean_ratio = np.exp(np.log(over_neighbours(residual, every)[eeg]).mean(axis=1))
+    mean_ratio = geometric_mean(over_neighbours(residual, every)[eeg], axis=1)
     stands_out = mean_ratio > config.doubtful_residual_power_ratio
 
     suspect = (
@@ -478,7 +468,7 @@ def find_noisy(
             kind, reason = "drift", "Slow swings that its neighbours do not share, as from sweat."
             hertz = band_of(row, DRIFT_MAX_HZ) or (0.0, DRIFT_MAX_HZ)
         elif hum[row] and not (amplified[row] or loud_bands[row, :-1].any()):
-            kind, line = "hum", MAINS_HZ[regression.hum_power[row].argmax()]
+            kind, line = "hum", MAINS_HZ[spectra.hum_power[row].argmax()]
             hertz = (line - _HUM_WIDTH_HZ, line + _HUM_WIDTH_HZ)
             reason = (
                 f"Its mains hum is louder than the EEG. Filter it at {line} Hz; the rest is sound."
@@ -494,7 +484,10 @@ def find_noisy(
 
 
 def find_bridges(
-    regression: NeighbourRegression, names: Sequence[str], config: DetectionConfig
+    spectra: ChannelSpectra,
+    regression: NeighbourRegression,
+    names: Sequence[str],
+    config: DetectionConfig,
 ) -> Iterator[SuspectChannel]:
     """Yield both channels of each pair that gel has joined, or may have.
 
@@ -506,9 +499,14 @@ def find_bridges(
 
     Its median over the bands is held against `bridge_power_ratio`.
     """
-    difference, neighbours = regression.difference[..., 1:], regression.neighbours
-    if not difference.size:
+    neighbours, bands = regression.neighbours, spectra.bands[1:]
+    if not (bands and neighbours.size):
         return
+    by_frame = np.stack([frame_power(band[neighbours] - band[:, None]) for band in bands], axis=2)
+    counted = np.isfinite(regression.distance)[..., None, None] & regression.shared[:, None, None]
+    difference = median(
+        np.where(counted, by_frame, np.nan), axis=3
+    )  # [channels, neighbours, bands]
     per_metre = difference / regression.distance[..., None].clip(_MIN_DISTANCE_M)
     each_channel = median(per_metre[:, :_BRIDGE_NEIGHBOURS], axis=1)
     nearby = median(each_channel[neighbours], axis=1, keepdims=True)

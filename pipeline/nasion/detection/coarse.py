@@ -21,6 +21,7 @@ from scipy.spatial.distance import cdist
 from nasion import spans
 from nasion.detection.config import DetectionConfig
 from nasion.dsp import TINY, Sensors, typical_length
+from nasion.dsp.gaussian import add_diagonal, diagonal
 
 COARSE_HZ = 125  # or up to twice that, since whole samples are averaged
 TICK_SECONDS = 0.125
@@ -34,6 +35,7 @@ _BASELINE_SECONDS = 40  # of the sample; more change a median little
 _MAX_WORKING_POWER_RATIO = 10  # of the quiet ticks, so that EEG is no dropout beside a loud spell
 _MIN_CLIPPED_SAMPLES = 3  # repeats of an extreme value; fewer happen by chance
 _DISTANCE_DECIMALS = 6  # of a metre, so that rounding does not decide a tie
+_RIDGE = 1e-3  # of a neighbour's power, so that two that are bridged can both serve
 _VALUES_IN_CACHE = 30_000
 _EVENTS_AT_ONCE = 1024  # bounds the memory
 _EPSILON = 1e-6  # beside the unit vectors of the hum's basis, as good as zero
@@ -69,8 +71,7 @@ class Grid(NamedTuple):
         if self.factor == 1:
             return data
         count = data.shape[1] // self.factor
-        groups = data[:, : count * self.factor].reshape(len(data), count, self.factor)
-        return groups @ np.full(self.factor, 1 / self.factor)
+        return mean(data[:, : count * self.factor].reshape(len(data), count, self.factor))
 
     def slopes(self, volts: np.ndarray) -> np.ndarray:
         """Return x[t] - x[t - 1] along the last axis, less each frame's best fit of mains hum.
@@ -113,8 +114,49 @@ def cut_frames(blocks: list[np.ndarray], size: int) -> np.ndarray:
     return np.hstack(cut).reshape(len(blocks[0]), -1, size)
 
 
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The blocks on which whole channels are judged, with what every rule needs to know of them."""
+
+    blocks: list[np.ndarray]  # each [channels, samples] in volts, with NaN where it is marked
+    coarse: list[np.ndarray]  # the same on the coarse grid
+    sensors: Sensors
+    config: DetectionConfig
+
+    @classmethod
+    def of(cls, blocks: list[np.ndarray], sensors: Sensors, config: DetectionConfig) -> "Sample":
+        return cls(blocks, list(map(Grid.at(sensors.sfreq).decimate, blocks)), sensors, config)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid.at(self.sensors.sfreq)
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(block.size for block in self.coarse)
+
+    @cached_property
+    def frames(self) -> np.ndarray:
+        """[channels, frames, samples], in volts."""
+        return cut_frames(self.coarse, self.grid.frame)
+
+    @cached_property
+    def amplifier_limits(self) -> np.ndarray:
+        """Each channel's lowest and highest value [channels, 2] if it stays there, or NaN."""
+        ends = np.array([[f.reduce(x, axis=1) for f in (np.fmin, np.fmax)] for x in self.blocks])
+        lowest, highest = np.fmin.reduce(ends[:, 0]), np.fmax.reduce(ends[:, 1])
+        limits = np.c_[lowest, highest]
+        repeats = np.zeros(limits.shape)
+        for block, reached in zip(self.blocks, ends.mT == limits, strict=True):
+            there = block[reached.nonzero()[0]] == limits[reached, None]
+            repeats[reached] += np.count_nonzero(there[:, 1:] & there[:, :-1], axis=1)
+        often = repeats > self.config.clipped_time_share * sum(x.shape[1] for x in self.blocks)
+        clips = often & (repeats >= _MIN_CLIPPED_SAMPLES) & (lowest < highest)[:, None]
+        return np.where(clips, limits, np.nan)
+
+
 class Frames(NamedTuple):
-    """A sample in frames on the coarse grid. A frame that holds a marked sample is all NaN."""
+    """Some frames of a sample, taken apart. A frame that holds a marked sample is all NaN."""
 
     volts: np.ndarray  # [channels, frames, samples], less each frame's level and hum
     #: [channels, frames, steps]: the changes of level around each frame, or zero where unknown.
@@ -124,57 +166,80 @@ class Frames(NamedTuple):
     rate: float
 
     @classmethod
-    def cut(cls, coarse: list[np.ndarray], grid: Grid) -> "Frames":
-        """Cut the blocks of a sample, after `Grid.decimate`."""
-        volts = cut_frames(coarse, grid.frame)
-        levels, length = volts.mean(axis=2), volts.shape[2]
+    def of(cls, sample: Sample, most: int) -> "Frames":
+        """Take up to `most` evenly spaced frames."""
+        rate, length = sample.grid.rate, sample.frames.shape[2]
+        levels = mean(sample.frames)
         steps = np.nan_to_num(np.diff(levels, prepend=np.nan)) / np.sqrt(2 * _LEVEL_STEPS)
-        firsts = np.cumsum([block.shape[1] // length for block in coarse])
+        firsts = np.cumsum([block.shape[1] // length for block in sample.coarse])
         steps[:, firsts[firsts < steps.shape[1]]] = 0
         steps = np.pad(steps, [(0, 0), (_LEVEL_STEPS // 2 - 1, _LEVEL_STEPS // 2)])
-        volts -= levels[..., None]
-        phases = 2 * np.pi * np.outer(np.arange(length) / grid.rate, MAINS_HZ)
-        basis = np.sqrt(2) * np.c_[np.sin(phases), np.cos(phases)]
-        basis *= np.tile(2 * np.array(MAINS_HZ) <= grid.rate, 2)  # a slow recording holds none
-        # Fitted to the steps between samples, since a slow swing would leak into a plain fit.
-        hum = np.diff(volts) @ np.linalg.pinv(np.diff(basis, axis=0), _EPSILON).T
-        volts -= hum @ basis.T
         around = sliding_window_view(steps, _LEVEL_STEPS, axis=1)
-        return cls(volts, around, hum, grid.rate)
+        volts = at_most(sample.frames, most) - at_most(levels, most)[..., None]
+        phases = 2 * np.pi * np.outer(np.arange(length) / rate, MAINS_HZ)
+        basis = np.sqrt(2) * np.c_[np.sin(phases), np.cos(phases)]
+        basis *= np.tile(2 * np.array(MAINS_HZ) <= rate, 2)  # a slow recording holds none
+        # Fitted to the steps between samples, since a slow swing would leak into a plain fit.
+        to_steps = np.diff(np.eye(length))
+        hum = volts @ (to_steps @ np.linalg.pinv(basis.T @ to_steps, _EPSILON))
+        volts -= hum @ basis.T
+        return cls(volts, at_most(around, most), hum, rate)
 
-    def at_most(self, count: int) -> "Frames":
-        """Keep up to `count` evenly spaced frames."""
-        volts, level_steps, hum = (at_most(values, count) for values in self[:3])
-        return Frames(volts, level_steps, hum, self.rate)
+    def bands(
+        self, sound: np.ndarray, edges: Sequence[float]
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return each band's Hann-tapered Fourier coefficients, and the bands' edges in Hz.
+
+        A band is real [channels, values, frames], and the squares of its values sum to its power.
+        Band 0 holds the steps of level. All are referenced to the median of the `sound` channels.
+        """
+        length = self.volts.shape[2]
+        levels = np.where(np.isnan(self.volts[..., :1]), np.nan, self.level_steps)
+        volts, levels = ((x - median(x[sound], axis=0)).mT for x in (self.volts, levels))
+        taper = np.hanning(length + 2)[1:-1]
+        fourier = np.fft.rfft(np.diag(taper)) * np.sqrt(2 / length / (taper @ taper))
+        band = np.digitize(np.fft.rfftfreq(length, 1 / self.rate), edges)
+        present = np.intersect1d(band, range(1, len(edges)))
+        bands = [band_values(fourier, band == number).T @ volts for number in present]
+        return [levels, *bands], np.r_[0, np.take(edges, present - 1), edges[-1]]
 
 
-def band_spectra(
-    frames: Frames, sound: np.ndarray, edges: Sequence[float]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return Hann-tapered Fourier coefficients, as real [bands, channels, frames, values].
+def band_values(spectra: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """Return the real and imaginary parts of some bins, side by side along the last axis."""
+    return np.ascontiguousarray(spectra[..., bins]).view(float)
 
-    They are referenced to the median of the `sound` channels. Band 0 holds the steps of level. A
-    band's values are padded with zeros, and their squares sum to its power. Also returns how many
-    values each band has, and the bands' edges in Hz.
+
+def frame_power(band: np.ndarray) -> np.ndarray:
+    """Return the power [..., frames] of a band [..., values, frames]."""
+    return np.einsum("...vf,...vf->...f", band, band) + TINY
+
+
+def unpredicted(waves: np.ndarray) -> np.ndarray:
+    """Return what ridge regression on the other waves leaves of the first, of [..., waves, values].
+
+    A wave that is all zeros gets no weight.
     """
-    length, rate = frames.volts.shape[2], frames.rate
-    levels = np.where(np.isnan(frames.volts[..., :1]), np.nan, frames.level_steps)
-    volts, levels = (x - median(x[sound], axis=0) for x in (frames.volts, levels))
-    taper = np.hanning(length + 2)[1:-1]
-    spectra = np.fft.rfft(volts * taper) * np.sqrt(2 / length / (taper @ taper))
-    band = np.digitize(np.fft.rfftfreq(length, 1 / rate), edges)
-    present = np.intersect1d(band, range(1, len(edges)))
-    parts = [levels, *(np.ascontiguousarray(spectra[..., band == x]).view(float) for x in present)]
-    counts = np.array([part.shape[2] for part in parts])
-    values = np.zeros((len(parts), *volts.shape[:2], counts.max()))
-    for padded, part, count in zip(values, parts, counts, strict=True):
-        padded[..., :count] = part
-    return values, counts, np.r_[0, np.take(edges, present - 1), edges[-1]]
+    products = waves @ waves.mT
+    gram = products[..., 1:, 1:]
+    add_diagonal(gram, _RIDGE * diagonal(gram) + TINY)
+    weights = np.linalg.solve(gram, products[..., 1:, :1])
+    return waves[..., 0, :] - (weights.mT @ waves[..., 1:, :])[..., 0, :]
+
+
+@lru_cache(maxsize=16)
+def polynomials(length: int, terms: int) -> np.ndarray:
+    """Return an orthonormal basis [length, terms] of the lowest polynomials."""
+    return np.linalg.qr(np.vander(np.linspace(-1, 1, length), terms))[0]
 
 
 def at_most(frames: np.ndarray, count: int) -> np.ndarray:
-    """Keep up to `count` evenly spaced frames of [channels, frames, samples]."""
+    """Keep up to `count` evenly spaced frames of [channels, frames, ...]."""
     return frames[:, :: math.ceil(frames.shape[1] / count) or 1]
+
+
+def mean(values: np.ndarray) -> np.ndarray:
+    """Return the mean along the last axis. Where that is short, NumPy's own is much slower."""
+    return values @ np.full(values.shape[-1], 1 / values.shape[-1], values.dtype)
 
 
 def mean_square(values: np.ndarray) -> np.ndarray:
@@ -182,8 +247,12 @@ def mean_square(values: np.ndarray) -> np.ndarray:
     return np.einsum("...t,...t->...", values, values) / values.shape[-1]
 
 
+def geometric_mean(ratios: np.ndarray, axis: int) -> np.ndarray:
+    return np.exp(np.log(ratios + TINY).mean(axis=axis))
+
+
 def centred(values: np.ndarray) -> np.ndarray:
-    return values - values.mean(axis=-1, keepdims=True)
+    return values - mean(values)[..., None]
 
 
 def quantile(values: np.ndarray, share: float, axis: int, keepdims: bool = False) -> np.ndarray:
@@ -229,6 +298,11 @@ def in_batches(chosen: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     rows, columns = np.nonzero(chosen)
     for at in range(0, len(rows), _EVENTS_AT_ONCE):
         yield rows[at : at + _EVENTS_AT_ONCE], columns[at : at + _EVENTS_AT_ONCE]
+
+
+def coarsened(found: np.ndarray, factor: int) -> np.ndarray:
+    """Return the spans that cover these on a grid of `factor` times longer samples."""
+    return np.column_stack([found[:, 0], found[:, 1] // factor, -(-found[:, 2] // factor)])
 
 
 def true_bounds(inside: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -301,34 +375,26 @@ class Baseline:
         return Baseline(*(np.tile(getattr(self, x.name), count) for x in fields(self)))
 
 
-def learn_baseline(
-    blocks: list[np.ndarray],
-    sensors: Sensors,
-    sound: np.ndarray,
-    ignored: np.ndarray,
-    config: DetectionConfig,
-) -> Baseline:
-    """Measure each channel's baseline on a sample, whose blocks are [channels, samples] in volts.
+def learn_baseline(sample: Sample, sound: np.ndarray, ignored: np.ndarray) -> Baseline:
+    """Measure each channel's baseline on a sample.
 
     Each power is a median over the time in which the channel moves, raised to a `typical` channel's
     if it is lower, so that a very quiet channel is not judged more strictly than the rest.
     `variance` is an upper quantile, lowered to a typical channel's, so that frequent dropouts do
     not set it. `sound` and `ignored` are bool [channels]. An ignored channel gets no baseline.
     """
-    grid = Grid.at(sensors.sfreq)
-    baseline = Baseline(*np.full((len(fields(Baseline)), len(sensors.names)), np.nan))
-    if not blocks:
+    grid, config = sample.grid, sample.config
+    baseline = Baseline(*np.full((len(fields(Baseline)), len(ignored)), np.nan))
+    if not sample.blocks:
         return baseline
-    baseline.floor[:], baseline.ceiling[:] = _amplifier_limits(blocks, config).T
+    baseline.floor[:], baseline.ceiling[:] = sample.amplifier_limits.T
     baseline = baseline.without(ignored)
-    volts = cut_frames([grid.decimate(block) for block in blocks], grid.second)
-    volts = at_most(volts, _BASELINE_SECONDS).copy()  # [channels, seconds, samples]
-    readable = np.isfinite(volts).all(axis=2)
+    volts = centred(at_most(cut_frames(sample.coarse, grid.second), _BASELINE_SECONDS))
+    readable = np.isfinite(volts[..., 0])  # [channels, seconds]
     rows = np.flatnonzero(readable.any(axis=1) & ~ignored)
     if len(rows) < config.burst_min_channels or volts.shape[2] < grid.shortest:
         return baseline
-    volts -= volts.mean(axis=2, keepdims=True)
-    neighbours = choose_neighbours(sensors, rows, config)
+    neighbours = choose_neighbours(sample.sensors, rows, config)
     nearest = np.take_along_axis(neighbours[..., None], _first_readable(readable[neighbours]), 1)
 
     def residual(series: np.ndarray) -> np.ndarray:
@@ -345,7 +411,7 @@ def learn_baseline(
         middle = median(powers.reshape(len(rows), -1), axis=1)
         return floored(np.minimum(middle, config.baseline_max_power_ratio * quiet(powers)))
 
-    variance = grid.by_tick(volts[rows]).var(axis=3)  # [rows, seconds, ticks]
+    variance = mean_square(centred(grid.by_tick(volts)))[rows]  # [rows, seconds, ticks]
     working = quantile(variance.reshape(len(rows), -1), 1 - config.min_working_share / 2, axis=1)
     calm = np.minimum(working, _MAX_WORKING_POWER_RATIO * quiet(variance))
     baseline.variance[rows] = np.minimum(working, typical(calm, sound[rows], config))
@@ -354,34 +420,19 @@ def learn_baseline(
     def while_moving(powers: np.ndarray) -> np.ndarray:
         return np.where(moving.all(axis=2), powers, np.nan)
 
-    slopes, means = grid.slopes(volts), grid.by_tick(volts).mean(axis=3)
+    slopes, means = grid.slopes(volts), mean(grid.by_tick(volts))
     slope_power, steps = mean_square(grid.by_tick(residual(slopes))), np.diff(means)
     baseline.slope_power[rows] = usual(np.where(moving, slope_power, np.nan))
-    baseline.residual_variance[rows] = usual(while_moving(residual(volts).var(axis=2)))
+    baseline.residual_variance[rows] = usual(while_moving(mean_square(centred(residual(volts)))))
     baseline.quiet_slope_power[rows] = floored(quiet(while_moving(median(slope_power, axis=2))))
     baseline.quiet_step_power[rows] = floored(quiet(while_moving(mean_square(residual(steps)))))
-    baseline.own_slope_power[rows] = usual(while_moving(mean_square(slopes[rows])))
+    baseline.own_slope_power[rows] = usual(while_moving(mean_square(slopes)[rows]))
     baseline.own_step_power[rows] = usual(while_moving(mean_square(steps[rows])))
     baseline.own_slow_variance[rows] = usual(while_moving(means[rows].var(axis=2)))
-    first_frames = [block[rows, : grid.factor * grid.frame] for block in blocks]
+    first_frames = [block[rows, : grid.factor * grid.frame] for block in sample.blocks]
     steps = np.diff(cut_frames(first_frames, grid.tick))
     baseline.full_rate_slope_power[rows] = usual(mean_square(steps))
     return baseline
-
-
-def _amplifier_limits(blocks: list[np.ndarray], config: DetectionConfig) -> np.ndarray:
-    """Return each channel's lowest and highest value [channels, 2] if it stays there, or NaN."""
-    ends = np.array([[f.reduce(block, axis=1) for f in (np.fmin, np.fmax)] for block in blocks])
-    lowest, highest = np.fmin.reduce(ends[:, 0]), np.fmax.reduce(ends[:, 1])
-    limits = np.c_[lowest, highest]
-    repeats = np.zeros(limits.shape)
-    for block, reached in zip(blocks, ends.mT == limits, strict=True):
-        for row, side in np.argwhere(reached):
-            there = block[row] == limits[row, side]
-            repeats[row, side] += np.count_nonzero(there[1:] & there[:-1])
-    often = repeats > config.clipped_time_share * sum(block.shape[1] for block in blocks)
-    clips = often & (repeats >= _MIN_CLIPPED_SAMPLES) & (lowest < highest)[:, None]
-    return np.where(clips, limits, np.nan)
 
 
 class Neighbours(NamedTuple):
@@ -413,7 +464,7 @@ class CoarseStack:
         self.slopes, self.length = self.grid.slopes(self.volts), self.volts.shape[1]
         ticks = self.grid.by_tick(self.volts)
         # Each is [rows, ticks]. A step leads into its tick, from the mean of the one before.
-        self.means = ticks @ np.full(self.grid.tick, 1 / self.grid.tick)
+        self.means = mean(ticks)
         self.variance = mean_square(ticks - self.means[..., None])
         self.steps = np.diff(self.means, prepend=self.means[:, :1])
         self.slope_power = mean_square(self.grid.by_tick(self.slopes))
@@ -445,8 +496,7 @@ class CoarseStack:
 
     def in_ticks(self, found: np.ndarray) -> np.ndarray:
         """Return the ticks that some spans touch, as bool [rows, ticks]."""
-        (row, start, stop), tick = found.T, self.grid.tick
-        return spans.to_mask(np.c_[row, start // tick, -(-stop // tick)], self.means.shape)
+        return spans.to_mask(coarsened(found, self.grid.tick), self.means.shape)
 
     def windows(self, ticks: int, hop: int) -> np.ndarray:
         """Return the ticks [windows, ticks] of windows that cover a stretch, or of all of it."""

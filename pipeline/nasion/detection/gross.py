@@ -15,11 +15,13 @@ from nasion.detection.coarse import (
     FRAME_TICKS,
     SECOND_TICKS,
     CoarseStack,
+    band_values,
     centred,
     in_batches,
     mean_square,
     median,
     true_bounds,
+    unpredicted,
 )
 from nasion.detection.sound import MIN_SOUND_CHANNELS
 from nasion.dsp import TINY
@@ -27,7 +29,6 @@ from nasion.dsp import TINY
 _LOOSE_TICKS, _LOOSE_HOP_TICKS = 16, 8  # the windows in which an electrode is judged
 _LOOSE_BAND_EDGES_HZ = (1, 9, 21, 45)
 _LOOSE_NEIGHBOURS = 6  # the nearest; more would fit noise in so short a window
-_RIDGE = 1e-3  # of a neighbour's power, so that two that are bridged can both serve
 _HUGE_PADDING = 1  # coarse samples
 
 
@@ -121,15 +122,14 @@ def residual_shares(
     band, n_near, shares = np.digitize(hertz, _LOOSE_BAND_EDGES_HZ), near.shape[1], []
     spectra = np.fft.rfft(waves) / np.sqrt(hertz.clip(1))  # so that 1/f noise is white
     for number in range(1, len(_LOOSE_BAND_EDGES_HZ)):
-        values = np.ascontiguousarray(spectra[..., band == number]).view(float)
+        values = band_values(spectra, band == number)
         if values.shape[2] <= 2 * n_near:  # too short a window, or too low a rate, to tell
             shares.append(np.zeros(len(row)))
             continue
-        products = values @ values.mT
-        gram, cross = products[:, 1:, 1:], products[:, 1:, :1]
-        gram = gram + (_RIDGE * gram + TINY) * np.eye(n_near)
-        explained = (cross.mT @ np.linalg.solve(gram, cross))[:, 0, 0] / (products[:, 0, 0] + TINY)
-        shares.append((1 - explained) / (1 - n_near / values.shape[2]))
+        # The product with the wave itself counts the ridge's penalty as residual too.
+        own = values[:, 0]
+        share = (np.vecdot(own, unpredicted(values)) + TINY) / (np.vecdot(own, own) + TINY)
+        shares.append(share / (1 - n_near / values.shape[2]))
     return np.transpose(shares) * (distance.min(axis=1) < config.max_neighbour_distance_m)[:, None]
 
 

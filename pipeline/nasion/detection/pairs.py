@@ -14,7 +14,14 @@ import numpy as np
 from nasion import spans
 from nasion.detection.bursts import BurstDetector
 from nasion.detection.channels import find_flat, judge_channels, useless_mask
-from nasion.detection.coarse import Grid, cut_frames, learn_baseline, mean_square, median, quantile
+from nasion.detection.coarse import (
+    Sample,
+    cut_frames,
+    learn_baseline,
+    mean_square,
+    median,
+    quantile,
+)
 from nasion.detection.config import DetectionConfig
 from nasion.detection.findings import (
     CHANNEL_CAUSES,
@@ -28,35 +35,32 @@ from nasion.detection.findings import (
 from nasion.dsp import TINY, Pairs, Sensors
 
 
-def judge_pairs(
-    blocks: list[np.ndarray], sensors: Sensors, config: DetectionConfig
-) -> tuple[BurstDetector, list[SuspectChannel]]:
+def judge_pairs(sample: Sample) -> tuple[BurstDetector, list[SuspectChannel]]:
     """Return a detector of the faults that one channel has by itself, and those that last.
 
     Noise counts only on a channel whose electrodes both have another, which does not share it.
     """
+    sensors, config, size = sample.sensors, sample.config, len(sample.sensors.names)
     assert sensors.pairs
-    grid, size = Grid.at(sensors.sfreq), len(sensors.names)
-    coarse, still = [grid.decimate(block) for block in blocks], np.zeros(size, bool)
     flat: list[SuspectChannel] = []
-    if has_frames := bool(blocks) and (volts := cut_frames(coarse, grid.frame)).size > 0:
+    still = np.zeros(size, bool)
+    if not sample.is_empty:
         # One loose reference makes half of the channels loud, so the quieter ones set the scale.
-        ranges = median(np.ptp(volts, axis=2), axis=1)
+        ranges = median(np.ptp(sample.frames, axis=2), axis=1)
         usual = np.where(ranges > config.quiet_range_v, ranges, np.nan)
         is_loud = ranges > config.pairs_loud_range_ratio * quantile(usual, 1 / 4, axis=0)
-        flat, still = find_flat(volts, sensors, (ranges > config.min_range_v) & ~is_loud, config)
-    baseline = learn_baseline(blocks, sensors, ~still, still, config)
-    detector = BurstDetector(sensors, baseline, config, compares=False)
-    if not has_frames:
+        flat, still = find_flat(sample, (ranges > config.min_range_v) & ~is_loud)
+    detector = BurstDetector(sensors, learn_baseline(sample, ~still, still), config, compares=False)
+    if sample.is_empty:
         return detector, []
-    bursts = detector.find_all([(block, 0) for block in blocks])
+    bursts = detector.find_in_blocks(sample.blocks)
     ends = abs(sensors.pairs.matrix) > 1 / 2
     is_inner = ~(ends & (ends.sum(axis=0) == 1)).any(axis=1)
     # An electrode's noise makes its channels loud too, so size alone tells nothing here.
     by_residual = replace(config, isolated_power_ratio=np.inf, gain_power_ratio=np.inf)
     broken = [
         one._replace(hertz=None)
-        for one in judge_channels(coarse, bursts, sensors, ~still, still, by_residual)
+        for one in judge_channels(replace(sample, config=by_residual), bursts, ~still, still)
         if one.kind in ("flat", "saturated")
         or (one.kind == "noisy" and one.useless and is_inner[one.row])
     ]
@@ -85,11 +89,12 @@ class Potentials:
     ignored: np.ndarray  # bool [channels]
 
     @classmethod
-    def fit(cls, blocks: list[np.ndarray], sensors: Sensors, ignored: np.ndarray) -> Self:
+    def fit(cls, sample: Sample, ignored: np.ndarray) -> Self:
         """A noisy electrode makes all its channels loud, and must not set where its chain lies."""
+        grid, sensors, loudness = sample.grid, sample.sensors, np.full(len(ignored), np.nan)
         assert sensors.pairs
-        grid, loudness = Grid.at(sensors.sfreq), np.full(len(ignored), np.nan)
-        if blocks and (volts := cut_frames(list(map(grid.decimate, blocks)), 4 * grid.second)).size:
+        if not sample.is_empty:
+            volts = cut_frames(sample.coarse, 4 * grid.second)
             for power in (volts.var(axis=2), mean_square(grid.slopes(volts))):
                 power = np.where(ignored, np.nan, median(power, axis=1))
                 loudness = np.fmax(loudness, power / (quantile(power, 1 / 4, axis=0) + TINY))

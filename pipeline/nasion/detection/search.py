@@ -10,7 +10,7 @@ import numpy as np
 from nasion import dsp, spans
 from nasion.detection.bursts import BurstDetector
 from nasion.detection.channels import find_flat, judge_channels, useless_mask
-from nasion.detection.coarse import Frames, Grid, cut_frames, learn_baseline
+from nasion.detection.coarse import Sample, learn_baseline
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
 from nasion.detection.findings import (
     Bursts,
@@ -40,10 +40,14 @@ class Screening:
     sensors: Sensors
     suspects: list[SuspectChannel]
     useless: np.ndarray  # bool [channels], with nothing of the scalp left in them
-    bursts: list[Bursts]  # of each block
-    detector: (
-        BurstDetector | PairsDetector
-    )  # for the rest of the recording; it ignores the useless channels
+    #: For the rest of the recording. It ignores the useless channels.
+    detector: BurstDetector | PairsDetector
+    known_bursts: list[Bursts] | None  # of each block, if this detector has been through them
+
+    @cached_property
+    def bursts(self) -> list[Bursts]:
+        """Those of each block. A search of the whole recording never asks for them."""
+        return self.known_bursts or self.detector.find_all([(block, 0) for block in self.blocks])
 
     @cached_property
     def spectra(self) -> Spectra:
@@ -86,65 +90,53 @@ def screen(
     suspects : list of SuspectChannel, optional
         An earlier judgement of the channels, to keep in place of a new one.
     """
-    config = in_unit_of(blocks, config)
-    if sensors.pairs:
-        return _screen_pairs(blocks, sensors, suspects, config)
-    return _screen(blocks, sensors, suspects, config)
+    sample = Sample.of(blocks, sensors, in_unit_of(blocks, config))
+    return _screen_pairs(sample, suspects) if sensors.pairs else _screen(sample, suspects)
 
 
-def _screen(
-    blocks: list[np.ndarray],
-    sensors: Sensors,
-    suspects: list[SuspectChannel] | None,
-    config: DetectionConfig,
-) -> Screening:
-    n_channels, grid = len(sensors.names), Grid.at(sensors.sfreq)
+def _screen(sample: Sample, suspects: list[SuspectChannel] | None) -> Screening:
+    blocks, sensors, n_channels = sample.blocks, sample.sensors, len(sample.sensors.names)
 
-    def search(sound: np.ndarray, ignored: np.ndarray) -> tuple[BurstDetector, list[Bursts]]:
-        baseline = learn_baseline(blocks, sensors, sound, ignored, config)
-        detector = BurstDetector(sensors, baseline, config)
-        return detector, detector.find_all([(block, 0) for block in blocks])
+    def detector_for(sound: np.ndarray, ignored: np.ndarray) -> BurstDetector:
+        return BurstDetector(sensors, learn_baseline(sample, sound, ignored), sample.config)
 
-    coarse, ignored = [grid.decimate(block) for block in blocks], None
-    if suspects is None and blocks and (volts := cut_frames(coarse, grid.frame)).size:
-        sound, huge, no_field = find_sound(Frames.cut(coarse, grid), sensors, config)
-        flat, still = find_flat(volts, sensors, sound, config)
+    ignored, bursts = None, None
+    if suspects is None and not sample.is_empty:
+        sound, huge, no_field = find_sound(sample)
+        flat, still = find_flat(sample, sound)
         ignored = useless_mask(flat, n_channels) | huge
-        detector, bursts = search(sound, ignored)
-        judged = judge_channels(coarse, bursts, sensors, sound, still | huge, config)
-        no_eeg = np.isfinite(volts).any(axis=(1, 2)) & no_field
-        found = [*list_no_eeg(no_eeg), *judged, *list_huge(huge), *flat]
-        suspects = sorted({one.row: one for one in found}.values())
+        detector = detector_for(sound, ignored)
+        bursts = detector.find_in_blocks(blocks)
+        judged = judge_channels(sample, bursts, sound, still | huge)
+        no_eeg = list_no_eeg(np.isfinite(sample.frames).any(axis=(1, 2))) if no_field else []
+        suspects = sorted({x.row: x for x in [*no_eeg, *judged, *list_huge(huge), *flat]}.values())
     suspects = suspects or []
 
     # With no head to compare with, marks are repaired from whatever there is.
     no_head = _has_no_head(blocks, suspects, n_channels)
     useless = useless_mask([] if no_head else suspects, n_channels)
     if ignored is None or (ignored != useless).any():
-        detector, bursts = search(~useless, useless)
+        detector, bursts = detector_for(~useless, useless), None
     detector, bursts = replace(detector, no_head=no_head), [{}] * len(blocks) if no_head else bursts
-    return Screening(blocks, sensors, suspects, useless, bursts, detector)
+    return Screening(blocks, sensors, suspects, useless, detector, bursts)
 
 
 def _has_no_head(blocks: list[np.ndarray], suspects: list[SuspectChannel], size: int) -> bool:
-    readable = np.any([np.isfinite(block).any(axis=1) for block in blocks], axis=0)
     broken = np.isin(range(size), [one.row for one in suspects if one.kind in NO_EEG])
-    return bool(broken.any() and (readable & ~broken).sum() < MIN_SOUND_CHANNELS)
+    if not broken.any():
+        return False
+    readable = np.any([np.isfinite(block).any(axis=1) for block in blocks], axis=0)
+    return bool((readable & ~broken).sum() < MIN_SOUND_CHANNELS)
 
 
-def _screen_pairs(
-    blocks: list[np.ndarray],
-    sensors: Sensors,
-    suspects: list[SuspectChannel] | None,
-    config: DetectionConfig,
-) -> Screening:
+def _screen_pairs(sample: Sample, suspects: list[SuspectChannel] | None) -> Screening:
     """Judge each channel by itself, and then the electrodes, on their estimated potentials."""
-    n_channels = len(sensors.names)
-    of_channels, broken = judge_pairs(blocks, sensors, config)
-    ignored = useless_mask(broken, n_channels)
-    potentials = Potentials.fit(blocks, sensors, ignored)
-    gaps = of_channels.find_all([(block, 0) for block in blocks])
-    electrodes = _screen(list(map(potentials.of, blocks, gaps)), sensors.electrodes, None, config)
+    blocks, sensors, n_channels = sample.blocks, sample.sensors, len(sample.sensors.names)
+    of_channels, broken = judge_pairs(sample)
+    potentials = Potentials.fit(sample, useless_mask(broken, n_channels))
+    gaps = of_channels.find_in_blocks(blocks)
+    estimated = list(map(potentials.of, blocks, gaps))
+    electrodes = _screen(Sample.of(estimated, sensors.electrodes, sample.config), None)
     if suspects is None:
         found = [*on_their_channels(electrodes.suspects, sensors), *broken]
         found.sort(key=lambda one: (one.kind in NO_EEG, one.kind != "doubtful"))
@@ -155,7 +147,7 @@ def _screen_pairs(
     of_electrodes = replace(electrodes.detector, no_head=no_head)
     detector = PairsDetector(sensors, of_channels, of_electrodes, potentials)
     bursts = list(map(detector.join, gaps, electrodes.bursts))
-    return Screening(blocks, sensors, suspects, useless, bursts, detector)
+    return Screening(blocks, sensors, suspects, useless, detector, bursts)
 
 
 @dataclass(frozen=True, eq=False)

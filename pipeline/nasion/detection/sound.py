@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nasion.detection.coarse import Frames, band_spectra, median
+from nasion.detection.coarse import Frames, Sample, frame_power, median
 from nasion.detection.config import DetectionConfig
 from nasion.detection.findings import SuspectChannel
-from nasion.dsp import TINY, Sensors
+from nasion.dsp import TINY
 from nasion.dsp.gaussian import centre, diagonal, fit_mixture
 from nasion.dsp.kernels import field_kernels
 from nasion.recording.opening import MAX_SWING_V, MIN_SWING_V
@@ -21,7 +21,8 @@ MIN_SOUND_CHANNELS = 3  # that a repair needs
 NO_EEG = ("flat", "saturated", "noisy", "unrelated")  # the kinds that do not count among them
 
 _BAND_EDGES_HZ = (1, 13, 45)  # after the levels, which hold what is slower
-_MIN_FITTED_FRAMES, _MAX_FITTED_FRAMES = 12, 60
+_MAX_FRAMES = 120  # of which the quieter half is fitted...
+_MIN_FITTED_FRAMES = 12  # ...but at least so many
 _KERNELS = ("narrow", "wide", "glances", "blinks")
 _FIT_STEPS = 15
 _PRIOR_STRENGTH = 0.01  # in channels; only so that no weight falls to zero
@@ -36,7 +37,7 @@ class SoundChannels(NamedTuple):
     no_head: bool  # under three channels share a field, so `sound` is only the best there is
 
 
-def find_sound(frames: Frames, sensors: Sensors, config: DetectionConfig) -> SoundChannels:
+def find_sound(sample: Sample) -> SoundChannels:
     """Choose the sound channels, first by their size, and then by a fit of field and noise.
 
     In each band, the covariance of the quieter half of the frames is fitted as
@@ -47,6 +48,7 @@ def find_sound(frames: Frames, sensors: Sensors, config: DetectionConfig) -> Sou
     noise is over `sound_noise_power_ratio` times the field's variance plus the noise of a quiet
     channel. Dead channels are all alike, and would pass for a field, so size must come first.
     """
+    config, frames = sample.config, Frames.of(sample, _MAX_FRAMES)
     ranges = np.ptp(frames.volts, axis=2)
     size, n_frames = median(ranges, axis=1), np.isfinite(ranges).sum(axis=1)
     huge = (ranges > config.max_range_v).sum(axis=1) > (1 - config.min_working_share) * n_frames
@@ -60,7 +62,7 @@ def find_sound(frames: Frames, sensors: Sensors, config: DetectionConfig) -> Sou
     if len(covariances) < 2:  # too short, or too much of it is marked
         return SoundChannels(sound, huge, no_head=False)
 
-    kernels = field_kernels(sensors.positions[sound])
+    kernels = field_kernels(sample.sensors.positions[sound])
     parts = centre(np.array([kernels[name] for name in _KERNELS]))
     fits = [_field_and_noise(covariance, parts) for covariance in covariances]
     field, noise = (np.array(each) for each in zip(*fits, strict=True))  # [bands, channels]
@@ -100,18 +102,17 @@ def _quiet_covariances(frames: Frames, rows: np.ndarray) -> np.ndarray:
 
     So the fit describes the cap while it works, even if that is only half of the time.
     """
-    spectra = band_spectra(frames.at_most(2 * _MAX_FITTED_FRAMES), rows, _BAND_EDGES_HZ)[0][:, rows]
-    power = np.vecdot(spectra, spectra) + TINY  # [bands, channels, frames]
+    bands = [band[rows] for band in frames.bands(rows, _BAND_EDGES_HZ)[0]]
+    power = np.array([frame_power(band) for band in bands])  # [bands, channels, frames]
     readable = np.isfinite(power[-1])
     relative = np.log(power / median(power, axis=2, keepdims=True))
     loudness = np.nansum(relative.mean(axis=0), axis=0) / readable.sum(axis=0).clip(1)
     loudness[readable.sum(axis=0) <= readable.sum(axis=0).max() / 2] = np.nan
     count = max(_MIN_FITTED_FRAMES, np.isfinite(loudness).sum() // 2)
     quieter = np.argsort(loudness, kind="stable")[:count]
-    values = np.nan_to_num(spectra[:, :, quieter])
-    values /= np.sqrt(readable[:, quieter].sum(axis=1).clip(1))[:, None, None]
-    values = values.reshape(*values.shape[:2], -1)
-    return values @ values.mT
+    scale = 1 / np.sqrt(readable[:, quieter].sum(axis=1).clip(1))[:, None]
+    values = (scale * np.nan_to_num(band[..., quieter]).reshape(len(scale), -1) for band in bands)
+    return np.array([each @ each.T for each in values])
 
 
 def _field_and_noise(covariance: np.ndarray, parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

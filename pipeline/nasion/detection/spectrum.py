@@ -1,11 +1,9 @@
 """Which frequencies of a faulty channel to rebuild: those in which a repair is nearer the truth."""
 
 import numpy as np
-import scipy
 
-from nasion.detection.coarse import Grid, cut_frames, distances, median
-from nasion.detection.config import DetectionConfig
-from nasion.dsp import MAX_SCORED_HZ, TINY, Hertz, Sensors
+from nasion.detection.coarse import Sample, cut_frames, distances, median, polynomials
+from nasion.dsp import MAX_SCORED_HZ, TINY, Hertz
 from nasion.dsp.gaussian import invert
 from nasion.dsp.kernels import generic_covariance
 
@@ -18,12 +16,7 @@ _MIN_DRIFT_HZ = 2.0  # the least that a band from zero reaches: a window cannot 
 
 
 def spoiled_hertz(
-    coarse: list[np.ndarray],
-    sensors: Sensors,
-    sound: np.ndarray,
-    config: DetectionConfig,
-    row: int,
-    drift_hz: float | None = None,
+    sample: Sample, sound: np.ndarray, row: int, drift_hz: float | None = None
 ) -> Hertz | None:
     """Return the band that is best rebuilt of one channel, or None for all frequencies.
 
@@ -33,15 +26,12 @@ def spoiled_hertz(
 
         S - spoiled_power_ratio E
 
-    Parameters
-    ----------
-    coarse : list of array, shape (n_channels, n_samples)
-        The sample on the coarse grid, in volts, with NaN where it is marked or in a burst.
-    drift_hz : float, optional
-        For drift: the band then runs from zero to at most this.
+    For drift, the band runs from zero to at most `drift_hz`.
     """
-    grid, distance = Grid.at(sensors.sfreq), distances(sensors.positions)
-    windows = cut_frames(coarse, _WINDOW_SECONDS * grid.second)
+    grid, sensors, config = sample.grid, sample.sensors, sample.config
+    distance = distances(sensors.positions)
+    windows = cut_frames(sample.coarse, _WINDOW_SECONDS * grid.second)
+    line = polynomials(windows.shape[2], 2)
     hertz = np.fft.rfftfreq(windows.shape[2], 1 / grid.rate)
     band = np.digitize(hertz, _BAND_EDGES_HZ)
     present = np.intersect1d(band[1:], range(1, len(_BAND_EDGES_HZ)))
@@ -57,7 +47,7 @@ def spoiled_hertz(
         error = np.tensordot(precision / precision[0], windows[near], 1)
         if not len(error := error[np.isfinite(error).all(axis=1)]):
             return np.full(len(present), np.nan)
-        power = abs(np.fft.rfft(scipy.signal.detrend(error) * np.hanning(error.shape[1]))) ** 2
+        power = abs(np.fft.rfft((error - error @ line @ line.T) * np.hanning(len(line)))) ** 2
         power = power @ (band[:, None] == present) + TINY
         return np.minimum(power, _MAX_WINDOW_POWER_RATIO * np.median(power, axis=0)).mean(axis=0)
 

@@ -11,12 +11,13 @@ import numpy as np
 from cachetools import LRUCache
 from scipy.spatial.distance import cdist
 
+from nasion.detection.channels import unpredictable_bands
+from nasion.detection.coarse import N_NEAREST, geometric_mean
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
 from nasion.dsp import LEVEL, TINY, Bands, Derivation, Pairs
 from nasion.dsp.gaussian import condition, diagonal, submatrices
 
 _CACHED_CHANNEL_SETS = 16
-_N_NEAREST = 3
 _RANGE_PER_RMS = 2 * np.sqrt(2)  # of a sine
 _RMS_PER_MEDIAN = 1.5  # of Gaussian noise, over its median size
 
@@ -283,7 +284,7 @@ class StreamDetector:
             residual = np.square(
                 [np.linalg.norm(w @ band, axis=1) for w, band in zip(weights, bands, strict=True)]
             )
-            ratio, sizes = (_geometric_mean(residual / x) for x in (expected, cap_power))
+            ratio, sizes = (geometric_mean(residual / x, axis=0) for x in (expected, cap_power))
             noisy = ratio[size:] > config.stream_noisy_power_ratio
             noisy &= sizes[size:] > config.stream_min_residual_power_ratio
             worst = (ratio[size:] * noisy).argmax()
@@ -327,16 +328,14 @@ class StreamDetector:
             return values / np.median(values[:, good], axis=1, keepdims=True)
 
         lifts = over_typical(power / self._usual_power[LEVEL + 1 :]) / leeway
-        nearby = np.median(np.median(lifts, axis=0)[self._neighbours[:, :_N_NEAREST]], axis=1)
-        amplified = _geometric_mean(lifts) > config.gain_power_ratio
+        nearby = np.median(np.median(lifts, axis=0)[self._neighbours[:, :N_NEAREST]], axis=1)
+        amplified = geometric_mean(lifts, axis=0) > config.gain_power_ratio
         amplified &= lifts.min(axis=0) > config.doubtful_gain_power_ratio
         amplified &= nearby < config.gain_max_neighbour_power_ratio
 
         shares, ratios = residual / power, over_typical(residual / expected) / leeway
         cap_power = np.median(power[:, good], axis=1, keepdims=True)
-        high = (shares > config.high_residual_share) & (ratios > config.high_residual_power_ratio)
-        low = (shares > config.low_residual_share) & (ratios > config.low_residual_power_ratio)
-        unpredictable = (high | low) & (residual > config.min_residual_power_ratio * cap_power)
+        unpredictable = unpredictable_bands(shares, ratios, residual / cap_power, config)
         broken = unpredictable.sum(axis=0) >= config.broken_min_bands
         broken &= lifts.max(axis=0) > config.noisy_power_ratio
         # Muscle spares the lowest bands, and a stream can only give up a channel whole.
@@ -382,7 +381,3 @@ class StreamDetector:
         correlations = shares * np.linalg.norm(own) / (np.linalg.norm(beside, axis=1) + TINY)
         large = shares > self.config.stream_field_share
         return bool((large & (correlations > self.config.stream_field_correlation)).any())
-
-
-def _geometric_mean(ratios: np.ndarray) -> np.ndarray:
-    return np.exp(np.log(ratios + TINY).mean(axis=0))

@@ -1,9 +1,12 @@
+from unittest.mock import patch
+
 import mne
 import numpy as np
 import pytest
 
 import nasion
 from benchmarks.spoiling import spoil
+from calibration_kit import BANANA, derived
 from nasion.detection import screen
 from nasion.recording.simulation import simulate
 from spatial_kit import blocks_of, mask_of, recording, repair, sensors_of
@@ -84,6 +87,22 @@ def test_a_zero_reference_is_no_fault_but_a_dead_channel_is(row):
     referenced[row - 5] = 0
     found = suspects(referenced, sensors)
     assert [name for name in found if found[name] == "flat"] == [sensors.names[row - 5]]
+
+
+def test_a_zero_channel_that_might_be_the_reference_is_flat():
+    data, sensors = recording()
+    data[CZ] = 0
+
+    with patch("nasion.detection.channels.reference_score", return_value=0.5):
+        assert suspects(data, sensors) == {"Cz": "flat"}
+
+
+def test_two_electrodes_that_share_a_gross_fault_do_not_vouch_for_each_other(shared):
+    clip = mne.io.read_raw_fif(shared / "recordings/clinical/sparcnet_sz4_raw.fif")
+
+    found = nasion.detect(derived(clip, BANANA), bad_channels=["P7"])
+
+    assert {x["channel"] for x in found.summary["suspects"] if x["repaired"]} == {"T7", "O1"}
 
 
 @pytest.mark.parametrize("model", ["kriging", "spline"])

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import maximum_filter1d, uniform_filter1d
+from scipy.ndimage import uniform_filter1d
 
 from nasion import spans
 from nasion.detection.coarse import (
@@ -28,6 +28,7 @@ from nasion.detection.coarse import (
     Grid,
     centred,
     in_batches,
+    mean,
     mean_square,
     median,
     median_of_three,
@@ -152,7 +153,8 @@ def _apply_rules(stack: CoarseStack) -> SpansByCause:
     yield from find_stretches(stack, np.r_[dropouts, huge, loose])
 
     # A huge swing has its exact extent, which its leak into the slopes around it would only blur.
-    apart = ~maximum_filter1d(stack.in_ticks(huge), 2 * SECOND_TICKS + 1)
+    reach = SECOND_TICKS * stack.grid.tick
+    apart = ~stack.in_ticks(spans.clip(huge, 0, stack.length) + np.array([0, -reach, reach]))
     pops = []
     for row, tick in in_batches(_loud_ticks(stack) & apart):
         if fast := find_fast_bursts(stack, row, tick):
@@ -179,11 +181,13 @@ def _loud_seconds(stack: CoarseStack, seconds: np.ndarray) -> np.ndarray:
     """
     config, baseline = stack.config, stack.baseline
     limits = config.swing_power_ratio * baseline.residual_variance[:, None]
-    own = mean_square(centred(stack.means[:, seconds])) + stack.variance[:, seconds].mean(axis=2)
-    slow = stack.less_nearest(stack.steps, np.arange(len(own)))[:, seconds[:, 1:]].cumsum(axis=2)
-    fast = stack.residual_slope_power[:, seconds].mean(axis=2) / baseline.slope_power[:, None]
-    may_be = (mean_square(centred(slow)) > limits / 4) | (fast > config.candidate_power_ratio)
-    return (own > limits) & may_be
+    loud = mean_square(centred(stack.means[:, seconds])) + mean(stack.variance[:, seconds]) > limits
+    row, second = np.nonzero(loud)
+    slow = stack.residual_steps[row[:, None], seconds[second, 1:]].cumsum(axis=1)
+    fast = mean(stack.residual_slope_power[row[:, None], seconds[second]])
+    may_be = mean_square(centred(slow)) > limits[row, 0] / 4
+    loud[loud] = may_be | (fast > config.candidate_power_ratio * baseline.slope_power[row])
+    return loud
 
 
 class FieldTest(NamedTuple):
@@ -235,7 +239,7 @@ def project_on_neighbours(
     first_far = 1 + (n_neighbours // 2 if n_neighbours >= _MIN_NEIGHBOURS_TO_HALVE else 0)
     waves = waves - median(waves[:, first_far:], axis=1, keepdims=True)
     projection = np.einsum("ewt,et->ew", waves, unit)
-    noise = (np.square(waves).sum(axis=2) - projection**2) / waves.shape[2]
+    noise = mean_square(waves) - projection**2 / waves.shape[2]
     near, size = slice(1, 1 + config.n_near_neighbours), abs(projection[:, :1])
     with np.errstate(divide="ignore", invalid="ignore"):
         share = abs(projection[:, near]) / size
@@ -309,21 +313,21 @@ def find_fast_bursts(stack: CoarseStack, row: np.ndarray, tick: np.ndarray) -> F
     row, tick, start, rows, distance, residual, ticks_away, tick_power = (
         x[loud] for x in (row, tick, start, rows, distance, residual, ticks_away, tick_power)
     )
+    nearest = nearest[:, loud]
     slope_baseline, frame_power = baseline.slope_power[row], mean_square(residual)
 
     # Size and waveform.
     jump = largest_jumps(residual, ticks_away == 0, grid.rate, config)
     pop = jump.abrupt & (jump.volts**2 > config.pop_slope_ratio**2 * slope_baseline)
     pop &= jump.volts**2 > config.pop_level_ratio**2 * baseline.residual_variance[row]
-    full_rate = stack.full_rate_slope_power(row, nearest[:, loud], start, size)
-    excess = np.maximum(
-        frame_power / slope_baseline / config.hiss_power_ratio,
-        full_rate / baseline.full_rate_slope_power[row] / config.hiss_full_rate_power_ratio,
-    )
-    hiss = ~pop & (excess > 1) & (tick_power > config.hiss_tick_power_ratio * frame_power)
-    around = stack.residual_slope_power[nearest[:, loud], tick]
+    hiss = ~pop & (tick_power > config.hiss_tick_power_ratio * frame_power)
+    around = stack.residual_slope_power[nearest, tick]
     hiss &= ~(tick_power < config.hiss_neighbour_power_ratio * np.fmin.reduce(around))
     hiss[hiss] = is_hiss(residual[hiss], grid.rate, config)
+    faint = hiss & (frame_power <= config.hiss_power_ratio * slope_baseline)
+    full_rate = stack.full_rate_slope_power(row[faint], nearest[:, faint], start[faint], size)
+    least = config.hiss_full_rate_power_ratio * baseline.full_rate_slope_power[row[faint]]
+    hiss[faint] = full_rate > least
     large = tick_power > config.lone_power_ratio * slope_baseline
     if not (tested := pop | hiss | large).any():
         return None
@@ -470,10 +474,8 @@ def find_swings(stack: CoarseStack, row: np.ndarray, start: np.ndarray) -> Spans
         return
 
     row, (start, size) = row[loud], stack.widen(start[loud], size, 2 * grid.second)
-    residual, (rows, _, distance) = (
-        stack.residual(row, start, size),
-        stack.neighbours(row, start, size),
-    )
+    residual = stack.residual(row, start, size)
+    rows, _, distance = stack.neighbours(row, start, size)
     waves = centred(sliding_window_view(stack.volts, size, axis=1)[rows, start[:, None]])
     background = baseline[rows[:, 1 : 1 + config.n_near_neighbours]]
     independence = _INDEPENDENT_SWING_SAMPLES_HZ / grid.rate

@@ -4,7 +4,7 @@ They are judged on the sample, in frames of half a second on the coarse grid (se
 with their bursts left out. `judge_channels` runs the rules in order.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -73,20 +73,28 @@ def judge_channels(
     regression = regress_on_neighbours(sample, spectra, judged)
     noisy = list(find_noisy(spectra, regression, band_of, config))
     # A noisy neighbour predicts nothing, so all are judged again without those.
-    serving = judged & (sound | ~useless_mask(noisy, len(judged)))
+    # Two that are far too large may share their fault, and must not vouch for each other.
+    power, listed = regression.power[:, 1:], among(len(judged), noisy)
+    gross = (power > config.isolated_power_ratio * typical(power, sound, config)).any(axis=1)
+    serving = judged & (sound | ~(useless_mask(noisy, len(judged)) | (listed & gross)))
     if (serving != judged).any():
         regression = regress_on_neighbours(sample, spectra, serving)
         noisy = list(find_noisy(spectra, regression, band_of, config))
     bridged = find_bridges(spectra, regression, sample.sensors.names, config)
-    named = np.isin(range(len(judged)), [one.row for one in noisy if one.kind != "doubtful"])
+    named = among(len(judged), (one for one in noisy if one.kind != "doubtful"))
     noisy += find_averaged_flat(sample, frames, judged & ~named)
     # Of two findings on one channel the later counts, and any other comes after a doubtful one.
     suspects = sorted([*noisy, *bridged, *bursting], key=lambda one: one.kind != "doubtful")
     return list({one.row: one for one in suspects}.values())
 
 
+def among(n_channels: int, suspects: Iterable[SuspectChannel]) -> np.ndarray:
+    """Return the rows of some suspects, as bool [channels]."""
+    return np.isin(np.arange(n_channels), [one.row for one in suspects])
+
+
 def useless_mask(suspects: list[SuspectChannel], n_channels: int) -> np.ndarray:
-    return np.isin(np.arange(n_channels), [one.row for one in suspects if one.useless])
+    return among(n_channels, (one for one in suspects if one.useless))
 
 
 def find_flat(sample: Sample, sound: np.ndarray) -> tuple[list[SuspectChannel], np.ndarray]:
@@ -117,11 +125,9 @@ def find_flat(sample: Sample, sound: np.ndarray) -> tuple[list[SuspectChannel], 
         others = np.flatnonzero(sound & ~still & (n_frames > n_frames.max() / 2))
         scores = [reference_score(sample, row, others) for row in zero]
         best = zero[np.argmax(scores)]
+        # In doubt it is flat: a rebuilt reference is far less wrong than a dead channel left alone.
         if max(scores) > config.reference_min_score:
             del flat[best]
-        elif max(scores) > config.doubtful_reference_min_score:
-            reason = "It is zero throughout: it may be the reference, or dead."
-            flat[best] = SuspectChannel(best, "doubtful", reason, useless=True)
     return list(flat.values()), still
 
 

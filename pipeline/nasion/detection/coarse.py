@@ -460,7 +460,8 @@ class CoarseStack:
         self.stretches, self.sensors, self.config = stretches, sensors, config
         self.grid, self.n_channels = Grid.at(sensors.sfreq), len(sensors.names)
         self.judged, self.baseline = baseline.judged, baseline.tiled(len(stretches))
-        self.volts = np.concatenate([self.grid.decimate(data) for data in stretches])
+        coarse = [self.grid.decimate(data) for data in stretches]
+        self.volts = np.concatenate(coarse) if coarse[1:] else coarse[0]
         self.slopes, self.length = self.grid.slopes(self.volts), self.volts.shape[1]
         ticks = self.grid.by_tick(self.volts)
         # Each is [rows, ticks]. A step leads into its tick, from the mean of the one before.
@@ -468,10 +469,16 @@ class CoarseStack:
         self.variance = mean_square(ticks - self.means[..., None])
         self.steps = np.diff(self.means, prepend=self.means[:, :1])
         self.slope_power = mean_square(self.grid.by_tick(self.slopes))
+        self._has_gaps = np.isnan(self.means).any(axis=1)
+
+    @cached_property
+    def residual_steps(self) -> np.ndarray:
+        """[rows, ticks], as `less_nearest` gives them."""
+        return self.less_nearest(self.steps, np.arange(len(self.steps)))
 
     @cached_property
     def residual_slope_power(self) -> np.ndarray:
-        """[rows, ticks], as `less_nearest` gives it."""
+        """[rows, ticks], likewise."""
         power = np.full(self.means.shape, np.nan)
         rows = np.flatnonzero(np.isfinite(self.baseline.variance))
         step = 1 + _VALUES_IN_CACHE // self.length
@@ -484,15 +491,18 @@ class CoarseStack:
 
         The cap's median stands in for a neighbour that is marked.
         """
-        nearest = values[self.nearest(rows)]
-        if len(times := np.flatnonzero(np.isnan(nearest.sum(axis=(0, 1))))):
+        channel = rows % self.n_channels
+        others = self._neighbours[channel, :N_NEAREST].T + rows - channel
+        nearest = values[others]
+        if self._has_gaps[others].any():
+            times = np.flatnonzero(np.isnan(nearest.sum(axis=(0, 1))))
             cap = median(self.by_stretch(values[:, times]), axis=1)[rows // self.n_channels]
             nearest[..., times] = np.where(np.isnan(nearest[..., times]), cap, nearest[..., times])
         return values[rows] - median_of_three(nearest)
 
     def by_stretch(self, values: np.ndarray) -> np.ndarray:
         """Split the first axis into [stretches, channels], and keep the judged channels."""
-        return values.reshape(len(self.stretches), self.n_channels, -1)[:, self.judged]
+        return values.reshape(len(self.stretches), self.n_channels, values.shape[1])[:, self.judged]
 
     def in_ticks(self, found: np.ndarray) -> np.ndarray:
         """Return the ticks that some spans touch, as bool [rows, ticks]."""
@@ -517,17 +527,13 @@ class CoarseStack:
         positions = self.sensors.positions
         return np.linalg.norm(positions[self._neighbours] - positions[:, None], axis=2)
 
-    def nearest(self, row: np.ndarray) -> np.ndarray:
-        """Return the three rows [3, rows] nearest to each, readable or not."""
-        channel = row % self.n_channels
-        return self._neighbours[channel, :N_NEAREST].T + row - channel
-
     def neighbours(self, row: np.ndarray, start: np.ndarray, size: int) -> Neighbours:
         channel = row % self.n_channels
         others = self._neighbours[channel] + (row - channel)[:, None]
-        # A NaN fills its frame of slopes, so one look into each frame finds it.
-        probes = start[:, None, None] + np.r_[: size : self.grid.frame, size - 1]
-        readable = np.isfinite(self.slopes[others[..., None], probes]).all(axis=2)
+        readable = ~self._has_gaps[others]
+        if not readable.all():  # a NaN fills its frame of slopes, so one look into each finds it
+            probes = start[:, None, None] + np.r_[: size : self.grid.frame, size - 1]
+            readable = np.isfinite(self.slopes[others[..., None], probes]).all(axis=2)
         nearest = np.take_along_axis(others, _first_readable(readable), axis=1).T
         distance = np.where(readable, self._distances[channel], np.inf)
         return Neighbours(np.c_[row, others], nearest, distance)

@@ -71,10 +71,8 @@ class DetectionConfig:
     #: (`pairs.judge_pairs`). Higher: beside a loose reference, sound channels can seem flat.
     pairs_loud_range_ratio: float = 4
     #: An all-zero channel with a higher `channels.reference_score` is the reference, and sound.
-    #: Higher: more true references are listed as `doubtful`.
+    #: Higher: more true references are called `flat`, and rebuilt.
     reference_min_score: float = 0.55
-    #: Below that, it is `doubtful` down to this score. Higher: more of them are called `flat`.
-    doubtful_reference_min_score: float = 0.42
 
     #: In an average reference, a channel was flat if its neighbours predict it under this many
     #: times better than the cap's mean does (`channels.find_averaged_flat`)...

@@ -18,6 +18,7 @@ from nasion.detection.coarse import (
     band_values,
     centred,
     in_batches,
+    mean,
     mean_square,
     median,
     true_bounds,
@@ -76,8 +77,7 @@ def find_loose(stack: CoarseStack) -> np.ndarray:
     """
     config, baseline, tick = stack.config, stack.baseline, stack.grid.tick
     windows = stack.windows(_LOOSE_TICKS, _LOOSE_HOP_TICKS)
-    steps = stack.less_nearest(stack.steps, np.arange(len(stack.steps)))
-    slope_power = stack.residual_slope_power
+    steps, slope_power = stack.residual_steps, stack.residual_slope_power
     least = np.maximum(
         config.loose_step_power_ratio * baseline.quiet_step_power,
         config.loose_size_ratio * median(baseline.own_step_power, axis=0),
@@ -168,14 +168,13 @@ def find_stretches(stack: CoarseStack, faults: np.ndarray) -> Iterator[tuple[str
     yield "failing", as_stretches(spans.from_mask(too_few & (n_faulty > 0)))
 
     seconds = stack.windows(SECOND_TICKS, FRAME_TICKS)
-    slow = centred(stack.means[:, seconds]) ** 2 / baseline.own_slow_variance[:, None, None]
-    fast = stack.slope_power[:, seconds] / baseline.own_slope_power[:, None, None]
-    steps = stack.steps**2 / baseline.own_step_power[:, None]
-    loudness = median(stack.by_stretch(np.maximum(slow.mean(axis=2), fast.mean(axis=2))), axis=1)
+    slow = mean_square(centred(stack.means[:, seconds])) / baseline.own_slow_variance[:, None]
+    fast = stack.slope_power / baseline.own_slope_power[:, None]
+    loudness = median(stack.by_stretch(np.maximum(slow, mean(fast[:, seconds]))), axis=1)
     number, second = np.nonzero(loudness > config.loud_power_ratio)
     if len(number):
         # The mean of a second is off in all of its ticks, so its edges show in the steps.
-        by_tick = np.maximum(steps, stack.slope_power / baseline.own_slope_power[:, None])
+        by_tick = np.maximum(stack.steps**2 / baseline.own_step_power[:, None], fast)
         powers = median(stack.by_stretch(by_tick), axis=1)[number[:, None], seconds[second]]
         edge = np.minimum(config.loud_edge_share * config.loud_power_ratio, powers.max(axis=1))
         first, last = true_bounds(powers >= edge[:, None], seconds[second, 0])

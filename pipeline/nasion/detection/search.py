@@ -9,7 +9,7 @@ import numpy as np
 
 from nasion import dsp, spans
 from nasion.detection.bursts import BurstDetector
-from nasion.detection.channels import find_flat, judge_channels, useless_mask
+from nasion.detection.channels import among, find_flat, judge_channels, useless_mask
 from nasion.detection.coarse import Sample, learn_baseline
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
 from nasion.detection.findings import (
@@ -122,7 +122,7 @@ def _screen(sample: Sample, suspects: list[SuspectChannel] | None) -> Screening:
 
 
 def _has_no_head(blocks: list[np.ndarray], suspects: list[SuspectChannel], size: int) -> bool:
-    broken = np.isin(range(size), [one.row for one in suspects if one.kind in NO_EEG])
+    broken = among(size, (one for one in suspects if one.kind in NO_EEG))
     if not broken.any():
         return False
     readable = np.any([np.isfinite(block).any(axis=1) for block in blocks], axis=0)

@@ -89,12 +89,13 @@ def test_a_zero_reference_is_no_fault_but_a_dead_channel_is(row):
     assert [name for name in found if found[name] == "flat"] == [sensors.names[row - 5]]
 
 
-def test_a_zero_channel_that_might_be_the_reference_is_flat():
+@pytest.mark.parametrize(("name", "expected"), [("C3", {"C3": "flat"}), ("Cz", {})])
+def test_a_borderline_zero_channel_is_the_reference_only_on_the_midline(name, expected):
     data, sensors = recording()
-    data[CZ] = 0
+    data[sensors.names.index(name)] = 0
 
     with patch("nasion.detection.channels.reference_score", return_value=0.5):
-        assert suspects(data, sensors) == {"Cz": "flat"}
+        assert suspects(data, sensors) == expected
 
 
 def test_two_electrodes_that_share_a_gross_fault_do_not_vouch_for_each_other(shared):

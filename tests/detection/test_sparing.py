@@ -39,6 +39,15 @@ def test_no_dipole_of_a_sphere_model_is_repaired(row, source, event, peak):
     assert not repaired_cells(data, HEAD.info).any()
 
 
+def test_the_electrodes_over_a_huge_lasting_source_vouch_for_each_other(shared):
+    raw = mne.io.read_raw(shared / "recordings/bench/gtec_16ch_raw.fif").crop(0, 12)
+    field = dipole_field(raw.info, 8, *SOURCES["shallow radial"])
+
+    data = raw.get_data() + 300e-6 * np.outer(field, 2 * (5 * raw.times % 1) - 1)
+
+    assert not repaired_cells(data, raw.info).all(axis=1).any()
+
+
 def test_a_seizure_in_a_clinics_edf_is_untouched(shared):
     raw = mne.io.read_raw(shared / "recordings/formats/edf/eegmat_Subject00_2.edf", preload=True)
     rhythm = 150e-6 * np.sin(2 * np.pi * 7 * raw.times) * (abs(raw.times - 30) < 10)

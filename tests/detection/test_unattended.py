@@ -327,8 +327,31 @@ def test_the_table_of_findings_gives_the_result_of_detect(tmp_path_factory, seed
     assert_array_equal(followed.raw.get_data(), direct.raw.get_data())
     assert rejected(followed.raw) == rejected(direct.raw) != []
     for name in ("verdict", "reasons", "usable", "suspects", "stretches"):
-        assert found.summary[name] == direct.summary[name]
+        assert found.summary[name] == followed.summary[name] == direct.summary[name]
     assert not found.summary["rebuilt"]
+
+
+@pytest.mark.slow
+def test_a_row_that_says_no_is_listed_as_left_and_a_moved_span_as_the_users(tmp_path):
+    raw, _ = cap()
+    raw["Pz"] = 0
+    raw._data[9, seconds(10, 11)] += 400e-6 * np.exp(-np.arange(SFREQ) / 25)
+    table = nasion.detect(raw).save(tmp_path / "marks.tsv")
+    header, flat, pop = table.read_text().splitlines()
+
+    def suspects(*rows):
+        table.write_text("\n".join([header, *rows]))
+        summary = nasion.reconstruct(raw, marks=table).summary
+        return [(one["kind"], one["repaired"]) for one in summary["suspects"]], summary["verdict"]
+
+    moved = pop.split("\t")
+    moved[3:5] = "9.5", "12"
+    assert suspects(flat, pop) == ([("flat", True), ("bursts", True)], "good")
+    assert suspects(flat, pop.replace("yes", "no")) == (
+        [("flat", True), ("bursts", False)],
+        "check",
+    )
+    assert suspects(flat, "\t".join(moved)) == ([], "good")
 
 
 @pytest.mark.slow

@@ -11,7 +11,6 @@ count coarse samples until `BurstDetector.find_all` converts them.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -93,15 +92,12 @@ class BurstDetector:
         # Until the end, row `number * n_channels + channel` is that channel in that stretch.
         found = {cause: [spans.as_spans()] for cause in BURSTS | STRETCHES}
         found["clipped"] += self._clipped([data for data, _ in stretches])
-        enough = len(self.baseline.judged) >= self.config.burst_min_channels
         for (length, skip), numbers in alike.items():
             if (length - skip) // grid.factor < grid.shortest:
                 continue
             arrays = [stretches[number][0][:, skip:] for number in numbers]
             stack = CoarseStack(arrays, self.sensors, self.baseline, self.config)
-            blackouts = "blackout", find_blackouts(stack)
-            rules = islice(_apply_rules(stack), None if self.compares else 1) if enough else []
-            for cause, coarse in chain([blackouts], rules):
+            for cause, coarse in _apply_rules(stack, self.compares):
                 if cause in ("hiss", "swing", "isolated"):
                     coarse = np.r_[coarse, self._whole_trials(coarse, stack)]
                 row, start, stop = coarse.T
@@ -145,9 +141,14 @@ def _by_stretch(found: dict[str, list[np.ndarray]], n_channels: int, count: int)
     return each
 
 
-def _apply_rules(stack: CoarseStack) -> SpansByCause:
-    """Dropouts come first. Then cheap tests pick the few loud moments that are worth examining."""
+def _apply_rules(stack: CoarseStack, compares: bool) -> SpansByCause:
+    """Gross faults come first. Then cheap tests pick the few moments that are worth examining."""
+    yield "blackout", find_blackouts(stack)
+    if len(stack.judged) < stack.config.burst_min_channels:
+        return
     yield "dropout", (dropouts := find_dropouts(stack))
+    if not compares:
+        return
     yield "huge", (huge := find_huge(stack))
     yield "loose", (loose := find_loose(stack))
     yield from find_stretches(stack, np.r_[dropouts, huge, loose])
@@ -155,11 +156,11 @@ def _apply_rules(stack: CoarseStack) -> SpansByCause:
     # A huge swing has its exact extent, which its leak into the slopes around it would only blur.
     reach = SECOND_TICKS * stack.grid.tick
     apart = ~stack.in_ticks(spans.clip(huge, 0, stack.length) + np.array([0, -reach, reach]))
-    pops = []
+    pops = [spans.as_spans()]
     for row, tick in in_batches(_loud_ticks(stack) & apart):
-        if fast := find_fast_bursts(stack, row, tick):
-            pops.append(fast.pops)
-            yield from fast.by_cause.items()
+        by_cause = find_fast_bursts(stack, row, tick)
+        pops.append(by_cause.pop("pop", pops[0]))
+        yield from by_cause.items()
     if any(map(len, pops)):
         yield "pop", follow_pops(stack, np.concatenate(pops), dropouts)
 
@@ -282,14 +283,7 @@ def find_dropouts(stack: CoarseStack) -> np.ndarray:
     ]
 
 
-class FastBursts(NamedTuple):
-    """What `find_fast_bursts` made of some ticks."""
-
-    pops: np.ndarray  # int [pops, 3]: row, time and sign, for `follow_pops`
-    by_cause: dict[str, np.ndarray]  # the spans of the rest
-
-
-def find_fast_bursts(stack: CoarseStack, row: np.ndarray, tick: np.ndarray) -> FastBursts | None:
+def find_fast_bursts(stack: CoarseStack, row: np.ndarray, tick: np.ndarray) -> Bursts:
     """Judge loud ticks by the slopes of the residual, in the frame around each.
 
     An event with a field is never a finding. Without one, it is:
@@ -299,6 +293,8 @@ def find_fast_bursts(stack: CoarseStack, row: np.ndarray, tick: np.ndarray) -> F
     hiss    above `hiss_power_ratio`, with the waveform of noise (`is_hiss`);
     sparse  either of those, with no neighbour within `max_neighbour_distance_m`;
     lone    neither, but above `lone_power_ratio`.
+
+    A pop is no span yet, but its row, time and sign, for `follow_pops`.
     """
     grid, baseline, config = stack.grid, stack.baseline, stack.config
     start, size = stack.widen(tick * grid.tick, grid.tick, grid.frame)
@@ -309,7 +305,7 @@ def find_fast_bursts(stack: CoarseStack, row: np.ndarray, tick: np.ndarray) -> F
     tick_power = mean_square(residual * (ticks_away == 0)) * size / grid.tick
     loud = tick_power > config.candidate_power_ratio * baseline.slope_power[row]
     if not loud.any():
-        return None
+        return {}
     row, tick, start, rows, distance, residual, ticks_away, tick_power = (
         x[loud] for x in (row, tick, start, rows, distance, residual, ticks_away, tick_power)
     )
@@ -330,7 +326,7 @@ def find_fast_bursts(stack: CoarseStack, row: np.ndarray, tick: np.ndarray) -> F
     hiss[faint] = full_rate > least
     large = tick_power > config.lone_power_ratio * slope_baseline
     if not (tested := pop | hiss | large).any():
-        return None
+        return {}
 
     # Field.
     since_jump = np.arange(size) - jump.at[:, None]
@@ -358,14 +354,12 @@ def find_fast_bursts(stack: CoarseStack, row: np.ndarray, tick: np.ndarray) -> F
     hiss_spans = np.c_[row, np.c_[first, last] + _HISS_PADDING]
     tick_spans = np.c_[row, tick * grid.tick, (tick + 1) * grid.tick]
     near = distance.min(axis=1) < config.max_neighbour_distance_m
-    return FastBursts(
-        np.c_[row, start + jump.at, np.where(jump.volts > 0, 1, -1)][pop & ~field & near],
-        {
-            "hiss": hiss_spans[hiss & ~field & near],
-            "sparse": tick_spans[(pop | hiss) & ~field & ~near],
-            "lone": tick_spans[large & ~(pop | hiss | field)],
-        },
-    )
+    return {
+        "pop": np.c_[row, start + jump.at, np.where(jump.volts > 0, 1, -1)][pop & ~field & near],
+        "hiss": hiss_spans[hiss & ~field & near],
+        "sparse": tick_spans[(pop | hiss) & ~field & ~near],
+        "lone": tick_spans[large & ~(pop | hiss | field)],
+    }
 
 
 class Jumps(NamedTuple):

@@ -14,7 +14,6 @@ from scipy.spatial.distance import cdist
 
 from nasion import spans
 from nasion.detection.coarse import (
-    MAINS_HZ,
     N_NEAREST,
     Frames,
     Sample,
@@ -37,9 +36,12 @@ from nasion.detection.spectrum import DRIFT_MAX_HZ, spoiled_hertz
 from nasion.dsp import TINY, Hertz
 from nasion.dsp.gaussian import invert
 from nasion.dsp.kernels import WIDE_M, matern
+from nasion.dsp.mains import MAINS_HERTZ
 
 REGRESSION_BAND_EDGES_HZ = (1, 5, 9, 15, 21, 31, 45)
 
+_MAX_RHYTHM_BANDS = 2  # of those, that one rhythm can fill
+_MIDLINE_M = 0.01  # on either side of the plane through the nose and the vertex
 _HUM_WIDTH_HZ = 2.0  # on either side of the line, within which a frame cannot tell them apart
 _REGRESSION_FRAMES = 80  # at most; more add time and no knowledge
 _MAX_FITTED_SHARE = 0.9  # of the degrees of freedom, in the correction for overfitting
@@ -73,10 +75,10 @@ def judge_channels(
     regression = regress_on_neighbours(sample, spectra, judged)
     noisy = list(find_noisy(spectra, regression, band_of, config))
     # A noisy neighbour predicts nothing, so all are judged again without those.
-    # Two that are far too large may share their fault, and must not vouch for each other.
-    power, listed = regression.power[:, 1:], among(len(judged), noisy)
-    gross = (power > config.isolated_power_ratio * typical(power, sound, config)).any(axis=1)
-    serving = judged & (sound | ~(useless_mask(noisy, len(judged)) | (listed & gross)))
+    # Two that no source could lift so far may share their fault, and must not vouch for each other.
+    alone = _stands_alone(regression, sound, config).sum(axis=1) > _MAX_RHYTHM_BANDS
+    alone &= among(len(judged), noisy)
+    serving = judged & (sound | ~(useless_mask(noisy, len(judged)) | alone))
     if (serving != judged).any():
         regression = regress_on_neighbours(sample, spectra, serving)
         noisy = list(find_noisy(spectra, regression, band_of, config))
@@ -125,8 +127,9 @@ def find_flat(sample: Sample, sound: np.ndarray) -> tuple[list[SuspectChannel], 
         others = np.flatnonzero(sound & ~still & (n_frames > n_frames.max() / 2))
         scores = [reference_score(sample, row, others) for row in zero]
         best = zero[np.argmax(scores)]
-        # In doubt it is flat: a rebuilt reference is far less wrong than a dead channel left alone.
-        if max(scores) > config.reference_min_score:
+        is_midline = abs(sample.sensors.positions[best] - sample.sensors.origin)[0] < _MIDLINE_M
+        least = config.midline_reference_min_score if is_midline else config.reference_min_score
+        if max(scores) > least:
             del flat[best]
     return list(flat.values()), still
 
@@ -341,6 +344,15 @@ def unpredictable_bands(
     return (high | low) & (size > config.min_residual_power_ratio)
 
 
+def _stands_alone(
+    regression: NeighbourRegression, sound: np.ndarray, config: DetectionConfig
+) -> np.ndarray:
+    """Tell where [channels, bands from 1 Hz] a channel is far louder than its nearest neighbours."""
+    power = regression.power[:, 1:]
+    nearest = median(power[regression.neighbours[:, :N_NEAREST]], axis=1)
+    return power > config.isolated_power_ratio * np.fmax(nearest, typical(power, sound, config))
+
+
 def find_noisy(
     spectra: ChannelSpectra,
     regression: NeighbourRegression,
@@ -406,8 +418,7 @@ def find_noisy(
     muscle &= (top_share < config.muscle_residual_share) & (
         own_noise < config.muscle_max_power_ratio
     )
-    nearest_power = median(power[neighbours[:, :N_NEAREST]], axis=1)
-    alone = (power > config.isolated_power_ratio * np.fmax(nearest_power, cap_power))[eeg]
+    alone = _stands_alone(regression, sound, config)
     isolated = alone[:, edges[2:] <= config.isolated_max_hz + 1].any(axis=1)
     isolated &= regression.distance[:, :N_NEAREST].max(axis=1) < config.isolated_max_distance_m
     # Far from its neighbours even a sound channel has a large residual, so only gross noise tells.
@@ -474,7 +485,7 @@ def find_noisy(
             kind, reason = "drift", "Slow swings that its neighbours do not share, as from sweat."
             hertz = band_of(row, DRIFT_MAX_HZ) or (0.0, DRIFT_MAX_HZ)
         elif hum[row] and not (amplified[row] or loud_bands[row, :-1].any()):
-            kind, line = "hum", MAINS_HZ[spectra.hum_power[row].argmax()]
+            kind, line = "hum", MAINS_HERTZ[spectra.hum_power[row].argmax()]
             hertz = (line - _HUM_WIDTH_HZ, line + _HUM_WIDTH_HZ)
             reason = (
                 f"Its mains hum is louder than the EEG. Filter it at {line} Hz; the rest is sound."

@@ -22,12 +22,12 @@ from nasion import spans
 from nasion.detection.config import DetectionConfig
 from nasion.dsp import TINY, Sensors, typical_length
 from nasion.dsp.gaussian import add_diagonal, diagonal
+from nasion.dsp.mains import MAINS_HERTZ
 
 COARSE_HZ = 125  # or up to twice that, since whole samples are averaged
 TICK_SECONDS = 0.125
 FRAME_TICKS = 4
 SECOND_TICKS = 8
-MAINS_HZ = (50, 60)
 N_NEAREST = 3  # the neighbours that `median_of_three` takes
 
 _LEVEL_STEPS = 4  # around a frame; fewer make the power of one frame too erratic
@@ -102,7 +102,9 @@ class Grid(NamedTuple):
 @lru_cache(maxsize=16)
 def _hum_basis(length: int, rate: float) -> np.ndarray:
     """Return an orthonormal basis [length, terms] of mains hum. A slow recording can hold none."""
-    phases = 2 * np.pi * np.outer(np.arange(length) / rate, [f for f in MAINS_HZ if 2 * f <= rate])
+    phases = (
+        2 * np.pi * np.outer(np.arange(length) / rate, [f for f in MAINS_HERTZ if 2 * f <= rate])
+    )
     basis, sizes, _ = np.linalg.svd(np.c_[np.sin(phases), np.cos(phases), np.zeros(length)], False)
     return basis[:, sizes > _EPSILON]
 
@@ -162,7 +164,9 @@ class Frames(NamedTuple):
     #: [channels, frames, steps]: the changes of level around each frame, or zero where unknown.
     #: They hold what is slower than a frame, about 0.2 to 1 Hz. Their squares sum to its power.
     level_steps: np.ndarray
-    hum: np.ndarray  # [channels, frames, 4]: RMS volts of the sines at MAINS_HZ, then the cosines
+    hum: (
+        np.ndarray
+    )  # [channels, frames, 4]: RMS volts of the sines at MAINS_HERTZ, then the cosines
     rate: float
 
     @classmethod
@@ -176,9 +180,9 @@ class Frames(NamedTuple):
         steps = np.pad(steps, [(0, 0), (_LEVEL_STEPS // 2 - 1, _LEVEL_STEPS // 2)])
         around = sliding_window_view(steps, _LEVEL_STEPS, axis=1)
         volts = at_most(sample.frames, most) - at_most(levels, most)[..., None]
-        phases = 2 * np.pi * np.outer(np.arange(length) / rate, MAINS_HZ)
+        phases = 2 * np.pi * np.outer(np.arange(length) / rate, MAINS_HERTZ)
         basis = np.sqrt(2) * np.c_[np.sin(phases), np.cos(phases)]
-        basis *= np.tile(2 * np.array(MAINS_HZ) <= rate, 2)  # a slow recording holds none
+        basis *= np.tile(2 * np.array(MAINS_HERTZ) <= rate, 2)  # a slow recording holds none
         # Fitted to the steps between samples, since a slow swing would leak into a plain fit.
         to_steps = np.diff(np.eye(length))
         hum = volts @ (to_steps @ np.linalg.pinv(basis.T @ to_steps, _EPSILON))

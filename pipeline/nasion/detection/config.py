@@ -71,8 +71,10 @@ class DetectionConfig:
     #: (`pairs.judge_pairs`). Higher: beside a loose reference, sound channels can seem flat.
     pairs_loud_range_ratio: float = 4
     #: An all-zero channel with a higher `channels.reference_score` is the reference, and sound.
-    #: Higher: more true references are called `flat`, and rebuilt.
     reference_min_score: float = 0.55
+    #: On the midline, where most references lie and where they score lowest, this is enough.
+    #: Higher, for either: more true references are called `flat`, and rebuilt.
+    midline_reference_min_score: float = 0.45
 
     #: In an average reference, a channel was flat if its neighbours predict it under this many
     #: times better than the cap's mean does (`channels.find_averaged_flat`)...
@@ -399,9 +401,6 @@ class DetectionConfig:
     stream_failing_windows: int = 4
     #: Sound windows in a row after which it is given back. Higher: it stays rebuilt for longer.
     stream_recovering_windows: int = 8
-    #: Channels that are never taken over, since a repair needs them. Higher: detection stops
-    #: sooner when much of the cap fails.
-    stream_min_channels: int = 3
     #: A channel's typical range moves this share of the way to each sound window's...
     stream_range_update_share: float = 0.02
     #: ...which counts as at most this multiple of it. Higher, for either: it follows loud spells

@@ -1,7 +1,7 @@
 """What detection found: as faults to act on, and as a summary lists them."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +20,6 @@ class Cause(NamedTuple):
 
     kind: str  # what they name in `detect_kinds`, or `lost` or `loud`
     reason: str  # what they read
-    hertz: Hertz | None = None
 
 
 #: Each cause of a burst. A sample goes to the first that claims it.
@@ -120,19 +119,20 @@ class Detections(NamedTuple):
     sensors: Sensors
     pieces: list[Piece]
     marked: np.ndarray  # the spans that were marked already, and so not judged
+    answered: tuple[str, ...] = ()  # the kinds that a table of marks acts on, in the job's place
 
-    def listed(self, acting: Container[str]) -> list[Fault]:
+    def listed(self, acting: Iterable[str]) -> list[Fault]:
         """Tell each fault once, given the kinds that are acted on. Whole channels come first.
 
         A channel that is rebuilt whole has no bursts, nor has a stretch that is lost or rejected.
         A burst's edge is no fault of its own.
         """
-        found = list(self._throughout())
+        found, acting = list(self._throughout()), {*acting, *self.answered}
         bursts = first_claims(self.bursts | {"loose": self._loose()})
         bursts = first_claims(bursts | self._with_loud_edges(bursts))
         stretches = [
             Fault("", [], kind, reason, False, bursts[cause][:, 1:])
-            for cause, (kind, reason, _) in STRETCHES.items()
+            for cause, (kind, reason) in STRETCHES.items()
             if len(bursts.get(cause, ()))
         ]
         told = [one.spans for one in found if one.kind in acting and one.hertz is None]
@@ -144,7 +144,7 @@ class Detections(NamedTuple):
             found += self._in_spans(cause, each)
         return [*found, *self._in_the_average(found), *stretches]
 
-    def to_act_on(self, acting: Container[str]) -> list[Fault]:
+    def to_act_on(self, acting: Collection[str]) -> list[Fault]:
         """Return the faults of these kinds. With nothing sound left, none can be repaired."""
         faults = [one for one in self.listed(acting) if one.kind in acting]
         return [one for one in faults if not one.rows] if "no_head" in self.bursts else faults
@@ -160,7 +160,7 @@ class Detections(NamedTuple):
 
     def _in_spans(self, cause: str, found: np.ndarray) -> Iterator[Fault]:
         """What all of an electrode's channels show at once is that electrode's fault."""
-        (kind, reason, hertz), pairs = BURSTS[cause], self.sensors.pairs
+        (kind, reason), pairs = BURSTS[cause], self.sensors.pairs
         if pairs and cause not in CHANNEL_CAUSES:
             unclaimed = found
             for electrode in pairs.most_used_first():
@@ -168,12 +168,12 @@ class Detections(NamedTuple):
                 times = spans.on_all_of(found, rows)
                 if len(spans.intersect(spans.on_rows(rows, times), unclaimed)):
                     own_kind = pairs_kind(kind, pairs.is_reference[electrode])
-                    yield Fault(pairs.names[electrode], rows, own_kind, reason, False, times, hertz)
+                    yield Fault(pairs.names[electrode], rows, own_kind, reason, False, times)
                     unclaimed = spans.subtract(unclaimed, spans.on_rows(rows, times))
             found = unclaimed
         rows, firsts = np.unique(found[:, 0], return_index=True)
         for row, own in zip(rows.tolist(), np.split(found, firsts)[1:], strict=True):
-            yield Fault(self.sensors.names[row], [row], kind, reason, False, own[:, 1:], hertz)
+            yield Fault(self.sensors.names[row], [row], kind, reason, False, own[:, 1:])
 
     def _in_the_average(self, faults: list[Fault]) -> Iterator[Fault]:
         """A bridge leaves the average as it was, and what is doubtful may be signal."""

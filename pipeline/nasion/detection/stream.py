@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 from nasion.detection.channels import unpredictable_bands
 from nasion.detection.coarse import N_NEAREST, geometric_mean
 from nasion.detection.config import DEFAULT_CONFIG, DetectionConfig
+from nasion.detection.sound import MIN_SOUND_CHANNELS
 from nasion.dsp import LEVEL, TINY, Bands, Derivation, Pairs
 from nasion.dsp.gaussian import condition, diagonal, submatrices
 
@@ -58,7 +59,7 @@ def is_lost(
     ranges = np.fmax.reduce(hop) - np.fmin.reduce(hop)
     sound = (ranges > config.min_range_v) | (cap.reference & ~np.isnan(ranges))
     share = config.lost_sound_share * (cap.known & ~marked).sum()
-    return bool(sound.sum() < max(config.stream_min_channels, share))
+    return bool(sound.sum() < max(MIN_SOUND_CHANNELS, share))
 
 
 class StepDetector:
@@ -107,7 +108,7 @@ class StepDetector:
         for at in np.flatnonzero(((abs(steps) > self._limits) & ~self.stepped).any(axis=1)):
             for row in self._alone(steps[at]):
                 in_use = self.cap.known & ~self.stepped & ~np.isnan(data[at])
-                if in_use.sum() > self.config.stream_min_channels:
+                if in_use.sum() > MIN_SOUND_CHANNELS:
                     self.stepped[row] = without[at:, row] = True
         return without
 
@@ -210,7 +211,7 @@ class StreamDetector:
         config, rows = self.config, np.arange(data.shape[1])
         readable, taken = ~np.isnan(data).any(axis=0), np.isin(rows, list(self.faults))
         moves = readable & (np.ptp(data, axis=0) > config.min_range_v)
-        if min((readable & ~taken).sum(), moves.sum()) < config.stream_min_channels:
+        if min((readable & ~taken).sum(), moves.sum()) < MIN_SOUND_CHANNELS:
             return
         data = np.where(readable, data, 0)
         found = self._flat_or_saturated(data, readable & ~taken, readable & ~self.cap.reference)
@@ -226,7 +227,7 @@ class StreamDetector:
             self._streak[row] = 0
             if taken[row]:
                 del self.faults[row]
-            elif readable.sum() - len(self.faults) > config.stream_min_channels:
+            elif readable.sum() - len(self.faults) > MIN_SOUND_CHANNELS:
                 self.faults[row] = found[row]
 
     def _flat_or_saturated(
@@ -242,7 +243,7 @@ class StreamDetector:
         ranges = high - low
         others = np.quantile(ranges[good], config.moving_channels_quantile)
         if others < config.quiet_range_v:
-            others = np.sort(ranges[good])[-config.stream_min_channels]
+            others = np.sort(ranges[good])[-MIN_SOUND_CHANNELS]
         flat = ranges < config.flat_range_ratio * np.fmin(self._baseline_range, others)
         held = ((data[1:] == data[:-1]) & ((data[1:] == low) | (data[1:] == high))).mean(axis=0)
         limit = max(
@@ -270,7 +271,7 @@ class StreamDetector:
         whatever the neighbours share.
         """
         config, good, size = self.config, judged & ~taken & self.cap.known, len(judged)
-        if good.sum() < config.stream_min_channels:
+        if good.sum() < MIN_SOUND_CHANNELS:
             return np.flatnonzero(judged & taken).tolist()
         reference = np.median(data[:, good], axis=1, keepdims=True)
         bands = self.bands.split(data - self.cap.derivation.common * reference)
@@ -289,7 +290,7 @@ class StreamDetector:
             noisy &= sizes[size:] > config.stream_min_residual_power_ratio
             worst = (ratio[size:] * noisy).argmax()
             rest = good & (self._parts[worst] == 0)
-            if not noisy.any() or rest.sum() < config.stream_min_channels:
+            if not noisy.any() or rest.sum() < MIN_SOUND_CHANNELS:
                 break
             self._blamed[good & ~rest], good = worst, rest
         # What rises in every channel is a change of the recording, and no channel's fault.

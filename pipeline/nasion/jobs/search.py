@@ -11,23 +11,34 @@ from nasion.dsp import Pairs, Reader, Segment, Sensors, Signal
 from nasion.errors import InputError
 from nasion.executors import Executor, Work
 from nasion.jobs.request import Request
-from nasion.options import Options
-from nasion.recording import Fault, Recording
+from nasion.options import DETECT_KINDS, Options
+from nasion.recording import STRETCH_KINDS, Fault, Recording
+from nasion.recording.marks_table import Mark, marks_of
 
 MAX_DELAY_SECONDS = 10
 
 
 def search(request: Request, executor: Executor) -> detection.Detections:
     """Judge whole channels on a sample of the recording, then search all of it for bursts."""
-    planned = executor.call("plan", _plan_search_for, request)
-    work = Work("search", partial(_search_segments, planned), planned.batches)
-    [stored] = executor.map(request.workspace, work)
-    return planned.findings([executor.call("plan", _join_bursts, stored)])
+    return _run(executor.call("plan", _plan_search_for, request), request, executor)
+
+
+def findings_behind_table(request: Request, executor: Executor) -> detection.Detections | None:
+    """Return the findings from which the job's table of marks was made, if it only answers them.
+
+    A look at the marked recording would judge against other baselines, and tip borderline cases.
+    With these findings, a table from `detect` gets the suspects and the verdict of `detect=true`.
+    They are only listed, so no rebuilt sample depends on a marked one.
+    """
+    planned = request.options.marks and executor.call("plan", _plan_without_table, request)
+    if not planned:
+        return None
+    return executor.call("plan", _if_answered, request, _run(planned, request, executor))
 
 
 def find_faults(recording: Recording, options: Options) -> detection.Detections:
     """Do the same in this thread, for a recording that is open already."""
-    return _plan_search(recording, recording, options).run()
+    return _plan_search(recording, marked_signal(recording, recording, options)).run()
 
 
 def marked_signal(
@@ -70,13 +81,38 @@ def read_delays(recording: Recording, options: Options) -> np.ndarray:
     return np.array([delays.get(row, 0) for row in range(len(recording.names))], np.int64)
 
 
-def _plan_search_for(request: Request) -> detection.Search:
-    return _plan_search(request.recording, request.reader(), request.options)
-
-
-def _plan_search(recording: Recording, reader: Reader, options: Options) -> detection.Search:
-    signal, sensors = marked_signal(recording, reader, options), sensors_of(recording)
+def _plan_search(recording: Recording, signal: Signal) -> detection.Search:
+    sensors = sensors_of(recording)
     return detection.plan_search(signal, sensors, recording.pieces, recording.rejected)
+
+
+def _plan_search_for(request: Request, faults: list[Fault] | None = None) -> detection.Search:
+    signal = marked_signal(request.recording, request.reader(), request.options, faults)
+    return _plan_search(request.recording, signal)
+
+
+def _plan_without_table(request: Request) -> detection.Search | None:
+    """A row of a kind that detection does not give is the user's own."""
+    kinds = {one.kind for one in request.recording.faults}
+    is_from_detect = kinds and kinds <= {*DETECT_KINDS, *STRETCH_KINDS}
+    return _plan_search_for(request, faults=[]) if is_from_detect else None
+
+
+def _if_answered(request: Request, found: detection.Detections) -> detection.Detections | None:
+    recording = request.recording
+
+    def as_rows(faults: list[Fault]) -> set[Mark]:
+        marks = marks_of("", faults, (), recording.sfreq, recording.epoch_length)
+        return {mark._replace(reason="") for mark in marks}
+
+    found = found._replace(answered=tuple({one.kind for one in recording.faults}))
+    return found if as_rows(recording.faults) <= as_rows(found.listed(())) else None
+
+
+def _run(planned: detection.Search, request: Request, executor: Executor) -> detection.Detections:
+    work = Work("search", partial(_search_segments, planned), planned.batches)
+    [stored] = executor.map(request.workspace, work)
+    return planned.findings([executor.call("plan", _join_bursts, stored)])
 
 
 def _search_segments(planned: detection.Search, segments: list[Segment]) -> pa.RecordBatch:

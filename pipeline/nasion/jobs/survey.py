@@ -24,7 +24,7 @@ from nasion.dsp import (
 from nasion.errors import InputError
 from nasion.executors import Executor, Work
 from nasion.jobs.request import Request
-from nasion.jobs.search import marked_signal, search, sensors_of
+from nasion.jobs.search import findings_behind_table, marked_signal, search, sensors_of
 from nasion.options import Options
 from nasion.recording import JOINT_KINDS, STRETCH_KINDS, Fault, Recording, listing
 from nasion.repair import JointMarks, Repairer, SpatialFit, Tie, tie_bridges
@@ -103,7 +103,7 @@ def take_survey(request: Request, executor: Executor) -> Survey:
     A repair that acts on nothing which is found needs no search first: its segments list that.
     """
     searches = request.options.acting_kinds or request.kind != "reconstruct"
-    findings = search(request, executor) if searches else None
+    findings = (search if searches else findings_behind_table)(request, executor)
     return executor.call("plan", _survey_request, request, findings)
 
 

@@ -3,7 +3,7 @@
 import mne
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -313,7 +313,7 @@ def with_many_faults(seed, n_channels=32):
     return raw.set_eeg_reference() if seed % 2 else raw
 
 
-@settings(max_examples=4)
+@settings(max_examples=4, phases=[Phase.generate])  # a seed has nothing to shrink
 @given(seed=st.integers(0, 1000), in_epochs=st.booleans())
 @pytest.mark.slow
 def test_the_table_of_findings_gives_the_result_of_detect(tmp_path_factory, seed, in_epochs):
@@ -352,6 +352,15 @@ def test_a_row_that_says_no_is_listed_as_left_and_a_moved_span_as_the_users(tmp_
         "check",
     )
     assert suspects(flat, "\t".join(moved)) == ([], "good")
+
+
+def test_a_marked_bridge_is_not_said_to_spoil_the_average(tmp_path):
+    rows = "".join(f"a\t{name}\tbridged\tyes\n" for name in ("C3", "P3"))
+    (table := tmp_path / "marks.tsv").write_text(f"recording\tchannel\tkind\trepair\n{rows}")
+
+    result = nasion.reconstruct(cap(19, 10)[0].set_eeg_reference(), marks=table, check=False)
+
+    assert result.summary["suspects"] == []
 
 
 @pytest.mark.slow

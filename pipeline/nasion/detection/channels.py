@@ -347,7 +347,7 @@ def unpredictable_bands(
 def _stands_alone(
     regression: NeighbourRegression, sound: np.ndarray, config: DetectionConfig
 ) -> np.ndarray:
-    """Tell where [channels, bands from 1 Hz] a channel is far louder than its nearest neighbours."""
+    """Tell where [channels, bands from 1 Hz] a channel is far louder than the nearest ones."""
     power = regression.power[:, 1:]
     nearest = median(power[regression.neighbours[:, :N_NEAREST]], axis=1)
     return power > config.isolated_power_ratio * np.fmax(nearest, typical(power, sound, config))

@@ -1,7 +1,7 @@
 """What detection found: as faults to act on, and as a summary lists them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -119,7 +119,7 @@ class Detections(NamedTuple):
     sensors: Sensors
     pieces: list[Piece]
     marked: np.ndarray  # the spans that were marked already, and so not judged
-    answered: tuple[str, ...] = ()  # the kinds that a table of marks acts on, in the job's place
+    accepted: Sequence[Fault] = ()  # those to which a table of marks says yes
 
     def listed(self, acting: Iterable[str]) -> list[Fault]:
         """Tell each fault once, given the kinds that are acted on. Whole channels come first.
@@ -127,7 +127,7 @@ class Detections(NamedTuple):
         A channel that is rebuilt whole has no bursts, nor has a stretch that is lost or rejected.
         A burst's edge is no fault of its own.
         """
-        found, acting = list(self._throughout()), {*acting, *self.answered}
+        found, acting = list(self._throughout()), {*acting, *(x.kind for x in self.accepted)}
         bursts = first_claims(self.bursts | {"loose": self._loose()})
         bursts = first_claims(bursts | self._with_loud_edges(bursts))
         stretches = [
@@ -145,8 +145,8 @@ class Detections(NamedTuple):
         return [*found, *self._in_the_average(found), *stretches]
 
     def to_act_on(self, acting: Collection[str]) -> list[Fault]:
-        """Return the faults of these kinds. With nothing sound left, none can be repaired."""
-        faults = [one for one in self.listed(acting) if one.kind in acting]
+        """Return those accepted, and of these kinds. With nothing sound, none can be repaired."""
+        faults = [*self.accepted, *(one for one in self.listed(acting) if one.kind in acting)]
         return [one for one in faults if not one.rows] if "no_head" in self.bursts else faults
 
     def _throughout(self) -> Iterator[Fault]:

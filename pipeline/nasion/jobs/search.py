@@ -1,6 +1,7 @@
 """The search of a whole recording for faults, and the recording as every method sees it."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -86,27 +87,33 @@ def _plan_search(recording: Recording, signal: Signal) -> detection.Search:
     return detection.plan_search(signal, sensors, recording.pieces, recording.rejected)
 
 
-def _plan_search_for(request: Request, faults: list[Fault] | None = None) -> detection.Search:
-    signal = marked_signal(request.recording, request.reader(), request.options, faults)
-    return _plan_search(request.recording, signal)
+def _plan_search_for(request: Request) -> detection.Search:
+    recording = request.recording
+    return _plan_search(recording, marked_signal(recording, request.reader(), request.options))
 
 
 def _plan_without_table(request: Request) -> detection.Search | None:
     """A row of a kind that detection does not give is the user's own."""
-    kinds = {one.kind for one in request.recording.faults}
-    is_from_detect = kinds and kinds <= {*DETECT_KINDS, *STRETCH_KINDS}
-    return _plan_search_for(request, faults=[]) if is_from_detect else None
+    recording = request.recording
+    table = recording.place(recording.table)
+    if not table or not {one.kind for one in table} <= {*DETECT_KINDS, *STRETCH_KINDS}:
+        return None
+    signal = marked_signal(recording, request.reader(), request.options, faults=[])
+    whole = {row for one in table if one.whole for row in one.rows}
+    others = spans.subtract(signal.spans, spans.merge(*(one.spans for one in table)))
+    bad_rows = tuple(row for row in signal.bad_rows if row not in whole)
+    return _plan_search(recording, replace(signal, bad_rows=bad_rows, spans=others))
 
 
 def _if_answered(request: Request, found: detection.Detections) -> detection.Detections | None:
     recording = request.recording
 
-    def as_rows(faults: list[Fault]) -> set[Mark]:
+    def as_rows(faults: Iterable[Fault]) -> set[Mark]:
         marks = marks_of("", faults, (), recording.sfreq, recording.epoch_length)
         return {mark._replace(reason="") for mark in marks}
 
-    found = found._replace(answered=tuple({one.kind for one in recording.faults}))
-    return found if as_rows(recording.faults) <= as_rows(found.listed(())) else None
+    found = found._replace(accepted=recording.place(recording.table))
+    return found if as_rows(found.accepted) <= as_rows(found.listed(())) else None
 
 
 def _run(planned: detection.Search, request: Request, executor: Executor) -> detection.Detections:

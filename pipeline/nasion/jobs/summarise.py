@@ -61,7 +61,7 @@ def summarise_survey(
         found.bursts if found else {},
         survey.sensors,
         survey.pieces,
-        survey.signal.marked_in(survey.pieces),
+        survey.joint.untied.marked_in(survey.pieces),  # a bridge leaves the average as it was
     )
     faults, rows = findings.listed(options.acting_kinds), set(survey.output_rows)
     told = [x for x in faults if rows.intersection(x.rows) or (x.kind == "reference" and x.rows)]

@@ -328,11 +328,10 @@ def regress_on_neighbours(
         missed[:] = (
             frame_power(error) / scale**2 / (1 - fitted.clip(max=_MAX_FITTED_SHARE))[:, None]
         )
-    lasting = (quantile(x, config.min_working_share, axis=2).T for x in (power, residual))
-    usual_share = median(residual / power, axis=2).T
-    return NeighbourRegression(
-        serving, neighbours, apart[own, neighbours], shared, *lasting, usual_share
-    )
+    share = median(residual / power, axis=2).T
+    power, residual = quantile(np.array([power, residual]), config.min_working_share, axis=3).mT
+    distance = apart[own, neighbours]
+    return NeighbourRegression(serving, neighbours, distance, shared, power, residual, share)
 
 
 def unpredictable_bands(

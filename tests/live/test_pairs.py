@@ -57,6 +57,7 @@ def test_a_marked_electrode_is_rebuilt_in_all_its_channels_and_their_loop_stays_
         (BANANA, "O2", "noisy"),
         (MASTOIDS, "C3", "noisy"),
         (MASTOIDS, "M1", "reference"),
+        ([*MASTOIDS, "M1-M2"], "M1", "reference"),
     ],
 )
 @pytest.mark.slow
@@ -74,7 +75,8 @@ def test_detect_takes_over_the_channels_of_a_noisy_electrode(runs, pairs, electr
     true = truth[rows, mended]
     assert microvolts_off(repaired[rows, mended], true) < 0.9 * microvolts_off(0, true)
     if state == "reference":  # the differences between its channels were never spoiled
-        assert np.diff((repaired - truth)[rows, mended], axis=0).std() < 1e-12
+        signs = np.c_[[-1 if name.startswith(electrode) else 1 for name in own]]
+        assert np.diff(signs * (repaired - truth)[rows, mended], axis=0).std() < 1e-12
 
 
 @pytest.mark.slow

@@ -325,3 +325,28 @@ def test_a_noisy_electrode_is_found_when_pairs_are_turned_into_electrodes():
     assert nmse(result.raw, truth, ["F3"]) < 0.7
     assert result.summary["verdict"] != "unusable"
     assert result.summary["rank"] == 15  # 19 electrodes, less F3, and less one for each of 2 chains
+
+
+@pytest.mark.slow
+def test_a_channel_between_the_ears_leaves_a_loose_one_a_reference():
+    truth, loose = sleep_montage()
+    ears = derived(head(), [("T8", "T7")], ["M2-M1"])
+    spoiled = ears.copy().apply_function(lambda x: x + loud_noise(len(x)))
+    truth, loose = truth.add_channels([ears]), loose.add_channels([spoiled])
+
+    result = nasion.reconstruct(loose, detect=True)
+
+    assert [(x["channel"], x["kind"]) for x in result.summary["suspects"]] == [("M2", "reference")]
+    errors = result.raw.get_data() - truth.get_data()
+    assert errors.std() < np.std(loose.get_data() - truth.get_data()) / 10
+    assert_allclose(errors[:4] + errors[-1], 0, atol=1e-12)  # each electrode against M1 is exact
+
+
+@pytest.mark.slow
+def test_channels_that_are_dropped_do_not_make_the_output_unusable():
+    raw = head()
+    raw["O1"] = raw.get_data("O1") + loud_noise(raw.n_times)
+
+    result = nasion.reconstruct(derived(raw), channels="Fp1-F7,F7-T7,P7-O1", check=False)
+
+    assert result.summary["verdict"] == "check"

@@ -92,7 +92,7 @@ def summarise_survey(
     in_other_unit = survey.spatial.detector_.config != detection.DetectionConfig()
     after = detection.Aftermath(
         findings=findings,
-        unmended=unmended,
+        unmended=[one._replace(rows=sorted(rows.intersection(one.rows))) for one in unmended],
         stretches=stretches,
         rejected=rejected,
         rejected_before=survey.rejected_before,

@@ -27,7 +27,7 @@ from nasion.jobs.request import Request
 from nasion.jobs.search import findings_behind_table, marked_signal, search, sensors_of
 from nasion.options import Options
 from nasion.recording import JOINT_KINDS, STRETCH_KINDS, Fault, Recording, listing
-from nasion.repair import JointMarks, Repairer, SpatialFit, Tie, tie_bridges
+from nasion.repair import JointMarks, Repairer, SpatialFit, tie_bridges, tie_reference
 from nasion.zuna.electrodes import WindowChannels
 from nasion.zuna.refiner import Refiner
 
@@ -170,7 +170,7 @@ def _joint_marks(
     bridged = sorted({row for one in faults if one.kind == "bridged" for row in one.rows})
     ties = tie_bridges(bridged, read_blocks(untied, blocks, rejected) if bridged else [])
     shared = {tuple(one.rows) for one in faults if one.kind == "reference" and one.rows[1:]}
-    ties += [Tie(list(rows), keeps_mean=False) for rows in sorted(shared)]
+    ties += [tie_reference(list(rows), spatial.sensors.pairs) for rows in sorted(shared)]
     renewed = _times_of(faults, ["reference"])
     if len(renewed) and not (recording.averaged or recording.wiring):
         raise InputError(

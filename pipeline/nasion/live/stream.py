@@ -13,7 +13,7 @@ from nasion.dsp import Bands
 from nasion.errors import InputError, ModelError, suggest
 from nasion.live.causal import CausalInterpolator, OnlineCovariance
 from nasion.options import Options
-from nasion.repair import MIN_KNOWN_CHANNELS, CalibrationFit
+from nasion.repair import MIN_KNOWN_CHANNELS, CalibrationFit, Tie, tie_reference
 
 MIN_SFREQ_HZ = 32
 FILLS = ("scaled", "mean")
@@ -113,7 +113,7 @@ class Live:
         self._detector = None
         if detect:
             self._detector = StreamDetector(self._online.sound_covariances(), self._bands, cap)
-        self._loose: list[list[int]] = []  # the rows of each loose reference
+        self._loose: list[Tie] = []  # the channels of each loose reference
         self._marked = self._hidden = np.zeros(len(self._rows), bool)
         self._states: dict[str, str] = {}
         self._told: dict[str, str] = {}
@@ -232,9 +232,10 @@ class Live:
         kept = np.where(self._hidden, np.nan, readable)
         usable[:] = np.where(self._steps.watch(kept), np.nan, kept)
         repaired, levelled[:] = self._interpolator.transform(usable)
-        for shared in self._loose:  # only what these channels share is lost
-            misses = readable[:, shared] - repaired[:, shared]
-            repaired[:, shared] += np.nan_to_num(misses - _mean(misses.T)[:, None])
+        for tie in self._loose:  # only what these channels share is lost
+            shared, signs = tie.rows, np.transpose(tie.signs)
+            misses = signs * (readable[:, shared] - repaired[:, shared])
+            repaired[:, shared] += signs * np.nan_to_num(misses - _mean(misses.T)[:, None])
         samples, rows = np.nonzero(np.isnan(kept))
         part[self._rows[rows], samples] = repaired[samples, rows]
         self._count += len(given)
@@ -287,7 +288,8 @@ class Live:
         states = faults | dict.fromkeys(np.flatnonzero(self._marked).tolist(), "marked")
         self._states = {self._names[row]: states[row] for row in sorted(states)}
         self._hidden = np.isin(np.arange(len(self._rows)), list(states))
-        self._loose = self._detector.sharing_a_reference() if self._detector else []
+        loose = self._detector.sharing_a_reference() if self._detector else []
+        self._loose = [tie_reference(rows, self._calibration.pairs) for rows in loose]
 
     def _tell_changes(self, states: dict[str, str]) -> None:
         for name in ["", *self._names]:

@@ -36,7 +36,7 @@ class Wiring(NamedTuple):
     def rows_of(self, name: str) -> list[int]:
         """The channels that a name stands for: all of an electrode's, or each copy of a pair."""
         sites, wanted = [site(one) for one in self.names], set(site_and_reference(name)) - {""}
-        if not wanted <= set(sites):
+        if not wanted or not wanted <= set(sites):
             return []
         ends = abs(self.matrix[:, [sites.index(one) for one in wanted]])
         return np.flatnonzero((ends > 1 / 2).all(axis=1)).tolist()
@@ -87,7 +87,9 @@ def wire(
     sites = list(dict.fromkeys(one for pair in pairs for one in pair if one))
     matrix = np.array([[(one == a) - (one == b) for one in sites] for a, b in pairs], float)
     alone = matrix.sum(axis=1) > 0
-    is_first, n_seconds = (matrix[~alone] > 0).any(axis=0), (matrix < 0).sum(axis=0)
+    n_seconds = (matrix < 0).sum(axis=0)
+    # A channel between the ears, such as A1-A2, leaves both of them references.
+    is_first = np.isin(sites, [a for a, b in pairs if b and not (a in EARS and b in EARS)])
     is_reference = np.isin(sites, [*EARS, site(UNNAMED_REFERENCE)])
     is_reference = (is_reference | (n_seconds >= MIN_REFERENCE_CHANNELS)) & ~is_first
     recorded = matrix[~alone].any(axis=0) & ~is_reference

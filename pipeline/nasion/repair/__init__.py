@@ -19,7 +19,7 @@ from nasion.repair.expected_error import ErrorSums, add_expected_errors
 from nasion.repair.field import fit_field
 from nasion.repair.fills import Written
 from nasion.repair.interpolators import INTERPOLATORS
-from nasion.repair.joint import JointMarks, Tie, tie_bridges
+from nasion.repair.joint import JointMarks, Tie, tie_bridges, tie_reference
 from nasion.repair.scaling import band_scaling, scaling_matrices
 from nasion.repair.segment import RepairedSegment, Repairer
 from nasion.repair.self_check import CHECK_BAND_HZ, CHECK_WINDOWS, Trial, plan_trials, score_trials

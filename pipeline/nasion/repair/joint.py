@@ -26,12 +26,22 @@ class Tie(NamedTuple):
 
     rows: list[int]
     keeps_mean: bool
+    signs: np.ndarray | float = 1.0  # (n_rows, 1): A1 is in A1-A2 as minus what it is in C3-A1
 
     @property
     def lost(self) -> np.ndarray:
         """The projector (n_rows, n_rows) onto what must be rebuilt."""
-        mean = np.full((len(self.rows), len(self.rows)), 1 / len(self.rows))
+        signs = self.signs * np.ones((len(self.rows), 1))
+        mean = signs @ signs.T / len(signs)
         return np.eye(len(mean)) - mean if self.keeps_mean else mean
+
+
+def tie_reference(rows: list[int], pairs: Pairs | None) -> Tie:
+    """Tie the channels of a loose reference, which is the electrode that most of them have."""
+    if pairs is None:
+        return Tie(rows, keeps_mean=False)
+    own = pairs.matrix[rows]
+    return Tie(rows, False, np.where(own[:, [abs(own).sum(axis=0).argmax()]] > 0, -1.0, 1.0))
 
 
 def tie_bridges(rows: list[int], sample: list[np.ndarray]) -> list[Tie]:
@@ -77,10 +87,10 @@ class JointMarks:
     ) -> None:
         """Correct the `rebuilt` spans in the `data` of some sorted rows, from `start` on."""
         for tie, samples in zip(self.ties, recorded, strict=True):
-            residual = samples - data[own := rows.searchsorted(tie.rows)]
+            residual = tie.signs * (samples - data[own := rows.searchsorted(tie.rows)])
             present = np.isfinite(residual)
             mean = residual.sum(axis=0, where=present) / present.sum(axis=0).clip(1)
-            data[own] += mean if tie.keeps_mean else np.nan_to_num(residual - mean)
+            data[own] += mean if tie.keeps_mean else tie.signs * np.nan_to_num(residual - mean)
         if self.pairs:
             marked = spans.to_mask(spans.shift(rebuilt, -start), data.shape)
             self.pairs.close_loops(data, marked, self.sound)

@@ -209,3 +209,45 @@ def test_an_electrode_of_a_pair_has_the_name_that_the_file_gives_it():
     recording = opened(noise(["FP1-F7", "F7-T3", "T3-T5", "T5-O1", "F8-T8", "T8-P8"]))
     assert recording.wiring.names == ["Fp1", "F7", "T3", "T5", "O1", "F8", "T8", "P8"]
     assert recording.rows("T7", "bad_channels") == recording.rows("T3", "bad_channels") == [1, 2]
+
+
+@pytest.mark.parametrize("label", ["{}:{}", "{}_{}", "{}/{}", "{} {}", "EEG {}{}", "EEG{}_{}"])
+def test_a_pair_needs_no_dash(label):
+    pairs = [("F3", "M2"), ("F4", "M1"), ("Fpz", "Cz"), ("T7", "A2")]
+
+    wiring = opened(noise([label.format(*pair) for pair in pairs] + ["01-A2"])).wiring
+
+    ends = [(wiring.names[row.argmax()], wiring.names[row.argmin()]) for row in wiring.matrix]
+    assert ends == [*pairs, ("O1", "A2")]
+
+
+def test_a_participants_number_is_no_reference():
+    with pytest.raises(InputError, match="no positions for Fz_P1"):
+        opened(noise([f"{site}_P{number}" for number in (1, 2) for site in ("Fz", "Cz", "Oz")]))
+
+
+def test_a_name_of_another_pair_or_of_a_dummy_stands_for_no_channel():
+    raw = noise(["FP1-F7", "F7-T7", "T7-P7", "P7-O1", "."])
+
+    with pytest.raises(InputError, match="no channel 'T7-C3'"):
+        opened(raw, exclude="T7-C3")
+    with pytest.raises(InputError, match="no channel or electrode '-'"):
+        opened(raw, bad_channels="-")
+
+
+def test_channels_never_gives_an_electrode_the_name_of_a_pair():
+    raw = noise([f"EEG {site}-REF" for site in ("FP1", "F7", "F3", "C3")])
+
+    with pytest.raises(InputError, match="Fp1-F7 is a pair of electrodes"):
+        opened(raw, channels="Fp1-F7,Fp1-F3")
+
+
+def test_channels_pools_sleep_labs_and_keeps_their_sensors():
+    sensors = ["Chin1-Chin2", "Snore", "Thor", "Abdo", "Airflow", "LAT", "Leg R", "Position"]
+    raw = noise(["F3-A2", "F4-A1", "C3-A2", "C4-A1", "X1", *sensors])
+
+    recording = opened(raw, channels="C4-M1,C3-M2,Cz-Avg")
+
+    assert recording.selected == ["C4-M1", "C3-M2", "Cz-Avg", *sensors] and recording.n_added == 1
+    assert_array_equal(recording.inst.get_data("C3-M2"), raw.get_data("C3-A2"))
+    assert any(note.startswith("X1: taken for EEG") for note in recording.notes)

@@ -23,6 +23,8 @@ WITHOUT_A_UNIT = [csv, writers.fieldtrip, lambda data, folder: writers.xdf(data,
 def test_a_unit_counts_in_any_case_and_spelling():
     for spelt in ("uV", "UV", "µV", "μv", "muV", "Microvolts", "micro volt", " 0.001 mV"):
         assert volts_in(spelt) == pytest.approx(1e-6, rel=1e-12, abs=0)
+    for spelt in ("[uV]", "microvol"):  # the second as EDF's eight characters cut it
+        assert volts_in(spelt) == pytest.approx(1e-6, rel=1e-12, abs=0)
     assert [volts_in(spelt) for spelt in ("Volts", "mV", "nV")] == [1, 1e-3, 1e-9]
     assert not any(map(volts_in, ["", "counts", "unknown", "kV", "V/m", "0"]))
 
@@ -73,3 +75,13 @@ def test_a_bad_column_without_a_unit_is_written_in_that_of_the_others(tmp_path):
     result = repair(csv(microvolts() / 1000, tmp_path, headings), bad_channels="Cz")
     written = np.loadtxt(result.save(tmp_path / "b.csv"), delimiter=",", skiprows=2)
     assert_allclose(written[:, NAMES.index("Cz")], 1e3 * result.raw.get_data("Cz")[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("heading", ["{}/mV", "{} in mV"])
+def test_a_headings_unit_may_follow_a_slash_or_a_word(tmp_path, heading):
+    data = np.random.default_rng(0).normal(0, 20, (len(NAMES), 400))
+
+    read = opened(csv(data, tmp_path, map(heading.format, NAMES))).inst
+
+    assert read.ch_names == list(NAMES)
+    assert_allclose(read.get_data(), data * 1e-3)

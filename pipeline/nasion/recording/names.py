@@ -19,12 +19,22 @@ TEMPLATE = "colin27_1005"
 HEAD_RADIUS = 0.095  # metres, MNE's default
 
 _OLD_NAMES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}
-_TYPE_PREFIX = re.compile(r"^(?:eeg|pol|raw)(?:[\s_.:-]+|(?=\d))")
+_MASTOID_OF_EAR = {"a1": "m1", "a2": "m2"}
+_TYPE_PREFIX = re.compile(r"^(?:eeg|pol|raw)(?:[\s_.:-]+|(?=\d))|^eeg(?=[a-z])")
+# Clinics also write a pair as 'C3:M2', 'C3_M2' or 'C3M2'. Only the 10-20 system's sites and the
+# ears count there, since 'Cz_P2' is rather the second participant's Cz.
+_CLINICAL_SITE = r"fp[12z]|[fp][3478z]|c[34z]|t[3-8]|o[12z]|[am][12]"
+_NO_DASH = re.compile(rf"^({_CLINICAL_SITE})[\s_:/]*(?=(?:{_CLINICAL_SITE}|ref|avg?|le)(?:-|$))")
+_ZERO_FOR_O = re.compile(r"^0(?=[12]\W*[am][12]$)")  # a common slip: '01-M2'
 _NOT_EEG = re.compile(
     r"eog|ecg|ekg|emg|(?<![a-z])(?:status|trig|acc|gyro|marker|resp|s[ap]o2|photic|pulse|pleth"
-    r"|(?:stim?|gsr|eda|ppg|temp|temperature|loc|roc)(?![a-z]))"
+    r"|chin|snor|thor|chest|abd|(?:air)?flow|nasal|therm"
+    r"|(?:stim?|gsr|eda|ppg|temp|temperature|loc|roc|[lr]?legs?|[lr]at|pos|position)(?![a-z]))"
 )
-_TYPES_IN_NAMES = {"eog": "eog", "ecg": "ecg", "ekg": "ecg", "emg": "emg", "trig": "stim"}
+_TYPES_IN_NAMES = {
+    **{"eog": "eog", "ecg": "ecg", "ekg": "ecg", "trig": "stim"},
+    **dict.fromkeys(("emg", "chin", "leg"), "emg"),
+}
 # The types that files state, as MNE's.
 _STATED_TYPES = {
     **{kind: kind for kind in ("eog", "ecg", "emg", "seeg", "ecog", "dbs", "resp", "gsr", "misc")},
@@ -45,6 +55,12 @@ def fold(name: str) -> str:
 def site(name: str) -> str:
     """The electrode that a name stands for: 'Fc5.' is 'fc5', and 'EEG T3-REF' is 't7'."""
     return site_and_reference(name)[0]
+
+
+def reference_of(name: str) -> str:
+    """The site that a name's second part stands for, or ''. A2 is M2, as sleep labs use either."""
+    second = site_and_reference(name)[1]
+    return _MASTOID_OF_EAR.get(second, second) if second in standard_sites() else ""
 
 
 def old_names_in(names: Iterable[str]) -> dict[str, str]:
@@ -128,6 +144,8 @@ class Index:
     def find(self, name: str, option: str) -> str:
         """The one match. `option` says in a refusal where the name was given."""
         found = self.matches(name)
+        if reference := reference_of(name):  # T7-C3 is not T7-P7
+            found = [one for one in found if reference_of(one) in (reference, "")]
         if not found:
             hint = suggest(name, self.names) or f" It has {listing(self.names)}."
             raise InputError(f"{option}: the recording has no channel {name!r:.80}.{hint}")
@@ -144,7 +162,8 @@ def _forms(name: str) -> list[tuple[int, object]]:
 @lru_cache(maxsize=2**13)  # each cap and each recording asks for the same few hundred
 def site_and_reference(name: str) -> tuple[str, str]:
     """'EEG FP1-A2' is ('fp1', 'a2'). A third part is MNE's number for a repeated name."""
-    first, second, *_ = [*_TYPE_PREFIX.sub("", name.strip().casefold()).split("-"), ""]
+    label = _ZERO_FOR_O.sub("o", _TYPE_PREFIX.sub("", name.strip().casefold()))
+    first, second, *_ = [*_NO_DASH.sub(r"\1-", label).split("-"), ""]
     if second.strip().isdigit() and not re.search(r"[\dz]\W*$", first):
         return _bare(first + second), ""  # 'Ch-2' is a name of its own
     return _bare(first), _bare(_TYPE_PREFIX.sub("", second.strip()))

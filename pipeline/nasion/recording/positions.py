@@ -132,7 +132,8 @@ def add_electrodes(layout: Electrodes, wanted: list[str]) -> list[str]:
 
 def identity(layout: Electrodes, name: str) -> tuple[str, str]:
     """What two names of one channel share. A common reference is no part of that."""
-    return names.site_and_reference(name) if layout.pairs else (site(name), "")
+    first, second = names.site_and_reference(name)
+    return first, second if second in layout.sites else ""
 
 
 def spelling_of(layout: Electrodes, name: str, option: str) -> str:
@@ -157,7 +158,7 @@ def add_missing(layout: Electrodes, new: list[str], cap: Cap | None) -> None:
     _append_channels(layout.info, new)
     if layout.pairs:
         layout.sites = {site(x): (x, xyz) for x, xyz in cap.positions.items()} | layout.sites
-        layout.pairs |= {name: names.site_and_reference(name) for name in new}
+        layout.pairs |= {name: identity(layout, name) for name in new}
         layout.placed |= {name: layout.sites[site(name)][1] for name in new}
         _set_positions(layout, {x: layout.placed[x] for x in new if not layout.pairs[x][1]})
         return

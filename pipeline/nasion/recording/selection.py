@@ -1,5 +1,6 @@
 """The option `channels`: give every recording the same channels, names and order."""
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import mne
 from nasion.errors import InputError
 from nasion.options import GivenMontage
 from nasion.recording import caps, mne_private, positions
-from nasion.recording.names import fold, is_not_eeg, listing
+from nasion.recording.names import fold, is_not_eeg, listing, reference_of, site
 from nasion.recording.positions import Electrodes
 from nasion.recording.timeline import Inst
 
@@ -31,11 +32,11 @@ def select_channels(layout: Electrodes, wanted: str | GivenMontage, file: Path |
     else:
         names = [name.strip() for name in wanted.split(",") if name.strip()]
     sources = {name: _source_of(layout, name, names) for name in names}
-    if len({sources[name] or positions.identity(layout, name) for name in names}) < len(names):
-        raise InputError(f"channels: {listing(names)} name one channel twice. Name each once.")
     missing = [name for name in names if sources[name] is None]
     for name in [] if cap else missing:
         positions.spelling_of(layout, name, "channels")
+    if len({sources[name] or positions.identity(layout, name) for name in names}) < len(names):
+        raise InputError(f"channels: {listing(names)} name one channel twice. Name each once.")
 
     renamed = {source: name for name, source in sources.items() if source}
     renamed |= {x: f"{x} (recorded)" for x in recorded if x in names and x not in renamed}
@@ -44,6 +45,11 @@ def select_channels(layout: Electrodes, wanted: str | GivenMontage, file: Path |
     renamed |= {stand_in: name for name, stand_in in stand_ins.items()}
     kinds = dict(zip(layout.info.ch_names, layout.info.get_channel_types(), strict=True))
     others = [x for x in recorded if x not in renamed and (kinds[x] != "eeg" or is_not_eeg(x))]
+    if unknown := [x for x in layout.passed_through if x not in [*others, *sources.values()]]:
+        layout.notes.append(
+            f"{listing(unknown)}: taken for EEG, and so not in the output. Name in channels any "
+            "that you want to keep."
+        )
     renamed = {old: new for old, new in renamed.items() if old != new}
     return Selection([*names, *others], list(stand_ins.values()), renamed)
 
@@ -53,7 +59,9 @@ def _source_of(layout: Electrodes, name: str, wanted: list[str]) -> str | None:
     # BioSemi's C3 is not the 10-20 system's.
     same_cap = layout.pairs or positions.numbered_alike(list(layout.placed), wanted)
     placed = list(layout.placed) if same_cap else []
-    alike = [x for x in placed if positions.identity(layout, x) == positions.identity(layout, name)]
+    # A name that tells its reference must be true: C3-Ref never becomes C3-P3.
+    identity = reference_of if reference_of(name) else partial(positions.identity, layout)
+    alike = [x for x in placed if site(x) == site(name) and identity(x) == identity(name)]
     spelt_so = [x for x in [*alike, *layout.passed_through] if fold(x) == fold(name)]
     return next(iter([*spelt_so, *alike]), None)
 

@@ -14,10 +14,11 @@ _PREFIXES = {
     **dict.fromkeys(("n", "nano"), 1e-9),
 }
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
-_UNIT = re.compile(rf"({_NUMBER})?\s*({'|'.join(_PREFIXES)})[\s_-]?v(?:olts?)?")
+# EDF cuts a unit after eight characters, which leaves 'microvol'.
+_UNIT = re.compile(rf"({_NUMBER})?\s*({'|'.join(_PREFIXES)})[\s_-]?v(?:ol?|olts?)?")
 
 
 def volts_in(unit: str) -> float | None:
     """The volts in one 'µV', 'Millivolts' or '0.1 uV', or None if `unit` is no voltage."""
-    spelt = _UNIT.fullmatch(unicodedata.normalize("NFKC", unit).strip().casefold())
+    spelt = _UNIT.fullmatch(unicodedata.normalize("NFKC", unit).strip().strip("()[]").casefold())
     return float(spelt[1] or 1) * _PREFIXES[spelt[2]] if spelt else None

@@ -43,7 +43,7 @@ SET_BACK_PERIODS = 4 * JITTER_ROWS
 LEAST_UNNAMED_ROWS = 1000
 
 _SUFFIXES = (".csv", ".tsv", ".txt")
-_UNIT_IN_HEADING = re.compile(r"(?:\s*[(\[]([^()\[\]]+)[)\]]|[ _]([uµμmn]V))$")
+_UNIT_IN_HEADING = re.compile(r"(?:\s*[(\[]([^()\[\]]+)[)\]]|(?: in |\s*/\s*|[ _])([uµμmn]V))$")
 _STATED_RATE = re.compile(
     r"(?:sfreq|sampl\w*[ _]?(?:rate|freq\w*))\s*[=:]\s*(\d+(?:\.\d+)?)(?!\d|,\d| ?k)", re.I
 )

@@ -1,10 +1,13 @@
 """What an output keeps of its input, in every format, and what the summary says of the rest."""
 
+from datetime import UTC, datetime
+
 import mne
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from nasion import InputError
 from nasion.recording import recording_files, simulate, write_to_send
 from nasion.recording.formats import fif
 from recording.recording_kit import annotations, noise, repair, said, warned
@@ -98,3 +101,37 @@ def test_nan_in_a_passed_channel_is_kept_or_named(raw, tmp_path, name, lazy):
 
 def test_a_raw_in_microvolts_gets_a_warning(raw):
     assert warned(repair(raw.apply_function(lambda x: x * 1e6), bad_channels="Cz"), "not in volts")
+
+
+def test_a_semicolon_in_a_conditions_name_leaves_the_fif_readable(raw, tmp_path):
+    epochs = mne.Epochs(raw, [[256, 0, 1], [1024, 0, 2]], {"go;left": 1, "stop": 2}, 0, 1, None)
+
+    result = repair(epochs, bad_channels="Cz")
+
+    assert mne.read_epochs(result.save(tmp_path / "a-epo.fif")).event_id == {
+        "go,left": 1,
+        "stop": 2,
+    }
+    assert warned(result, "go;left") and result.raw.event_id == epochs.event_id
+
+
+@pytest.mark.parametrize("name", ["a.edf", "a.vhdr"])
+def test_a_date_that_only_fif_cannot_hold_stays_in_other_formats(raw, tmp_path, name):
+    raw.set_meas_date(date := datetime(2076, 11, 6, 11, 42, 54, tzinfo=UTC))
+    raw.annotations.append(5, 1, "target")
+
+    out = mne.io.read_raw(repair(raw, bad_channels="Cz", annotate=False).save(tmp_path / name))
+
+    assert out.info["meas_date"] == date and out.annotations.onset.tolist() == [5]
+
+
+def test_two_formats_of_one_name_share_their_table_unless_it_was_edited(raw, tmp_path):
+    result = repair(raw, bad_channels="Cz")
+    result.save(tmp_path / "a.edf")
+
+    assert result.save(tmp_path / "a.vhdr").exists()
+
+    (tmp_path / "a_channels.tsv").write_text("edited")
+    with pytest.raises(InputError, match=r"a_channels\.tsv is already there"):
+        result.save(tmp_path / "a.bdf")
+    assert (tmp_path / "a_channels.tsv").read_text() == "edited"

@@ -269,7 +269,7 @@ def _describe(
         faults=found.faults,
         annotations=timeline.events(),
         passed=passed,
-        warnings=layout.warnings + found.warnings + fif.header_warnings(inst.info),
+        warnings=layout.warnings + found.warnings + fif.header_warnings(inst),
         notes=(file.notes if file else []) + layout.notes,
         samples=Samples(stored, picks, len(added), n_times),
         _rows=rows,

@@ -14,7 +14,7 @@ import struct
 import unicodedata
 from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from io import BufferedIOBase
 from itertools import chain, count, groupby
@@ -43,6 +43,7 @@ _BLOCKS = {
     FIFF.FIFFB_IAS_RAW_DATA: "raw",
     FIFF.FIFFB_EVOKED: "evoked",
 }
+_DROPPED_DATE = "Measurement date, which FIF cannot hold: "
 _TRUE_NAMES = "Channel names, which FIF cannot hold: "
 # A date is stored as 32 bits of seconds since 1970.
 _DATES = datetime.fromtimestamp(1 - 2**31, UTC), datetime.fromtimestamp(2**31 - 1, UTC)
@@ -158,16 +159,18 @@ def _require_whole(file: BufferedIOBase, path: Path) -> None:
 # What FIF cannot hold
 
 
-def header_warnings(info: mne.Info) -> list[str]:
-    warnings = []
+def header_warnings(inst: Inst) -> list[str]:
+    info, warnings = inst.info, []
     if not holds_date(info):
         warnings.append(
-            "FIF cannot hold this measurement date (it takes 1902 to 2037), so the output has "
-            "none. Its description keeps the date."
+            "FIF cannot hold this measurement date (it takes 1902 to 2037), so result.raw and a "
+            "FIF output have it only in their description."
         )
     if renamed := ascii_names(info.ch_names):
         changes = listing(f"{old} as {new}" for old, new in renamed.items())
         warnings.append(f"FIF takes ASCII channel names only, so a FIF output has {changes}.")
+    if split := [name for name in getattr(inst, "event_id", ()) if ";" in name]:
+        warnings.append(f"FIF takes no ';' in a condition's name, so it has ',': {listing(split)}.")
     return warnings
 
 
@@ -191,9 +194,17 @@ def drop_date(inst: Inst) -> list[str]:
     """Remove a date that FIF cannot hold, and return it as a line for the description."""
     if holds_date(inst.info):
         return []
-    line = f"Measurement date, which FIF cannot hold: {inst.info['meas_date']}"
+    line = f"{_DROPPED_DATE}{inst.info['meas_date']}"
     inst.set_meas_date(None)
     return [line]
+
+
+def dropped_date(info: mne.Info) -> datetime | None:
+    """The date that `drop_date` put into the description, for the formats that can hold it."""
+    with suppress(ValueError):  # there is none, or someone has edited it
+        _, text = (info["description"] or "").rsplit(_DROPPED_DATE, 1)
+        return datetime.fromisoformat(text.partition("\n")[0]).replace(tzinfo=UTC)
+    return None
 
 
 def write_to_send(inst: Inst, path: Path) -> None:
@@ -253,6 +264,8 @@ def write(inst: Inst, path: Path, *, double: bool = False) -> None:
         _write_raw(inst, info, annotations, _SINGLE if single else _DOUBLE, path)
         return
     mne_private.put_annotations(out, None)
+    # MNE joins the names with ';', and could not read the file again.
+    out.event_id = {name.replace(";", ","): code for name, code in out.event_id.items()}
     for part in out.save(path, fmt="single" if single else "double"):
         tags = _completed_tags(part, annotations)
         with _create(part) as file:

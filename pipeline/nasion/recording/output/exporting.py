@@ -10,7 +10,7 @@ from mne.io.constants import FIFF
 
 from nasion.errors import InputError
 from nasion.recording import mne_private
-from nasion.recording.formats import brainvision, edf, eeglab
+from nasion.recording.formats import brainvision, edf, eeglab, fif
 from nasion.recording.formats.patching import Unit
 from nasion.recording.names import listing
 from nasion.recording.timeline import Inst
@@ -79,8 +79,8 @@ def export(inst: Inst, path: Path, units: Mapping[str, Unit] | None = None, note
         own = plain(inst, edf_padding(inst) if path.suffix in _EDF else 0)
     for name, unit in units.items():
         mne_private.loaded_samples(own)[..., own.ch_names.index(name), :] /= unit.gain
-    if own.info["meas_date"] and not holds_date(path.suffix, own.info["meas_date"]):
-        own.set_meas_date(None)
+    if date := own.info["meas_date"] or fif.dropped_date(own.info):
+        own.set_meas_date(date if holds_date(path.suffix, date) else None)
     texts = {name: unit.text for name, unit in units.items()}
     if path.suffix in _EDF:
         edf.export(own, path, texts)

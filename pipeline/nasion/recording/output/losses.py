@@ -121,10 +121,7 @@ def _header_losses(source: Inst, inst: Inst, ending: str) -> list[str]:
     date, is_epochs = info["meas_date"], isinstance(inst, mne.BaseEpochs)
     has_notes, kinds = notes is not None and len(notes) > 0, set(inst.get_channel_types())
     lost = {
-        "the date": date
-        and (
-            ending == ".set" or not inst.info["meas_date"] or not exporting.holds_date(ending, date)
-        ),
+        "the date": date and (ending == ".set" or not exporting.holds_date(ending, date)),
         "the electrodes' positions": info["dig"] and ending != ".set",
         "the subject's details": any((info["subject_info"] or {}).values()) and not is_edf,
         "the filter settings": not is_edf

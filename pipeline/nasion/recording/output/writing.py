@@ -123,4 +123,14 @@ def drafting(path: Path, guard: Guard) -> Iterator[Draft]:
         yield (draft := Draft(folder / (stem + (ending or ".fif")), stem))
         main = draft.main.rename(folder / path.name)
         others = sorted(set(folder.iterdir()) - {main})
-        draft.published = guard.publish([main, *others], path.parent)
+        shared = [one for one in others if _is_table_in_place(one, path.parent, guard)]
+        draft.published = guard.publish([main, *sorted({*others} - {*shared})], path.parent)
+        draft.published += [path.parent / one.name for one in shared]
+
+
+def _is_table_in_place(draft: Path, folder: Path, guard: Guard) -> bool:
+    """The tables of a.edf and a.vhdr have one name. That is no clash if they say the same."""
+    there = folder / draft.name
+    if draft.suffix != ".tsv" or not there.is_file() or there in guard.inputs:
+        return False
+    return not guard.allows(there) and there.read_bytes() == draft.read_bytes()

@@ -2,7 +2,8 @@
 
 Whatever is not finished lies in a draft: a hidden file or folder beside a lock that its process
 holds. A draft whose lock is free has lost its process, and anyone may clear it away. (The
-standard library's temporary files would stay for ever after a SIGKILL.)
+standard library's temporary files would stay for ever after a SIGKILL.) What is written within a
+draft goes with it, and so needs neither a lock of its own nor an fsync.
 
 Every file that a user asks for is put in place by a `Guard`. `replacing` is for nasion's own.
 """
@@ -15,12 +16,13 @@ import shutil
 import stat
 import uuid
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Self
@@ -64,6 +66,16 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 def is_draft(name: str) -> bool:
     return _DRAFT_OR_LOCK.fullmatch(name) is not None
+
+
+def _is_in_draft(folder: Path) -> bool:
+    return any(map(is_draft, folder.parts))
+
+
+def _sync_for(folder: Path, paths: Iterable[Path]) -> None:
+    """Sync what is moved into a folder, if that is to outlast a crash."""
+    for path in () if _is_in_draft(folder) else paths:
+        sync(path)
 
 
 class _Draft:
@@ -126,7 +138,7 @@ def _drafting(folder: Path) -> Iterator[Path]:
     draft = _Draft(folder)
     try:
         with _naming_a_full_disk(folder):
-            yield draft.take().path
+            yield draft.path if _is_in_draft(folder) else draft.take().path
     finally:
         draft.discard()
 
@@ -155,33 +167,20 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.stat()  # a lock would make the folder again, after its owner has deleted it
     with _drafting(path.parent) as draft:
         yield draft
-        for written in [*draft.rglob("*"), draft]:
-            sync(written)
+        _sync_for(path.parent, chain(draft.rglob("*"), [draft]))
         try:
             draft.replace(path)
         except OSError:
             if not (draft.is_dir() and path.is_dir()):
                 raise
-        sync(path.parent)
-
-
-@contextmanager
-def replacing_within_a_draft(path: Path) -> Iterator[Path]:
-    """The same for what is cleared away with its folder, at a fraction of the cost."""
-    draft = path.with_name(f".nasion-{uuid.uuid4().hex}.part")
-    try:
-        with _naming_a_full_disk(path.parent):
-            yield draft
-            draft.replace(path)
-    finally:
-        remove(draft)
+        _sync_for(path.parent, [path.parent])
 
 
 @contextmanager
 def staging(folder: Path | None = None) -> Iterator[Path]:
     """A hidden folder within `folder`, or else among the temporary files, gone afterwards."""
     with _drafting(folder or temporary_files()) as draft:
-        draft.mkdir(mode=0o700)
+        draft.mkdir(mode=0o700, parents=True)
         yield draft
 
 
@@ -228,18 +227,20 @@ class Inputs:
 
     def __init__(self, files: Iterable[Path] = ()) -> None:
         found = _existing(files)
-        self._paths = {file.resolve() for file in found}
         # An inode also knows a file by another case of its name, where the disk ignores case.
-        self._by_inode = {(x.st_dev, x.st_ino): file.absolute() for file, x in found.items()}
+        self._paths: MutableMapping[str | tuple[int, int], str] = {}
+        for file, status in found.items():
+            path = os.path.realpath(file)
+            self._paths[path] = self._paths[status.st_dev, status.st_ino] = path
         self._permissions = {(x.st_mode, x.st_gid) for x in found.values()}
 
     def __contains__(self, path: Path) -> bool:
         with suppress(OSError, KeyError):
             found = path.stat()
-            if path.resolve() in self._paths:
+            if os.path.realpath(path) in self._paths:
                 return True
             # The inode of a deleted file is used again, so the input must still have it.
-            return path.samefile(self._by_inode[found.st_dev, found.st_ino])
+            return path.samefile(self._paths[found.st_dev, found.st_ino])
         return False
 
     def as_readable_as(self, files: Iterable[Path]) -> Self:
@@ -251,7 +252,7 @@ class Inputs:
     def including(self, files: Iterable[Path]) -> Self:
         """Protect these files too, and be no more readable than they are."""
         inputs, more = copy(self), Inputs(files)
-        inputs._paths, inputs._by_inode = self._paths | more._paths, self._by_inode | more._by_inode
+        inputs._paths = ChainMap(more._paths, self._paths)  # a copy would cost each recording all
         inputs._permissions = self._permissions | more._permissions
         return inputs
 
@@ -336,13 +337,13 @@ class Guard:
         self.check(*paths)
         for draft in drafts:
             self.inputs.restrict(draft)
-            sync(draft)
+        _sync_for(folder, drafts)
         folder.mkdir(parents=True, exist_ok=True)
         if len(drafts) > 1:
             paths[0].unlink(missing_ok=True)
         for draft in reversed(drafts):
             draft.replace(folder / draft.name)
-        sync(folder)
+        _sync_for(folder, [folder])
         return paths
 
     @contextmanager

@@ -79,6 +79,17 @@ def test_the_next_run_clears_up_after_sigkill_and_spares_a_live_run(places):
     assert not drafts(places) & live
 
 
+def test_an_output_is_forced_onto_the_disk_once_and_nothing_temporary_is(places, monkeypatch):
+    synced = []
+    monkeypatch.setattr("nasion.atomic.sync", synced.append)
+
+    assert main(command(places, "a")) == 0
+
+    files = [path.name for path in synced if path.suffix == ".fif"]
+    assert files == ["a_raw.fif"] and places / "out" in synced
+    assert not [path for path in synced if path.is_relative_to(places / "temporary")]
+
+
 FULL = """
 import os, sys, tempfile
 from nasion_service.cli import main

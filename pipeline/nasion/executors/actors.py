@@ -20,7 +20,7 @@ R = TypeVar("R")
 @contextmanager
 def actor_pool(address: str, needs: Needs) -> Iterator["ActorPool"]:
     """A process that has joined a Ray already, as a notebook may have, stays with that."""
-    with nullcontext() if is_joined() else connect(address):
+    with nullcontext() if is_joined() else connect(address, passes_variables=False):
         yield ActorPool(needs)
 
 
@@ -58,8 +58,8 @@ class ActorPool:
         remote: Any = ray.remote(StudyWorker)
         variables = dict.fromkeys(THREAD_VARIABLES, str(place.threads))
         variables |= limits.as_variables(limits.current())
-        options = {"num_gpus": int(self._on_gpus), "runtime_env": {"env_vars": variables}}
-        return _Actor(remote.options(**options, **on_node(node)).remote(*self._like_the_driver))
+        placed = remote.options(num_gpus=int(self._on_gpus), **on_node(node))
+        return _Actor(placed.remote(*self._like_the_driver, variables))
 
 
 class _Actor:
@@ -76,9 +76,14 @@ class _Actor:
 
 
 class StudyWorker:
-    """Runs in an actor, where a relative path means what it does to the driver."""
+    """Runs in an actor, where a relative path means what it does to the driver.
 
-    def __init__(self, folder: Path, umask: int) -> None:
+    It sets its variables itself. For an actor with a `runtime_env`, Ray takes none of its waiting
+    processes, and imports itself twice in a new one.
+    """
+
+    def __init__(self, folder: Path, umask: int, variables: dict[str, str]) -> None:
+        os.environ.update(variables)
         os.umask(umask)
         with suppress(OSError):  # a study in a bucket needs no such folder
             os.chdir(folder)

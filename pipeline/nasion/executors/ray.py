@@ -97,11 +97,15 @@ HOME_VARIABLES = ("HOME", "USERPROFILE")  # Windows reads the second
 
 @contextmanager
 def connect(
-    address: str | None, token_file: Path | None = None, dashboard: bool = False
+    address: str | None,
+    token_file: Path | None = None,
+    dashboard: bool = False,
+    passes_variables: bool = True,
 ) -> Iterator[str | None]:
     """Join the Ray at `address`, or with None start one on loopback. Yield its dashboard's URL.
 
-    A Ray that is started here keeps its token in `token_file`, if one is named.
+    A Ray that is started here keeps its token in `token_file`, if one is named. Unless it
+    `passes_variables`, such as the limits, its actors start sooner and must set them themselves.
     """
     os.environ.update(SETTINGS)
     variables = limits.as_variables(limits.current()) | {HIDE_GPUS: "1"}  # for the actors
@@ -120,8 +124,9 @@ def connect(
                 variables |= starting.enter_context(_private_home(Path(home)))
             import ray  # only now, since it reads its settings as it is imported
 
+            options["runtime_env"] = {"env_vars": variables} if passes_variables else None
             try:
-                ours = ray.init(address or "local", runtime_env={"env_vars": variables}, **options)
+                ours = ray.init(address or "local", **options)
             except Exception as error:  # Ray raises a bare Exception when it times out
                 ray.shutdown()
                 raise _not_started(address, error) from None

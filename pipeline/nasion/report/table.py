@@ -94,12 +94,12 @@ def _has_repair(facts: Line) -> bool:
 
 def worst_lines_first(lines: Iterable[Line]) -> list[Line]:
     """A model that differs from the others' could pass for an effect, so it is pointed out."""
-    lines = [dict(facts) for facts in lines]
+    lines = list(lines)
     if mixed := mixed_models(lines):
         usual, sentence = mixed
-        for facts in lines:
+        for number, facts in enumerate(lines):
             if _has_repair(facts) and facts["model"] != usual:
-                facts["warnings"] = f"{facts['warnings']} {sentence}".strip()
+                lines[number] = facts | {"warnings": f"{facts['warnings']} {sentence}".strip()}
     return sorted(lines, key=_urgency, reverse=True)
 
 

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
 
-from nasion.atomic import TemporaryFolder, is_draft, remove, replacing, replacing_within_a_draft
+from nasion.atomic import TemporaryFolder, is_draft, remove, replacing
 
 
 class Store(Protocol):
@@ -137,13 +137,6 @@ class TemporaryStore(FolderStore):
         for key, content in (contents or {}).items():
             with self.put(key) as draft:
                 draft.write_bytes(content)
-
-    @contextmanager
-    def put(self, key: str) -> Iterator[Path]:
-        """With no lock and no fsync: the whole folder is a draft, and no crash is outlived."""
-        self.local(key).parent.mkdir(parents=True, exist_ok=True)
-        with replacing_within_a_draft(self.local(key)) as draft:
-            yield draft
 
     def __deepcopy__(self, memo: object) -> "TemporaryStore":
         return self

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
-from nasion.atomic import TemporaryFolder, link_or_copy, replacing, replacing_within_a_draft
+from nasion.atomic import TemporaryFolder, link_or_copy, replacing
 
 UNPACKED = ".unpacked"
 COPIES = "nasion_copies"  # a key in a lazy Raw's reader state
@@ -25,7 +25,7 @@ class Copies:
     def folder(self, name: str, fill: Callable[[Path], object]) -> Path:
         """A folder filled by `fill`, unless an earlier call has made it."""
         if not (folder := self._root() / name).exists():
-            with (replacing_within_a_draft if self.are_temporary else replacing)(folder) as draft:
+            with replacing(folder) as draft:
                 draft.mkdir()
                 fill(draft)
         return folder

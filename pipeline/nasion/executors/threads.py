@@ -37,6 +37,9 @@ class ThreadExecutor(Executor):
         return function(*args)
 
     def run_segments(self, tasks: list[Task]) -> Iterator[None]:
+        if self.threads == 1:  # as in a study's worker. A new thread would need memory of its own.
+            yield from map(self._store, tasks)
+            return
         with ThreadPoolExecutor(self.threads, thread_name_prefix="nasion-segment") as pool:
             try:
                 for future in as_completed([pool.submit(self._store, task) for task in tasks]):

@@ -317,6 +317,10 @@ def test_a_gpu_that_fails_its_test_fails_jobs_with_the_cause(machines, start, ne
 
 
 def test_a_study_runs_on_the_nodes_and_gives_the_same_outputs(machines, tmp_path, monkeypatch):
+    import ray
+
+    # Or a node that an earlier test has killed would still be offered to the study's driver.
+    eventually(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
     folder_of(tmp_path / "study", "a_raw.fif", "b.edf", "c.vhdr")
     monkeypatch.chdir(tmp_path)
     script = (

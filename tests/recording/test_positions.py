@@ -251,3 +251,21 @@ def test_channels_pools_sleep_labs_and_keeps_their_sensors():
     assert recording.selected == ["C4-M1", "C3-M2", "Cz-Avg", *sensors] and recording.n_added == 1
     assert_array_equal(recording.inst.get_data("C3-M2"), raw.get_data("C3-A2"))
     assert any(note.startswith("X1: taken for EEG") for note in recording.notes)
+
+
+@pytest.mark.parametrize("name", ["a_raw.fif", "a.edf", "a.vhdr"])
+def test_with_channels_the_eeg_of_an_edf_is_the_wanted_channels_alone(tmp_path, name):
+    noise(["Fz", "Cz", "Pz", "C3", "ECG", "Snore"]).export(tmp_path / "in.edf")
+    others = mne.io.read_raw(tmp_path / "in.edf").get_data(["ECG", "Snore"])
+
+    result = repair(tmp_path / "in.edf", channels="Cz,Fz")
+
+    assert result.raw.get_channel_types() == ["eeg", "eeg", "ecg", "bio"]
+    out = mne.io.read_raw(result.save(tmp_path / name))
+    assert_allclose(out.get_data(["ECG", "Snore"]), others, atol=2e-9)
+
+
+def test_with_channels_one_that_a_projector_takes_for_eeg_keeps_its_type():
+    raw = noise(["Fz", "Cz", "Pz", "ECG"]).set_eeg_reference(projection=True)
+
+    assert repair(raw, channels="Cz,Fz,Pz").raw.get_channel_types() == ["eeg"] * 4

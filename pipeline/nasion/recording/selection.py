@@ -9,9 +9,10 @@ import mne
 from nasion.errors import InputError
 from nasion.options import GivenMontage
 from nasion.recording import caps, mne_private, positions
-from nasion.recording.names import fold, is_not_eeg, listing, reference_of, site
+from nasion.recording.names import fold, is_not_eeg, listing, reference_of, site, type_by_name
 from nasion.recording.positions import Electrodes
 from nasion.recording.timeline import Inst
+from nasion.recording.units import VOLTAGE_TYPES
 
 
 class Selection(NamedTuple):
@@ -64,6 +65,17 @@ def _source_of(layout: Electrodes, name: str, wanted: list[str]) -> str | None:
     alike = [x for x in placed if site(x) == site(name) and identity(x) == identity(name)]
     spelt_so = [x for x in [*alike, *layout.passed_through] if fold(x) == fold(name)]
     return next(iter([*spelt_so, *alike]), None)
+
+
+def types_of_others(info: mne.Info) -> dict[str, str]:
+    """Types for the channels that are EEG only because MNE calls all of an EDF's so.
+
+    With these, picking the EEG gives the wanted channels alone. Each type keeps the unit, volts.
+    """
+    kinds = zip(info.ch_names, info.get_channel_types(), strict=True)
+    fixed = {name for one in info["projs"] for name in one["data"]["col_names"]}  # MNE's rule
+    told = {name: type_by_name(name) for name, kind in kinds if kind == "eeg" and name not in fixed}
+    return {name: kind if kind in VOLTAGE_TYPES else "bio" for name, kind in told.items() if kind}
 
 
 def with_names(inst: Inst, renamed: dict[str, str]) -> Inst:

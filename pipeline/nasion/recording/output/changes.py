@@ -11,7 +11,7 @@ import numpy as np
 from mne.io.constants import FIFF
 
 from nasion import spans
-from nasion.recording import mne_private, provenance
+from nasion.recording import mne_private, provenance, selection
 from nasion.recording.formats import fif
 from nasion.recording.formats.patching import Patch
 from nasion.recording.names import listing
@@ -93,7 +93,7 @@ def apply_changes(recording: Recording, changes: Changes) -> Repaired:
         out = _with_rebuilt(recording, info, by_channel)
         mne_private.put_annotations(out, _edited_annotations(timeline, added, removed))
         if recording.selected:
-            out.pick(recording.selected)
+            out.pick(recording.selected).set_channel_types(selection.types_of_others(out.info))
         out.orig_format = "single" if not changes.exact and fif.is_single(source) else "double"
 
         # A conversion leaves behind the file that told of earlier repairs, so a note repeats them.

@@ -6,7 +6,7 @@ failures in the folder's ledger, and then reading all of that.
 
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, count
@@ -67,6 +67,7 @@ class _Folder:
         self.study, self.mirror, self.items, self.rows = study, mirror, items, rows
         self.book = Ledger(mirror.local(study.folder), mirror)
         self.targets = [mirror.local(row.target) for row in rows]
+        self.entries = self.book.folder / ledger.FOLDER
         self.roots = {ledger.digest_of_place(root): root for root in {item.root for item in items}}
         # This run's own entries need no reading.
         self.own = {self.book.place(x, apart).name for x in self.targets for apart in ("", FAILED)}
@@ -81,7 +82,7 @@ class _Folder:
         return is_part or len(self.rows) > 1 or len(self.lines()) > 1
 
     def record_failures(self) -> None:
-        entries = set(self._entries())
+        entries = self._list_entries()
         for item, row, target in zip(self.items, self.rows, self.targets, strict=True):
             if row.status == "failed":
                 entry = FailedEntry(
@@ -100,8 +101,8 @@ class _Folder:
         """One for each recording: this run's or else the latest, of any format or failure."""
         # A table of marks is that of one study, so only its parts add to each other.
         stands_alone = self.study.marks_table and not self.study.is_part
-        names = (name for name in self._entries() if not (stands_alone or name in self.own))
-        listed = {name: version for name in names if (version := self._version(name))}
+        entries = self._list_entries().items()
+        listed = {name: x for name, x in entries if x and not (stands_alone or name in self.own)}
         known = {name: x for name, x in self.others.items() if listed.get(name) == x.version}
         new = [name for name in listed if name not in known]
         with self._requests() as pool:
@@ -129,8 +130,8 @@ class _Folder:
 
     def write_in_bucket(self) -> Tables:
         """There is no lock. A run that another may have overtaken meanwhile writes again."""
-        (last_run := self.book.folder / ledger.FOLDER / LAST_RUN).parent.mkdir(0o700, True, True)
-        last_run.write_text(seen := uuid.uuid4().hex)
+        self.entries.mkdir(0o700, parents=True, exist_ok=True)
+        (last_run := self.entries / LAST_RUN).write_text(seen := uuid.uuid4().hex)
         self.mirror.push(last_run)
         while True:
             tables = self.write()
@@ -149,19 +150,13 @@ class _Folder:
         heading = as_tsv([])
         return heading + b"".join(file.read_bytes().removeprefix(heading) for file in files)
 
-    def _entries(self) -> Iterator[str]:
-        """The names of the ledger's entries."""
-        folder = self.study.folder / ledger.FOLDER
-        if in_bucket(folder):
+    def _list_entries(self) -> dict[str, Version | None]:
+        """The ledger's entries, by their names."""
+        if in_bucket(folder := self.study.folder / ledger.FOLDER):
             self.objects = below(self.study.folder)
-            names = [path.name for path in self.objects if path.parent == folder]
-        else:
-            names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
-        return (name for name in names if name.endswith(".json"))
-
-    def _version(self, name: str) -> Version | None:
-        path = self.study.folder / ledger.FOLDER / name
-        return self.objects[path] if in_bucket(path) else version_of(path)
+            within = (x for x in self.objects if x.parent == folder and x.suffix == ".json")
+            return {path.name: self.objects[path] for path in within}
+        return {path.name: version_of(path) for path in folder.glob("*.json")}
 
     def _holds(self, within: str | Path) -> bool:
         path = self.study.folder / within
@@ -172,18 +167,17 @@ class _Folder:
         return {"output": target, "report": report.as_posix() if self._holds(report) else None}
 
     def _read(self, name: str, version: Version) -> _Read:
-        self.mirror.versions.pop(place := self.book.folder / ledger.FOLDER / name, None)
+        self.mirror.versions.pop(place := self.entries / name, None)
         entry = self.book.read(place)
         if isinstance(entry, FailedEntry):
             if (root := self.roots.get(entry.root)) and not _exists(root / entry.source):
                 self._forget(place)  # its recording has been taken out of the study
                 return _Read(version)
             return _Read(version, table.line(entry.name, "failed", None, entry.error), entry.target)
-        is_finished = isinstance(entry, Entry) and entry.summary and entry.target
-        if isinstance(entry, Entry) and is_finished and self._holds(entry.target):
-            line = overview.line(entry.name, "done", entry.summary, "")
-            return _Read(version, line | self._links(entry.target), entry.target)
-        return _Read(version)
+        if not (isinstance(entry, Entry) and entry.summary and entry.target):
+            return _Read(version)
+        line = overview.line(entry.name, "done", entry.summary, "") | self._links(entry.target)
+        return _Read(version, line if self._holds(entry.target) else None, entry.target)
 
     def _forget(self, place: Path) -> None:
         place.unlink(missing_ok=True)
@@ -192,7 +186,7 @@ class _Folder:
     def _publish(self, place: Path, content: bytes, tables: Tables) -> None:
         """People take notes in the table. Such a one is kept, and the new one gets a number."""
         # An entry is as private as its output, and the table holds what the entries do.
-        entries = [self.book.folder / ledger.FOLDER / x for x, y in self.others.items() if y.line]
+        entries = [self.entries / name for name, read in self.others.items() if read.line]
         inputs = self.study.inputs.including(entries)
         guard = Guard(
             inputs, self.study.overwrite, lambda x: self.book.made_shared(x) or is_sealed(x)

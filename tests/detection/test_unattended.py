@@ -447,3 +447,29 @@ def test_a_rejection_without_its_annotation_is_warned_of():
 
     with pytest.warns(nasion.RepairWarning, match="MNE will keep them"):
         nasion.reconstruct(mne.io.RawArray(data, raw.info), reject=True, annotate=False)
+
+
+SLEEP = ["F3-M2", "F4-M1", "C3-M2", "C4-M1", "O1-M2", "O2-M1"]
+
+
+def sleep_montage(data, sfreq=SFREQ):
+    return mne.io.RawArray(data, mne.create_info(SLEEP, sfreq, "eeg"))
+
+
+@pytest.mark.parametrize("clip", ["sparcnet_sz2", "sparcnet_sz4"])
+def test_a_seizure_on_six_channels_is_not_taken_for_noise(shared, clip):
+    raw = mne.io.read_raw(shared / f"recordings/clinical/{clip}_raw.fif").crop(0, 30)
+    raw.rename_channels({"T7": "M1", "T8": "M2"})
+    data = [raw.get_data(name[:2])[0] - raw.get_data(name[3:])[0] for name in SLEEP]
+
+    result = nasion.reconstruct(sleep_montage(data, raw.info["sfreq"]), detect=True)
+
+    assert result.summary["verdict"] == "check"
+    assert "BAD_nasion" not in result.raw.annotations.description
+
+
+@pytest.mark.parametrize(("slope", "verdict"), [(0, "unusable"), (0.5, "check")])
+def test_noise_on_six_channels_is_unusable_only_if_it_is_white(slope, verdict):
+    raw = sleep_montage(noise((len(SLEEP), 30 * SFREQ), 20e-6, slope))
+
+    assert nasion.detect(raw).summary["verdict"] == verdict

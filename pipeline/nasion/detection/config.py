@@ -61,6 +61,12 @@ class DetectionConfig:
     #: With fewer channels, a field cannot be told from noise. Higher: more small caps of pure noise
     #: pass for EEG.
     head_min_channels: int = 6
+    #: With fewer electrodes, as in a sleep montage, channels that share no field are only doubtful,
+    #: unless they hold white noise. Lower: real recordings on small caps are called unusable.
+    head_sure_channels: int = 12
+    #: Noise is white if 1 to 13 Hz has under this multiple of the power density of 13 to 45 Hz.
+    #: Higher: a small cap with much muscle is more often called unusable.
+    head_white_density_ratio: float = 1.5
 
     # ---- Flat channels: `channels.find_flat`, and `stream.StreamDetector._flat_or_saturated`
 

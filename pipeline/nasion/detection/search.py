@@ -27,7 +27,7 @@ from nasion.detection.sound import (
     find_sound,
     in_unit_of,
     list_huge,
-    list_no_eeg,
+    list_no_field,
 )
 from nasion.dsp import Piece, Segment, Sensors, Signal, Spectra
 
@@ -102,13 +102,13 @@ def _screen(sample: Sample, suspects: list[SuspectChannel] | None) -> Screening:
 
     ignored, bursts = None, None
     if suspects is None and not sample.is_empty:
-        sound, huge, no_field = find_sound(sample)
+        sound, huge, no_field, may_be_eeg = find_sound(sample)
         flat, still = find_flat(sample, sound)
         ignored = useless_mask(flat, n_channels) | huge
         detector = detector_for(sound, ignored)
         bursts = detector.find_in_blocks(blocks)
         judged = judge_channels(sample, bursts, sound, still | huge)
-        no_eeg = list_no_eeg(np.isfinite(sample.frames).any(axis=(1, 2))) if no_field else []
+        no_eeg = list_no_field(no_field & np.isfinite(sample.frames).any(axis=(1, 2)), may_be_eeg)
         suspects = sorted({x.row: x for x in [*no_eeg, *judged, *list_huge(huge), *flat]}.values())
     suspects = suspects or []
 

@@ -34,7 +34,8 @@ class SoundChannels(NamedTuple):
 
     sound: np.ndarray
     huge: np.ndarray  # larger than any EEG for most of the time
-    no_head: bool  # under three channels share a field, so `sound` is only the best there is
+    no_field: bool = False  # under three channels share one, so `sound` is only the best there is
+    may_be_eeg: bool = False  # even so: on a sparse cap, a local source shows no field
 
 
 def find_sound(sample: Sample) -> SoundChannels:
@@ -56,11 +57,11 @@ def find_sound(sample: Sample) -> SoundChannels:
     usual = possible & (size > config.quiet_range_v)
     sound = usual if usual.sum() >= MIN_SOUND_CHANNELS else possible
     if sound.sum() < config.head_min_channels:
-        return SoundChannels(sound, huge, no_head=False)
+        return SoundChannels(sound, huge)
     covariances = _quiet_covariances(frames, sound)
     covariances = covariances[np.quantile(diagonal(covariances), 1 / 4, axis=1) > 0]
     if len(covariances) < 2:  # too short, or too much of it is marked
-        return SoundChannels(sound, huge, no_head=False)
+        return SoundChannels(sound, huge)
 
     kernels = field_kernels(sample.sensors.positions[sound])
     parts = centre(np.array([kernels[name] for name in _KERNELS]))
@@ -72,8 +73,11 @@ def find_sound(sample: Sample) -> SoundChannels:
     excess = (noise / (usual_power + TINY)).max(axis=0)
     limit = max(config.sound_noise_power_ratio, np.sort(excess)[MIN_SOUND_CHANNELS - 1])
     in_field = (field > config.head_field_power_ratio * noise)[1:].any(axis=0)
+    lower, upper = np.median(diagonal(covariances[-2:]), axis=1) / np.diff(_BAND_EDGES_HZ)
+    is_white = lower < config.head_white_density_ratio * upper
+    may_be_eeg = bool(sound.sum() < config.head_sure_channels and not is_white)
     sound[sound] = excess <= limit
-    return SoundChannels(sound, huge, no_head=bool(in_field.sum() < MIN_SOUND_CHANNELS))
+    return SoundChannels(sound, huge, bool(in_field.sum() < MIN_SOUND_CHANNELS), may_be_eeg)
 
 
 def in_unit_of(blocks: list[np.ndarray], config: DetectionConfig) -> DetectionConfig:
@@ -92,9 +96,11 @@ def list_huge(huge: np.ndarray) -> list[SuspectChannel]:
     return [SuspectChannel(row, "noisy", reason, True) for row in np.flatnonzero(huge).tolist()]
 
 
-def list_no_eeg(rows: np.ndarray) -> list[SuspectChannel]:
+def list_no_field(rows: np.ndarray, may_be_eeg: bool) -> list[SuspectChannel]:
+    kind = "doubtful" if may_be_eeg else "unrelated"
     reason = "No channel follows those around it, as they do on a head."
-    return [SuspectChannel(row, "unrelated", reason) for row in np.flatnonzero(rows).tolist()]
+    reason += " With so few electrodes, it may still be EEG." * may_be_eeg
+    return [SuspectChannel(row, kind, reason) for row in np.flatnonzero(rows).tolist()]
 
 
 def _quiet_covariances(frames: Frames, rows: np.ndarray) -> np.ndarray:

@@ -266,7 +266,7 @@ class Sensors:
         """The channels that the electrodes would give against one common reference."""
         if self.pairs is None:
             return self
-        joined = self.pairs.matrix.T @ self.pairs.matrix != 0
-        _, chains = connected_components(joined, directed=False)
+        ends = abs(self.pairs.matrix) > 1 / 2  # an added electrode, against the mean, joins none
+        _, chains = connected_components(ends.T @ ends, directed=False)
         names, positions = self.pairs.names, self.pairs.positions
         return Sensors(names, positions, self.origin, self.sfreq, chains=chains)

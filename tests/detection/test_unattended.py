@@ -473,3 +473,38 @@ def test_noise_on_six_channels_is_unusable_only_if_it_is_white(slope, verdict):
     raw = sleep_montage(noise((len(SLEEP), 30 * SFREQ), 20e-6, slope))
 
     assert nasion.detect(raw).summary["verdict"] == verdict
+
+
+def test_white_noise_on_four_channels_needs_a_look():
+    raw, data = cap(4)
+    assert nasion.detect(raw).summary["verdict"] == "good"
+    raw._data[:] = noise(data.shape, 30e-6, slope=0)
+
+    summary = nasion.detect(raw).summary
+
+    assert summary["verdict"] == "check" and "flat spectrum" in summary["reasons"][0]
+
+
+@pytest.mark.parametrize("detect", [False, True])
+@pytest.mark.parametrize("own_share", [0, 1])
+def test_a_loose_common_reference_needs_a_look(detect, own_share):
+    raw, data = cap(19, seconds=12)
+    raw._data[:] = own_share * data + noise(data[:1].shape, 300e-6)
+
+    summary = nasion.reconstruct(raw, detect=detect).summary
+
+    assert summary["verdict"] == "check" and "loose reference" in summary["reasons"][0]
+    assert summary["rebuilt"] == []
+
+
+@pytest.mark.parametrize("sfreq", [128, 250, 1000])
+@pytest.mark.parametrize("hertz", [49.95, 60.03])
+def test_hum_does_not_hide_a_dead_electrode(sfreq, hertz):
+    raw = simulate(12, sfreq)
+    hum = 300e-6 * np.sin(2 * np.pi * hertz * raw.times)
+    hum += 15e-6 * np.sin(2 * np.pi * 3 * hertz * raw.times) * (6 * hertz < sfreq)
+    raw["C3"], raw["P4"] = hum, raw.get_data("P4") + hum
+
+    summary = nasion.detect(raw).summary
+
+    assert {x["channel"]: x["kind"] for x in summary["suspects"]} == {"C3": "flat", "P4": "hum"}

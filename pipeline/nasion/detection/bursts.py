@@ -242,9 +242,9 @@ def project_on_neighbours(
     projection = np.einsum("ewt,et->ew", waves, unit)
     noise = mean_square(waves) - projection**2 / waves.shape[2]
     near, size = slice(1, 1 + config.n_near_neighbours), abs(projection[:, :1])
-    with np.errstate(divide="ignore", invalid="ignore"):
-        share = abs(projection[:, near]) / size
-        error = np.sqrt(np.maximum(noise[:, near], min_noise) / independence) / size
+    size[size == 0] = np.nan  # the far channels hold the very same event
+    share = abs(projection[:, near]) / size
+    error = np.sqrt(np.maximum(noise[:, near], min_noise) / independence) / size
     depths_away = distance[:, : config.n_near_neighbours] / config.source_depth_m
     expected = (1 + depths_away**2) ** (-3 / 2) * np.isfinite(share)
     needed = np.clip(

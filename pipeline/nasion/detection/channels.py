@@ -116,6 +116,9 @@ def find_flat(sample: Sample, sound: np.ndarray) -> tuple[list[SuspectChannel], 
         row: SuspectChannel(row, "flat", f"It barely moves {share[row]:.0%} of the time.", True)
         for row in np.flatnonzero(still).tolist()
     }
+    for row in np.flatnonzero(_holds_only_hum(sample, sound) & ~still).tolist():
+        flat[row] = SuspectChannel(row, "flat", "It holds mains hum, and no EEG.", True)
+        still[row] = True
     lowest = np.fmin.reduce(low, axis=1, initial=np.nan)
     highest = np.fmax.reduce(high, axis=1, initial=np.nan)
     # A file's rounding can leave a zero channel a little beside zero.
@@ -132,6 +135,19 @@ def find_flat(sample: Sample, sound: np.ndarray) -> tuple[list[SuspectChannel], 
         if max(scores) > least:
             del flat[best]
     return list(flat.values()), still
+
+
+def _holds_only_hum(sample: Sample, sound: np.ndarray) -> np.ndarray:
+    """Tell which channels are flat well below the mains, and larger in their hum, as bool."""
+    config, frames = sample.config, Frames.of(sample, _REFERENCE_FRAMES)
+    length = frames.volts.shape[2]
+    is_slow = np.fft.rfftfreq(length, 1 / frames.rate) < config.flat_under_hum_hz
+    # The hum's last, broken cycle has gone into each frame's level.
+    slow = np.fft.rfft(centred(frames.volts) * np.hanning(length))[..., is_slow]
+    size = np.linalg.norm(slow, axis=2) / length  # [channels, frames], about its RMS volts
+    limits = config.flat_range_ratio * median(np.where(sound[:, None], size, np.nan), axis=0)
+    only_hum = (size < limits) & (np.linalg.norm(frames.hum, axis=2) > limits)
+    return only_hum.sum(axis=1) > (1 - config.min_working_share) * np.isfinite(size).sum(axis=1)
 
 
 def reference_score(sample: Sample, row: int, others: np.ndarray) -> float:

@@ -61,18 +61,24 @@ class DetectionConfig:
     #: With fewer channels, a field cannot be told from noise. Higher: more small caps of pure noise
     #: pass for EEG.
     head_min_channels: int = 6
-    #: With fewer electrodes, as in a sleep montage, channels that share no field are only doubtful,
+    #: With fewer electrodes, as in a sleep montage, channels that share no field only need a look,
     #: unless they hold white noise. Lower: real recordings on small caps are called unusable.
     head_sure_channels: int = 12
     #: Noise is white if 1 to 13 Hz has under this multiple of the power density of 13 to 45 Hz.
     #: Higher: a small cap with much muscle is more often called unusable.
     head_white_density_ratio: float = 1.5
+    #: The reference is in doubt if what all channels share has this multiple of the amplitude in
+    #: which they differ. Lower: sound recordings with a distant reference need a look.
+    shared_size_ratio: float = 8
 
     # ---- Flat channels: `channels.find_flat`, and `stream.StreamDetector._flat_or_saturated`
 
     #: A frame is flat under this multiple of the typical peak-to-peak range. Higher: quiet but
     #: working channels are called `flat`.
     flat_range_ratio: float = 0.07
+    #: A channel that hums is flat by the same ratio if it is so below this frequency. Higher: the
+    #: hum's harmonics, which the coarse grid folds down, can hide a dead electrode.
+    flat_under_hum_hz: float = 20
     #: Among pairs, a channel with this multiple of the lower quartile's range is not typical
     #: (`pairs.judge_pairs`). Higher: beside a loose reference, sound channels can seem flat.
     pairs_loud_range_ratio: float = 4

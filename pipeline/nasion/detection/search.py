@@ -27,7 +27,7 @@ from nasion.detection.sound import (
     find_sound,
     in_unit_of,
     list_huge,
-    list_no_field,
+    list_no_eeg,
 )
 from nasion.dsp import Piece, Segment, Sensors, Signal, Spectra
 
@@ -43,6 +43,7 @@ class Screening:
     #: For the rest of the recording. It ignores the useless channels.
     detector: BurstDetector | PairsDetector
     known_bursts: list[Bursts] | None  # of each block, if this detector has been through them
+    doubt: str | None  # about the cap as a whole
 
     @cached_property
     def bursts(self) -> list[Bursts]:
@@ -100,15 +101,15 @@ def _screen(sample: Sample, suspects: list[SuspectChannel] | None) -> Screening:
     def detector_for(sound: np.ndarray, ignored: np.ndarray) -> BurstDetector:
         return BurstDetector(sensors, learn_baseline(sample, sound, ignored), sample.config)
 
-    ignored, bursts = None, None
+    ignored, bursts, doubt = None, None, None
     if suspects is None and not sample.is_empty:
-        sound, huge, no_field, may_be_eeg = find_sound(sample)
+        sound, huge, no_field, doubt = find_sound(sample)
         flat, still = find_flat(sample, sound)
         ignored = useless_mask(flat, n_channels) | huge
         detector = detector_for(sound, ignored)
         bursts = detector.find_in_blocks(blocks)
         judged = judge_channels(sample, bursts, sound, still | huge)
-        no_eeg = list_no_field(no_field & np.isfinite(sample.frames).any(axis=(1, 2)), may_be_eeg)
+        no_eeg = list_no_eeg(no_field & np.isfinite(sample.frames).any(axis=(1, 2)))
         suspects = sorted({x.row: x for x in [*no_eeg, *judged, *list_huge(huge), *flat]}.values())
     suspects = suspects or []
 
@@ -118,7 +119,7 @@ def _screen(sample: Sample, suspects: list[SuspectChannel] | None) -> Screening:
     if ignored is None or (ignored != useless).any():
         detector, bursts = detector_for(~useless, useless), None
     detector, bursts = replace(detector, no_head=no_head), [{}] * len(blocks) if no_head else bursts
-    return Screening(blocks, sensors, suspects, useless, detector, bursts)
+    return Screening(blocks, sensors, suspects, useless, detector, bursts, doubt)
 
 
 def _has_no_head(blocks: list[np.ndarray], suspects: list[SuspectChannel], size: int) -> bool:
@@ -147,7 +148,7 @@ def _screen_pairs(sample: Sample, suspects: list[SuspectChannel] | None) -> Scre
     of_electrodes = replace(electrodes.detector, no_head=no_head)
     detector = PairsDetector(sensors, of_channels, of_electrodes, potentials)
     bursts = list(map(detector.join, gaps, electrodes.bursts))
-    return Screening(blocks, sensors, suspects, useless, detector, bursts)
+    return Screening(blocks, sensors, suspects, useless, detector, bursts, electrodes.doubt)
 
 
 @dataclass(frozen=True, eq=False)

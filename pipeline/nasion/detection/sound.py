@@ -20,6 +20,12 @@ from nasion.recording.opening import MAX_SWING_V, MIN_SWING_V
 MIN_SOUND_CHANNELS = 3  # that a repair needs
 NO_EEG = ("flat", "saturated", "noisy", "unrelated")  # the kinds that do not count among them
 
+_NOISY_REFERENCE = (
+    "All channels hold nearly the same signal, as with a loose reference. Take another reference."
+)
+_NO_FIELD = "No channel follows the others. With so few electrodes, it may still be EEG."
+_WHITE_NOISE = "The channels have a flat spectrum, as noise has, and are too few to tell more."
+
 _BAND_EDGES_HZ = (1, 13, 45)  # after the levels, which hold what is slower
 _MAX_FRAMES = 120  # of which the quieter half is fitted...
 _MIN_FITTED_FRAMES = 12  # ...but at least so many
@@ -34,8 +40,8 @@ class SoundChannels(NamedTuple):
 
     sound: np.ndarray
     huge: np.ndarray  # larger than any EEG for most of the time
-    no_field: bool = False  # under three channels share one, so `sound` is only the best there is
-    may_be_eeg: bool = False  # even so: on a sparse cap, a local source shows no field
+    no_head: bool = False  # under three channels share a field, so `sound` is the best there is
+    doubt: str | None = None  # why a person should look at the cap as a whole
 
 
 def find_sound(sample: Sample) -> SoundChannels:
@@ -48,6 +54,8 @@ def find_sound(sample: Sample) -> SoundChannels:
     where the K_k are smooth fields and the eyes. A channel is sound unless, in some band, its
     noise is over `sound_noise_power_ratio` times the field's variance plus the noise of a quiet
     channel. Dead channels are all alike, and would pass for a field, so size must come first.
+
+    A sparse cap can miss the field of a local source, so only white noise proves it to hold no EEG.
     """
     config, frames = sample.config, Frames.of(sample, _MAX_FRAMES)
     ranges = np.ptp(frames.volts, axis=2)
@@ -56,12 +64,17 @@ def find_sound(sample: Sample) -> SoundChannels:
     possible = (size > config.min_range_v) & ~huge
     usual = possible & (size > config.quiet_range_v)
     sound = usual if usual.sum() >= MIN_SOUND_CHANNELS else possible
-    if sound.sum() < config.head_min_channels:
+    if sound.sum() < MIN_SOUND_CHANNELS:
         return SoundChannels(sound, huge)
+    doubt = _NOISY_REFERENCE if _is_mostly_shared(frames.volts[sound], config) else None
     covariances = _quiet_covariances(frames, sound)
     covariances = covariances[np.quantile(diagonal(covariances), 1 / 4, axis=1) > 0]
     if len(covariances) < 2:  # too short, or too much of it is marked
-        return SoundChannels(sound, huge)
+        return SoundChannels(sound, huge, doubt=doubt)
+    lower, upper = np.median(diagonal(covariances[-2:]), axis=1) / np.diff(_BAND_EDGES_HZ)
+    is_white = lower < config.head_white_density_ratio * upper
+    if sound.sum() < config.head_min_channels:
+        return SoundChannels(sound, huge, doubt=_WHITE_NOISE if is_white else doubt)
 
     kernels = field_kernels(sample.sensors.positions[sound])
     parts = centre(np.array([kernels[name] for name in _KERNELS]))
@@ -73,11 +86,13 @@ def find_sound(sample: Sample) -> SoundChannels:
     excess = (noise / (usual_power + TINY)).max(axis=0)
     limit = max(config.sound_noise_power_ratio, np.sort(excess)[MIN_SOUND_CHANNELS - 1])
     in_field = (field > config.head_field_power_ratio * noise)[1:].any(axis=0)
-    lower, upper = np.median(diagonal(covariances[-2:]), axis=1) / np.diff(_BAND_EDGES_HZ)
-    is_white = lower < config.head_white_density_ratio * upper
-    may_be_eeg = bool(sound.sum() < config.head_sure_channels and not is_white)
+    is_sparse = sound.sum() < config.head_sure_channels
     sound[sound] = excess <= limit
-    return SoundChannels(sound, huge, bool(in_field.sum() < MIN_SOUND_CHANNELS), may_be_eeg)
+    if in_field.sum() >= MIN_SOUND_CHANNELS:
+        return SoundChannels(sound, huge, doubt=doubt)
+    if is_sparse and not is_white:
+        return SoundChannels(sound, huge, doubt=_NO_FIELD)
+    return SoundChannels(sound, huge, no_head=True)
 
 
 def in_unit_of(blocks: list[np.ndarray], config: DetectionConfig) -> DetectionConfig:
@@ -96,11 +111,16 @@ def list_huge(huge: np.ndarray) -> list[SuspectChannel]:
     return [SuspectChannel(row, "noisy", reason, True) for row in np.flatnonzero(huge).tolist()]
 
 
-def list_no_field(rows: np.ndarray, may_be_eeg: bool) -> list[SuspectChannel]:
-    kind = "doubtful" if may_be_eeg else "unrelated"
+def list_no_eeg(rows: np.ndarray) -> list[SuspectChannel]:
     reason = "No channel follows those around it, as they do on a head."
-    reason += " With so few electrodes, it may still be EEG." * may_be_eeg
-    return [SuspectChannel(row, kind, reason) for row in np.flatnonzero(rows).tolist()]
+    return [SuspectChannel(row, "unrelated", reason) for row in np.flatnonzero(rows).tolist()]
+
+
+def _is_mostly_shared(volts: np.ndarray, config: DetectionConfig) -> bool:
+    """Compare the median channel with what each has beside it, in [channels, frames, samples]."""
+    shared = median(volts, axis=0)
+    own = median((volts - shared).std(axis=2).ravel(), axis=0)
+    return bool(median(shared.std(axis=1), axis=0) > config.shared_size_ratio * own)
 
 
 def _quiet_covariances(frames: Frames, rows: np.ndarray) -> np.ndarray:

@@ -97,7 +97,7 @@ def summarise_survey(
         rejected=rejected,
         rejected_before=survey.rejected_before,
         unfilled=np.r_[left[:, 1:], survey.unfilled],
-        doubts=[*filter(None, [findings.unjudged]), *[NOT_IN_VOLTS] * in_other_unit],
+        doubts=[*filter(None, [findings.unjudged, survey.doubt]), *[NOT_IN_VOLTS] * in_other_unit],
         n_channels=sum(row < survey.n_recorded for row in rows) or survey.n_recorded,
     )
     detection.judge(summary, after)

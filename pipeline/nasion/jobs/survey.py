@@ -55,6 +55,7 @@ class Survey:
     unfilled: np.ndarray  # (n, 2), the times of the epochs that come back as recorded
     blocks: list[Block]  # the sample that was fitted to
     findings: detection.Detections | None  # if the whole recording was searched first
+    doubt: str | None  # about the cap as a whole
     passed: dict[str, str]
     warnings: list[str]
     notes: list[str]
@@ -124,7 +125,8 @@ def survey_recording(
     unfilled = _unfilled_epochs(recording, signal, to_reject)
     rejected = spans.merge_times(recording.rejected, unfilled, to_reject)
     blocks = choose_blocks(recording.pieces, rejected, sensors.sfreq, len(sensors.names))
-    spatial = SpatialFit(detection.screen(read_blocks(signal, blocks, rejected), sensors))
+    screening = detection.screen(read_blocks(signal, blocks, rejected), sensors)
+    spatial = SpatialFit(screening)
 
     suspects = [*spatial.suspects, *(findings.channels if findings else ())]
     broken = [one.row for one in suspects if one.kind not in ("doubtful", "hum", "reference")]
@@ -145,6 +147,7 @@ def survey_recording(
         unfilled=unfilled,
         blocks=blocks,
         findings=findings,
+        doubt=screening.doubt,
         passed=recording.passed,
         warnings=recording.warnings,
         notes=recording.notes,

@@ -243,7 +243,8 @@ def test_channels_never_gives_an_electrode_the_name_of_a_pair():
 
 
 def test_channels_pools_sleep_labs_and_keeps_their_sensors():
-    sensors = ["Chin1-Chin2", "Snore", "Thor", "Abdo", "Airflow", "LAT", "Leg R", "Position"]
+    sensors = ["Chin1-Chin2", "Snore", "Thor", "Abdo", "Airflow", "LAT", "Leg R", "E1-M2"]
+    sensors += ["Position"]
     raw = noise(["F3-A2", "F4-A1", "C3-A2", "C4-A1", "X1", *sensors])
 
     recording = opened(raw, channels="C4-M1,C3-M2,Cz-Avg")

@@ -144,6 +144,11 @@ def test_a_run_that_states_no_unit_is_judged_by_its_size(tmp_path):
     assert_allclose(back.get_data("Fz"), raw.get_data("Fz"), atol=2e-8)
     assert any("taken as uV" in note for note in summary_of(out)["notes"])
 
+    out = derive(tmp_path, "--format=brainvision", "--no-check", "--unit=mV")
+
+    back = mne.io.read_raw(out / f"{RUN}_desc-nasion_eeg.vhdr")
+    assert_allclose(back.get_data("Fz"), 1000 * raw.get_data("Fz"), atol=2e-5)
+
 
 @pytest.mark.slow
 def test_the_bids_validator_finds_no_error_in_a_derivative(tmp_path):

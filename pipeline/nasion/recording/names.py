@@ -31,6 +31,7 @@ _NOT_EEG = re.compile(
     r"|chin|snor|thor|chest|abd|(?:air)?flow|nasal|therm"
     r"|(?:stim?|gsr|eda|ppg|temp|temperature|loc|roc|[lr]?legs?|[lr]at|pos|position)(?![a-z]))"
 )
+_SLEEP_EOG = re.compile(r"E[12]\W*[AM][12]", re.IGNORECASE)  # the AASM's names, as in 'E1-M2'
 _TYPES_IN_NAMES = {
     **{"eog": "eog", "ecg": "ecg", "ekg": "ecg", "trig": "stim"},
     **dict.fromkeys(("emg", "chin", "leg"), "emg"),
@@ -84,13 +85,15 @@ def is_electrode(name: str) -> bool:
 
 def is_not_eeg(name: str) -> bool:
     """Whether the name plainly says so, as 'ECG', 'Status' and 'acc1' do."""
-    return bool(_NOT_EEG.search(name.casefold().split("-")[0]))
+    return bool(_NOT_EEG.search(name.casefold().split("-")[0]) or _SLEEP_EOG.fullmatch(name))
 
 
 def type_by_name(name: str) -> str | None:
     """MNE's type for a channel whose name says that it is not EEG."""
     if not is_not_eeg(name):
         return None
+    if _SLEEP_EOG.fullmatch(name):
+        return "eog"
     return next((kind for word, kind in _TYPES_IN_NAMES.items() if word in name.casefold()), "misc")
 
 

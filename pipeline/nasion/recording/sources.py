@@ -135,7 +135,7 @@ def require_format(path: Path) -> Format:
     if format := format_of(path):
         return format
     if path.is_dir():
-        raise InputError(f"{path.name} is a folder. Give one recording in it.")
+        raise InputError(f"{path.resolve().name} is a folder. Give one recording in it.")
     suffix = path.suffix.lower()
     if suffix in _AVERAGE_SUFFIXES or (suffix == ".mat" and fieldtrip.holds_average(path)):
         raise averaged(path.name)

@@ -154,6 +154,7 @@ class Run:
     root: Path
     path: Path
     inherited: Inherited
+    unit: str | None = None  # the option, for a file that states none
 
     @property
     def entities(self) -> dict[str, str]:
@@ -187,7 +188,7 @@ class Run:
 
     def read(self) -> OpenedSource:
         """Return the run at its EEG's stored rate, with its bad channels, positions and events."""
-        raw, file = read_source(self.path, Options.parse({}))
+        raw, file = read_source(self.path, Options.parse({"unit": self.unit}))
         assert file
         if not isinstance(raw, mne.io.BaseRaw):
             raise InputError(

@@ -61,6 +61,11 @@ class Item:
         """Return what a job takes: the main file, or a BIDS run as its sidecars describe it."""
         return self.run.read()[0] if self.run else self.files[0]
 
+    def in_unit(self, unit: str | None) -> "Item":
+        """A BIDS run is read before its job is made, and so must know this option itself."""
+        session = tuple(replace(run, unit=unit) for run in self.session)
+        return replace(self, run=self.run and replace(self.run, unit=unit), session=session)
+
     def as_fif(self) -> "Item":
         """The same, with the output that the format `fif` gives. BIDS allows no FIF for EEG."""
         ending = ".vhdr" if self.in_derivative else ".fif"

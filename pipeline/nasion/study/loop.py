@@ -79,6 +79,7 @@ def run_study(
         return find_repairs(inputs, folder, own, adds_channels, part.subjects, wants_auto(options))
 
     found, left_out = buckets.find(inputs, output, search)
+    found = [item.in_unit(parsed.unit) for item in found] if parsed.unit else found
     warnings, marks_table = [], None
     if kind == "detect":
         marks_table, (output, found) = output, marks.as_searches(found, output)

@@ -16,7 +16,10 @@ def find_on_server(
 ) -> Found:
     """The server does the search, and says of each recording when it has changed."""
     if server is None:
-        raise InputError("An input that begins with source: lies on a server. Give --server too.")
+        raise InputError(
+            "An input that begins with source: lies on a server. Give --server too, which all "
+            "commands but detect take."
+        )
     if not all(map(in_source, inputs)):
         raise InputError("Give a source's recordings and other ones in two runs. They add up.")
     spellings = [path.as_posix().removeprefix(SOURCE) for path in inputs]

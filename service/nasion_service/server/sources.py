@@ -12,7 +12,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
@@ -318,7 +318,8 @@ class InSource(Uploaded):
         with source.speaking():
             _confined_files(path, root)
             run = bids.Datasets().run_at(path)
-            return open_recording(run.read() if run else path, options, self.upload())
+            opened = replace(run, unit=options.unit).read() if run else path
+            return open_recording(opened, options, self.upload())
 
     def _located(self) -> tuple[Path, Path, Source]:
         """The main file, and the folder that stands for its source on this node."""

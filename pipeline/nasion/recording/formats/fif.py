@@ -169,7 +169,7 @@ def header_warnings(inst: Inst) -> list[str]:
     if renamed := ascii_names(info.ch_names):
         changes = listing(f"{old} as {new}" for old, new in renamed.items())
         warnings.append(f"FIF takes ASCII channel names only, so a FIF output has {changes}.")
-    if split := [name for name in getattr(inst, "event_id", ()) if ";" in name]:
+    if split := [name for name in getattr(inst, "event_id", None) or () if ";" in name]:
         warnings.append(f"FIF takes no ';' in a condition's name, so it has ',': {listing(split)}.")
     return warnings
 

@@ -1,6 +1,7 @@
 """The queue in which jobs take turns, and its batches."""
 
 import asyncio
+from contextlib import closing
 
 import pytest
 
@@ -10,9 +11,11 @@ from nasion.executors._ray_pools import BATCH_SHARE, ModelCall, TurnQueue, fill_
 
 @pytest.fixture(autouse=True)
 def loop():
-    """Futures need one, though nothing here waits."""
-    with asyncio.Runner():
+    """Futures need one. It is never run, since Playwright may have left its own running here."""
+    with closing(asyncio.new_event_loop()) as own:
+        asyncio.set_event_loop(own)
         yield
+        asyncio.set_event_loop(None)
 
 
 def ask(queue, jobs, canceled=None, **needs):

@@ -1,6 +1,7 @@
 """Promise 5, and the network at its real size."""
 
 import numpy as np
+import pytest
 
 import nasion
 from benchmarks.random_weights import write_checkpoint
@@ -9,6 +10,7 @@ from nasion.executors import ThreadExecutor
 from nasion.recording.simulation import simulate
 
 
+@pytest.mark.slow
 def test_memory_for_an_hour_is_that_for_six_minutes(tmp_path):
     path = tmp_path / "long_raw.fif"
 
@@ -25,6 +27,7 @@ def test_memory_for_an_hour_is_that_for_six_minutes(tmp_path):
     assert long.megabytes <= 1.25 * short.megabytes
 
 
+@pytest.mark.slow
 def test_a_short_job_runs_with_full_size_random_weights(tmp_path):
     raw, folder = simulate(3, n_channels=4), write_checkpoint(tmp_path, size="full")
 

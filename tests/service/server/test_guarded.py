@@ -79,6 +79,7 @@ def test_the_token_guards_every_route_but_health_and_pages(guarded, http):
         client.models()
 
 
+@pytest.mark.slow
 def test_the_token_and_the_size_are_checked_before_an_upload_is_read(guarded):
     authorised = f"Authorization: Bearer {TOKEN}\r\n"
 

@@ -121,22 +121,21 @@ def _by_outcome(
     mended, unmended = [], []
     for one in faults:
         alike = (x.times for x in acted_on if (x.rows, x.kind) == (one.rows, one.kind))
-        done = spans.merge(*(spans.on_rows([0], times) for times in alike))
+        done = spans.merge_times(*alike)
         if not one.whole:
-            done = spans.subtract(done, spans.on_rows([0], unfilled))
-        own = spans.on_rows([0], one.times)
-        left = spans.subtract(own, done)
-        mended.append(one._replace(times=spans.subtract(own, left)[:, 1:]))
-        unmended.append(one._replace(times=left[:, 1:]))
+            done = spans.subtract_times(done, unfilled)
+        left = spans.subtract_times(one.times, done)
+        mended.append(one._replace(times=spans.subtract_times(one.times, left)))
+        unmended.append(one._replace(times=left))
     return [x for x in mended if len(x.times)], [x for x in unmended if len(x.times)]
 
 
 def _with_rejected(found: list[Fault], acted_on: list[Fault]) -> list[Fault]:
     """Add to the stretches that were found those that only a table of marks rejects."""
     for one in (one for one in acted_on if one.kind in STRETCH_KINDS):
-        known = spans.merge(*(spans.on_rows([0], other.times) for other in found))
-        if len(fresh := spans.subtract(spans.on_rows([0], one.times), known)):
-            found = [*found, one._replace(times=fresh[:, 1:])]
+        known = spans.merge_times(*(other.times for other in found))
+        if len(fresh := spans.subtract_times(one.times, known)):
+            found = [*found, one._replace(times=fresh)]
     return found
 
 
